@@ -1,0 +1,83 @@
+//! Proves a suite with scripted agents, before anyone pays for a run.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use edgeval_models::chat::Settings;
+use futures::executor::block_on;
+use serde::Serialize;
+
+use crate::episode::{self, Episode};
+use crate::scripted::Scripted;
+use crate::suite::{Suite, Task};
+use crate::transcript::Transcript;
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub check: String,
+    /// How many cases were tried.
+    pub cases: usize,
+    /// The tasks on which the check does not hold, each with the scorer's reason.
+    pub failures: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub agents: Vec<Finding>,
+    /// One for each kind of wrong answer that some task allows.
+    pub wrong_answers: Vec<Finding>,
+}
+
+impl Report {
+    pub fn holds(&self) -> bool {
+        self.agents.iter().chain(&self.wrong_answers).all(|finding| finding.failures.is_empty())
+    }
+}
+
+impl Finding {
+    fn new(check: &str) -> Self {
+        Self { check: check.to_owned(), cases: 0, failures: Vec::new() }
+    }
+
+    fn note(&mut self, holds: bool, task: &Task, why: &str) {
+        self.cases += 1;
+        if !holds {
+            self.failures.push(format!("{}: {why}", task.id));
+        }
+    }
+
+    /// Plays the task, and notes whether it gets the verdict that it should.
+    fn expect(&mut self, passes: bool, suite: &dyn Suite, task: &Task, agent: &Scripted) -> Result<()> {
+        let score = suite.score(task, &play(suite, task, agent))?;
+        self.note(score.passed == passes, task, &score.reason);
+        Ok(())
+    }
+}
+
+fn play(suite: &dyn Suite, task: &Task, agent: &Scripted) -> Transcript {
+    let episode =
+        Episode { task, settings: &Settings::default(), max_turns: suite.about().max_turns, seed: 0, repeat: 0 };
+    block_on(episode::run(agent, suite.toolbox(task).as_mut(), &episode)).transcript
+}
+
+/// `open` is called twice, to see that the suite comes out the same.
+pub fn check(open: impl Fn() -> Result<Arc<dyn Suite>>) -> Result<Report> {
+    let (suite, again) = (open()?, open()?);
+    let (oracle, oracle_again) = (Scripted::oracle(vec![suite.clone()]), Scripted::oracle(vec![again.clone()]));
+    let [mut solved, mut unsolved, mut same] =
+        ["oracle passes", "lazy fails", "two runs are identical"].map(Finding::new);
+    let mut wrong: BTreeMap<&str, Finding> = BTreeMap::new();
+    for (index, task) in suite.tasks().iter().enumerate() {
+        solved.expect(true, &*suite, task, &oracle)?;
+        unsolved.expect(false, &*suite, task, &Scripted::lazy())?;
+        let identical = again.tasks().get(index) == Some(task)
+            && play(&*suite, task, &oracle) == play(&*again, task, &oracle_again);
+        same.note(identical, task, "the task or its transcript differs");
+        for (kind, replies) in suite.wrong_answers(task)? {
+            let finding = wrong.entry(kind).or_insert_with(|| Finding::new(kind));
+            finding.expect(false, &*suite, task, &Scripted::playing(kind, replies))?;
+        }
+    }
+    Ok(Report { agents: vec![solved, unsolved, same], wrong_answers: wrong.into_values().collect() })
+}

@@ -1,0 +1,68 @@
+//! The flags that say how to run a local model.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use clap::builder::RangedU64ValueParser;
+use edgeval_models::engine::{DeviceChoice, Options};
+use edgeval_models::format;
+use edgeval_models::weights::Quant;
+
+use super::OfflineFlag;
+
+/// Parses a count from 1 to `most`.
+pub fn count(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Local models")]
+pub struct EngineFlags {
+    /// auto, cpu or cuda
+    #[arg(long, default_value = "auto")]
+    device: DeviceChoice,
+    /// CPU threads [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = count(1024))]
+    pub threads: Option<usize>,
+    /// The syntax of tool calls [default: detected from the template]
+    #[arg(long, value_name = "FORMAT")]
+    call_format: Option<String>,
+    /// A Jinja chat template to use instead of the model's own
+    #[arg(long, value_name = "FILE")]
+    template: Option<PathBuf>,
+    /// Tokens that the KV cache may hold for all episodes together [default: the context]
+    #[arg(long, value_name = "N", value_parser = count(1 << 32))]
+    kv_tokens: Option<usize>,
+    /// Compute each reply alone and from nothing, as a reference
+    #[arg(long)]
+    pub no_reuse: bool,
+    /// Load a model even if it seems not to fit in memory
+    #[arg(long)]
+    ignore_memory: bool,
+    #[command(flatten)]
+    pub offline: OfflineFlag,
+}
+
+impl EngineFlags {
+    pub fn options(&self, quant: Option<Quant>) -> Result<Options> {
+        Ok(Options {
+            quant,
+            device: self.device,
+            threads: self.threads.unwrap_or(0),
+            call_format: self.call_format.as_deref().map(format::by_name).transpose()?,
+            template: self.template.clone(),
+            kv_tokens: self.kv_tokens,
+            no_reuse: self.no_reuse,
+            ignore_memory: self.ignore_memory,
+        })
+    }
+}
+
+pub fn switch(text: &str) -> Result<bool, String> {
+    match text.trim().to_lowercase().as_str() {
+        "on" => Ok(true),
+        "off" => Ok(false),
+        _ => Err("use on or off".into()),
+    }
+}

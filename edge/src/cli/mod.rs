@@ -1,0 +1,102 @@
+//! The command line. Results go to standard output, and all else to standard error.
+
+mod doctor;
+mod engine;
+mod model;
+mod results;
+mod run;
+mod suite;
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use edgeval_models::Error;
+
+use crate::report::{Format, terminal_safe};
+
+/// Runs local and served models on the same tool-calling suites, and puts them in one table.
+#[derive(Parser)]
+#[command(
+    name = "edgeval",
+    version,
+    after_help = "Example:\n  edgeval run commuter --model smollm2-1.7b --temperature 0,0.6 --limit 1"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(Box<run::Run>),
+    Table(results::Table),
+    Show(results::Show),
+    Rescore(results::Rescore),
+    Export(results::Export),
+    #[command(subcommand)]
+    Suite(suite::Command),
+    #[command(subcommand)]
+    Model(model::Command),
+    Doctor(doctor::Doctor),
+}
+
+#[derive(Args)]
+struct StoreFlag {
+    /// The SQLite file that holds the results
+    #[arg(long, value_name = "FILE", default_value = "edgeval.db")]
+    db: PathBuf,
+}
+
+#[derive(Args)]
+struct FormatFlag {
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Args)]
+struct OfflineFlag {
+    /// Download nothing; HF_HUB_OFFLINE=1 does the same
+    #[arg(long)]
+    offline: bool,
+}
+
+impl OfflineFlag {
+    fn is_on(&self) -> bool {
+        self.offline || edgeval_models::download::offline_by_environment()
+    }
+}
+
+fn dispatch(command: Command, out: &mut dyn Write) -> Result<()> {
+    match command {
+        Command::Run(command) => command.run(out),
+        Command::Table(command) => command.run(out),
+        Command::Show(command) => command.run(out),
+        Command::Rescore(command) => command.run(out),
+        Command::Export(command) => command.run(out),
+        Command::Suite(command) => command.run(out),
+        Command::Model(command) => command.run(out),
+        Command::Doctor(command) => command.run(out),
+    }
+}
+
+/// Exits with 2 for a wrong call or bad input, and 1 for any other failure.
+pub fn main() -> ExitCode {
+    let mut out = BufWriter::new(io::stdout());
+    let result = dispatch(Cli::parse().command, &mut out);
+    let flushed = out.flush();
+    let Err(error) = result.and(flushed.map_err(Into::into)) else { return ExitCode::SUCCESS };
+    // A reader such as `head` has had all that it wants.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {}", terminal_safe(&format!("{error:#}")));
+    ExitCode::from(if matches!(error.downcast_ref(), Some(Error::Input(_))) { 2 } else { 1 })
+}
+
+fn runtime() -> Result<tokio::runtime::Runtime> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+}

@@ -1,0 +1,223 @@
+//! `edgeval model`.
+
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use edgeval_models::chat::Request;
+use edgeval_models::decoder::Decoder;
+use edgeval_models::engine::{Options, speed};
+use edgeval_models::weights::{Checkpoint, Quant};
+use edgeval_models::{Error, Spec, bad_input, catalog, files, format, openai};
+use serde_json::json;
+
+use super::engine::{EngineFlags, count, switch};
+use super::{FormatFlag, OfflineFlag, runtime};
+use crate::refuse;
+use crate::report::Grid;
+
+const LARGEST_INPUT: u64 = 32 << 20;
+
+/// List, download and try out models
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the catalog
+    #[command(after_help = "Example:\n  edgeval model list")]
+    List(FormatFlag),
+    /// Download a model into the Hugging Face cache, and print its path
+    #[command(after_help = "Example:\n  edgeval model pull gemma-4-e2b --to models/gemma-4-e2b")]
+    Pull {
+        /// A catalog name, or hf:OWNER/REPO[:QUANT]
+        model: String,
+        /// Also copy it into this folder, to carry to a machine with no network
+        #[arg(long, value_name = "DIR")]
+        to: Option<PathBuf>,
+        #[command(flatten)]
+        offline: OfflineFlag,
+    },
+    /// Answer the Chat Completions request on standard input
+    #[command(
+        after_help = "Example:\n  echo '{\"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}]}' | edgeval model chat smollm2-135m"
+    )]
+    Chat(Asking),
+    /// Print the prompt for the Chat Completions request on standard input
+    #[command(after_help = "Example:\n  edgeval model render smollm2-135m < request.json")]
+    Render(Asking),
+    /// Print a row of logits for each token given
+    #[command(after_help = "Example:\n  edgeval model logits smollm2-135m --quant none --tokens 2,17,9")]
+    Logits {
+        /// Token ids, with commas
+        #[arg(long, required = true, value_delimiter = ',')]
+        tokens: Vec<u32>,
+        #[command(flatten)]
+        model: Chosen,
+    },
+    /// Time prefill and decoding, in tokens per second
+    #[command(after_help = "Example:\n  edgeval model bench smollm2-1.7b --format json")]
+    Bench {
+        /// Tokens to prefill
+        #[arg(long, value_name = "N", default_value_t = 256, value_parser = count(1 << 20))]
+        prompt: usize,
+        /// Tokens to decode, for one sequence and then for each of eight
+        #[arg(long, value_name = "N", default_value_t = 32, value_parser = count(1 << 20))]
+        reply: usize,
+        #[command(flatten)]
+        format: FormatFlag,
+        #[command(flatten)]
+        model: Chosen,
+    },
+    /// Parse the raw model output on standard input
+    #[command(after_help = "Example:\n  echo '<|tool_call>call:f{n:1}<tool_call|>' | edgeval model parse gemma4")]
+    Parse {
+        /// gemma4, functiongemma, gemma3-json, qwen3, llama3 or smollm2
+        format: String,
+    },
+}
+
+#[derive(Args)]
+pub struct Chosen {
+    /// A model, as `edgeval run --model` takes it
+    model: String,
+    /// none, q8_0, q4_0 or q4_k [default: the catalog's, or as stored]
+    #[arg(long)]
+    quant: Option<Quant>,
+    #[command(flatten)]
+    engine: EngineFlags,
+}
+
+#[derive(Args)]
+pub struct Asking {
+    /// on or off [default: the request's `chat_template_kwargs`, or the model's own]
+    #[arg(long, value_parser = switch)]
+    thinking: Option<bool>,
+    /// Tokens in the prompt and the reply together [default: 8192]
+    #[arg(long, value_name = "N")]
+    context: Option<usize>,
+    #[command(flatten)]
+    model: Chosen,
+}
+
+fn standard_input() -> Result<String> {
+    let mut bytes = Vec::new();
+    std::io::stdin().take(LARGEST_INPUT + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > LARGEST_INPUT {
+        refuse!("standard input is over the limit of {} MiB", LARGEST_INPUT >> 20);
+    }
+    Ok(files::decode(&bytes).ok_or_else(|| bad_input!("standard input is not UTF-8 or UTF-16 text"))?)
+}
+
+impl Chosen {
+    fn checkpoint(&self) -> Result<(Checkpoint, Options)> {
+        let (spec, options) = (Spec::parse(&self.model)?, self.engine.options(self.quant)?);
+        let path = spec.locate(self.engine.offline.is_on())?;
+        Ok((Checkpoint::open(&path)?, spec.options_for(&path, &options)?))
+    }
+
+    fn decoder(&self, kv_tokens: usize) -> Result<Decoder> {
+        let (checkpoint, options) = self.checkpoint()?;
+        Ok(options.load_decoder(&checkpoint, &options.device.resolve()?, kv_tokens)?)
+    }
+}
+
+impl Asking {
+    fn request(&self) -> Result<Request> {
+        let body = serde_json::from_str(&standard_input()?)
+            .map_err(|error| bad_input!("the request on standard input is not JSON: {error}"))?;
+        let mut request = openai::read_request(&body).map_err(|error| error.within("the request on standard input"))?;
+        request.settings.thinking = self.thinking.or(request.settings.thinking);
+        request.settings.context = self.context;
+        Ok(request)
+    }
+
+    fn chat(&self, out: &mut dyn Write) -> Result<()> {
+        let Chosen { model, quant, engine } = &self.model;
+        let (spec, mut request) = (Spec::parse(model)?, self.request()?);
+        let model = spec.open(&engine.options(*quant)?, engine.offline.is_on())?;
+        request.settings = model.settle(&request.settings)?;
+        for loss in model.schema_losses(&request.tools)? {
+            eprintln!(
+                "warning: the template never shows the model {}",
+                crate::report::terminal_safe(&loss.to_string())
+            );
+        }
+        let reply = runtime()?.block_on(model.reply(&request))?;
+        if reply.finish == edgeval_models::chat::Finish::ContextFull && reply.usage.output_tokens == 0 {
+            refuse!("the prompt does not fit in the context; shorten it, or raise --context");
+        }
+        Ok(writeln!(out, "{}", openai::write_response(&spec.name, &reply))?)
+    }
+}
+
+fn list() -> Result<Grid> {
+    let record = |entry: &catalog::Entry| {
+        let on_disk = Spec::parse(&format!("hf:{}", entry.repository))?.on_disk().is_some();
+        let catalog::Entry { name, repository, quant, call_format, tested, .. } = entry;
+        anyhow::Ok(
+            json!({"name": name, "repository": repository, "quant": quant, "call_format": call_format, "tested": tested, "downloaded": on_disk}),
+        )
+    };
+    let records = catalog::entries().iter().map(record).collect::<Result<_>>()?;
+    let mut grid = Grid::of(&["name", "repository", "quant", "call_format", "tested", "downloaded"], records);
+    grid.notes.push(
+        "Where tested is false, the architecture is checked on tiny models, but these weights have not been run."
+            .into(),
+    );
+    Ok(grid)
+}
+
+/// Copies a model out of the cache, whose files are links, and gives the path to run it by.
+fn copy_out(model: &Path, folder: &Path) -> Result<PathBuf> {
+    let files = if model.is_dir() {
+        std::fs::read_dir(model)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?
+    } else {
+        Checkpoint::open(model)?.files().to_vec()
+    };
+    for file in files.iter().filter(|file| file.is_file()) {
+        let copy = folder.join(file.file_name().unwrap_or_default());
+        files::create(&copy, |out| {
+            std::fs::File::open(file)
+                .and_then(|mut file| std::io::copy(&mut file, out))
+                .map(drop)
+                .map_err(|error| Error::writing(&copy, error))
+        })?;
+    }
+    Ok(model.file_name().filter(|_| model.is_file()).map_or(folder.to_owned(), |name| folder.join(name)))
+}
+
+impl Command {
+    pub fn run(&self, out: &mut dyn Write) -> Result<()> {
+        match self {
+            Self::List(format) => list()?.write(format.format, out)?,
+            Self::Pull { model, to, offline } => {
+                let path = Spec::parse(model)?.pull(offline.is_on())?;
+                let path = to.as_ref().map(|folder| copy_out(&path, folder)).transpose()?.unwrap_or(path);
+                writeln!(out, "{}", path.display())?;
+            }
+            Self::Chat(asking) => asking.chat(out)?,
+            Self::Render(asking) => {
+                let (request, (checkpoint, options)) = (asking.request()?, asking.model.checkpoint()?);
+                write!(out, "{}", options.load_prompter(&checkpoint)?.0.render(&request)?)?;
+            }
+            Self::Logits { tokens, model } => {
+                let decoder = model.decoder(tokens.len())?;
+                let logits = decoder.feed(&mut decoder.new_cache(), tokens, tokens.len())?;
+                writeln!(out, "{}", serde_json::to_string(&logits)?)?;
+            }
+            Self::Bench { prompt, reply, format, model } => {
+                let speed = speed::measure(&model.decoder(*prompt.max(&(8 * reply)))?, *prompt, *reply)?;
+                Grid::of(&["prefill", "decode", "decode_8"], vec![json!(speed)]).write(format.format, out)?;
+            }
+            Self::Parse { format } => {
+                let parsed = format::parse(format::by_name(format)?, &standard_input()?);
+                let result = match parsed.error {
+                    Some(error) => json!({"error": error.kind, "position": error.position, "expected": error.expected}),
+                    None if parsed.reasoning.is_empty() => json!({"calls": parsed.calls, "text": parsed.text}),
+                    None => json!({"calls": parsed.calls, "text": parsed.text, "reasoning": parsed.reasoning}),
+                };
+                writeln!(out, "{result}")?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,186 @@
+//! `edgeval run`.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use edgeval_models::chat::Settings;
+use edgeval_models::weights::Quant;
+use edgeval_models::{Model, Spec};
+use serde_json::json;
+
+use super::engine::{EngineFlags, count, switch};
+use super::suite::SetFlag;
+use super::{FormatFlag, StoreFlag, runtime};
+use crate::report::{table::table, terminal_safe};
+use crate::scripted::Scripted;
+use crate::store::Store;
+use crate::suite::{self, Suite};
+use crate::sweep::Sweep;
+
+/// Run suites on models, store each episode and print the table. The same command resumes.
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  edgeval run commuter --model smollm2-1.7b --model oracle --temperature 0,0.6 --repeats 3"
+)]
+pub struct Run {
+    /// Suites, as `edgeval suite list` names them
+    #[arg(required = true, value_name = "SUITE")]
+    suites: Vec<String>,
+    /// A catalog name, a GGUF file, a Hugging Face folder, hf:OWNER/REPO[:QUANT],
+    /// compat:NAME@BASE_URL, or the scripted oracle or lazy; may be repeated
+    #[arg(long = "model", required = true, value_name = "M")]
+    models: Vec<String>,
+    /// Temperatures to sweep, such as 0,0.6,1 [default: the model's own]
+    #[arg(long, value_delimiter = ',', allow_negative_numbers = true, value_parser = |text: &str| text.trim().parse::<f64>())]
+    temperature: Vec<f64>,
+    /// Thinking modes to sweep: on,off [default: the model's own]
+    #[arg(long, value_delimiter = ',', value_parser = switch)]
+    thinking: Vec<bool>,
+    /// Quantisations to sweep: none,q8_0,q4_0,q4_k [default: the catalog's, or as stored]
+    #[arg(long, value_delimiter = ',')]
+    quant: Vec<Quant>,
+    /// Episodes for each task and setting; a local model at temperature 0 runs once
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    repeats: u32,
+    /// The seed of the sampling noise
+    #[arg(long, value_name = "S", default_value_t = 0)]
+    seed: u64,
+    /// Only the first N tasks of each suite
+    #[arg(long, value_name = "N", value_parser = count(1 << 32))]
+    limit: Option<usize>,
+    /// Only part I of N of the tasks, with I from 1
+    #[arg(long, value_name = "I/N", default_value = "1/1", value_parser = shard)]
+    shard: (usize, usize),
+    /// Replies that a model may give in an episode [default: the suite's own]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_turns: Option<u32>,
+    /// Tokens in one reply [default for local models: 1024, or 4096 when thinking]
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<usize>,
+    /// Tokens in a local model's prompt and reply together [default: 8192]
+    #[arg(long, value_name = "N")]
+    context: Option<usize>,
+    /// Sample among the N likeliest tokens; 0 is all [default: the model's own]
+    #[arg(long, value_name = "N")]
+    top_k: Option<usize>,
+    /// Sample among the likeliest tokens that reach this share [default: the model's own]
+    #[arg(long, value_name = "P")]
+    top_p: Option<f64>,
+    /// Drop tokens below this share of the likeliest one's chance [default: the model's own]
+    #[arg(long, value_name = "P")]
+    min_p: Option<f64>,
+    /// Episodes in flight at once [default: 8 to 64 for a local model, 4 for a served one]
+    #[arg(long, value_name = "N", value_parser = count(4096))]
+    concurrency: Option<usize>,
+    #[command(flatten)]
+    set: SetFlag,
+    #[command(flatten)]
+    store: StoreFlag,
+    #[command(flatten)]
+    format: FormatFlag,
+    #[command(flatten)]
+    engine: EngineFlags,
+}
+
+fn shard(text: &str) -> Result<(usize, usize), String> {
+    let numbers = text.split_once('/').and_then(|(part, parts)| part.parse().ok().zip(parts.parse().ok()));
+    numbers
+        .filter(|(part, parts)| (1..=*parts).contains(part))
+        .ok_or_else(|| "use I/N with I from 1 to N, such as 2/4".into())
+}
+
+/// A sweep axis, on which nothing asked for is one point: the default.
+fn axis<T: Copy>(values: &[T]) -> Vec<Option<T>> {
+    if values.is_empty() { vec![None] } else { values.iter().copied().map(Some).collect() }
+}
+
+/// Every finished episode is already on disk, so leaving at once loses only those in flight.
+fn exit_on_interrupt() -> Result<()> {
+    let runtime = runtime()?;
+    std::thread::spawn(move || {
+        if runtime.block_on(tokio::signal::ctrl_c()).is_ok() {
+            eprintln!("\ninterrupted; finished episodes are stored, and the same command resumes");
+            std::process::exit(130);
+        }
+    });
+    Ok(())
+}
+
+impl Run {
+    fn settings(&self) -> Result<Vec<Settings>> {
+        let Self { top_k, top_p, min_p, max_tokens, context, .. } = *self;
+        let mut all = Vec::new();
+        for thinking in axis(&self.thinking) {
+            all.extend(axis(&self.temperature).into_iter().map(|temperature| Settings {
+                temperature,
+                top_k,
+                top_p,
+                min_p,
+                max_tokens,
+                context,
+                thinking,
+            }));
+        }
+        all.iter().try_for_each(Settings::check)?;
+        Ok(all)
+    }
+
+    fn open_models(&self, suites: &[Arc<dyn Suite>]) -> Result<Vec<Box<dyn Model>>> {
+        // Every name is checked before anything is downloaded.
+        let specs = self
+            .models
+            .iter()
+            .map(|name| (!Scripted::NAMES.contains(&name.as_str())).then(|| Spec::parse(name)).transpose());
+        let specs = specs.collect::<Result<Vec<_>, _>>()?;
+        let mut models: Vec<Box<dyn Model>> = Vec::new();
+        for (name, spec) in self.models.iter().zip(specs) {
+            for quant in axis(&self.quant) {
+                let options = self.engine.options(quant)?;
+                let model = match &spec {
+                    Some(spec) => spec.open(&options, self.engine.offline.is_on())?,
+                    None if name == "oracle" => Box::new(Scripted::oracle(suites.to_vec())),
+                    None => Box::new(Scripted::lazy()),
+                };
+                if models.iter().all(|known| known.identity().origin != model.identity().origin) {
+                    models.push(model);
+                }
+            }
+        }
+        Ok(models)
+    }
+
+    pub fn run(&self, out: &mut dyn Write) -> Result<()> {
+        exit_on_interrupt()?;
+        let settings = self.settings()?;
+        let mut names = self.suites.clone();
+        names.sort();
+        names.dedup();
+        let suites = suite::open(&names, &self.set.set, self.engine.offline.is_on())?;
+        let models = self.open_models(&suites)?;
+        let Self { repeats, seed, limit, shard, max_turns, concurrency, .. } = *self;
+        let threads = self.engine.threads.or(std::thread::available_parallelism().ok().map(usize::from));
+        let asked = json!({
+            "settings": settings, "repeats": repeats, "seed": seed, "limit": limit, "shard": shard, "max_turns": max_turns,
+            "concurrency": concurrency, "threads": threads, "no_reuse": self.engine.no_reuse,
+        });
+        let sweep = Sweep { suites, settings, repeats, seed, limit, shard, max_turns, concurrency, asked };
+
+        let mut store = Store::create(&self.store.db)?;
+        let mut outcome = runtime()?.block_on(sweep.run(&mut store, models))?;
+        let mut tallies = store.tallies()?;
+        tallies.retain(|tally| outcome.rows.contains(&(tally.suite_id, tally.setup_id)));
+        table(tallies).write(self.format.format, out)?;
+
+        let last = outcome.abandoned.pop();
+        outcome.abandoned.iter().for_each(|error| eprintln!("error: {}", terminal_safe(&error.to_string())));
+        match last {
+            Some(error) => Err(error.into()),
+            None if outcome.errored > 0 => {
+                bail!("{} episodes errored and were not scored; the same command retries them", outcome.errored)
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! The evaluation harness. Data moves one way:
+//!
+//! ```text
+//! suite -> tasks -> sweep -> episode (model <-> tools) -> transcript -> score -> store -> table
+//! ```
+//!
+//! A [`suite::Suite`] yields tasks, gives each episode fresh tools and scores a transcript.
+//! [`episode::run`] plays one task with one [`Model`](edgeval_models::Model), and is the only
+//! writer of a [`transcript::Transcript`]. A [`sweep::Sweep`] runs the episodes that a
+//! [`store::Store`] does not have yet, and [`report`] shows what is stored. Neither the loop nor a
+//! scorer can tell a local model from a served one.
+
+pub mod board;
+pub mod check;
+pub mod cli;
+pub mod episode;
+pub mod input;
+pub mod report;
+pub mod scripted;
+pub mod store;
+pub mod suite;
+pub mod sweep;
+pub mod transcript;
+
+/// Returns early with an error that is the caller's to fix, for which the binary exits with 2.
+macro_rules! refuse {
+    ($($message:tt)*) => { return Err(edgeval_models::bad_input!($($message)*).into()) };
+}
+pub(crate) use refuse;

@@ -1,0 +1,122 @@
+//! Records as a text table, Markdown, CSV or JSON. In each, what a user or a model wrote stays text.
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde_json::Value;
+use unicode_width::UnicodeWidthStr;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Md,
+    Csv,
+    Json,
+}
+
+/// The same data twice: every field for programs, and chosen cells for people.
+#[derive(Default)]
+pub struct Grid {
+    /// Objects with the keys in `fields`.
+    pub records: Vec<Value>,
+    pub fields: Vec<String>,
+    /// The headings, then each row.
+    pub cells: Vec<Vec<String>>,
+    pub notes: Vec<String>,
+}
+
+/// Shows control characters as escapes, so that no text can drive the terminal.
+pub fn terminal_safe(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders || (character.is_control() && !matches!(character, '\n' | '\t')) {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
+fn one_line(text: &str) -> String {
+    terminal_safe(text).replace(['\n', '\t'], " ")
+}
+
+fn markdown_safe(text: &str) -> String {
+    let escape = |character: char| "\\`*_[]<>|&~!$".contains(character).then_some('\\').into_iter().chain([character]);
+    one_line(text).chars().flat_map(escape).collect()
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// A leading quote keeps a spreadsheet from running text as a formula.
+fn spreadsheet_safe(value: &Value) -> String {
+    let formula = value.as_str().is_some_and(|text| text.trim_start().starts_with(['=', '+', '-', '@']));
+    format!("{}{}", if formula { "'" } else { "" }, terminal_safe(&plain(value)))
+}
+
+impl Grid {
+    /// A grid that shows people the same fields as programs.
+    pub fn of(fields: &[&str], records: Vec<Value>) -> Self {
+        let headings = fields.iter().map(|field| field.replace('_', " ")).collect();
+        let rows = records.iter().map(|record| fields.iter().map(|field| plain(&record[field])).collect());
+        let cells = [headings].into_iter().chain(rows).collect();
+        Self { fields: fields.iter().map(ToString::to_string).collect(), cells, records, notes: Vec::new() }
+    }
+
+    pub fn write(&self, format: Format, out: &mut dyn Write) -> Result<()> {
+        match format {
+            Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&self.records)?)?,
+            Format::Csv => {
+                let mut csv = csv::Writer::from_writer(Vec::new());
+                csv.write_record(&self.fields)?;
+                for record in &self.records {
+                    csv.write_record(self.fields.iter().map(|field| spreadsheet_safe(&record[field])))?;
+                }
+                out.write_all(&csv.into_inner()?)?;
+            }
+            Format::Text => self.write_aligned(one_line, ["", "  ", ""], out)?,
+            Format::Md => self.write_aligned(markdown_safe, ["| ", " | ", " |"], out)?,
+        }
+        Ok(())
+    }
+
+    fn write_aligned(
+        &self,
+        safe: fn(&str) -> String,
+        [left, between, right]: [&str; 3],
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        let mut rows: Vec<Vec<String>> =
+            self.cells.iter().map(|row| row.iter().map(|cell| safe(cell)).collect()).collect();
+        let columns = 0..rows.first().map_or(0, Vec::len);
+        let widths: Vec<usize> =
+            columns.map(|column| rows.iter().map(|row| row[column].width()).fold(3, usize::max)).collect();
+        rows.insert(rows.len().min(1), widths.iter().map(|&width| "-".repeat(width)).collect());
+        for row in rows {
+            let padded: Vec<String> = row
+                .iter()
+                .zip(&widths)
+                .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width())))
+                .collect();
+            writeln!(out, "{}", format!("{left}{}{right}", padded.join(between)).trim_end())?;
+        }
+        if !self.notes.is_empty() {
+            let bullet = if left.is_empty() { "" } else { "- " };
+            writeln!(
+                out,
+                "\n{}",
+                self.notes.iter().map(|note| format!("{bullet}{}", safe(note))).collect::<Vec<_>>().join("\n")
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! One episode, for a person to read.
+
+use edgeval_models::Origin;
+use edgeval_models::chat::{Finish, Message, Reply};
+use serde_json::json;
+
+use super::{short, terminal_safe};
+use crate::store::Stored;
+use crate::transcript::Ending;
+
+/// A heading over indented text, so that no text can pass for a heading.
+fn block(heading: &str, text: &str) -> String {
+    let lines: String = text.lines().map(|line| format!("    {line}\n")).collect();
+    format!("\n{}\n{lines}", heading.replace('\n', " "))
+}
+
+fn reply(turn: usize, reply: &Reply) -> String {
+    let mut lines = Vec::new();
+    lines.extend(reply.reasoning.iter().map(|reasoning| format!("(thinking) {reasoning}")));
+    lines.extend((!reply.text.is_empty()).then(|| reply.text.clone()));
+    lines.extend(reply.calls.iter().map(|call| match &call.malformed {
+        Some(malformed) => format!("unreadable call, {}:\n{}", malformed.error, malformed.raw),
+        None => format!("{} {}", call.name, json!(call.arguments)),
+    }));
+    if lines.is_empty() {
+        lines.push(format!("(no text and no call) {}", reply.raw.as_deref().unwrap_or_default()));
+    }
+    let cut = if reply.finish == Finish::Length { ", cut off at the token cap" } else { "" };
+    block(&format!("assistant, turn {turn}{cut}"), &lines.join("\n"))
+}
+
+fn ending(episode: &Stored) -> String {
+    match &episode.transcript.ending {
+        Ending::Answered => "the model ended the episode".into(),
+        Ending::OutOfTurns => format!("the model ran out of turns, of which it had {}", episode.setup.max_turns),
+        Ending::CutOff => "the last reply was cut off at the token cap".into(),
+        Ending::ContextFull => "the context was full".into(),
+        Ending::Stopped { reason } => format!("the provider stopped the reply: {reason}"),
+        Ending::Outage { .. } => "an outage, which is not scored".into(),
+    }
+}
+
+pub fn show(episode: &Stored) -> String {
+    let Stored { suite, task, setup, transcript, .. } = episode;
+    let scripted = if matches!(setup.model.origin, Origin::Scripted { .. }) { " (scripted)" } else { "" };
+    let mut text = format!(
+        "episode   {}\nsuite     {} ({}), task {}\nmodel     {}{scripted}\nsettings  {}, repeat {}\n",
+        short(&episode.key),
+        suite.name,
+        suite.variant,
+        task.id,
+        setup.model.name,
+        json!(setup.settings),
+        episode.repeat,
+    );
+    let mut turn = 0;
+    for message in &transcript.messages {
+        text += &match message {
+            Message::System { content } => block("system", content),
+            Message::User { content } => block("user", content),
+            Message::Assistant(own) => {
+                turn += 1;
+                reply(turn, own)
+            }
+            Message::Tool(result) => block(
+                &format!("tool {}{}", result.name, if result.is_error { " (refused)" } else { "" }),
+                &result.content,
+            ),
+        };
+    }
+    if !episode.schema_losses.is_empty() {
+        let losses: Vec<String> = episode.schema_losses.iter().map(ToString::to_string).collect();
+        text += &block("the template never showed the model", &losses.join("\n"));
+    }
+    let verdict = episode.passed.map_or("ERRORED", |passed| if passed { "PASSED" } else { "FAILED" });
+    text += &block(verdict, &format!("{}\n{}", episode.reason, ending(episode)));
+    terminal_safe(&text)
+}

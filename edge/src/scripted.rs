@@ -1,0 +1,86 @@
+//! Programs that play a model, to test suites and the harness. Tables label them as scripted.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use edgeval_models::chat::{Reply, Request, Settings, ToolCall};
+use edgeval_models::{Identity, Model, Origin, Result};
+use serde_json::Value;
+
+use crate::suite::Suite;
+
+type Script = Box<dyn Fn(&Request) -> Reply + Send + Sync>;
+
+pub struct Scripted {
+    identity: Identity,
+    script: Script,
+}
+
+pub fn say(text: &str) -> Reply {
+    Reply { text: text.to_owned(), ..Reply::default() }
+}
+
+pub fn call(name: &str, arguments: Value) -> Reply {
+    let arguments = if let Value::Object(arguments) = arguments { arguments } else { Default::default() };
+    Reply { calls: vec![ToolCall { name: name.to_owned(), arguments, ..ToolCall::default() }], ..Reply::default() }
+}
+
+impl Scripted {
+    pub const NAMES: [&str; 2] = ["oracle", "lazy"];
+
+    pub fn new(name: &str, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        Self {
+            identity: Identity { name: name.to_owned(), origin: Origin::Scripted { script: name.to_owned() } },
+            script: Box::new(script),
+        }
+    }
+
+    /// Solves the tasks of any of these suites.
+    pub fn oracle(suites: Vec<Arc<dyn Suite>>) -> Self {
+        Self::new("oracle", move |request| {
+            let answer = |suite: &Arc<dyn Suite>| {
+                let mut tasks = suite.tasks().iter();
+                let task =
+                    tasks.find(|task| task.id == request.draw.task && request.messages.starts_with(&task.messages))?;
+                Some(suite.oracle(task, &request.messages))
+            };
+            suites.iter().find_map(answer).unwrap_or_else(|| say("This is no task of mine."))
+        })
+    }
+
+    /// Claims to be done without doing anything.
+    pub fn lazy() -> Self {
+        Self::new("lazy", |_| say("Done."))
+    }
+
+    /// Gives these replies in turn, then stops.
+    pub fn playing(name: &str, replies: Vec<Reply>) -> Self {
+        Self::new(name, move |request| replies.get(request.draw.turn as usize).cloned().unwrap_or_else(|| say("Done.")))
+    }
+}
+
+#[async_trait]
+impl Model for Scripted {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    /// A script ignores settings, but keeps the temperature, so that it can stand in for a model
+    /// in a trial of a whole sweep.
+    fn settle(&self, asked: &Settings) -> Result<Settings> {
+        asked.check()?;
+        Ok(Settings { temperature: asked.temperature.map(f64::abs), ..Settings::default() })
+    }
+
+    fn concurrency(&self) -> usize {
+        1
+    }
+
+    async fn reply(&self, request: &Request) -> Result<Reply> {
+        let mut reply = (self.script)(request);
+        for (index, call) in reply.calls.iter_mut().enumerate() {
+            call.id = request.call_id(index);
+        }
+        Ok(reply)
+    }
+}

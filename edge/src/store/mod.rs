@@ -1,0 +1,150 @@
+//! The SQLite file that holds every episode, with all that is needed to score it again.
+//!
+//! It uses a rollback journal, not a write-ahead log, so that the one file is always the whole
+//! store: it can be copied off a board after a power cut, and read from a read-only folder.
+
+mod read;
+mod rescore;
+mod write;
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use edgeval_models::chat::{SchemaLoss, Settings};
+use edgeval_models::weights::sha256;
+use edgeval_models::{Identity, Origin};
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+pub use self::read::{Stored, Tally};
+use crate::refuse;
+use crate::suite::{About, Score, Task};
+use crate::transcript::Transcript;
+
+/// "EDGV".
+const APPLICATION_ID: i32 = 0x4544_4756;
+/// Each script takes the store from the version that is its index to the next.
+const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+pub const FORMAT_VERSION: usize = MIGRATIONS.len();
+
+pub struct Store {
+    connection: Connection,
+}
+
+/// A model with the settings that it really used. With a suite's variant, it is a row of the table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub model: Identity,
+    pub settings: Settings,
+    pub max_turns: u32,
+}
+
+/// A row of the store, with the hash that identifies its content in any store.
+#[derive(Clone)]
+pub struct Known {
+    pub id: i64,
+    pub hash: String,
+}
+
+/// What one episode is an attempt at.
+#[derive(Clone)]
+pub struct Slot {
+    pub task: Known,
+    pub setup: Known,
+    /// `None` where decoding draws nothing.
+    pub seed: Option<u64>,
+    pub repeat: u32,
+}
+
+/// An episode's share of what its run used.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Cost {
+    pub seconds: f64,
+    pub joules: Option<f64>,
+}
+
+pub struct Finished {
+    pub slot: Slot,
+    pub transcript: Transcript,
+    /// `None` for an outage.
+    pub score: Option<Score>,
+    pub schema_losses: Vec<SchemaLoss>,
+    pub cost: Cost,
+}
+
+impl Setup {
+    pub fn hash(&self) -> String {
+        let Self { model: Identity { origin, name: _ }, settings, max_turns } = self;
+        sha256(json!([origin, settings, max_turns]).to_string())
+    }
+
+    pub fn is_local(&self) -> bool {
+        matches!(self.model.origin, Origin::Local { .. })
+    }
+}
+
+impl Slot {
+    pub fn key(&self) -> String {
+        sha256(json!([self.task.hash, self.setup.hash, self.seed, self.repeat]).to_string())
+    }
+}
+
+fn task_hash(about: &About, task: &Task) -> String {
+    sha256(json!([about.name, about.version, about.variant, task]).to_string())
+}
+
+impl Store {
+    /// Opens the store, making it if there is none.
+    pub fn create(path: &Path) -> Result<Self> {
+        Self::connect(path, OpenFlags::SQLITE_OPEN_CREATE).with_context(|| format!("the store {}", path.display()))
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        if !path.exists() {
+            refuse!("there is no store at {}; `edgeval run` makes one, and --db names another", path.display());
+        }
+        Self::connect(path, OpenFlags::empty()).with_context(|| format!("the store {}", path.display()))
+    }
+
+    fn connect(path: &Path, flags: OpenFlags) -> Result<Self> {
+        if path.is_dir() || path.parent().is_some_and(|folder| !Path::new(".").join(folder).is_dir()) {
+            refuse!("it must be a file in a folder that exists");
+        }
+        // The leading `./` keeps SQLite from reading a name as `:memory:` or a URI.
+        let mut connection =
+            Connection::open_with_flags(Path::new(".").join(path), flags | OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        connection.busy_timeout(Duration::from_secs(120))?;
+        let current = version(&connection)? == FORMAT_VERSION;
+        connection.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA foreign_keys = ON")?;
+        if !current {
+            // Asked again under the lock, since another run may be making the same store.
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            for script in &MIGRATIONS[version(&transaction)?..] {
+                transaction.execute_batch(script)?;
+            }
+            transaction.execute_batch(&format!(
+                "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}"
+            ))?;
+            transaction.commit()?;
+        }
+        Ok(Self { connection })
+    }
+}
+
+/// The store's format version, which is zero for an empty file.
+fn version(connection: &Connection) -> Result<usize> {
+    let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
+    match connection.query_row(query, [], |row| <(i32, i64, i64)>::try_from(row)) {
+        Ok((0, 0, 0)) => Ok(0),
+        Ok((APPLICATION_ID, version, _)) if (1..=FORMAT_VERSION as i64).contains(&version) => Ok(version as usize),
+        Ok((APPLICATION_ID, version, _)) => {
+            refuse!(
+                "it has format version {version}, and this release reads up to {FORMAT_VERSION}; it was left untouched, so use a newer edgeval"
+            )
+        }
+        Err(error) if error.sqlite_error_code() != Some(ErrorCode::NotADatabase) => Err(error.into()),
+        _ => refuse!("it is not an edgeval store, and was left untouched"),
+    }
+}

@@ -1,0 +1,81 @@
+//! The days on which each service runs.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+use chrono::{Datelike, NaiveDate};
+
+use super::feed::Feed;
+use super::whole_number;
+use crate::input::date;
+use crate::refuse;
+
+const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+/// Feeds write "until further notice" as a far-off year. Thirty years of it are enough.
+const MOST_DAYS: usize = 30 * 366;
+
+#[derive(Default)]
+struct Service {
+    /// First day, last day, and whether it runs on each weekday.
+    weekly: Vec<(NaiveDate, NaiveDate, [bool; 7])>,
+    /// Days added or removed.
+    exceptions: BTreeMap<NaiveDate, bool>,
+}
+
+pub struct Calendar(HashMap<String, Service>);
+
+fn flag(text: &str) -> Result<bool, String> {
+    match whole_number(text) {
+        Ok(number @ (0 | 1)) => Ok(number == 1),
+        _ => text.to_lowercase().parse().map_err(|_| format!("`{text}` is not 0 or 1")),
+    }
+}
+
+fn is_added(text: &str) -> Result<bool, String> {
+    whole_number(text)
+        .ok()
+        .filter(|kind| matches!(kind, 1 | 2))
+        .map(|kind| kind == 1)
+        .ok_or_else(|| format!("`{text}` is not 1 or 2"))
+}
+
+impl Calendar {
+    pub fn read(feed: &mut Feed) -> Result<Self> {
+        let mut services: HashMap<String, Service> = HashMap::new();
+        let names = ["service_id", "start_date", "end_date"];
+        if let Some(mut table) = feed.optional("calendar.txt", &[&names[..], &WEEKDAYS].concat())? {
+            let ([service, start, end], weekdays) = (table.columns(names), table.columns(WEEKDAYS));
+            while let Some(row) = table.next_row()? {
+                let mut runs = [false; 7];
+                for (runs, column) in runs.iter_mut().zip(weekdays) {
+                    *runs = row.required(column, flag)?;
+                }
+                let weekly = (row.required(start, date)?, row.required(end, date)?, runs);
+                services.entry(row.text(service).into()).or_default().weekly.push(weekly);
+            }
+        }
+        let names = ["service_id", "date", "exception_type"];
+        if let Some(mut table) = feed.optional("calendar_dates.txt", &names)? {
+            let [service, day, kind] = table.columns(names);
+            while let Some(row) = table.next_row()? {
+                let exceptions = &mut services.entry(row.text(service).into()).or_default().exceptions;
+                exceptions.insert(row.required(day, date)?, row.required(kind, is_added)?);
+            }
+        }
+        if services.is_empty() {
+            refuse!("neither calendar.txt nor calendar_dates.txt lists any service");
+        }
+        Ok(Self(services))
+    }
+
+    pub fn days(&self, service: &str) -> impl Iterator<Item = NaiveDate> {
+        self.0.get(service).into_iter().flat_map(|service| {
+            let weekly = service.weekly.iter().flat_map(|(start, end, runs)| {
+                let days = start.iter_days().take_while(move |day| day <= end).take(MOST_DAYS);
+                days.filter(|day| runs[day.weekday().num_days_from_monday() as usize])
+            });
+            let added = service.exceptions.iter().filter(|(_, added)| **added).map(|(day, _)| *day);
+            weekly.filter(|day| !service.exceptions.contains_key(day)).chain(added)
+        })
+    }
+}

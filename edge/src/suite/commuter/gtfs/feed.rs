@@ -1,0 +1,119 @@
+//! The files of a feed, in a zip or a folder, at its top or in a subfolder.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use edgeval_models::weights::{sha256, sha256_of_file};
+use edgeval_models::{Error, bad_input};
+use zip::ZipArchive;
+
+use crate::input::Table;
+use crate::refuse;
+
+/// The limit on one file, unpacked. Rome's largest, buses included, is a few hundred MiB.
+const LARGEST_FILE: u64 = 4 << 30;
+/// Real feeds shrink up to some twenty times.
+const MOST_EXPANSION: u64 = 500;
+
+pub struct Feed {
+    path: PathBuf,
+    zip: Option<ZipArchive<File>>,
+    /// The files beside `stop_times.txt`, by their path within the feed.
+    names: Vec<String>,
+}
+
+fn folder_and_file(name: &str) -> (&str, &str) {
+    name.rsplit_once(['/', '\\']).unwrap_or(("", name))
+}
+
+fn is(name: &str, wanted: &str) -> bool {
+    let file = folder_and_file(name).1.to_lowercase();
+    file == wanted || file == wanted.replace(".txt", ".csv")
+}
+
+fn list(root: &Path, prefix: &str) -> std::io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(root.join(prefix))? {
+        let name = format!("{prefix}{}", entry?.file_name().to_string_lossy());
+        match root.join(&name).is_dir() {
+            true if prefix.is_empty() => names.extend(list(root, &format!("{name}/")).unwrap_or_default()),
+            true => {}
+            false => names.push(name),
+        }
+    }
+    Ok(names)
+}
+
+impl Feed {
+    pub fn open(path: &Path) -> Result<Self> {
+        let unreadable = |error| Error::reading(path, error);
+        let (zip, mut names) = if path.is_dir() {
+            (None, list(path, "").map_err(unreadable)?)
+        } else {
+            let zip = ZipArchive::new(File::open(path).map_err(unreadable)?);
+            let zip =
+                zip.map_err(|error| bad_input!("it is neither a folder, a whole zip file nor a snapshot: {error}"))?;
+            let names = zip.file_names().flatten().map(String::from).collect();
+            (Some(zip), names)
+        };
+        names.retain(|name| !name.contains("__MACOSX"));
+        names.sort();
+        let folders: Vec<String> = names
+            .iter()
+            .filter(|name| is(name, "stop_times.txt"))
+            .map(|name| folder_and_file(name).0.to_owned())
+            .collect();
+        let folder = match &folders[..] {
+            [] => refuse!("it has no stop_times.txt, so it is not a GTFS feed"),
+            [only] => only.as_str(),
+            _ if folders.iter().any(String::is_empty) => "",
+            _ => refuse!("it holds several feeds, in {}; give one of them", folders.join(" and ")),
+        };
+        names.retain(|name| folder_and_file(name).0 == folder);
+        Ok(Self { path: path.to_owned(), zip, names })
+    }
+
+    pub fn optional(&mut self, file: &str, columns: &[&str]) -> Result<Option<Table<'_>>> {
+        let Some(name) = self.names.iter().find(|name| is(name, file)) else { return Ok(None) };
+        let unreadable = |error: &dyn std::fmt::Display| Error::reading(Path::new(file), error);
+        let (size, packed, source): (_, _, Box<dyn Read>) = match &mut self.zip {
+            Some(zip) => {
+                let entry = zip.by_name(name).map_err(|error| unreadable(&error))?;
+                (entry.size(), entry.compressed_size(), Box::new(entry))
+            }
+            None => {
+                let opened = File::open(self.path.join(name)).and_then(|file| Ok((file.metadata()?.len(), file)));
+                let (size, file) = opened.map_err(|error| unreadable(&error))?;
+                (size, size, Box::new(file))
+            }
+        };
+        if size > LARGEST_FILE || size > packed.max(1 << 16).saturating_mul(MOST_EXPANSION) {
+            refuse!(
+                "{file} unpacks to {size} bytes; the limits are {} GiB and {MOST_EXPANSION} times its packed size",
+                LARGEST_FILE >> 30
+            );
+        }
+        // One byte more than declared, so that the zip's checksum is still reached.
+        (size > 0).then(|| Table::open(file, source.take(size + 1), columns)).transpose()
+    }
+
+    pub fn required(&mut self, file: &str, columns: &[&str]) -> Result<Table<'_>> {
+        Ok(self.optional(file, columns)?.ok_or_else(|| bad_input!("{file} is missing or empty"))?)
+    }
+
+    /// The zip's hash; for a folder, that of `sha256sum *.txt` run in it.
+    pub fn sha256(&self) -> Result<String> {
+        if self.zip.is_some() {
+            return Ok(sha256_of_file(&self.path)?);
+        }
+        let mut listing = String::new();
+        for name in
+            self.names.iter().filter(|name| [".txt", ".csv"].iter().any(|ending| name.to_lowercase().ends_with(ending)))
+        {
+            listing += &format!("{}  {}\n", sha256_of_file(&self.path.join(name))?, folder_and_file(name).1);
+        }
+        Ok(sha256(listing))
+    }
+}

@@ -1,0 +1,128 @@
+//! `stop_times.txt` and `frequencies.txt`, for the trips of one day.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use super::feed::Feed;
+use super::{Index, whole_number};
+use crate::refuse;
+use crate::suite::commuter::clock::{Time, seconds};
+use crate::suite::commuter::timetable::{Call, Trip};
+
+const DAY: u32 = 24 * 3600;
+/// The limit on one day's calls. Rome with its buses has about a million.
+const MOST_CALLS: usize = 20_000_000;
+
+struct Visit {
+    sequence: u32,
+    stop: u32,
+    /// Seconds in and out, where the feed gives them.
+    times: Option<[u32; 2]>,
+    board: bool,
+    alight: bool,
+}
+
+fn visits<'a>(feed: &mut Feed, running: &'a Index, stops: &Index) -> Result<HashMap<&'a str, Vec<Visit>>> {
+    let names = ["trip_id", "stop_id", "stop_sequence", "arrival_time", "departure_time"];
+    let mut table = feed.required("stop_times.txt", &names)?;
+    let [trip, stop, sequence, arrival, departure] = table.columns(names);
+    let [pickup, drop_off] = table.columns(["pickup_type", "drop_off_type"]);
+    let (mut by_trip, mut count) = (HashMap::<&str, Vec<Visit>>::new(), 0);
+    while let Some(row) = table.next_row()? {
+        let Some((trip, _)) = running.get_key_value(&*row.text(trip)) else { continue };
+        let (arrive, depart) = (row.optional(arrival, seconds)?, row.optional(departure, seconds)?);
+        by_trip.entry(trip).or_default().push(Visit {
+            sequence: row.required(sequence, whole_number)?,
+            stop: row
+                .required(stop, |id| stops.get(id).ok_or_else(|| format!("`{id}` is not in stops.txt")))?
+                .to_owned() as u32,
+            times: arrive.or(depart).zip(depart.or(arrive)).map(<[u32; 2]>::from),
+            // 1 is a ban; 2 and 3 only mean asking first.
+            board: row.optional(pickup, whole_number)? != Some(1),
+            alight: row.optional(drop_off, whole_number)? != Some(1),
+        });
+        count += 1;
+        check_size(count)?;
+    }
+    Ok(by_trip)
+}
+
+fn check_size(calls: usize) -> Result<()> {
+    if calls > MOST_CALLS {
+        refuse!("the day has over {MOST_CALLS} stop times; choose some lines with --set routes");
+    }
+    Ok(())
+}
+
+/// The start times of trips that are given as a headway.
+fn starts(feed: &mut Feed, visits: &HashMap<&str, Vec<Visit>>) -> Result<HashMap<String, Vec<u32>>> {
+    let (names, mut starts) =
+        (["trip_id", "start_time", "end_time", "headway_secs"], HashMap::<String, Vec<u32>>::new());
+    let Some(mut table) = feed.optional("frequencies.txt", &names)? else { return Ok(starts) };
+    let ([trip, start, end, headway], mut count) = (table.columns(names), 0);
+    while let Some(row) = table.next_row()? {
+        let Some(visits) = visits.get(&*row.text(trip)) else { continue };
+        let headway = row.required(headway, whole_number)?;
+        if headway == 0 {
+            return Err(row.error("headway_secs is 0"));
+        }
+        let times = (row.required(start, seconds)?..row.required(end, seconds)?).step_by(headway as usize);
+        count += times.len() * visits.len();
+        check_size(count)?;
+        starts.entry(row.text(trip).into()).or_default().extend(times);
+    }
+    Ok(starts)
+}
+
+/// A time for every visit: blanks are spread evenly between their neighbours, and a clock that
+/// wraps at midnight goes on past 24:00. `None` if an end is blank or time runs backwards.
+fn complete(visits: &[Visit]) -> Option<Vec<[u32; 2]>> {
+    let (mut all, mut latest) = (Vec::<[u32; 2]>::new(), 0);
+    for (index, mut times) in visits.iter().enumerate().filter_map(|(index, visit)| Some((index, visit.times?))) {
+        let left = latest;
+        for time in &mut times {
+            *time += if *time + DAY / 2 < latest { DAY } else { 0 };
+            latest = (*time >= latest).then_some(*time)?;
+        }
+        let (blanks, gap) = ((index - all.len()) as u64, u64::from(times[0] - left));
+        if all.is_empty() && blanks > 0 {
+            return None;
+        }
+        all.extend((1..=blanks).map(|step| [left + (gap * step / (blanks + 1)) as u32; 2]));
+        all.push(times);
+    }
+    (all.len() == visits.len() && all.len() > 1).then_some(all)
+}
+
+/// The trips, whose calls are at indexes of `stops` until those are grouped into stations.
+pub fn read(feed: &mut Feed, running: &Index, stops: &Index) -> Result<Vec<Trip>> {
+    let by_trip = visits(feed, running, stops)?;
+    let starts = starts(feed, &by_trip)?;
+    let mut unusable: Vec<&str> = running.keys().map(String::as_str).filter(|id| !by_trip.contains_key(id)).collect();
+    let mut trips = Vec::new();
+    for (id, mut visits) in by_trip {
+        visits.sort_by_key(|visit| visit.sequence);
+        visits.dedup_by_key(|visit| (visit.sequence, visit.stop, visit.times));
+        let Some(times) = complete(&visits) else {
+            unusable.push(id);
+            continue;
+        };
+        let written_start = times[0][1];
+        for start in starts.get(id).map_or(&[written_start][..], Vec::as_slice) {
+            let call = |(visit, times): (&Visit, &[u32; 2])| {
+                let [arrive, depart] =
+                    times.map(|time| Time::from_seconds((time + start).saturating_sub(written_start)));
+                Call { station: visit.stop as usize, arrive, depart, board: visit.board, alight: visit.alight }
+            };
+            trips.push(Trip { line: running[id], calls: visits.iter().zip(&times).map(call).collect() });
+        }
+    }
+    if let Some(example) = unusable.iter().min() {
+        eprintln!(
+            "warning: {} trips were left out, such as {example:?}: they have under two stops, no time at an end, or times that run backwards",
+            unusable.len(),
+        );
+    }
+    Ok(trips)
+}

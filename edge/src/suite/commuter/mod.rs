@@ -1,0 +1,207 @@
+//! An assistant for a commuter, on one frozen day of a timetable.
+
+mod answer;
+mod clock;
+mod gtfs;
+mod mistakes;
+mod oracle;
+mod requests;
+mod rome;
+mod scorer;
+mod snapshot;
+mod solver;
+#[cfg(test)]
+mod tests;
+mod timetable;
+mod tools;
+mod words;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use edgeval_models::chat::{Message, Reply};
+use edgeval_models::random::{Random, derive};
+use serde::{Deserialize, Serialize};
+
+use self::answer::Answer;
+use self::clock::Time;
+use self::requests::{Generator, KINDS};
+use self::snapshot::Snapshot;
+use self::solver::{Objective, Query};
+use self::timetable::Timetable;
+use self::words::Words;
+use super::{About, Entry, Exposure, Options, Score, Suite, Task, Toolbox};
+use crate::transcript::Transcript;
+use crate::{refuse, scripted};
+
+const MOST_TASKS: usize = 100_000;
+
+pub const ENTRY: Entry = Entry {
+    name: "commuter",
+    summary: "Plan journeys on one day's timetable, with four flat tools and one nested",
+    version: 1,
+    exposure: Exposure::Low,
+    options: &[
+        ("lang", "it (default) or en"),
+        ("tasks", "how many requests; default 10"),
+        ("seed", "which requests; default 0"),
+        ("gtfs", "a feed's zip, folder or URL, `rome`, or a snapshot; default: a modelled timetable of Rome"),
+        ("date", "the feed's day, as YYYY-MM-DD; default: its busiest"),
+        ("routes", "route ids or names, with commas; default: all"),
+        ("snapshot", "where to write the frozen feed; default: the cache folder"),
+    ],
+    open,
+    restore,
+};
+
+struct Commuter {
+    about: About,
+    language: String,
+    words: Words,
+    snapshot: Snapshot,
+    tasks: Vec<Task>,
+}
+
+/// A task's own fields, in the feed's ids.
+#[derive(Serialize, Deserialize)]
+struct Data {
+    prompt: String,
+    query: FeedQuery,
+    gold: Option<Gold>,
+    kind: String,
+    /// The timetable's fingerprint, which makes it part of the task's content.
+    timetable: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct FeedQuery {
+    from: Vec<String>,
+    to: Vec<String>,
+    objective: Objective,
+    depart_after: Option<Time>,
+    arrive_by: Option<Time>,
+    lines: Option<Vec<String>>,
+    max_changes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Gold {
+    depart: Time,
+    arrive: Time,
+}
+
+impl FeedQuery {
+    fn new(timetable: &Timetable, query: Query) -> Self {
+        let Query { from, to, objective, depart_after, arrive_by, lines, max_changes } = query;
+        let [from, to] = [from, to].map(|station| timetable.stations[station].stops.clone());
+        let lines = lines.map(|lines| lines.iter().map(|&line| timetable.lines[line].route.clone()).collect());
+        Self { from, to, objective, depart_after, arrive_by, lines, max_changes }
+    }
+
+    fn resolve(self, timetable: &Timetable) -> Option<Query> {
+        let Self { from, to, objective, depart_after, arrive_by, lines, max_changes } = self;
+        let [from, to] = [from, to].map(|stops| timetable.stations.iter().position(|station| station.stops == stops));
+        let lines = lines.map(|routes| {
+            (0..timetable.lines.len()).filter(|&line| routes.contains(&timetable.lines[line].route)).collect()
+        });
+        Some(Query { from: from?, to: to?, objective, depart_after, arrive_by, lines, max_changes })
+    }
+}
+
+fn open(options: &Options) -> Result<Arc<dyn Suite>> {
+    let (count, seed) = (options.get("tasks")?.unwrap_or(KINDS.len()), options.get("seed")?.unwrap_or(0));
+    if !(1..=MOST_TASKS).contains(&count) {
+        refuse!("--set tasks={count}: use 1 to {MOST_TASKS}");
+    }
+    let language = options.text("lang").unwrap_or("it").to_lowercase();
+    Ok(Arc::new(Commuter::new(Words::in_language(&language)?, language, gtfs::snapshot(options)?, count, seed)?))
+}
+
+/// The language on one line, then the snapshot.
+fn restore(saved: &str) -> Result<Arc<dyn Suite>> {
+    let (language, snapshot) = saved.split_once('\n').context("the stored timetable is damaged")?;
+    Ok(Arc::new(Commuter::new(Words::in_language(language)?, language.to_owned(), Snapshot::parse(snapshot)?, 0, 0)?))
+}
+
+impl Commuter {
+    fn new(words: Words, language: String, snapshot: Snapshot, count: usize, seed: u64) -> Result<Self> {
+        let (timetable, fingerprint) = (&snapshot.timetable, snapshot.fingerprint()?);
+        let generator = Generator::new(timetable);
+        let mut tasks = Vec::with_capacity(count);
+        for (index, kind) in KINDS.into_iter().cycle().take(count).enumerate() {
+            // Each task has its own stream, so asking for more leaves the first ones as they were.
+            let mut random = Random::new(derive(seed, index as u64));
+            let Some((kind, query)) = generator.draw(kind, &mut random) else {
+                refuse!(
+                    "no request can be made: the timetable has no ride between two stations with names of their own"
+                );
+            };
+            let prompt = requests::word(timetable, &words, &query, &mut random);
+            let gold = solver::solve(timetable, &query).map(|best| Gold { depart: best.depart, arrive: best.arrive });
+            let messages =
+                vec![Message::System { content: words.system.clone() }, Message::User { content: prompt.clone() }];
+            let data = Data {
+                prompt,
+                query: FeedQuery::new(timetable, query),
+                gold,
+                kind: kind.name().into(),
+                timetable: fingerprint.clone(),
+            };
+            tasks.push(Task {
+                id: format!("{:02}-{}", index + 1, kind.name()),
+                messages,
+                tools: words.tools.all(),
+                data: serde_json::to_value(data)?,
+            });
+        }
+        let source = snapshot
+            .source
+            .as_ref()
+            .map_or("modelled timetable".into(), |source| format!("feed {} of {}", &fingerprint[..8], source.date));
+        let variant =
+            format!("{language}, {source}{}", if seed == 0 { String::new() } else { format!(", seed {seed}") });
+        let about =
+            About { name: ENTRY.name.into(), version: ENTRY.version, variant, exposure: ENTRY.exposure, max_turns: 12 };
+        Ok(Self { about, language, words, snapshot, tasks })
+    }
+
+    fn query(&self, task: &Task) -> Result<Query> {
+        let query = FeedQuery::deserialize(&task.data["query"])?.resolve(&self.snapshot.timetable);
+        query.with_context(|| format!("task {} is not from this timetable", task.id))
+    }
+}
+
+impl Suite for Commuter {
+    fn about(&self) -> &About {
+        &self.about
+    }
+
+    fn tasks(&self) -> &[Task] {
+        &self.tasks
+    }
+
+    fn toolbox<'a>(&'a self, _: &'a Task) -> Box<dyn Toolbox + 'a> {
+        Box::new(tools::Desk { timetable: &self.snapshot.timetable, words: &self.words })
+    }
+
+    fn score(&self, task: &Task, transcript: &Transcript) -> Result<Score> {
+        let answer = transcript.accepted_calls().filter_map(|call| Answer::read(call, &self.words)).last();
+        let verdict = scorer::judge(&self.snapshot.timetable, &self.query(task)?, answer);
+        Ok(Score { passed: verdict.is_ok(), reason: verdict.unwrap_or_else(|why| why) })
+    }
+
+    fn save(&self) -> Result<String> {
+        Ok(format!("{}\n{}", self.language, serde_json::to_string(&self.snapshot)?))
+    }
+
+    fn oracle(&self, task: &Task, messages: &[Message]) -> Reply {
+        match self.query(task) {
+            Ok(query) => oracle::next_reply(&self.snapshot.timetable, &self.words, &query, messages),
+            Err(error) => scripted::say(&error.to_string()),
+        }
+    }
+
+    fn wrong_answers(&self, task: &Task) -> Result<Vec<(&'static str, Vec<Reply>)>> {
+        Ok(mistakes::all(&self.snapshot.timetable, &self.words, &self.query(task)?))
+    }
+}

@@ -1,0 +1,62 @@
+//! `--set [SUITE.]KEY=VALUE`.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::str::FromStr;
+
+use anyhow::Result;
+use edgeval_models::{bad_input, suggest};
+
+use super::Entry;
+use crate::refuse;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    values: BTreeMap<String, String>,
+    /// Whether downloads are forbidden.
+    pub offline: bool,
+}
+
+impl Options {
+    /// The options of each entry. A bare key goes to all that know it, unless one names the suite.
+    pub(super) fn share_out(entries: &[&Entry], settings: &[String], offline: bool) -> Result<Vec<Self>> {
+        let mut parsed = Vec::new();
+        for setting in settings {
+            let Some((key, value)) = setting.split_once('=') else { refuse!("--set {setting}: write it as KEY=VALUE") };
+            let (suite, key) = key.trim().split_once('.').map_or((None, key.trim()), |(suite, key)| (Some(suite), key));
+            parsed.push((suite, key, value.trim()));
+        }
+        parsed.sort_by_key(|(suite, ..)| suite.is_some());
+
+        let mut all = vec![Self { offline, ..Self::default() }; entries.len()];
+        for (suite, key, value) in parsed {
+            let meant = |entry: &Entry| suite.is_none_or(|suite| suite == entry.name);
+            if let Some(suite) = suite.filter(|_| !entries.iter().any(|entry| meant(entry))) {
+                refuse!(
+                    "--set {suite}.{key}: `{suite}` is not a suite of this command; {}",
+                    suggest(suite, entries.iter().map(|entry| entry.name))
+                );
+            }
+            let keys = |entry: &Entry| entry.options.iter().map(|(key, _)| *key).collect::<Vec<_>>();
+            let known: Vec<&str> = entries.iter().filter(|entry| meant(entry)).flat_map(|entry| keys(entry)).collect();
+            if !known.contains(&key) {
+                refuse!("--set: there is no option `{key}`; {}", suggest(key, known));
+            }
+            for (_, options) in
+                entries.iter().zip(&mut all).filter(|(entry, _)| meant(entry) && keys(entry).contains(&key))
+            {
+                options.values.insert(key.to_owned(), value.to_owned());
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.values.get(key).map(String::as_str)
+    }
+
+    pub fn get<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>> {
+        let parse = |value: &str| value.parse().map_err(|error| bad_input!("--set {key}={value}: {error}"));
+        Ok(self.text(key).map(parse).transpose()?)
+    }
+}

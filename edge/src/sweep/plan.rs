@@ -1,0 +1,139 @@
+//! Which episodes a sweep consists of, and in what order.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use anyhow::Result;
+use edgeval_models::Model;
+use edgeval_models::chat::SchemaLoss;
+
+use super::Sweep;
+use crate::report::terminal_safe;
+use crate::store::{Known, Setup, Slot, Store};
+use crate::suite::{Suite, Task};
+
+const LOSSES_SHOWN: usize = 10;
+
+/// The tasks of one suite that the sweep asks.
+pub struct Selection<'a> {
+    suite: &'a dyn Suite,
+    suite_id: i64,
+    tasks: Vec<(&'a Task, Known)>,
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(sweep: &Sweep, suite: &'a dyn Suite, store: &mut Store) -> Result<Self> {
+        let (part, parts) = sweep.shard;
+        let tasks: Vec<&Task> =
+            suite.tasks().iter().take(sweep.limit.unwrap_or(usize::MAX)).skip(part - 1).step_by(parts).collect();
+        let (suite_id, known) = store.add_suite(suite, &tasks)?;
+        Ok(Self { suite, suite_id, tasks: tasks.into_iter().zip(known).collect() })
+    }
+}
+
+struct Arm {
+    setup: Setup,
+    known: Known,
+    /// `None` where every repeat would be the same, so that there is only one.
+    seed: Option<u64>,
+}
+
+/// One model on one suite.
+struct Part<'a> {
+    selection: &'a Selection<'a>,
+    arms: Vec<Arm>,
+    /// For each task.
+    schema_losses: Vec<Rc<[SchemaLoss]>>,
+}
+
+/// All the episodes of one model.
+pub struct Plan<'a> {
+    parts: Vec<Part<'a>>,
+    repeats: u32,
+}
+
+pub struct Planned<'a> {
+    pub slot: Slot,
+    pub suite: &'a dyn Suite,
+    pub task: &'a Task,
+    pub setup: &'a Setup,
+    pub schema_losses: &'a [SchemaLoss],
+}
+
+impl<'a> Part<'a> {
+    fn new(sweep: &Sweep, model: &dyn Model, selection: &'a Selection, store: &Store) -> Result<Self> {
+        let mut arms: Vec<Arm> = Vec::new();
+        for asked in &sweep.settings {
+            let max_turns = sweep.max_turns.unwrap_or(selection.suite.about().max_turns);
+            let setup = Setup { model: model.identity().clone(), settings: model.settle(asked)?, max_turns };
+            // Settings that a model ignores can make two combinations one.
+            if arms.iter().all(|arm| arm.setup != setup) {
+                let seed = (!model.is_deterministic(&setup.settings)).then_some(sweep.seed);
+                arms.push(Arm { known: store.add_setup(&setup)?, setup, seed });
+            }
+        }
+        let mut schema_losses = Vec::new();
+        for alike in selection.tasks.chunk_by(|a, b| a.0.tools == b.0.tools) {
+            schema_losses.extend(std::iter::repeat_n(Rc::from(model.schema_losses(&alike[0].0.tools)?), alike.len()));
+        }
+        Ok(Self { selection, arms, schema_losses })
+    }
+
+    /// A task's episodes come together, and one repeat's temperatures side by side, because those
+    /// share the most tokens.
+    fn episodes(&self, repeats: u32) -> impl Iterator<Item = Planned<'_>> {
+        self.selection.tasks.iter().zip(&self.schema_losses).flat_map(move |((task, known), schema_losses)| {
+            (0..repeats).flat_map(move |repeat| {
+                self.arms.iter().filter(move |arm| repeat == 0 || arm.seed.is_some()).map(move |arm| Planned {
+                    slot: Slot { task: known.clone(), setup: arm.known.clone(), seed: arm.seed, repeat },
+                    suite: self.selection.suite,
+                    task,
+                    setup: &arm.setup,
+                    schema_losses,
+                })
+            })
+        })
+    }
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(sweep: &Sweep, model: &dyn Model, selections: &'a [Selection], store: &Store) -> Result<Self> {
+        let parts = selections.iter().map(|selection| Part::new(sweep, model, selection, store));
+        Ok(Self { parts: parts.collect::<Result<_>>()?, repeats: sweep.repeats })
+    }
+
+    /// Made as they are needed, so a larger sweep takes no more memory.
+    pub fn episodes(&self) -> impl Iterator<Item = Planned<'_>> {
+        self.parts.iter().flat_map(|part| part.episodes(self.repeats))
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = (i64, i64)> {
+        self.parts.iter().flat_map(|part| part.arms.iter().map(|arm| (part.selection.suite_id, arm.known.id)))
+    }
+
+    fn setups(&self) -> impl Iterator<Item = &Setup> {
+        self.parts.iter().flat_map(|part| &part.arms).map(|arm| &arm.setup)
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.setups().any(Setup::is_local)
+    }
+
+    pub fn longest_context(&self) -> Option<usize> {
+        self.setups().filter_map(|setup| setup.settings.context).max()
+    }
+
+    pub fn episodes_in_a_task(&self) -> usize {
+        self.parts.iter().map(|part| part.arms.len()).max().unwrap_or(0).saturating_mul(self.repeats as usize)
+    }
+
+    pub fn warn_of_schema_losses(&self, model: &str) {
+        let losses = self.parts.iter().flat_map(|part| &part.schema_losses).flat_map(|losses| losses.iter());
+        let losses: BTreeSet<String> = losses.map(SchemaLoss::to_string).collect();
+        if !losses.is_empty() {
+            eprintln!("warning: the template of {model} never shows it {} parts of the tools' schemas:", losses.len());
+            losses.iter().take(LOSSES_SHOWN).for_each(|loss| eprintln!("  {}", terminal_safe(loss)));
+            eprintln!("  Errors there are the template's. Each episode records the full list.");
+        }
+    }
+}

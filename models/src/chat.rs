@@ -1,0 +1,228 @@
+//! The vocabulary that all models share. These types are also what a transcript is stored as.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Result, bad_input, random};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "role", rename_all = "snake_case")]
+pub enum Message {
+    System { content: String },
+    User { content: String },
+    Assistant(Reply),
+    Tool(ToolResult),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tool {
+    pub name: String,
+    pub description: String,
+    /// A JSON Schema for the arguments.
+    pub parameters: Value,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    /// What is left for the user, without calls, thinking or the stop token.
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reasoning: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<ToolCall>,
+    /// A local model's whole output before parsing, or the message that a server sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub raw: Option<String>,
+    pub finish: Finish,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub id: String,
+    /// Empty where a malformed call did not get as far as a name.
+    pub name: String,
+    /// Empty where the call is malformed.
+    pub arguments: Map<String, Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub malformed: Option<Malformed>,
+}
+
+/// A call that could not be parsed. It is a result, so it is kept as written.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Malformed {
+    pub raw: String,
+    pub error: ParseError,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("expected {expected} at byte {position}")]
+pub struct ParseError {
+    pub kind: ParseErrorKind,
+    /// A byte offset into the raw text.
+    pub position: usize,
+    pub expected: String,
+}
+
+impl ParseError {
+    /// A model that ends its own turn inside a call was not cut off.
+    pub(crate) fn blame_model_if(&mut self, it_stopped: bool) {
+        if it_stopped && self.kind == ParseErrorKind::Truncated {
+            self.kind = ParseErrorKind::Malformed;
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ParseErrorKind {
+    /// The output was cut off inside a call.
+    Truncated,
+    Malformed,
+    DuplicateKey,
+    ArgumentsNotObject,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolResult {
+    pub call_id: String,
+    pub name: String,
+    pub content: String,
+    /// Whether the call was refused, and so changed nothing.
+    pub is_error: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finish {
+    /// The model ended the reply itself.
+    #[default]
+    Stop,
+    /// The reply reached the token cap.
+    Length,
+    /// The conversation filled the context.
+    ContextFull,
+    /// A server's own reason, such as a content filter.
+    Other(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub input_tokens: u64,
+    /// Reasoning included.
+    pub output_tokens: u64,
+    pub reasoning_tokens: u64,
+}
+
+impl std::iter::Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, one| Self {
+            input_tokens: sum.input_tokens.saturating_add(one.input_tokens),
+            output_tokens: sum.output_tokens.saturating_add(one.output_tokens),
+            reasoning_tokens: sum.reasoning_tokens.saturating_add(one.reasoning_tokens),
+        })
+    }
+}
+
+/// How to decode. In what a user asks for, `None` leaves the choice to the model; in what a model
+/// reports having used, it means that the setting played no part.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub temperature: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub top_k: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub top_p: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_p: Option<f64>,
+    /// The cap on one reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_tokens: Option<usize>,
+    /// The cap on a prompt and its reply together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thinking: Option<bool>,
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<()> {
+        let ranges = [("temperature", self.temperature, 100.0), ("top-p", self.top_p, 1.0), ("min-p", self.min_p, 1.0)];
+        for (name, value, most) in ranges {
+            if let Some(value) = value.filter(|value| !(0.0..=most).contains(value)) {
+                return Err(bad_input!("{name} must be from 0 to {most}, not {value}"));
+            }
+        }
+        if self.max_tokens == Some(0) || self.context == Some(0) {
+            return Err(bad_input!("the token cap and the context must be at least 1"));
+        }
+        Ok(())
+    }
+}
+
+/// Which random numbers a reply is drawn with. Temperature is no part of it, so one repeat at
+/// several temperatures is a paired sample.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Draw {
+    pub seed: u64,
+    pub task: String,
+    pub repeat: u32,
+    pub turn: u32,
+}
+
+impl Draw {
+    pub fn key(&self) -> u64 {
+        [random::hash_text(&self.task), self.repeat.into(), self.turn.into()]
+            .into_iter()
+            .fold(self.seed, random::derive)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Request {
+    pub messages: Vec<Message>,
+    pub tools: Vec<Tool>,
+    pub settings: Settings,
+    pub draw: Draw,
+}
+
+impl Request {
+    pub fn replies(&self) -> impl Iterator<Item = &Reply> {
+        self.messages.iter().filter_map(Message::reply)
+    }
+
+    /// An id for call `index` of the reply to this request, for models that give none.
+    pub fn call_id(&self, index: usize) -> String {
+        format!("call_{}", self.replies().map(|reply| reply.calls.len()).sum::<usize>() + index + 1)
+    }
+}
+
+impl Message {
+    pub fn reply(&self) -> Option<&Reply> {
+        match self {
+            Self::Assistant(reply) => Some(reply),
+            _ => None,
+        }
+    }
+}
+
+/// Something in a tool's schema that never reaches the model.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SchemaLoss {
+    pub tool: String,
+    /// The argument that it describes, like `$.legs[*].to`.
+    pub path: String,
+    /// The keyword lost, or `None` where the whole property is.
+    pub keyword: Option<String>,
+}
+
+impl std::fmt::Display for SchemaLoss {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match &self.keyword {
+            Some(keyword) => write!(f, "`{keyword}` on {} {}", self.tool, self.path),
+            None => write!(f, "the property {} {}", self.tool, self.path),
+        }
+    }
+}

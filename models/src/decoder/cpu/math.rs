@@ -1,0 +1,120 @@
+//! Element-wise functions, written so that they vectorise and give the same bits on every CPU.
+
+use super::simd::{Kernel, LANES, Simd};
+use crate::decoder::ops::Activation;
+
+/// Adding this to a small float rounds it to an integer, which lands in the lowest bits.
+pub const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+
+/// `e^x`, within two units in the last place, for `x` clamped to ±87.
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    // ln 2 in two parts, so that subtracting a multiple of the first is exact.
+    const LN_2_HIGH: f32 = 355.0 / 512.0;
+    const LN_2_LOW: f32 = (std::f64::consts::LN_2 - 355.0 / 512.0) as f32;
+    let x = x.clamp(-87.0, 87.0);
+    let rounded = x * std::f32::consts::LOG2_E + ROUNDER;
+    let power = rounded - ROUNDER;
+    let rest = x - power * LN_2_HIGH - power * LN_2_LOW;
+    let mut series = 1.0 / 5040.0;
+    for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+        series = series * rest + 1.0 / factorial;
+    }
+    series * f32::from_bits(rounded.to_bits().wrapping_add(127) << 23)
+}
+
+/// Sums `term(value)` in eight interleaved runs, then the runs from left to right.
+#[inline(always)]
+pub fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+    let mut runs = [0.0; LANES];
+    let (whole, rest) = values.as_chunks::<LANES>();
+    for chunk in whole {
+        for (run, &value) in runs.iter_mut().zip(chunk) {
+            *run += term(value);
+        }
+    }
+    for (run, &value) in runs.iter_mut().zip(rest) {
+        *run += term(value);
+    }
+    runs.iter().sum()
+}
+
+#[inline(always)]
+pub fn softmax(scores: &mut [f32], scale: f32) {
+    let mut highest = [f32::NEG_INFINITY; LANES];
+    let (whole, rest) = scores.as_chunks::<LANES>();
+    for chunk in whole {
+        for (highest, &score) in highest.iter_mut().zip(chunk) {
+            *highest = if score > *highest { score } else { *highest };
+        }
+    }
+    let highest = highest.iter().chain(rest).fold(f32::NEG_INFINITY, |a, &b| a.max(b));
+    for score in scores.iter_mut() {
+        // Weights this small change no sum, and as subnormals they would slow every product.
+        let gap = (*score - highest) * scale;
+        *score = if gap < -50.0 { 0.0 } else { exp(gap) };
+    }
+    let inverse = 1.0 / sum(scores, |weight| weight);
+    for score in scores {
+        *score *= inverse;
+    }
+}
+
+/// `gate = activation(gate) * up`.
+pub struct Gate<'a> {
+    pub activation: Activation,
+    pub gate: &'a mut [f32],
+    pub up: &'a [f32],
+}
+
+impl Kernel for Gate<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        // Both are x * sigmoid(a x + b x³), since (1 + tanh z) / 2 = sigmoid(2z).
+        const GELU_SLOPE: f32 = std::f32::consts::FRAC_2_SQRT_PI * std::f32::consts::SQRT_2;
+        let (linear, cubic) = match self.activation {
+            Activation::Silu => (1.0, 0.0),
+            Activation::GeluTanh => (GELU_SLOPE, GELU_SLOPE * 0.044715),
+        };
+        for (gate, up) in self.gate.iter_mut().zip(self.up) {
+            let x = *gate;
+            *gate = x / (1.0 + exp(-x * (linear + cubic * x * x))) * up;
+        }
+    }
+}
+
+/// `cap * tanh(logit / cap)`.
+pub struct Softcap<'a> {
+    pub logits: &'a mut [f32],
+    pub cap: f32,
+}
+
+impl Kernel for Softcap<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        let slope = 2.0 / self.cap;
+        for logit in self.logits {
+            let growth = exp(*logit * slope);
+            let capped = (growth - 1.0) / (growth + 1.0) * self.cap;
+            // An overflow must stay visible, not become a confident token.
+            *logit = if logit.is_finite() { capped } else { f32::NAN };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn exp_is_within_two_units_in_the_last_place() {
+        for step in -86_000..86_000 {
+            let x = step as f32 / 1000.0;
+            let error = f64::from(super::exp(x)) / f64::from(x).exp() - 1.0;
+            assert!(error.abs() < 2.0 * f64::from(f32::EPSILON), "exp({x}) is off by {error}");
+        }
+        assert!(super::exp(f32::NAN).is_nan());
+    }
+}

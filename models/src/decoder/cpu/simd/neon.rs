@@ -1,0 +1,126 @@
+//! AArch64 with the dot-product extension, which every Jetson from Orin on has.
+
+use std::arch::aarch64::*;
+use std::arch::asm;
+
+use half::{bf16, f16};
+
+use super::{Kernel, LANES, Quads, Simd, intrinsics};
+
+type Floats = [float32x4_t; 2];
+type Bytes = [uint8x16_t; 2];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Neon(());
+
+/// Adds to each lane its four weights times quad `QUAD` of `x`. The intrinsic is not yet stable.
+#[inline]
+#[target_feature(enable = "neon,dotprod")]
+fn sdot<const QUAD: usize>(mut sum: int32x4_t, weights: uint8x16_t, x: int8x16_t) -> int32x4_t {
+    // SAFETY: the instruction touches only these registers, and its feature is enabled above.
+    unsafe {
+        asm!(
+            "sdot {sum:v}.4s, {weights:v}.16b, {x:v}.4b[{quad}]",
+            sum = inout(vreg) sum, weights = in(vreg) weights, x = in(vreg) x, quad = const QUAD,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
+}
+
+impl Neon {
+    pub fn detect() -> Option<Self> {
+        std::arch::is_aarch64_feature_detected!("dotprod").then_some(Self(()))
+    }
+
+    pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
+        #[target_feature(enable = "neon,dotprod")]
+        fn compiled<K: Kernel>(simd: Neon, kernel: K) -> K::Output {
+            kernel.run(simd)
+        }
+        // SAFETY: `self` comes from `detect`.
+        unsafe { compiled(self, kernel) }
+    }
+
+    intrinsics! {
+        fn half_dot(self, sums: [int32x4_t; 2], weights: &[Bytes; 8], x: &[i8; 32], half: usize) -> [int32x4_t; 2] {
+            let x = vld1q_s8(x[16 * half..][..16].as_ptr());
+            let mut sums = sums;
+            for (rows, sum) in sums.iter_mut().enumerate() {
+                *sum = sdot::<0>(*sum, weights[4 * half][rows], x);
+                *sum = sdot::<1>(*sum, weights[4 * half + 1][rows], x);
+                *sum = sdot::<2>(*sum, weights[4 * half + 2][rows], x);
+                *sum = sdot::<3>(*sum, weights[4 * half + 3][rows], x);
+            }
+            sums
+        }
+        fn floats(self, sums: [int32x4_t; 2]) -> Floats { [vcvtq_f32_s32(sums[0]), vcvtq_f32_s32(sums[1])] }
+    }
+}
+
+impl Simd for Neon {
+    type Floats = Floats;
+    type Bytes = Bytes;
+
+    intrinsics! {
+        fn splat(self, value: f32) -> Floats { [vdupq_n_f32(value); 2] }
+        fn load(self, values: &[f32; LANES]) -> Floats {
+            [vld1q_f32(values.as_ptr()), vld1q_f32(values[4..].as_ptr())]
+        }
+        fn load_f16(self, values: &[f16; LANES]) -> Floats {
+            let (low, high): (float32x4_t, float32x4_t);
+            asm!(
+                "fcvtl {low:v}.4s, {halves:v}.4h",
+                "fcvtl2 {high:v}.4s, {halves:v}.8h",
+                halves = in(vreg) vld1q_u16(values.as_ptr().cast()),
+                low = out(vreg) low, high = lateout(vreg) high,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+            [low, high]
+        }
+        fn load_bf16(self, values: &[bf16; LANES]) -> Floats {
+            let halves = vld1q_u16(values.as_ptr().cast());
+            let (low, high) = (vshll_n_u16::<16>(vget_low_u16(halves)), vshll_high_n_u16::<16>(halves));
+            [vreinterpretq_f32_u32(low), vreinterpretq_f32_u32(high)]
+        }
+        fn load_i8(self, values: &[i8; LANES]) -> Floats {
+            let wide = vmovl_s8(vld1_s8(values.as_ptr()));
+            self.floats([vmovl_s16(vget_low_s16(wide)), vmovl_high_s16(wide)])
+        }
+        fn store(self, values: Floats) -> [f32; LANES] {
+            let mut out = [0.0; LANES];
+            vst1q_f32(out.as_mut_ptr(), values[0]);
+            vst1q_f32(out[4..].as_mut_ptr(), values[1]);
+            out
+        }
+        fn add(self, a: Floats, b: Floats) -> Floats { [vaddq_f32(a[0], b[0]), vaddq_f32(a[1], b[1])] }
+        fn mul(self, a: Floats, b: Floats) -> Floats { [vmulq_f32(a[0], b[0]), vmulq_f32(a[1], b[1])] }
+        fn fma(self, a: Floats, b: Floats, c: Floats) -> Floats {
+            [vfmaq_f32(c[0], a[0], b[0]), vfmaq_f32(c[1], a[1], b[1])]
+        }
+
+        fn bytes(self, quads: &Quads) -> Bytes { [vld1q_u8(quads.as_ptr()), vld1q_u8(quads[16..].as_ptr())] }
+        fn bits(self, bytes: Bytes, shift: u8, mask: u8) -> Bytes {
+            let (shift, mask) = (vdupq_n_s8(-(shift as i8)), vdupq_n_u8(mask));
+            [vandq_u8(vshlq_u8(bytes[0], shift), mask), vandq_u8(vshlq_u8(bytes[1], shift), mask)]
+        }
+        fn join_nibbles(self, low: Bytes, high: Bytes) -> Bytes {
+            [vsliq_n_u8::<4>(low[0], high[0]), vsliq_n_u8::<4>(low[1], high[1])]
+        }
+
+        fn dot_i8(self, weights: &[Bytes; 8], x: &[i8; 32]) -> Floats {
+            let front = self.half_dot([vdupq_n_s32(0); 2], weights, x, 0);
+            self.floats(self.half_dot(front, weights, x, 1))
+        }
+        fn dot_u6(self, weights: &[Bytes; 8], x: &[i8; 32]) -> [Floats; 2] {
+            let zero = [vdupq_n_s32(0); 2];
+            let (front, back) = (self.half_dot(zero, weights, x, 0), self.half_dot(zero, weights, x, 1));
+            [self.floats(front), self.floats(back)]
+        }
+    }
+
+    #[inline(always)]
+    fn dot_u4(self, weights: &[Bytes; 8], x: &[i8; 32]) -> Floats {
+        self.dot_i8(weights, x)
+    }
+}

@@ -1,0 +1,172 @@
+//! One decoder for every architecture and device.
+//!
+//! A [`Config`] says which parts a model has. The forward pass (`stack`, `layer`) is written once
+//! over the operations in `ops`, which `cpu` implements with our own kernels and `plain` with
+//! candle. [`Decoder`] hides which of them is in use.
+
+mod cache;
+mod config;
+mod cpu;
+mod experts;
+mod layer;
+mod ops;
+mod plain;
+mod stack;
+
+use candle_core::{DType, Device};
+use half::f16;
+
+pub use self::cache::Cache;
+pub use self::config::{Config, Experts, Family, LayerConfig};
+use self::cpu::{Cpu, Isa};
+pub use self::ops::Heads;
+use self::ops::Ops;
+pub(crate) use self::plain::PART_BYTES;
+use self::plain::Plain;
+use self::stack::{Forward, Stack};
+use crate::weights::Weights;
+use crate::{Error, Result, bad_input};
+
+/// The most tokens in one pass. Longer prompts go in chunks, which bounds the scratch memory.
+pub const CHUNK_TOKENS: usize = 128;
+
+/// What carries out the operations.
+#[derive(Clone, Debug)]
+pub enum Backend {
+    /// Our kernels, on the best instruction set that the CPU has.
+    Cpu,
+    /// Our kernels without vector instructions: the same bits, slowly.
+    Portable,
+    /// candle's operations, on a GPU or on the CPU.
+    Candle(Device),
+}
+
+impl Backend {
+    /// The instruction set that [`Backend::Cpu`] uses here.
+    pub fn instruction_set() -> &'static str {
+        Isa::best().name()
+    }
+
+    /// The operations that a GPU runs, without one.
+    pub fn candle_on_cpu() -> Self {
+        Self::Candle(Device::Cpu)
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        matches!(self, Self::Candle(device) if device.is_cuda())
+    }
+
+    /// Tokens in a page of the KV cache.
+    pub fn page_tokens(&self) -> usize {
+        match self {
+            Self::Cpu | Self::Portable => Cpu::<f32>::PAGE_TOKENS,
+            Self::Candle(_) => Plain::PAGE_TOKENS,
+        }
+    }
+}
+
+/// How keys and values are cached.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KvPrecision {
+    /// f16 under our kernels and bf16 under candle's.
+    Half,
+    Full,
+}
+
+/// One sequence's part in a forward step.
+pub struct Step<'a> {
+    pub cache: &'a mut Cache,
+    /// The tokens that follow those in the cache.
+    pub tokens: &'a [u32],
+    /// How many of the last tokens need logits.
+    pub logits: usize,
+}
+
+pub struct Decoder {
+    stack: Box<dyn Forward>,
+    config: Config,
+    page_tokens: usize,
+    pool: rayon::ThreadPool,
+}
+
+impl Decoder {
+    /// Reads the weights into memory. Zero threads means one for each core.
+    pub fn load(weights: &Weights, backend: &Backend, kv: KvPrecision, threads: usize) -> Result<Self> {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+        let pool = pool.map_err(|error| Error::Fatal(format!("cannot start {threads} threads: {error}")))?;
+        let on_cpu = |isa| match kv {
+            KvPrecision::Half => Stack::load(Cpu::<f16>::new(isa), weights),
+            KvPrecision::Full => Stack::load(Cpu::<f32>::new(isa), weights),
+        };
+        let stack = pool.install(|| match backend {
+            Backend::Cpu => on_cpu(Isa::best()),
+            Backend::Portable => on_cpu(Isa::Portable),
+            Backend::Candle(device) => {
+                let cached = if kv == KvPrecision::Half { DType::BF16 } else { DType::F32 };
+                Stack::load(Plain { device: device.clone(), cached }, weights)
+            }
+        })?;
+        Ok(Self { stack, config: weights.config().clone(), page_tokens: backend.page_tokens(), pool })
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn new_cache(&self) -> Cache {
+        Cache::new(self.page_tokens)
+    }
+
+    pub fn page_tokens(&self) -> usize {
+        self.page_tokens
+    }
+
+    /// Pages held by all of this decoder's caches, a shared one counted once.
+    pub fn pages_in_use(&self) -> usize {
+        self.stack.pages_in_use()
+    }
+
+    /// Advances several sequences in one pass over the weights, and gives the rows of logits that
+    /// they asked for, in order. After an error the caches are as they were.
+    pub fn step(&self, steps: &mut [Step]) -> Result<Vec<Vec<f32>>> {
+        for step in steps.iter() {
+            if step.tokens.is_empty() || step.logits > step.tokens.len() {
+                return Err(bad_input!(
+                    "a step of {} tokens cannot give {} rows of logits",
+                    step.tokens.len(),
+                    step.logits
+                ));
+            }
+            if let Some(token) = step.tokens.iter().find(|&&token| token as usize >= self.config.vocab) {
+                return Err(bad_input!("token {token} is outside the vocabulary of {}", self.config.vocab));
+            }
+        }
+        if steps.is_empty() {
+            return Ok(Vec::new());
+        }
+        let lengths: Vec<usize> = steps.iter().map(|step| step.cache.tokens().len()).collect();
+        let logits = self.pool.install(|| self.stack.forward(steps)).and_then(|logits| {
+            if logits.iter().fold(true, |finite, logit| finite & logit.is_finite()) {
+                return Ok(logits.chunks(self.config.vocab).map(<[f32]>::to_vec).collect());
+            }
+            Err(Error::Outage(
+                "the model gave a non-finite logit: its weights are damaged, or a value overflowed".into(),
+            ))
+        });
+        if logits.is_err() {
+            steps.iter_mut().zip(lengths).for_each(|(step, length)| step.cache.rewind(length));
+        }
+        logits
+    }
+
+    /// Feeds any number of tokens to one sequence, and gives logits for the last `logits` of them.
+    pub fn feed(&self, cache: &mut Cache, tokens: &[u32], logits: usize) -> Result<Vec<Vec<f32>>> {
+        let (mut rows, mut left) = (Vec::new(), tokens.len());
+        for tokens in tokens.chunks(CHUNK_TOKENS) {
+            left -= tokens.len();
+            let logits = logits.saturating_sub(left).min(tokens.len());
+            rows.extend(self.step(&mut [Step { cache, tokens, logits }])?);
+        }
+        Ok(rows)
+    }
+}

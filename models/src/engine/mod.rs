@@ -1,0 +1,270 @@
+//! A model that runs in this process.
+//!
+//! There is no engine thread. A waiting [`Model::reply`] takes a step of the shared scheduler
+//! itself, once every other request has had its chance to join. On one executor thread, the same
+//! requests therefore always form the same batches.
+
+mod device;
+pub mod memory;
+mod sampler;
+mod scheduler;
+pub mod selfcheck;
+pub mod speed;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+
+pub use self::device::{DeviceChoice, Gpu, describe_gpu, gpu};
+use self::sampler::Sampler;
+use self::scheduler::{Job, Output, Rules, Scheduler};
+use crate::chat::{Finish, Reply, Request, SchemaLoss, Settings, Tool};
+use crate::decoder::{Backend, Decoder, KvPrecision};
+use crate::format::{self, Format, Prompter};
+use crate::weights::{ChatFiles, Checkpoint, Generation, Quant, sha256, type_name};
+use crate::{ENGINE_REVISION, Identity, Model, Origin, Result, Work, bad_input, files};
+
+const DEFAULT_CONTEXT: usize = 8192;
+const DEFAULT_MAX_TOKENS: usize = 1024;
+const DEFAULT_MAX_TOKENS_THINKING: usize = 4096;
+/// Enough for all the temperatures and repeats of a task to share their tokens.
+const CONCURRENCY: usize = 64;
+
+/// How to run a local model.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// `None` takes the weights as stored, as [`Quant::None`] does, but keeps a 16-bit KV cache
+    /// for a quantised file.
+    pub quant: Option<Quant>,
+    pub device: DeviceChoice,
+    /// Zero means one for each core.
+    pub threads: usize,
+    pub call_format: Option<&'static dyn Format>,
+    pub template: Option<PathBuf>,
+    /// The KV cache's budget in tokens; by default, the context.
+    pub kv_tokens: Option<usize>,
+    pub no_reuse: bool,
+    /// Load even what seems not to fit.
+    pub ignore_memory: bool,
+}
+
+impl Options {
+    fn kv_precision(&self, checkpoint: &Checkpoint, backend: &Backend) -> KvPrecision {
+        let unquantised = self.quant.map_or(!checkpoint.weights.is_quantised(), |quant| quant == Quant::None);
+        if unquantised && !backend.is_gpu() { KvPrecision::Full } else { KvPrecision::Half }
+    }
+
+    /// Loads the weights, if they fit in memory with a KV cache of `kv_tokens`.
+    pub fn load_decoder(&self, checkpoint: &Checkpoint, backend: &Backend, kv_tokens: usize) -> Result<Decoder> {
+        let (quant, kv) = (self.quant.unwrap_or(Quant::None), self.kv_precision(checkpoint, backend));
+        checkpoint.check_quant(quant)?;
+        memory::admit(&checkpoint.weights, quant, backend, kv, kv_tokens, self.ignore_memory)?;
+        Decoder::load(&checkpoint.quantised(quant)?, backend, kv, self.threads)
+    }
+
+    /// The prompter for a checkpoint, its template's hash, and its makers' sampling advice.
+    pub fn load_prompter(&self, checkpoint: &Checkpoint) -> Result<(Prompter, String, Generation)> {
+        let ChatFiles { vocabulary, template, generation } = checkpoint.chat_files()?;
+        let template = self.template.as_deref().map(files::read_text).transpose()?.or(template);
+        let template = template.ok_or_else(|| {
+            bad_input!("the model has no chat template; use an instruction-tuned one, or give --template FILE")
+        })?;
+        let format = self.call_format.or_else(|| format::detect(&template)).ok_or_else(|| {
+            let names = format::FORMATS.map(Format::name).join(", ");
+            bad_input!("the chat template is of no known call format; give --call-format, one of {names}")
+        })?;
+        Ok((Prompter::new(format, &template, vocabulary)?, sha256(template.replace("\r\n", "\n")), generation))
+    }
+}
+
+pub struct Local {
+    identity: Identity,
+    options: Options,
+    backend: Backend,
+    checkpoint: Checkpoint,
+    prompter: Prompter,
+    generation: Generation,
+    thinks_by_default: Option<bool>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Loaded on first need, so that a finished sweep resumes without reading any weights.
+    scheduler: Option<Scheduler>,
+    /// Counts submissions, steps and deliveries; also serves as a job's id.
+    events: u64,
+}
+
+/// Cancels its job when dropped.
+struct Ticket<'a> {
+    model: &'a Local,
+    id: u64,
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        if let Some(scheduler) = &mut self.model.state().scheduler {
+            scheduler.cancel(self.id);
+        }
+    }
+}
+
+impl Local {
+    /// Reads everything but the weights themselves.
+    pub fn open(name: &str, path: &Path, options: Options) -> Result<Self> {
+        let checkpoint = Checkpoint::open(path)?;
+        let quant = options.quant.unwrap_or(Quant::None);
+        checkpoint.check_quant(quant)?;
+        let (prompter, template_sha256, generation) = options.load_prompter(&checkpoint)?;
+        let backend = options.device.resolve()?;
+        let kv_cache = match options.kv_precision(&checkpoint, &backend) {
+            KvPrecision::Full => "f32",
+            KvPrecision::Half if backend.is_gpu() => "bf16",
+            KvPrecision::Half => "f16",
+        };
+        let origin = Origin::Local {
+            weights_sha256: checkpoint.hash()?,
+            quant: if checkpoint.weights.is_quantised() {
+                type_name(checkpoint.weights.main_type())
+            } else {
+                quant.to_string()
+            },
+            kv_cache: kv_cache.into(),
+            template_sha256,
+            call_format: prompter.format().name().into(),
+            prompted: prompter.format().is_prompted(),
+            device: if backend.is_gpu() { "cuda" } else { "cpu" }.into(),
+            engine_revision: ENGINE_REVISION,
+        };
+        Ok(Self {
+            identity: Identity { name: name.to_owned(), origin },
+            thinks_by_default: prompter.thinks_by_default()?,
+            state: Mutex::default(),
+            options,
+            backend,
+            checkpoint,
+            prompter,
+            generation,
+        })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn start(&self, context: Option<usize>) -> Result<Scheduler> {
+        if self.backend.is_gpu() {
+            selfcheck::require(&self.backend, &device::describe_gpu().map_err(crate::Error::Fatal)?.identity())?;
+        }
+        let context = context.unwrap_or(DEFAULT_CONTEXT);
+        let kv_tokens = self.options.kv_tokens.unwrap_or(context);
+        let decoder = self.options.load_decoder(&self.checkpoint, &self.backend, kv_tokens.max(context))?;
+        let rules = Rules {
+            stop_tokens: self.prompter.stop_tokens().chain(self.generation.stop_tokens.iter().copied()).collect(),
+            suppressed_tokens: self.generation.suppressed_tokens.clone(),
+            most_pages: kv_tokens.div_ceil(decoder.page_tokens()),
+            reuse: !self.options.no_reuse,
+        };
+        Ok(Scheduler::new(decoder, rules))
+    }
+
+    async fn generate(&self, prompt: Vec<u32>, settings: Settings, key: u64) -> Result<Output> {
+        self.prepare(settings.context)?;
+        let (ticket, mut seen) = {
+            let mut state = self.state();
+            state.events += 1;
+            let job = Job {
+                id: state.events,
+                prompt_tokens: prompt.len(),
+                max_tokens: settings.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
+                context: settings.context.unwrap_or(DEFAULT_CONTEXT),
+                sampler: Sampler { settings, key },
+            };
+            state.scheduler.as_mut().map(|scheduler| scheduler.submit(prompt, job));
+            (Ticket { model: self, id: state.events }, state.events)
+        };
+        loop {
+            tokio::task::yield_now().await;
+            let State { scheduler: Some(scheduler), events } = &mut *self.state() else { continue };
+            if let Some(output) = scheduler.take(ticket.id) {
+                *events += 1;
+                return output;
+            }
+            if *events == seen {
+                scheduler.step();
+                *events += 1;
+            }
+            seen = *events;
+        }
+    }
+}
+
+#[async_trait]
+impl Model for Local {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    fn settle(&self, asked: &Settings) -> Result<Settings> {
+        asked.check()?;
+        let (usual, trained) = (&self.generation, self.checkpoint.weights.config().context);
+        if let Some(context) = asked.context.filter(|&context| context > trained) {
+            return Err(bad_input!(
+                "--context {context} is more than the {trained} tokens that {} was trained for",
+                self.identity.name
+            ));
+        }
+        // Adding zero turns -0 into 0, which would otherwise make a second key.
+        let temperature = asked.temperature.unwrap_or(usual.temperature) + 0.0;
+        let thinking = self.thinks_by_default.map(|by_default| asked.thinking.unwrap_or(by_default));
+        let usual_cap = if thinking == Some(true) { DEFAULT_MAX_TOKENS_THINKING } else { DEFAULT_MAX_TOKENS };
+        let samples = temperature > 0.0;
+        Ok(Settings {
+            temperature: Some(temperature),
+            top_k: asked.top_k.or(usual.top_k).filter(|&count| samples && count > 0),
+            top_p: asked.top_p.or(usual.top_p).filter(|&share| samples && share < 1.0),
+            min_p: asked.min_p.or(usual.min_p).filter(|&ratio| samples && ratio > 0.0),
+            max_tokens: asked.max_tokens.or(Some(usual_cap)),
+            context: asked.context.or(Some(DEFAULT_CONTEXT.min(trained))),
+            thinking,
+        })
+    }
+
+    fn is_deterministic(&self, settings: &Settings) -> bool {
+        settings.temperature == Some(0.0)
+    }
+
+    fn concurrency(&self) -> usize {
+        if self.options.no_reuse { 1 } else { CONCURRENCY }
+    }
+
+    fn schema_losses(&self, tools: &[Tool]) -> Result<Vec<SchemaLoss>> {
+        self.prompter.schema_losses(tools)
+    }
+
+    fn prepare(&self, context: Option<usize>) -> Result<()> {
+        let mut state = self.state();
+        if state.scheduler.is_none() {
+            state.scheduler = Some(self.start(context)?);
+        }
+        Ok(())
+    }
+
+    fn work(&self) -> Option<Work> {
+        self.state().scheduler.as_ref().map(|scheduler| scheduler.work)
+    }
+
+    /// The request's settings must have been through [`Model::settle`].
+    async fn reply(&self, request: &Request) -> Result<Reply> {
+        let prompt = self.prompter.encode(request)?;
+        let Output { tokens, finish } = if prompt.len() >= request.settings.context.unwrap_or(DEFAULT_CONTEXT) {
+            Output { tokens: Vec::new(), finish: Finish::ContextFull }
+        } else {
+            self.generate(prompt.clone(), request.settings.clone(), request.draw.key()).await?
+        };
+        let reply = self.prompter.read(request, &prompt, &tokens, finish == Finish::Stop)?;
+        Ok(Reply { finish, ..reply })
+    }
+}

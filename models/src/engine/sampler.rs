@@ -1,0 +1,121 @@
+//! Gumbel-max sampling: the token with the highest `logit / temperature + noise` wins.
+//!
+//! The noise depends only on the draw's key, the position and the token, so scheduling cannot
+//! change a result and temperatures are paired.
+
+use crate::chat::Settings;
+use crate::random::{derive, unit};
+
+/// No noise exceeds `-ln(-ln(1 - 2^-53))`, nor falls below `-ln(-ln(2^-53))`.
+const NOISE_SPAN: f64 = 36.8 + 3.7;
+
+#[derive(Clone, Debug)]
+pub struct Sampler {
+    pub settings: Settings,
+    pub key: u64,
+}
+
+impl Sampler {
+    /// The tokens left by the filters, each with `logit / temperature` less the highest such
+    /// value. The order of the filters is that of transformers.
+    fn candidates(&self, logits: &[f32], highest: f32, temperature: f64) -> Vec<(u32, f64)> {
+        let scores = logits.iter().map(|&logit| (f64::from(logit) - f64::from(highest)) / temperature);
+        let mut kept: Vec<(u32, f64)> = (0..).zip(scores).filter(|(_, score)| *score > -NOISE_SPAN).collect();
+        let best_first = |a: &(u32, f64), b: &(u32, f64)| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
+        if let Some(count) = self.settings.top_k.filter(|count| (1..kept.len()).contains(count)) {
+            let cut = kept.select_nth_unstable_by(count - 1, best_first).1.1;
+            kept.retain(|(_, score)| *score >= cut);
+        }
+        if let Some(share) = self.settings.top_p.filter(|share| *share < 1.0) {
+            kept.sort_unstable_by(best_first);
+            let mut wanted = share * kept.iter().map(|(_, score)| score.exp()).sum::<f64>();
+            let enough = kept.iter().position(|(_, score)| {
+                wanted -= score.exp();
+                wanted <= 0.0
+            });
+            kept.truncate(enough.map_or(kept.len(), |last| last + 1));
+        }
+        if let Some(ratio) = self.settings.min_p {
+            kept.retain(|(_, score)| *score >= ratio.ln());
+        }
+        kept
+    }
+
+    /// The token at `position` of the reply.
+    pub fn sample(&self, logits: &[f32], position: usize) -> u32 {
+        let highest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        let greedy = logits.iter().position(|&logit| logit == highest).unwrap_or(0) as u32;
+        let Some(temperature) = self.settings.temperature.filter(|temperature| *temperature > 0.0) else {
+            return greedy;
+        };
+        let key = derive(self.key, position as u64);
+        let noisy = |(token, score): (u32, f64)| (token, score - (-unit(derive(key, token.into())).ln()).ln());
+        let candidates = self.candidates(logits, highest, temperature).into_iter().map(noisy);
+        candidates.max_by(|a, b| a.1.total_cmp(&b.1).then(b.0.cmp(&a.0))).map_or(greedy, |(token, _)| token)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::chat::Draw;
+
+    const DRAWS: u32 = 40_000;
+    const CHANCES: [f64; 5] = [0.1, 0.4, 0.05, 0.3, 0.15];
+
+    fn sample(settings: &Settings, repeat: u32, position: usize) -> usize {
+        let sampler = Sampler { settings: settings.clone(), key: Draw { repeat, ..Draw::default() }.key() };
+        sampler.sample(&CHANCES.map(|chance| chance.ln() as f32 + 7.0), position) as usize
+    }
+
+    fn at(temperature: f64) -> Settings {
+        Settings { temperature: Some(temperature), ..Settings::default() }
+    }
+
+    /// Each count must be within four standard deviations of its share of `odds`.
+    fn assert_distribution(draw: impl Fn(u32) -> usize, odds: &[f64]) {
+        let mut counts = vec![0.0; odds.len()];
+        (0..DRAWS).for_each(|repeat| counts[draw(repeat)] += 1.0);
+        for (count, own) in counts.iter().zip(odds) {
+            let (chance, draws) = (own / odds.iter().sum::<f64>(), f64::from(DRAWS));
+            assert!(
+                (count - chance * draws).abs() <= 4.0 * (draws * chance * (1.0 - chance)).sqrt(),
+                "{counts:?} against {odds:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn draws_follow_the_filtered_softmax() {
+        let cases = [
+            (at(0.0), [0.0, 1.0, 0.0, 0.0, 0.0]),
+            (at(1.0), CHANCES),
+            (at(0.5), CHANCES.map(|chance| chance * chance)),
+            (Settings { top_k: Some(3), ..at(1.0) }, [0.0, 0.4, 0.0, 0.3, 0.15]),
+            (Settings { top_p: Some(0.8), ..at(1.0) }, [0.0, 0.4, 0.0, 0.3, 0.15]),
+            // Cooling first makes the top two reach 0.88, and top-k first makes them reach 0.82.
+            (Settings { top_p: Some(0.8), ..at(0.5) }, [0.0, 0.16, 0.0, 0.09, 0.0]),
+            (Settings { top_p: Some(0.8), top_k: Some(3), ..at(1.0) }, [0.0, 0.4, 0.0, 0.3, 0.0]),
+            (Settings { top_p: Some(0.0), ..at(1.0) }, [0.0, 1.0, 0.0, 0.0, 0.0]),
+            (Settings { min_p: Some(0.2), ..at(1.0) }, [0.1, 0.4, 0.0, 0.3, 0.15]),
+        ];
+        for (settings, odds) in cases {
+            assert_distribution(|repeat| sample(&settings, repeat, 0), &odds);
+        }
+    }
+
+    #[test]
+    fn repeats_and_positions_are_independent() {
+        let joint: Vec<f64> = CHANCES.iter().flat_map(|a| CHANCES.map(|b| a * b)).collect();
+        assert_distribution(|pair| 5 * sample(&at(1.0), 2 * pair, 0) + sample(&at(1.0), 2 * pair + 1, 0), &joint);
+        assert_distribution(|repeat| 5 * sample(&at(1.0), repeat, 0) + sample(&at(1.0), repeat, 1), &joint);
+    }
+
+    #[test]
+    fn temperatures_are_paired() {
+        // Under the same noise, cooling can only move the choice to a likelier token.
+        for repeat in 0..2000 {
+            assert!(CHANCES[sample(&at(0.6), repeat, 3)] >= CHANCES[sample(&at(1.0), repeat, 3)]);
+        }
+    }
+}

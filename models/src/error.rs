@@ -1,0 +1,64 @@
+//! Errors, sorted by who has to act on them.
+
+use std::path::Path;
+
+/// Everything that can stop a model from loading or answering.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The caller's flags or files are wrong, and running again will not help.
+    #[error("{0}")]
+    Input(String),
+    /// This request failed through no fault of the model; others may succeed.
+    #[error("{0}")]
+    Outage(String),
+    /// Every further request would fail too: a refused key, a full disk, a lost device.
+    #[error("{0}")]
+    Fatal(String),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Builds an [`Error::Input`] from a format string.
+#[macro_export]
+macro_rules! bad_input {
+    ($($message:tt)*) => { $crate::Error::Input(format!($($message)*)) };
+}
+
+impl Error {
+    /// For a file that the user named.
+    pub fn reading(path: &Path, cause: impl std::fmt::Display) -> Self {
+        Self::Input(format!("cannot read {}: {cause}", path.display()))
+    }
+
+    pub fn writing(path: &Path, cause: impl std::fmt::Display) -> Self {
+        Self::Fatal(format!("cannot write {}: {cause}", path.display()))
+    }
+
+    /// The same error, with what was being done in front.
+    pub fn within(self, context: impl std::fmt::Display) -> Self {
+        match self {
+            Self::Input(message) => Self::Input(format!("{context}: {message}")),
+            Self::Outage(message) => Self::Outage(format!("{context}: {message}")),
+            Self::Fatal(message) => Self::Fatal(format!("{context}: {message}")),
+        }
+    }
+}
+
+impl From<candle_core::Error> for Error {
+    fn from(error: candle_core::Error) -> Self {
+        Self::Fatal(format!("tensor operation failed: {error}"))
+    }
+}
+
+/// The end of a message about an unknown name: the closest known one, or else all of them.
+pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let unknown = unknown.to_lowercase();
+    let likeness = |name: &str| strsim::jaro_winkler(&unknown, &name.to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(closest) if likeness(closest) > 0.8 => format!("did you mean `{closest}`?"),
+        Some(_) if known.len() > 30 => format!("some choices: {}, ...", known[..30].join(", ")),
+        Some(_) => format!("the choices are: {}", known.join(", ")),
+        None => "there are none to choose from".into(),
+    }
+}

@@ -1,0 +1,111 @@
+//! Call formats: how a conversation with tools becomes a prompt, and output becomes calls.
+//!
+//! A [`Format`] is one family's conventions. A [`Prompter`] joins it to a model's own
+//! [`Template`] and tokenizer. Parsing is strict and repairs nothing, because the mistakes are
+//! what is being measured.
+
+mod brace;
+mod gemma3;
+mod history;
+mod llama3;
+mod losses;
+mod prompter;
+mod python;
+mod qwen3;
+mod scanner;
+mod simplify;
+mod smollm2;
+mod template;
+
+use serde_json::{Map, Value};
+
+pub use self::prompter::Prompter;
+pub use self::scanner::parse_arguments;
+pub use self::simplify::simplify_schema;
+pub use self::template::Template;
+use crate::chat::{Message, ParseError, Tool};
+use crate::{Result, bad_input, suggest};
+
+/// Detection takes the first that recognises a template.
+pub static FORMATS: [&dyn Format; 6] =
+    [&brace::GEMMA4, &brace::FUNCTION_GEMMA, &gemma3::Gemma3Json, &qwen3::Qwen3, &llama3::Llama3, &smollm2::SmolLm2];
+
+pub trait Format: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    /// Whether the model has no call syntax of its own, and is asked for one in the prompt.
+    fn is_prompted(&self) -> bool {
+        false
+    }
+
+    fn recognises(&self, template: &str) -> bool;
+
+    /// Tokens that end a reply.
+    fn stops(&self) -> &[&'static str];
+
+    /// Other tokens that are syntax, and so must never come from ordinary text.
+    fn markers(&self) -> &[&'static str];
+
+    /// The markers around thinking.
+    fn thinking(&self) -> Option<[&'static str; 2]> {
+        None
+    }
+
+    /// Whether the template understands only plain schemas, so that they are simplified first.
+    fn needs_plain_schemas(&self) -> bool {
+        false
+    }
+
+    /// The conversation as the template wants it.
+    fn conversation(&self, messages: &[Message], tools: &[Tool]) -> Conversation;
+
+    /// Reads an output, up to but not including its stop token, into `parsed`.
+    fn read(&self, output: &str, parsed: &mut Parsed) -> Result<(), ParseError>;
+}
+
+pub struct Conversation {
+    pub messages: Vec<Value>,
+    pub tools: Vec<Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Parsed {
+    pub text: String,
+    pub reasoning: String,
+    pub calls: Vec<Call>,
+    /// Set where any call is bad, which makes the whole output an error. The last of `calls` is
+    /// then the bad one, if it got as far as a name.
+    pub error: Option<ParseError>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
+pub struct Call {
+    pub name: String,
+    pub arguments: Map<String, Value>,
+}
+
+pub fn by_name(name: &str) -> Result<&'static dyn Format> {
+    let found = FORMATS.iter().copied().find(|format| format.name() == name);
+    found.ok_or_else(|| bad_input!("there is no call format `{name}`; {}", suggest(name, FORMATS.map(Format::name))))
+}
+
+pub fn detect(template: &str) -> Option<&'static dyn Format> {
+    FORMATS.iter().copied().find(|format| format.recognises(template))
+}
+
+/// The output before its first stop token.
+fn before_stop<'a>(format: &dyn Format, raw: &'a str) -> &'a str {
+    &raw[..format.stops().iter().filter_map(|stop| raw.find(stop)).min().unwrap_or(raw.len())]
+}
+
+/// Parses raw output, in which special tokens are kept.
+pub fn parse(format: &dyn Format, raw: &str) -> Parsed {
+    let (output, mut parsed) = (before_stop(format, raw), Parsed::default());
+    parsed.error = format.read(output, &mut parsed).err().map(|mut error| {
+        error.blame_model_if(output.len() < raw.len());
+        error
+    });
+    parsed.text = parsed.text.trim().to_owned();
+    parsed.reasoning = parsed.reasoning.trim().to_owned();
+    parsed
+}

@@ -1,0 +1,183 @@
+//! One model's template, tokenizer and call format, working together.
+
+use serde_json::{Value, json};
+
+use super::{Format, Template, losses, parse, simplify_schema};
+use crate::chat::{Malformed, Message, Reply, Request, SchemaLoss, Tool, ToolCall};
+use crate::tokenizer::{Tokenizer, Vocabulary, reveal};
+use crate::{Result, bad_input};
+
+pub struct Prompter {
+    format: &'static dyn Format,
+    template: Template,
+    tokenizer: Tokenizer,
+    bos: String,
+    eos: String,
+}
+
+/// The same JSON with `change` applied to every string and key.
+fn map_text(value: &Value, change: &impl Fn(&str) -> String) -> Value {
+    match value {
+        Value::String(text) => change(text).into(),
+        Value::Array(items) => items.iter().map(|item| map_text(item, change)).collect(),
+        Value::Object(entries) => entries.iter().map(|(key, item)| (change(key), map_text(item, change))).collect(),
+        other => other.clone(),
+    }
+}
+
+fn question() -> [Message; 1] {
+    [Message::User { content: "?".into() }]
+}
+
+impl Prompter {
+    pub fn new(format: &'static dyn Format, template: &str, vocabulary: Vocabulary) -> Result<Self> {
+        let Vocabulary { tokenizer, bos, eos } = vocabulary;
+        let mut syntax = [format.stops(), format.markers()].concat();
+        syntax.extend(format.thinking().into_iter().flatten());
+        let syntax: Vec<&str> = syntax.into_iter().chain([bos.as_str(), eos.as_str()]).collect();
+        Ok(Self {
+            format,
+            template: Template::new(template)?,
+            tokenizer: Tokenizer::new(tokenizer, &syntax)?,
+            bos,
+            eos,
+        })
+    }
+
+    pub fn format(&self) -> &'static dyn Format {
+        self.format
+    }
+
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
+    pub fn stop_tokens(&self) -> impl Iterator<Item = u32> {
+        self.format.stops().iter().copied().chain([self.eos.as_str()]).filter_map(|stop| self.tokenizer.id(stop))
+    }
+
+    fn as_shown(&self, tool: &Tool) -> Result<Tool> {
+        if !self.format.needs_plain_schemas() {
+            return Ok(tool.clone());
+        }
+        let parameters =
+            simplify_schema(&tool.parameters).map_err(|error| error.within(format!("the tool `{}`", tool.name)))?;
+        Ok(Tool { parameters, ..tool.clone() })
+    }
+
+    /// The prompt, in which only markers that the template wrote are unshielded.
+    fn fill(&self, messages: &[Message], tools: &[Tool], thinking: Option<bool>) -> Result<String> {
+        let conversation = self.format.conversation(messages, tools);
+        let shield = |values: Vec<Value>| map_text(&values.into(), &|text| self.tokenizer.markers().shield(text));
+        let mut context = json!({
+            "messages": shield(conversation.messages),
+            // Llama's template takes an empty list for having tools.
+            "tools": (!conversation.tools.is_empty()).then(|| shield(conversation.tools)),
+            "add_generation_prompt": true,
+            "bos_token": self.bos,
+            "eos_token": self.eos,
+        });
+        if let Some(thinking) = thinking {
+            context["enable_thinking"] = thinking.into();
+        }
+        self.template.render(&context)
+    }
+
+    fn shielded_prompt(&self, request: &Request) -> Result<String> {
+        let tools = request.tools.iter().map(|tool| self.as_shown(tool)).collect::<Result<Vec<_>>>()?;
+        self.fill(&request.messages, &tools, request.settings.thinking)
+    }
+
+    /// The prompt as text.
+    pub fn render(&self, request: &Request) -> Result<String> {
+        self.shielded_prompt(request).map(|prompt| reveal(&prompt))
+    }
+
+    /// The prompt as tokens. Only the template writes BOS, so it is never doubled.
+    pub fn encode(&self, request: &Request) -> Result<Vec<u32>> {
+        let tokens = self.tokenizer.encode(&self.shielded_prompt(request)?)?;
+        match (&tokens[..], self.tokenizer.id(&self.bos)) {
+            ([], _) => Err(bad_input!("the chat template wrote an empty prompt")),
+            ([first, second, ..], Some(bos)) if [*first, *second] == [bos; 2] => {
+                Err(bad_input!("the chat template writes BOS twice"))
+            }
+            _ => Ok(tokens),
+        }
+    }
+
+    /// Whether the model thinks unless told otherwise; `None` where its template has no switch.
+    pub fn thinks_by_default(&self) -> Result<Option<bool>> {
+        let prompt = |thinking| self.fill(&question(), &[], thinking);
+        let (on, off) = (prompt(Some(true))?, prompt(Some(false))?);
+        Ok((on != off).then_some(prompt(None)? == on))
+    }
+
+    pub fn schema_losses(&self, tools: &[Tool]) -> Result<Vec<SchemaLoss>> {
+        let render = |tool: &Tool| self.fill(&question(), std::slice::from_ref(tool), None);
+        Ok(tools.iter().map(|tool| losses::find(&self.as_shown(tool)?, &render)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// Whether the prompt ends inside a thought, and how many tokens of the output are thinking.
+    fn thinking_in(&self, prompt: &[u32], output: &[u32]) -> (bool, u64) {
+        let Some([open, close]) = self.format.thinking().map(|pair| pair.map(|marker| self.tokenizer.id(marker)))
+        else {
+            return (false, 0);
+        };
+        let markers = || self.format.markers().iter().chain(self.format.stops());
+        let enders: Vec<Option<u32>> = markers().map(|marker| self.tokenizer.id(marker)).chain([close]).collect();
+        let ends = |token: u32| enders.contains(&Some(token));
+        let opened = prompt
+            .iter()
+            .rev()
+            .find(|&&token| Some(token) == open || ends(token))
+            .is_some_and(|&last| Some(last) == open);
+        let (mut inside, mut count) = (opened, 0);
+        for &token in output {
+            inside |= Some(token) == open;
+            count += u64::from(inside && (!ends(token) || Some(token) == close));
+            inside &= !ends(token);
+        }
+        (opened, count)
+    }
+
+    /// Parses what the model wrote. `stopped` says that the last token is a stop token.
+    pub fn read(&self, request: &Request, prompt: &[u32], output: &[u32], stopped: bool) -> Result<Reply> {
+        let (opened, reasoning_tokens) = self.thinking_in(prompt, output);
+        let lead = self.format.thinking().filter(|_| opened).map_or("", |[open, _]| open);
+        // A checkpoint may list stop tokens that the format does not know, so it gets one it does.
+        let written = self.tokenizer.decode(&output[..output.len() - usize::from(stopped)])?;
+        let parsed =
+            parse(self.format, &format!("{lead}{written}{}", if stopped { self.format.stops()[0] } else { "" }));
+        let raw = reveal(&self.tokenizer.decode(output)?);
+
+        let calls = match parsed.error {
+            Some(mut error) => {
+                let at = written.floor_char_boundary(error.position.saturating_sub(lead.len()));
+                (error.position, error.expected) = (reveal(&written[..at]).len(), reveal(&error.expected));
+                let name = parsed.calls.last().map(|call| reveal(&call.name)).unwrap_or_default();
+                let malformed = Some(Malformed { raw: raw.clone(), error });
+                vec![ToolCall { id: request.call_id(0), name, malformed, ..ToolCall::default() }]
+            }
+            None => (parsed.calls.iter().enumerate())
+                .map(|(index, call)| ToolCall {
+                    id: request.call_id(index),
+                    name: reveal(&call.name),
+                    arguments: call
+                        .arguments
+                        .iter()
+                        .map(|(key, value)| (reveal(key), map_text(value, &reveal)))
+                        .collect(),
+                    malformed: None,
+                })
+                .collect(),
+        };
+        let mut reply = Reply { text: reveal(&parsed.text), calls, raw: Some(raw), ..Reply::default() };
+        reply.reasoning = (!parsed.reasoning.is_empty()).then(|| reveal(&parsed.reasoning));
+        reply.usage = crate::chat::Usage {
+            input_tokens: prompt.len() as u64,
+            output_tokens: output.len() as u64,
+            reasoning_tokens,
+        };
+        Ok(reply)
+    }
+}

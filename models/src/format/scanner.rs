@@ -1,0 +1,258 @@
+//! Recursive descent over the values in a call, as JSON or in Gemma's brace syntax.
+//!
+//! serde_json would hide a repeated key, and cannot stop at the end of a value inside other text.
+
+use serde_json::{Map, Value};
+
+use super::Call;
+use crate::chat::ParseError;
+use crate::chat::ParseErrorKind::{self, ArgumentsNotObject, DuplicateKey, Malformed, Truncated};
+
+/// The limit on nested arrays and objects.
+const DEEPEST: usize = 64;
+
+type Scan<T> = Result<T, ParseError>;
+
+#[derive(Clone)]
+pub struct Scanner<'a> {
+    text: &'a str,
+    pub position: usize,
+    /// The brace syntax's string delimiter; `None` for JSON.
+    delimiter: Option<&'static str>,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn json(text: &'a str) -> Self {
+        Self { text, position: 0, delimiter: None }
+    }
+
+    pub fn braces(text: &'a str, delimiter: &'static str) -> Self {
+        Self { text, position: 0, delimiter: Some(delimiter) }
+    }
+
+    pub fn rest(&self) -> &'a str {
+        &self.text[self.position..]
+    }
+
+    pub fn error(&self, kind: ParseErrorKind, expected: &str) -> ParseError {
+        ParseError { kind, position: self.position, expected: expected.to_owned() }
+    }
+
+    /// The error for finding none of `wanted` here. If the text ends part-way into one of them,
+    /// it was cut off.
+    pub fn missing(&self, expected: &str, wanted: &[&str]) -> ParseError {
+        let cut_off = self.rest().is_empty() || wanted.iter().any(|wanted| wanted.starts_with(self.rest()));
+        self.error(if cut_off { Truncated } else { Malformed }, expected)
+    }
+
+    pub fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
+        let rest = self.rest();
+        let taken = &rest[..rest.find(|character| !wanted(character)).unwrap_or(rest.len())];
+        self.position += taken.len();
+        taken
+    }
+
+    pub fn skip_space(&mut self) {
+        self.take_while(|character| matches!(character, ' ' | '\t' | '\n' | '\r'));
+    }
+
+    pub fn eat(&mut self, token: &str) -> bool {
+        self.skip_space();
+        let found = self.rest().starts_with(token);
+        self.position += if found { token.len() } else { 0 };
+        found
+    }
+
+    pub fn expect(&mut self, token: &str) -> Scan<()> {
+        if self.eat(token) { Ok(()) } else { Err(self.missing(&format!("`{token}`"), &[token])) }
+    }
+
+    pub fn expect_end(&mut self) -> Scan<()> {
+        self.skip_space();
+        if self.rest().is_empty() { Ok(()) } else { Err(self.error(Malformed, "nothing more")) }
+    }
+
+    /// Moves past the nearest of `markers`, and gives the text before it and which it was.
+    pub fn until<'m>(&mut self, markers: &[&'m str]) -> (&'a str, Option<&'m str>) {
+        let rest = self.rest();
+        let at_marker =
+            |(at, _)| markers.iter().find(|marker| rest[at..].starts_with(**marker)).map(|marker| (at, *marker));
+        let (length, marker) =
+            rest.char_indices().find_map(at_marker).map_or((rest.len(), None), |(at, marker)| (at, Some(marker)));
+        self.position += length + marker.map_or(0, str::len);
+        (&rest[..length], marker)
+    }
+
+    /// A string, if one starts here.
+    fn string(&mut self) -> Scan<Option<String>> {
+        let quote = self.delimiter.unwrap_or("\"");
+        if !self.eat(quote) {
+            return Ok(None);
+        }
+        let start = self.position;
+        loop {
+            match (self.until(&[quote, self.delimiter.unwrap_or("\\")]).1, self.delimiter) {
+                (None, _) => return Err(self.error(Truncated, &format!("a closing `{quote}`"))),
+                (Some(_), Some(_)) => return Ok(Some(self.text[start..self.position - quote.len()].to_owned())),
+                (Some("\\"), None) => self.position += self.rest().chars().next().map_or(0, char::len_utf8),
+                (Some(_), None) => break,
+            }
+        }
+        serde_json::from_str(&self.text[start - 1..self.position]).map_err(|_| {
+            self.position = start - 1;
+            self.error(Malformed, "a JSON string with valid escapes and no raw control characters")
+        })
+    }
+
+    fn key(&mut self) -> Scan<String> {
+        if let Some(key) = self.string()? {
+            return Ok(key);
+        }
+        let Some(delimiter) = self.delimiter else { return Err(self.missing("a key in double quotes", &[])) };
+        match self.take_while(|character| !":,{}[]\"'=<\n".contains(character)).trim_end() {
+            "" => Err(self.missing("a key", &[delimiter])),
+            key => Ok(key.to_owned()),
+        }
+    }
+
+    /// After an item: whether another follows, rather than `closer`.
+    pub fn more(&mut self, closer: &str) -> Scan<bool> {
+        if self.eat(closer) {
+            return Ok(false);
+        }
+        if self.eat(",") { Ok(true) } else { Err(self.missing(&format!("`,` or `{closer}`"), &[])) }
+    }
+
+    /// Reads an object's entries, each through `entry`, which is left at the start of the value.
+    fn entries(&mut self, mut entry: impl FnMut(&mut Self, &str) -> Scan<Value>) -> Scan<Map<String, Value>> {
+        self.expect("{")?;
+        let (mut object, mut more) = (Map::new(), !self.eat("}"));
+        while more {
+            self.skip_space();
+            let (start, key) = (self.position, self.key()?);
+            if object.contains_key(&key) {
+                self.position = start;
+                return Err(self.error(DuplicateKey, &format!("a key other than `{key}`, which is already there,")));
+            }
+            self.expect(":")?;
+            self.skip_space();
+            let value = entry(self, &key)?;
+            object.insert(key, value);
+            more = self.more("}")?;
+        }
+        Ok(object)
+    }
+
+    pub fn object(&mut self) -> Scan<Map<String, Value>> {
+        self.entries(|scanner, _| scanner.nested(1))
+    }
+
+    pub fn value(&mut self) -> Scan<Value> {
+        self.nested(0)
+    }
+
+    fn nested(&mut self, depth: usize) -> Scan<Value> {
+        if let Some(text) = self.string()? {
+            return Ok(text.into());
+        }
+        if depth >= DEEPEST && self.rest().starts_with(['{', '[']) {
+            return Err(self.error(Malformed, &format!("no more than {DEEPEST} levels of nesting")));
+        }
+        if self.rest().starts_with('{') {
+            return self.entries(|scanner, _| scanner.nested(depth + 1)).map(Value::Object);
+        }
+        if !self.eat("[") {
+            return self.scalar();
+        }
+        let (mut items, mut more) = (Vec::new(), !self.eat("]"));
+        while more {
+            items.push(self.nested(depth + 1)?);
+            more = self.more("]")?;
+        }
+        Ok(items.into())
+    }
+
+    fn scalar(&mut self) -> Scan<Value> {
+        let start = self.position;
+        let word = self.take_while(|character| character.is_ascii_alphanumeric() || "+-.".contains(character));
+        // Earlier Gemma templates show null as Python prints it.
+        if let Ok(value) = serde_json::from_str(if word == "None" && self.delimiter.is_some() { "null" } else { word })
+        {
+            return Ok(value);
+        }
+        let unfinished_number = self.rest().is_empty() && format!("{word}0").parse::<serde_json::Number>().is_ok();
+        self.position = start;
+        let quote = self.delimiter.unwrap_or("\"");
+        let expected = format!("a value (text goes between `{quote}` marks)");
+        if unfinished_number {
+            return Err(self.error(Truncated, &expected));
+        }
+        Err(self.missing(&expected, &["true", "false", "null", self.delimiter.map_or("", |_| "None"), quote]))
+    }
+
+    /// Reads `{"name": ..., KEY: {...}}` into a new last entry of `calls`, so that the name is
+    /// known even if the arguments are bad.
+    pub fn json_call(&mut self, key: &str, calls: &mut Vec<Call>) -> Scan<()> {
+        let mut call = Call::default();
+        self.skip_space();
+        let start = self.position;
+        let read = self.entries(|scanner, found| {
+            let (at, value) = (scanner.clone(), scanner.value()?);
+            match (found, value) {
+                ("name", Value::String(name)) => call.name = name,
+                ("name", _) => return Err(at.error(Malformed, "the function's name as a string")),
+                (_, Value::Object(arguments)) if found == key => call.arguments = arguments,
+                _ if found == key => return Err(at.error(ArgumentsNotObject, &format!("an object as `{key}`"))),
+                // Anything else would be an argument in the wrong place, silently dropped.
+                ("type" | "id", _) => {}
+                _ => return Err(at.error(Malformed, &format!("only `name` and `{key}`, not `{found}`,"))),
+            }
+            Ok(Value::Null)
+        });
+        calls.push(call);
+        let keys = read?;
+        match ["name", key].into_iter().find(|key| !keys.contains_key(*key)) {
+            Some(key) => Err(ParseError { position: start, ..self.error(Malformed, &format!("a call with `{key}`")) }),
+            None => Ok(()),
+        }
+    }
+
+    /// Reads `[call, ...]`.
+    pub fn json_calls(&mut self, key: &str, calls: &mut Vec<Call>) -> Scan<()> {
+        self.expect("[")?;
+        let mut more = !self.eat("]");
+        while more {
+            self.json_call(key, calls)?;
+            more = self.more("]")?;
+        }
+        Ok(())
+    }
+
+    /// Whether the JSON here is meant as a call, in formats with no marker to say so: it has a
+    /// name and arguments or, where it is broken, it opens as such a call would.
+    pub fn at_bare_call(&self) -> bool {
+        let mut ahead = self.clone();
+        if let Ok(value) = ahead.value() {
+            let call = value.get(0).unwrap_or(&value);
+            return call.get("name").is_some() && (call.get("parameters").is_some() || call.get("arguments").is_some());
+        }
+        let mut ahead = self.clone();
+        ahead.eat("[");
+        let opens = ahead.eat("{") && (ahead.eat("\"") || ahead.eat("'"));
+        let key = ahead.take_while(char::is_alphabetic);
+        opens
+            && (matches!(key, "name" | "parameters")
+                || (key == "type" && ahead.rest().trim_start_matches(['"', '\'', ':', ' ']).starts_with("function")))
+    }
+}
+
+/// Reads the `arguments` string of a served model's call, as strictly as a local model's.
+pub fn parse_arguments(text: &str) -> Scan<Map<String, Value>> {
+    let mut scanner = Scanner::json(text);
+    let value = scanner.value()?;
+    scanner.expect_end()?;
+    match value {
+        Value::Object(arguments) => Ok(arguments),
+        _ => Err(Scanner::json(text).error(ArgumentsNotObject, "an object")),
+    }
+}

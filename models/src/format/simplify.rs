@@ -1,0 +1,146 @@
+//! Rewrites a schema into the plain subset that Gemma's templates show, keeping its meaning.
+//!
+//! What has no plain form, such as a recursive reference or a real union, stays as it is, and
+//! is then found to be lost.
+
+use serde_json::{Map, Value, json};
+
+use crate::{Result, bad_input};
+
+/// Limits on the schema after its references are inlined.
+const MOST_NODES: usize = 10_000;
+const DEEPEST: usize = 48;
+
+type Schema = Map<String, Value>;
+
+struct Simplifier<'a> {
+    root: &'a Value,
+    /// The references being expanded, to catch a cycle.
+    open: Vec<String>,
+    nodes: usize,
+}
+
+pub fn simplify_schema(root: &Value) -> Result<Value> {
+    let mut simple = Simplifier { root, open: vec!["#".into()], nodes: 0 }.node(root, 0)?;
+    simple.entry("type").or_insert(json!("object"));
+    Ok(simple.into())
+}
+
+/// Adds what `other` says and `schema` does not.
+fn absorb(schema: &mut Schema, other: Schema) {
+    for (key, value) in other {
+        match (schema.get_mut(&key), value) {
+            (Some(Value::Object(own)), Value::Object(more)) => absorb(own, more),
+            (Some(Value::Array(own)), Value::Array(more)) if key == "required" => {
+                let new: Vec<Value> = more.into_iter().filter(|name| !own.contains(name)).collect();
+                own.extend(new);
+            }
+            (Some(_), _) => {}
+            (None, value) => drop(schema.insert(key, value)),
+        }
+    }
+}
+
+fn type_of(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "boolean",
+        Value::Number(number) if number.is_f64() => "number",
+        Value::Number(_) => "integer",
+        Value::String(_) => "string",
+        Value::Array(_) => "array",
+        Value::Object(_) => "object",
+    }
+}
+
+/// One schema for a union that only adds null to a type, or only lists values of one type.
+fn collapse(mut options: Vec<Schema>) -> Option<Schema> {
+    let count = options.len();
+    options.retain(|option| option.get("type") != Some(&json!("null")));
+    let mut merged = options.first()?.clone();
+    if options.len() > 1 {
+        let lists = options
+            .iter()
+            .map(|option| option.get("enum")?.as_array().filter(|_| option.get("type") == merged.get("type")));
+        let values: Vec<Value> = lists.collect::<Option<Vec<_>>>()?.into_iter().flatten().cloned().collect();
+        merged.retain(|key, _| key == "type");
+        merged.insert("enum".into(), values.into());
+    }
+    if options.len() < count {
+        merged.insert("nullable".into(), true.into());
+    }
+    Some(merged)
+}
+
+/// Gives the schema the single `type` that the templates branch on, where one follows from it.
+fn settle_type(schema: &mut Schema) {
+    if let Some(value) = schema.shift_remove("const") {
+        schema.insert("enum".into(), json!([value]));
+    }
+    let mut types: Vec<Value> = match (schema.get("type"), schema.get("enum").and_then(Value::as_array)) {
+        (Some(Value::Array(types)), _) => types.clone(),
+        (Some(single), _) => vec![single.clone()],
+        (None, Some(values)) => values.iter().map(|value| type_of(value).into()).collect(),
+        (None, None) if schema.contains_key("properties") => vec![json!("object")],
+        (None, None) if schema.contains_key("items") => vec![json!("array")],
+        (None, None) => Vec::new(),
+    };
+    let nullable = types.iter().any(|one| one == "null") && types.iter().any(|one| one != "null");
+    types.retain(|one| !nullable || one != "null");
+    types.dedup();
+    if let [single] = &types[..] {
+        schema.insert("type".into(), single.clone());
+        if nullable {
+            schema.insert("nullable".into(), true.into());
+        }
+        // Without this, the template lists the object's keywords as if they were its properties.
+        if single == "object" {
+            schema.entry("properties").or_insert(json!({}));
+        }
+    }
+}
+
+impl Simplifier<'_> {
+    fn node(&mut self, schema: &Value, depth: usize) -> Result<Schema> {
+        self.nodes += 1;
+        if self.nodes > MOST_NODES || depth > DEEPEST {
+            return Err(bad_input!(
+                "with its references inlined, the schema is over the limit of {MOST_NODES} parts or {DEEPEST} levels"
+            ));
+        }
+        let mut simple = schema.as_object().cloned().unwrap_or_default();
+        simple.retain(|key, _| key != "$defs" && key != "definitions");
+        for property in
+            simple.get_mut("properties").and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut)
+        {
+            *property = self.node(property, depth + 1)?.into();
+        }
+        if let Some(items) = simple.get_mut("items").filter(|items| items.is_object()) {
+            *items = self.node(items, depth + 1)?.into();
+        }
+
+        if let Some(reference) = schema["$ref"].as_str()
+            && let Some(target) = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer))
+        {
+            if self.open.iter().any(|open| open == reference) {
+                simple.extend(target.get("type").map(|kind| ("type".into(), kind.clone())));
+            } else {
+                self.open.push(reference.to_owned());
+                simple.shift_remove("$ref");
+                absorb(&mut simple, self.node(target, depth + 1)?);
+                self.open.pop();
+            }
+        }
+        for keyword in ["allOf", "anyOf", "oneOf"] {
+            let Some(parts) = schema[keyword].as_array() else { continue };
+            let parts = parts.iter().map(|part| self.node(part, depth + 1)).collect::<Result<Vec<_>>>()?;
+            let plain = if keyword == "allOf" { Some(parts) } else { collapse(parts).map(|one| vec![one]) };
+            if let Some(parts) = plain {
+                simple.shift_remove(keyword);
+                parts.into_iter().for_each(|part| absorb(&mut simple, part));
+            }
+        }
+        settle_type(&mut simple);
+        Ok(simple)
+    }
+}

@@ -1,0 +1,100 @@
+//! A chat template, rendered by minijinja as transformers' Jinja2 would render it.
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Kwargs, Serde, ValueKind};
+use minijinja::{Environment, ErrorKind, Value};
+
+use super::python::{self, Dumps};
+use crate::{Error, Result, bad_input};
+
+/// Instructions that one rendering may take. A long conversation in Gemma 4's needs a hundredth.
+const FUEL: u64 = 50_000_000;
+const WIDEST_INDENT: usize = 64;
+
+pub struct Template(Environment<'static>);
+
+fn invalid(message: impl ToString) -> minijinja::Error {
+    minijinja::Error::new(ErrorKind::InvalidOperation, message.to_string())
+}
+
+/// Python's `str`.
+fn text_of(value: &Value) -> String {
+    let float = (value.is_number() && !value.is_integer()).then(|| f64::try_from(value.clone()).ok()).flatten();
+    float.map_or_else(|| value.to_string(), python::float)
+}
+
+fn tojson(value: Value, options: Kwargs) -> Result<String, minijinja::Error> {
+    let mut json = serde_json::to_value(&value).map_err(invalid)?;
+    if options.get::<Option<bool>>("sort_keys")? == Some(true) {
+        json.sort_all_objects();
+    }
+    let dumps = Dumps {
+        ascii: options.get::<Option<bool>>("ensure_ascii")?.unwrap_or(false),
+        indent: options.get::<Option<usize>>("indent")?.map(|indent| indent.min(WIDEST_INDENT)),
+        separators: options.get::<Option<Vec<String>>>("separators")?.and_then(|pair| pair.try_into().ok()),
+    };
+    Ok(dumps.write(&json))
+}
+
+/// The date is always 15 January 2026, so that a prompt is the same on any day.
+fn strftime_now(format: &str) -> String {
+    let parts = [
+        ("%Y", "2026"),
+        ("%m", "01"),
+        ("%d", "15"),
+        ("%B", "January"),
+        ("%b", "Jan"),
+        ("%A", "Thursday"),
+        ("%H", "00"),
+        ("%M", "00"),
+        ("%S", "00"),
+    ];
+    parts.iter().fold(format.to_owned(), |text, (code, part)| text.replace(code, part))
+}
+
+/// transformers' `generation` blocks only mark text for training.
+fn without_generation_blocks(source: &str) -> String {
+    let mut source = source.to_owned();
+    for (tag, plain) in [("endgeneration", "endif"), ("generation", "if true")] {
+        for (open, close) in [("{%", "%}"), ("{%-", "%}"), ("{%", "-%}"), ("{%-", "-%}")] {
+            source = source.replace(&format!("{open} {tag} {close}"), &format!("{open} {plain} {close}"));
+        }
+    }
+    source
+}
+
+fn failed(error: minijinja::Error) -> Error {
+    bad_input!("the chat template failed: {error}")
+}
+
+impl Template {
+    pub fn new(source: &str) -> Result<Self> {
+        let mut environment = Environment::new();
+        environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(failed)?);
+        environment.set_fuel(Some(FUEL));
+        environment.set_debug(false);
+        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.set_formatter(|out, _, value| Ok(out.write_str(&text_of(value))?));
+        environment.add_filter("string", text_of);
+        // In Python, text and mappings are sequences too, and None cannot be iterated.
+        let has_items = |value: &Value| {
+            matches!(
+                value.kind(),
+                ValueKind::Undefined | ValueKind::String | ValueKind::Seq | ValueKind::Map | ValueKind::Iterable
+            )
+        };
+        environment.add_test("sequence", has_items);
+        environment.add_test("iterable", has_items);
+        environment.add_filter("tojson", tojson);
+        environment.add_function("strftime_now", strftime_now);
+        environment.add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
+        // Jinja2 reads any line ending as a newline.
+        let source = without_generation_blocks(&source.replace("\r\n", "\n"));
+        environment.add_template_owned("chat", source).map_err(failed)?;
+        Ok(Self(environment))
+    }
+
+    pub fn render(&self, context: &serde_json::Value) -> Result<String> {
+        self.0.get_template("chat").and_then(|template| template.render(Value::from(Serde(context)))).map_err(failed)
+    }
+}

@@ -1,0 +1,42 @@
+//! Everything that answers a chat.
+//!
+//! A [`Model`] turns a [`chat::Request`] into a [`chat::Reply`], and callers need no more than
+//! that. A [`Spec`] names one, as the command line does, and opens it.
+//!
+//! A served model is a thin client in [`remote`]. A local one is [`engine::Local`], in which a
+//! request passes through four parts:
+//!
+//! ```text
+//! messages -> format -> tokenizer -> engine (scheduler, sampler) <-> decoder <- weights
+//! ```
+//!
+//! [`format`] writes the prompt with the model's own template and parses calls out of the reply.
+//! [`engine`] batches waiting requests and reuses the KV cache among them. [`decoder`] is the
+//! forward pass, and [`weights`] reads GGUF and safetensors, which [`hub`] downloads.
+
+pub mod catalog;
+pub mod chat;
+pub mod decoder;
+pub mod download;
+pub mod engine;
+mod error;
+mod fields;
+pub mod files;
+pub mod format;
+pub mod hub;
+mod model;
+pub mod openai;
+pub mod progress;
+pub mod random;
+pub mod remote;
+mod spec;
+pub mod tokenizer;
+pub mod weights;
+
+pub use self::error::{Error, Result, suggest};
+pub use self::model::{Identity, Model, Origin, Work};
+pub use self::spec::Spec;
+
+/// Part of every local episode's key. Raise it when, and only when, a change alters what a local
+/// model writes: kernels, quantisation, prompts, parsing or sampling.
+pub const ENGINE_REVISION: u32 = 1;

@@ -1,0 +1,83 @@
+//! The one trait through which the harness sees a model.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::chat::{Reply, Request, SchemaLoss, Settings, Tool};
+
+#[async_trait]
+pub trait Model: Send + Sync {
+    fn identity(&self) -> &Identity;
+
+    /// The settings that this model really uses when asked for these.
+    fn settle(&self, asked: &Settings) -> Result<Settings>;
+
+    /// Whether these settled settings always give the same reply, so that repeats add nothing.
+    fn is_deterministic(&self, _settings: &Settings) -> bool {
+        false
+    }
+
+    /// How many requests are worth having in flight at once.
+    fn concurrency(&self) -> usize;
+
+    /// What is known not to reach the model out of these tools' schemas.
+    fn schema_losses(&self, _tools: &[Tool]) -> Result<Vec<SchemaLoss>> {
+        Ok(Vec::new())
+    }
+
+    /// Does any slow loading now instead of in the first reply. `context` is the longest that
+    /// will be used.
+    fn prepare(&self, _context: Option<usize>) -> Result<()> {
+        Ok(())
+    }
+
+    /// What a local model has computed so far.
+    fn work(&self) -> Option<Work> {
+        None
+    }
+
+    /// A reply that is wrong, malformed or cut off is still `Ok`; an error is never the model's.
+    async fn reply(&self, request: &Request) -> Result<Reply>;
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    /// What the user called it. Shown, but no part of an episode's key.
+    pub name: String,
+    pub origin: Origin,
+}
+
+/// Everything about a model that its results depend on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Origin {
+    Local {
+        weights_sha256: String,
+        quant: String,
+        kv_cache: String,
+        template_sha256: String,
+        call_format: String,
+        /// Whether calls are asked for in the prompt, because the model has no syntax for them.
+        prompted: bool,
+        /// `cpu` or `cuda`.
+        device: String,
+        engine_revision: u32,
+    },
+    Remote {
+        provider: String,
+        model: String,
+        /// The server's address, for providers that have more than one.
+        base_url: Option<String>,
+    },
+    /// Not a model at all, but a program that plays one to test a suite.
+    Scripted { script: String },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Work {
+    /// Tokens that went through the decoder.
+    pub computed: u64,
+    /// Tokens in all prompts and replies.
+    pub delivered: u64,
+}

@@ -1,0 +1,188 @@
+//! The Chat Completions form of requests, messages and responses, in both directions.
+
+use serde_json::{Map, Value, json};
+
+use crate::chat::{Draw, Finish, Malformed, Message, Reply, Request, Settings, Tool, ToolCall, ToolResult};
+use crate::fields::Fields;
+use crate::format::parse_arguments;
+use crate::{Result, bad_input};
+
+/// What to write as the arguments of a call that could not be parsed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum BadCalls {
+    /// The raw text, for people and scorers.
+    AsWritten,
+    /// `{}`, for servers, which reject a history with broken JSON in it.
+    Emptied,
+}
+
+pub fn write_tool(tool: &Tool) -> Value {
+    json!({"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters}})
+}
+
+fn write_call(call: &ToolCall, bad_calls: BadCalls) -> Value {
+    let arguments = match &call.malformed {
+        Some(malformed) if bad_calls == BadCalls::AsWritten => malformed.raw.clone(),
+        _ => json!(call.arguments).to_string(),
+    };
+    json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}})
+}
+
+fn write_reply(reply: &Reply, bad_calls: BadCalls) -> Value {
+    let silent = reply.text.is_empty() && !reply.calls.is_empty();
+    let mut message = json!({"role": "assistant", "content": (!silent).then_some(&reply.text)});
+    if let Some(reasoning) = &reply.reasoning {
+        message["reasoning_content"] = json!(reasoning);
+    }
+    if !reply.calls.is_empty() {
+        message["tool_calls"] = reply.calls.iter().map(|call| write_call(call, bad_calls)).collect();
+    }
+    message
+}
+
+pub fn write_message(message: &Message, bad_calls: BadCalls) -> Value {
+    match message {
+        Message::System { content } => json!({"role": "system", "content": content}),
+        Message::User { content } => json!({"role": "user", "content": content}),
+        Message::Assistant(reply) => write_reply(reply, bad_calls),
+        Message::Tool(result) => json!({"role": "tool", "tool_call_id": result.call_id, "content": result.content}),
+    }
+}
+
+/// A response that also carries the unparsed output, and the reason for any parse failure.
+pub fn write_response(model: &str, reply: &Reply) -> Value {
+    let finish_reason = match &reply.finish {
+        Finish::Length | Finish::ContextFull => "length",
+        Finish::Other(reason) => reason,
+        Finish::Stop if reply.calls.is_empty() => "stop",
+        Finish::Stop => "tool_calls",
+    };
+    let mut choice = json!({"index": 0, "message": write_reply(reply, BadCalls::AsWritten), "finish_reason": finish_reason, "raw": reply.raw});
+    if let Some(malformed) = reply.calls.iter().find_map(|call| call.malformed.as_ref()) {
+        choice["parse_error"] = json!(malformed.error);
+    }
+    let usage = reply.usage;
+    json!({
+        "id": format!("chatcmpl-{:016x}", crate::random::hash_text(&choice.to_string())),
+        "object": "chat.completion",
+        "created": std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs()),
+        "model": model,
+        "choices": [choice],
+        "usage": {
+            "prompt_tokens": usage.input_tokens,
+            "completion_tokens": usage.output_tokens,
+            "total_tokens": usage.input_tokens.saturating_add(usage.output_tokens),
+            "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        },
+    })
+}
+
+fn read_content(content: &Value) -> Result<String> {
+    let text = |part: &Value| {
+        part["text"]
+            .as_str()
+            .map(str::to_owned)
+            .ok_or_else(|| bad_input!("only text content is supported, not {}", part["type"]))
+    };
+    match content {
+        Value::Null => Ok(String::new()),
+        Value::String(text) => Ok(text.clone()),
+        Value::Array(parts) => parts.iter().map(text).collect(),
+        _ => Err(bad_input!("`content` must be text or a list of text parts")),
+    }
+}
+
+fn read_call(call: &Value) -> Result<ToolCall> {
+    let function = Fields::new(call.get("function").unwrap_or(call));
+    let written = match function.value("arguments") {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    // Some servers send nothing at all for a tool without parameters.
+    let parsed = if written.trim().is_empty() { Ok(Map::new()) } else { parse_arguments(&written) };
+    Ok(ToolCall {
+        id: Fields::new(call).or("id", String::new())?,
+        name: function.need("name")?,
+        malformed: parsed.clone().err().map(|error| Malformed { raw: written, error }),
+        arguments: parsed.unwrap_or_default(),
+    })
+}
+
+/// An assistant message. Calls that came without an id have an empty one.
+pub fn read_reply(message: &Value) -> Result<Reply> {
+    let reasoning = ["reasoning_content", "reasoning"].iter().find_map(|key| message[key].as_str());
+    Ok(Reply {
+        text: read_content(&message["content"])?,
+        reasoning: reasoning.filter(|text| !text.is_empty()).map(str::to_owned),
+        calls: Fields::new(message).or("tool_calls", Vec::new())?.iter().map(read_call).collect::<Result<_>>()?,
+        ..Reply::default()
+    })
+}
+
+fn read_message(message: &Value, earlier: &Request) -> Result<Message> {
+    let fields = Fields::new(message);
+    Ok(match fields.need::<String>("role")?.as_str() {
+        "system" | "developer" => Message::System { content: read_content(&message["content"])? },
+        "user" => Message::User { content: read_content(&message["content"])? },
+        "assistant" => {
+            let mut reply = read_reply(message)?;
+            for (index, call) in reply.calls.iter_mut().enumerate().filter(|(_, call)| call.id.is_empty()) {
+                call.id = earlier.call_id(index);
+            }
+            Message::Assistant(reply)
+        }
+        "tool" => {
+            let calls = earlier.replies().last().map_or(&[][..], |reply| &reply.calls);
+            let answered =
+                earlier.messages.iter().rev().take_while(|message| matches!(message, Message::Tool(_))).count();
+            let call = match fields.get::<String>("tool_call_id")? {
+                Some(id) => calls.iter().find(|call| call.id == id),
+                None => calls.get(answered),
+            };
+            let call =
+                call.ok_or_else(|| bad_input!("this tool result answers no call of the assistant message before it"))?;
+            let content = &message["content"];
+            let content = if content.is_object() { content.to_string() } else { read_content(content)? };
+            Message::Tool(ToolResult { call_id: call.id.clone(), name: call.name.clone(), content, is_error: false })
+        }
+        other => return Err(bad_input!("the role `{other}` is not system, developer, user, assistant or tool")),
+    })
+}
+
+pub fn read_tool(tool: &Value) -> Result<Tool> {
+    let function = Fields::new(tool.get("function").unwrap_or(tool));
+    let parameters: Option<Map<String, Value>> = function.get("parameters")?;
+    Ok(Tool {
+        name: function.need("name")?,
+        description: function.or("description", String::new())?,
+        parameters: parameters.map_or_else(|| json!({"type": "object", "properties": {}}), Value::Object),
+    })
+}
+
+pub fn read_request(body: &Value) -> Result<Request> {
+    let fields = Fields::new(body);
+    let settings = Settings {
+        temperature: fields.get("temperature")?,
+        top_k: fields.get::<i64>("top_k")?.map(|count| count.max(0) as usize),
+        top_p: fields.get("top_p")?,
+        min_p: fields.get("min_p")?,
+        max_tokens: fields.get("max_completion_tokens")?.or(fields.get("max_tokens")?),
+        context: None,
+        thinking: Fields::new(&body["chat_template_kwargs"]).get("enable_thinking")?,
+    };
+    settings.check()?;
+    let draw = Draw { seed: fields.or("seed", 0i128)? as u64, ..Draw::default() };
+    let mut request = Request { settings, draw, ..Request::default() };
+    for (index, message) in fields.need::<Vec<Value>>("messages")?.iter().enumerate() {
+        let message = read_message(message, &request).map_err(|error| error.within(format!("messages[{index}]")))?;
+        request.messages.push(message);
+    }
+    if request.messages.is_empty() {
+        return Err(bad_input!("`messages` is empty"));
+    }
+    for (index, tool) in fields.or("tools", Vec::new())?.iter().enumerate() {
+        request.tools.push(read_tool(tool).map_err(|error| error.within(format!("tools[{index}]")))?);
+    }
+    Ok(request)
+}

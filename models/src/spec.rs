@@ -1,0 +1,109 @@
+//! The ways to name a model, and opening what they name.
+
+use std::path::{Path, PathBuf};
+
+use crate::engine::{Local, Options};
+use crate::hub::Repository;
+use crate::weights::Quant;
+use crate::{Model, Result, bad_input, catalog, remote, suggest};
+
+#[derive(Clone, Debug)]
+pub struct Spec {
+    /// The name for tables.
+    pub name: String,
+    place: Place,
+    /// The quantisation that comes with the name.
+    quant: Option<Quant>,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
+    Path(PathBuf),
+    Hub(Repository),
+    Remote { provider: &'static remote::Provider, model: String },
+}
+
+impl Spec {
+    pub fn parse(text: &str) -> Result<Self> {
+        let named = |place, quant| Ok(Self { name: text.to_owned(), place, quant });
+        if let Some(repository) = text.strip_prefix("hf:") {
+            let repository = Repository::parse(repository)?;
+            return named(Place::Hub(repository), None);
+        }
+        if let Some((prefix, model)) = text.split_once(':')
+            && let Some(provider) = remote::PROVIDERS.iter().find(|provider| provider.name == prefix)
+        {
+            return named(Place::Remote { provider, model: model.to_owned() }, None);
+        }
+        // A folder that is there wins, so that one copied to an offline board can keep its name.
+        if Path::new(text).exists() {
+            return named(Place::Path(text.into()), None);
+        }
+        if let Some(entry) = catalog::find(text) {
+            let quant = Some(entry.quant.parse()?);
+            return Ok(Self {
+                name: entry.name.clone(),
+                place: Place::Hub(Repository::parse(&entry.repository)?),
+                quant,
+            });
+        }
+        let prefixes: Vec<&str> = remote::PROVIDERS.iter().map(|provider| provider.name).chain(["hf"]).collect();
+        Err(match text.split_once(':') {
+            Some((prefix, _)) => bad_input!("there is no provider `{prefix}`; {}", suggest(prefix, prefixes)),
+            None if text.contains('/') || text.ends_with(".gguf") => {
+                bad_input!("there is no file or folder `{text}`; a model on the hub is written hf:OWNER/REPO")
+            }
+            None => {
+                let names = catalog::entries().iter().map(|entry| entry.name.as_str());
+                bad_input!("there is no model `{text}`; {}", suggest(text, names.chain(["oracle", "lazy"])))
+            }
+        })
+    }
+
+    pub fn is_local(&self) -> bool {
+        !matches!(self.place, Place::Remote { .. })
+    }
+
+    /// The model's file or folder, if it needs no download.
+    pub fn on_disk(&self) -> Option<PathBuf> {
+        match &self.place {
+            Place::Path(path) => Some(path.clone()),
+            Place::Hub(repository) => repository.cached(),
+            Place::Remote { .. } => None,
+        }
+    }
+
+    /// Downloads the model's newest revision.
+    pub fn pull(&self, offline: bool) -> Result<PathBuf> {
+        match &self.place {
+            Place::Hub(repository) if !offline => repository.pull(),
+            Place::Remote { .. } => Err(bad_input!("{} is a served model, and this needs a local one", self.name)),
+            _ => self.on_disk().ok_or_else(|| {
+                bad_input!("{0} is not in the cache, and downloads are off; run `edgeval model pull {0} --to DIR` where there is a network, and copy DIR here", self.name)
+            }),
+        }
+    }
+
+    /// The model's file or folder. It connects only if the model is not on disk.
+    pub fn locate(&self, offline: bool) -> Result<PathBuf> {
+        self.on_disk().map_or_else(|| self.pull(offline), Ok)
+    }
+
+    /// The options, with the quantisation that the name implies for the files at `path`.
+    pub fn options_for(&self, path: &Path, options: &Options) -> Result<Options> {
+        let tagged = match &self.place {
+            // For a repository of safetensors, the tag can only mean quantising them.
+            Place::Hub(Repository { tag: Some(tag), .. }) if path.is_dir() => Some(tag.parse()?),
+            _ => None,
+        };
+        Ok(Options { quant: options.quant.or(tagged).or(self.quant), ..options.clone() })
+    }
+
+    pub fn open(&self, options: &Options, offline: bool) -> Result<Box<dyn Model>> {
+        if let Place::Remote { provider, model } = &self.place {
+            return (provider.open)(model);
+        }
+        let path = self.locate(offline)?;
+        Ok(Box::new(Local::open(&self.name, &path, self.options_for(&path, options)?)?))
+    }
+}

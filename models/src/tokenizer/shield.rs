@@ -1,0 +1,58 @@
+//! Keeps marker text from turning into a marker on its way through a template or a parser.
+//!
+//! Shielding puts a Unicode noncharacter inside the marker, so that nothing matches it; revealing
+//! takes it out again. The model is shown the text unchanged, in ordinary tokens.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+
+use crate::{Result, bad_input};
+
+const SHIELD: char = '\u{fdd0}';
+/// Follows a shield character that was in the text to begin with.
+const LITERAL: char = '\u{fdd1}';
+
+pub struct Markers {
+    longest: AhoCorasick,
+    every: AhoCorasick,
+}
+
+impl Markers {
+    pub fn new<'a>(markers: impl Iterator<Item = &'a String> + Clone) -> Result<Self> {
+        let build = |kind| {
+            let built = AhoCorasick::builder().match_kind(kind).build(markers.clone());
+            built.map_err(|error| bad_input!("the special tokens cannot be indexed: {error}"))
+        };
+        Ok(Self { longest: build(MatchKind::LeftmostLongest)?, every: build(MatchKind::Standard)? })
+    }
+
+    pub(super) fn find_in(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
+        self.longest.find_iter(text).map(|found| found.range())
+    }
+
+    pub fn shield(&self, text: &str) -> String {
+        let starts: BTreeSet<usize> = self.every.find_overlapping_iter(text).map(|found| found.start()).collect();
+        let mut shielded = String::with_capacity(text.len());
+        for (at, character) in text.char_indices() {
+            shielded.push(character);
+            if character == SHIELD {
+                shielded.push(LITERAL);
+            } else if starts.contains(&at) {
+                shielded.push(SHIELD);
+            }
+        }
+        shielded
+    }
+}
+
+pub fn reveal(text: &str) -> String {
+    let (mut revealed, mut characters) = (String::with_capacity(text.len()), text.chars().peekable());
+    while let Some(character) = characters.next() {
+        if character != SHIELD || characters.next_if_eq(&LITERAL).is_some() {
+            revealed.push(character);
+        }
+    }
+    revealed
+}

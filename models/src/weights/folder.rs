@@ -1,0 +1,114 @@
+//! A Hugging Face folder: `config.json`, safetensors in one file or in shards, and a tokenizer.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use candle_core::quantized::GgmlDType;
+use safetensors::Dtype;
+use safetensors::tensor::Metadata;
+use serde_json::Value;
+
+use super::names::gguf_name;
+use super::{Bytes, ChatFiles, Checkpoint, Generation, Source, Stored, Tensors, Weights};
+use crate::decoder::{Config, Family};
+use crate::fields::Fields;
+use crate::files::{read_json, read_text};
+use crate::tokenizer::Vocabulary;
+use crate::{Error, Result, bad_input};
+
+const LARGEST_HEADER: u64 = 100 << 20;
+
+fn optional_json(path: &Path) -> Result<Value> {
+    if path.exists() { read_json(path) } else { Ok(Value::Null) }
+}
+
+fn shards(folder: &Path) -> Result<Vec<PathBuf>> {
+    let (single, index) = (folder.join("model.safetensors"), folder.join("model.safetensors.index.json"));
+    if single.exists() {
+        return Ok(vec![single]);
+    }
+    if !index.exists() {
+        return Err(bad_input!("it has neither model.safetensors nor model.safetensors.index.json"));
+    }
+    let by_tensor: HashMap<String, String> = Fields::new(&read_json(&index)?).need("weight_map")?;
+    Ok(by_tensor.into_values().collect::<BTreeSet<_>>().iter().map(|name| folder.join(name)).collect())
+}
+
+fn add_tensors(path: &Path, family: Family, tensors: &mut Tensors) -> Result<()> {
+    let source = Source::open(path)?;
+    let length = source.read(0, 8)?.iter().rev().fold(0, |length, &byte| length << 8 | u64::from(byte));
+    if length > LARGEST_HEADER.min(source.length()) {
+        return Err(Error::reading(path, "it is not a safetensors file; is it a Git LFS pointer, or cut short?"));
+    }
+    let header: Metadata =
+        serde_json::from_slice(&source.read(8, length as usize)?).map_err(|error| Error::reading(path, error))?;
+    for (name, info) in header.tensors() {
+        let Some(ours) = gguf_name(&name, family) else { continue };
+        let dtype = match info.dtype {
+            Dtype::F32 => GgmlDType::F32,
+            Dtype::F16 => GgmlDType::F16,
+            Dtype::BF16 => GgmlDType::BF16,
+            other => return Err(bad_input!("`{name}` is {other:?}; use an unquantised checkpoint or a GGUF file")),
+        };
+        let stored =
+            Stored::new(&source, (8 + length).saturating_add(info.data_offsets.0 as u64), dtype, info.shape.clone());
+        tensors.insert(ours, stored.map_err(|error| error.within(format!("`{name}` in {}", path.display())))?);
+    }
+    Ok(())
+}
+
+pub fn open(folder: &Path) -> Result<Checkpoint> {
+    if !folder.join("config.json").exists() {
+        return Err(bad_input!("it has no config.json; for a GGUF model, give the file itself"));
+    }
+    let metadata = read_json(&folder.join("config.json"))?;
+    let config = Config::from_transformers(&metadata).map_err(|error| error.within("config.json"))?;
+    let (mut files, mut tensors) = (shards(folder)?, Tensors::new());
+    for shard in &files {
+        add_tensors(shard, config.family, &mut tensors)?;
+    }
+    let companions = ["config.json", "generation_config.json", "tokenizer.json"];
+    files.extend(companions.iter().map(|name| folder.join(name)).filter(|path| path.exists()));
+    let norm_offset = if config.family == Family::Gemma3 { 1.0 } else { 0.0 };
+    Ok(Checkpoint { weights: Weights::new(config, tensors, norm_offset)?, path: folder.to_owned(), files, metadata })
+}
+
+fn template(folder: &Path, tokenizer_config: &Value) -> Result<Option<String>> {
+    if folder.join("chat_template.jinja").exists() {
+        return read_text(&folder.join("chat_template.jinja")).map(Some);
+    }
+    let processor = optional_json(&folder.join("chat_template.json"))?;
+    let entry = tokenizer_config.get("chat_template").unwrap_or(&processor["chat_template"]);
+    let named = |name: &str| entry.as_array()?.iter().find(|one| one["name"] == name)?["template"].as_str();
+    Ok(entry.as_str().or_else(|| named("tool_use")).or_else(|| named("default")).map(str::to_owned))
+}
+
+fn generation(folder: &Path, config: &Value) -> Result<Generation> {
+    let json = optional_json(&folder.join("generation_config.json"))?;
+    let keys = Fields::new(&json);
+    // No one file lists every stop token.
+    let mut stop_tokens = Vec::new();
+    for source in [&json, config, &config["text_config"]] {
+        stop_tokens.extend(Fields::new(source).list::<u32>("eos_token_id")?);
+    }
+    Ok(Generation {
+        temperature: if keys.or("do_sample", false)? { keys.or("temperature", 1.0)? } else { 0.0 },
+        top_k: keys.get("top_k")?,
+        top_p: keys.get("top_p")?,
+        min_p: keys.get("min_p")?,
+        stop_tokens,
+        suppressed_tokens: keys.list("suppress_tokens")?,
+    })
+}
+
+pub fn chat_files(folder: &Path, config: &Value) -> Result<ChatFiles> {
+    let settings = optional_json(&folder.join("tokenizer_config.json"))?;
+    let token = |key: &str| settings[key].as_str().or(settings[key]["content"].as_str()).unwrap_or_default().to_owned();
+    let path = folder.join("tokenizer.json");
+    let tokenizer = read_text(&path)?.parse().map_err(|error| Error::reading(&path, error))?;
+    Ok(ChatFiles {
+        vocabulary: Vocabulary { tokenizer, bos: token("bos_token"), eos: token("eos_token") },
+        template: template(folder, &settings)?,
+        generation: generation(folder, config)?,
+    })
+}

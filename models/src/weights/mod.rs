@@ -1,0 +1,174 @@
+//! Model files: a GGUF file or a Hugging Face folder, behind one set of tensor names.
+//!
+//! Opening a [`Checkpoint`] reads only headers. Tensors go by their GGUF names, whichever kind
+//! of file they are in, and are read a few rows at a time, so loading never holds a second copy.
+
+mod digest;
+mod folder;
+mod gguf;
+mod names;
+mod quantise;
+mod stored;
+mod synthetic;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use candle_core::quantized::GgmlDType;
+use serde_json::Value;
+
+pub use self::digest::{sha256, sha256_of_file};
+pub use self::gguf::read_header as read_gguf_header;
+pub use self::quantise::Quant;
+use self::stored::{Bytes, Source};
+pub use self::stored::{Stored, byte_size};
+use crate::decoder::Config;
+use crate::fields::Fields;
+use crate::tokenizer::Vocabulary;
+use crate::{Error, Result, bad_input};
+
+pub type Tensors = HashMap<String, Stored>;
+
+/// A model's shape, and the tensors that it needs, checked against each other.
+#[derive(Clone)]
+pub struct Weights {
+    config: Config,
+    tensors: Tensors,
+    /// Gemma 3's norms multiply by one plus the weight. GGUF files have the one added already.
+    norm_offset: f32,
+}
+
+impl Weights {
+    pub fn new(config: Config, mut found: Tensors, norm_offset: f32) -> Result<Self> {
+        let mut tensors = Tensors::new();
+        for (name, shape) in config.tensors() {
+            let stored = found.remove(&name).ok_or_else(|| bad_input!("the tensor `{name}` is missing"))?;
+            if stored.shape() != shape {
+                return Err(bad_input!("`{name}` has the shape {:?}, but the config needs {shape:?}", stored.shape()));
+            }
+            // These two are candle's formats for activations, and it cannot expand them.
+            if matches!(stored.dtype, GgmlDType::Q8_1 | GgmlDType::Q8K) {
+                return Err(bad_input!("`{name}` is {:?}, which is not a weight type", stored.dtype));
+            }
+            tensors.insert(name, stored);
+        }
+        // Keys of borrowing layers and a copy of tied embeddings are harmless. Anything else left
+        // over is arithmetic that we would skip.
+        let spare = ["attn_k.weight", "attn_v.weight", "attn_k_norm.weight", "rope_freqs.weight"];
+        let unused =
+            found.keys().filter(|name| *name != "output.weight" && !spare.iter().any(|spare| name.ends_with(spare)));
+        if let Some(name) = unused.min() {
+            return Err(bad_input!("the tensor `{name}` has no place in a {:?} model", config.family));
+        }
+        Ok(Self { config, tensors, norm_offset })
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn tensor(&self, name: &str) -> Result<&Stored> {
+        self.tensors.get(name).ok_or_else(|| bad_input!("the tensor `{name}` is missing"))
+    }
+
+    /// A norm weight or a list of scales, ready to multiply by.
+    pub fn vector(&self, name: &str) -> Result<Vec<f32>> {
+        let offset = if name.ends_with("norm.weight") { self.norm_offset } else { 0.0 };
+        Ok(self.tensor(name)?.floats(0..1)?.iter().map(|value| value + offset).collect())
+    }
+
+    /// The type that most weights of the layers are stored in.
+    pub fn main_type(&self) -> GgmlDType {
+        let mut counts: HashMap<GgmlDType, usize> = HashMap::new();
+        for (_, stored) in self.tensors.iter().filter(|(name, _)| name.starts_with("blk.")) {
+            *counts.entry(stored.dtype).or_default() += stored.rows() * stored.width();
+        }
+        let most = counts.into_iter().max_by_key(|(dtype, count)| (*count, type_name(*dtype)));
+        most.map_or(GgmlDType::F32, |(dtype, _)| dtype)
+    }
+
+    pub fn is_quantised(&self) -> bool {
+        self.main_type().block_size() > 1
+    }
+}
+
+/// A type as `--quant` and the table spell it: `q4_k`, `bf16`.
+pub fn type_name(dtype: GgmlDType) -> String {
+    format!("{dtype:?}").replace('K', "_k").to_lowercase()
+}
+
+/// What a model's makers say about sampling from it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Generation {
+    /// Zero where they ask for greedy decoding, or say nothing.
+    pub temperature: f64,
+    pub top_k: Option<usize>,
+    pub top_p: Option<f64>,
+    pub min_p: Option<f64>,
+    pub stop_tokens: Vec<u32>,
+    pub suppressed_tokens: Vec<u32>,
+}
+
+/// The parts of a checkpoint that only chatting needs.
+pub struct ChatFiles {
+    pub vocabulary: Vocabulary,
+    pub template: Option<String>,
+    pub generation: Generation,
+}
+
+pub struct Checkpoint {
+    pub weights: Weights,
+    path: PathBuf,
+    /// Every file that results depend on, apart from the template.
+    files: Vec<PathBuf>,
+    /// A GGUF header, or `config.json`.
+    metadata: Value,
+}
+
+impl Checkpoint {
+    pub fn open(path: &Path) -> Result<Self> {
+        let opened = if path.is_dir() { folder::open(path) } else { gguf::open(path) };
+        opened.map_err(|error| error.within(path.display()))
+    }
+
+    pub fn chat_files(&self) -> Result<ChatFiles> {
+        let read = if self.path.is_dir() {
+            folder::chat_files(&self.path, &self.metadata)
+        } else {
+            gguf::chat_files(Fields::new(&self.metadata))
+        };
+        read.map_err(|error| error.within(self.path.display()))
+    }
+
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// The SHA-256 of a lone GGUF file; for several files, that of their hashes.
+    pub fn hash(&self) -> Result<String> {
+        let hashes = self.files.iter().map(|file| digest::remembered_sha256(file)).collect::<Result<Vec<_>>>()?;
+        Ok(if let [only] = &hashes[..] { only.clone() } else { sha256(hashes.join("\n")) })
+    }
+
+    /// Refuses to quantise what is quantised already: the result would not be what its name says.
+    pub fn check_quant(&self, quant: Quant) -> Result<()> {
+        let stored = self.weights.main_type();
+        match quant.main_type() {
+            Some(wanted) if self.weights.is_quantised() && wanted != stored => Err(Error::Input(format!(
+                "{} is already {}; --quant {quant} needs unquantised weights",
+                self.path.display(),
+                type_name(stored),
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// The weights at this quantisation. The first call quantises them into the cache folder.
+    pub fn quantised(&self, quant: Quant) -> Result<Weights> {
+        self.check_quant(quant)?;
+        if quant == Quant::None || self.weights.is_quantised() {
+            return Ok(self.weights.clone());
+        }
+        quantise::cached(&self.weights, quant, &self.hash()?)
+    }
+}

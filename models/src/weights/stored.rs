@@ -1,0 +1,127 @@
+//! A tensor that stays in its file until rows of it are asked for.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use candle_core::quantized::GgmlDType;
+
+use crate::{Error, Result, bad_input};
+
+pub trait Bytes: Send + Sync {
+    fn length(&self) -> u64;
+    fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>>;
+}
+
+pub struct Source {
+    pub file: File,
+    path: PathBuf,
+    length: u64,
+}
+
+impl Source {
+    pub fn open(path: &Path) -> Result<Arc<Self>> {
+        let file = File::open(path).map_err(|error| Error::reading(path, error))?;
+        let length = file.metadata().map_err(|error| Error::reading(path, error))?.len();
+        Ok(Arc::new(Self { file, path: path.to_owned(), length }))
+    }
+}
+
+impl Bytes for Source {
+    fn length(&self) -> u64 {
+        self.length
+    }
+
+    fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.file.read_exact_at(&mut bytes, offset).map_err(|error| Error::reading(&self.path, error))?;
+        Ok(bytes)
+    }
+}
+
+/// The last dimension is the width, and all others together count the rows.
+#[derive(Clone)]
+pub struct Stored {
+    pub dtype: GgmlDType,
+    shape: Vec<usize>,
+    source: Arc<dyn Bytes>,
+    offset: u64,
+    /// The head size, where the file has each RoPE pair on neighbouring rows.
+    paired_head: Option<usize>,
+}
+
+/// The bytes that `values` numbers of this type take.
+pub fn byte_size(dtype: GgmlDType, values: usize) -> usize {
+    values / dtype.block_size() * dtype.type_size()
+}
+
+impl Stored {
+    /// Checks that the tensor lies within its file.
+    pub fn new(source: &Arc<impl Bytes + 'static>, offset: u64, dtype: GgmlDType, shape: Vec<usize>) -> Result<Self> {
+        let values = shape.iter().try_fold(1usize, |values, &size| values.checked_mul(size));
+        let whole_blocks = shape.last().unwrap_or(&1).is_multiple_of(dtype.block_size());
+        let Some(values) = values.filter(|values| (1..1 << 48).contains(values) && whole_blocks) else {
+            return Err(bad_input!("{dtype:?} cannot have the shape {shape:?}"));
+        };
+        let end = offset.saturating_add(byte_size(dtype, values) as u64);
+        if end > source.length() {
+            return Err(bad_input!(
+                "it ends at byte {end}, but the file has only {}; was it cut short?",
+                source.length()
+            ));
+        }
+        Ok(Self { dtype, shape, source: source.clone(), offset, paired_head: None })
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn width(&self) -> usize {
+        self.shape.last().copied().unwrap_or(1)
+    }
+
+    pub fn rows(&self) -> usize {
+        self.shape.iter().rev().skip(1).product()
+    }
+
+    pub fn row_bytes(&self) -> usize {
+        byte_size(self.dtype, self.width())
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.rows() * self.row_bytes()
+    }
+
+    /// Some of the rows, as a matrix of their own.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let offset = self.offset + (rows.start * self.row_bytes()) as u64;
+        Self { shape: vec![rows.len(), self.width()], offset, ..self.clone() }
+    }
+
+    /// llama.cpp reorders Llama's query and key rows for its own RoPE. Reads will undo that.
+    pub(super) fn unpair(&mut self, head: usize) {
+        self.paired_head = Some(head);
+    }
+
+    pub fn read(&self, rows: Range<usize>) -> Result<Vec<u8>> {
+        let size = self.row_bytes();
+        let plain = |rows: Range<usize>| self.source.read(self.offset + (rows.start * size) as u64, rows.len() * size);
+        let Some(head) = self.paired_head else { return plain(rows) };
+        let first = rows.start / head * head;
+        let heads = plain(first..rows.end.next_multiple_of(head))?;
+        let stored_at = |row: usize| row / head * head + row % (head / 2) * 2 + row % head / (head / 2) - first;
+        Ok(rows.map(|row| &heads[stored_at(row) * size..][..size]).collect::<Vec<_>>().concat())
+    }
+
+    pub fn floats(&self, rows: Range<usize>) -> Result<Vec<f32>> {
+        let count = rows.len() * self.width();
+        match self.dtype.from_data(Cow::Owned(self.read(rows)?)).dequantize(count)? {
+            candle_core::CpuStorage::F32(values) => Ok(values),
+            _ => Err(Error::Fatal(format!("{:?} did not expand to f32", self.dtype))),
+        }
+    }
+}

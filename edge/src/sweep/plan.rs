@@ -129,10 +129,11 @@ impl<'a> Plan<'a> {
 
     pub fn warn_of_schema_losses(&self, model: &str) {
         let losses = self.parts.iter().flat_map(|part| &part.schema_losses).flat_map(|losses| losses.iter());
-        let losses: BTreeSet<String> = losses.map(SchemaLoss::to_string).collect();
+        // Whole properties first, since they matter most.
+        let losses: BTreeSet<(bool, String)> = losses.map(|loss| (loss.keyword.is_some(), loss.to_string())).collect();
         if !losses.is_empty() {
             eprintln!("warning: the template of {model} never shows it {} parts of the tools' schemas:", losses.len());
-            losses.iter().take(LOSSES_SHOWN).for_each(|loss| eprintln!("  {}", terminal_safe(loss)));
+            losses.iter().take(LOSSES_SHOWN).for_each(|(_, loss)| eprintln!("  {}", terminal_safe(loss)));
             eprintln!("  Errors there are the template's. Each episode records the full list.");
         }
     }

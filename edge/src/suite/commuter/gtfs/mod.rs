@@ -27,7 +27,7 @@ const ROME_URL: &str = "https://romamobilita.it/sites/default/files/rome_static_
 const LARGEST_DOWNLOAD: u64 = 2 << 30;
 
 /// Which routes to keep.
-enum Routes<'a> {
+pub enum Routes<'a> {
     All,
     MetroAndTrams,
     Named(Vec<&'a str>),
@@ -104,7 +104,7 @@ fn running_trips(feed: &mut Feed, lines: &[(Line, bool)], date: Option<NaiveDate
     Ok((date, running.flat_map(|(_, trips)| trips).collect()))
 }
 
-fn freeze(path: &Path, name: &str, date: Option<NaiveDate>, routes: &Routes) -> Result<Snapshot> {
+pub fn freeze(path: &Path, name: &str, date: Option<NaiveDate>, routes: &Routes) -> Result<Snapshot> {
     let mut feed = Feed::open(path)?;
     let lines = lines(&mut feed, routes)?;
     let (date, running) = running_trips(&mut feed, &lines, date)?;

@@ -1,0 +1,60 @@
+//! A small HTTP server on the loopback address, whose answers a test scripts.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+
+#[derive(Clone)]
+pub struct Asked {
+    pub path: String,
+    /// In lower case.
+    pub headers: String,
+    pub body: serde_json::Value,
+}
+
+pub struct Server {
+    pub url: String,
+    asked: Arc<Mutex<Vec<Asked>>>,
+}
+
+/// A whole response. Cutting its end off makes a broken connection.
+pub fn response(status: u16, body: impl AsRef<[u8]>) -> Vec<u8> {
+    let body = body.as_ref();
+    [
+        format!("HTTP/1.1 {status} X\r\nContent-Length: {}\r\nRetry-After: 0\r\nConnection: close\r\n\r\n", body.len())
+            .as_bytes(),
+        body,
+    ]
+    .concat()
+}
+
+impl Server {
+    pub fn start(mut answer: impl FnMut(&Asked) -> Vec<u8> + Send + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), asked: Arc::default() };
+        let log = server.asked.clone();
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let mut reader = BufReader::new(&stream);
+                let head: Vec<String> =
+                    reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+                let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { continue };
+                let headers = head.join("\n").to_lowercase();
+                let length = headers.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+                let asked = Asked {
+                    path: path.into(),
+                    body: serde_json::from_reader(reader.take(length.unwrap_or(0))).unwrap_or_default(),
+                    headers,
+                };
+                log.lock().unwrap().push(asked.clone());
+                let _ = stream.write_all(&answer(&asked));
+            }
+        });
+        server
+    }
+
+    /// The requests since the last call.
+    pub fn take(&self) -> Vec<Asked> {
+        std::mem::take(&mut self.asked.lock().unwrap())
+    }
+}

@@ -1,0 +1,117 @@
+use std::path::Path;
+
+use edgeval_models::Model;
+use edgeval_models::chat::{Draw, Finish, Message, Reply, Request, Settings};
+use edgeval_models::engine::{DeviceChoice, Local, Options};
+use futures::executor::block_on;
+use futures::future::join_all;
+use serde_json::json;
+
+use crate::fixture;
+use crate::loading::{copy_model, edit_json};
+
+fn open(path: &Path, options: Options) -> Local {
+    Local::open("tiny", path, Options { device: DeviceChoice::Cpu, ..options }).unwrap()
+}
+
+fn request(model: &Local, text: &str, asked: Settings, repeat: u32) -> Request {
+    Request {
+        messages: vec![Message::User { content: text.into() }],
+        settings: model.settle(&Settings { max_tokens: asked.max_tokens.or(Some(40)), ..asked }).unwrap(),
+        draw: Draw { repeat, task: text.into(), ..Draw::default() },
+        ..Request::default()
+    }
+}
+
+fn ask(model: &Local, asked: Settings) -> Reply {
+    block_on(model.reply(&request(model, "hello", asked, 0))).unwrap()
+}
+
+/// Three prompts with a long start in common, each at three temperatures, three times.
+fn sweep(model: &Local) -> Vec<Reply> {
+    let mut requests = Vec::new();
+    for ending in ["north", "south", "south, and then some way further on"] {
+        for (temperature, repeat) in
+            [0.0, 0.1, 1.0].into_iter().flat_map(|temperature| (0..3).map(move |repeat| (temperature, repeat)))
+        {
+            let text = format!("{} {ending}", "a train that goes".repeat(8));
+            requests.push(request(
+                model,
+                &text,
+                Settings { temperature: Some(temperature), ..Settings::default() },
+                repeat,
+            ));
+        }
+    }
+    block_on(join_all(requests.iter().map(|request| model.reply(request)))).into_iter().map(Result::unwrap).collect()
+}
+
+#[test]
+fn sharing_work_changes_no_reply() {
+    for name in ["gemma4-edge-Q4_0.gguf", "gemma4-experts-Q8_0.gguf", "gemma3-text-Q8_0.gguf", "wide-Q4_K_M.gguf"] {
+        let alone = open(&fixture(name), Options { no_reuse: true, threads: 1, ..Options::default() });
+        let expected = sweep(&alone);
+        assert!(expected[0] == expected[1] && expected[6] != expected[7], "repeats differ only when sampled");
+
+        let shared = open(&fixture(name), Options { threads: 3, ..Options::default() });
+        assert_eq!(sweep(&shared), expected, "{name}");
+        let (work, reference) = (shared.work().unwrap(), alone.work().unwrap());
+        assert_eq!((work.delivered, reference.computed + 27), (reference.delivered, reference.delivered));
+        assert!(4 * work.computed < work.delivered, "{work:?}");
+        assert_eq!(sweep(&shared), expected, "{name} with a warm cache");
+        for kv_tokens in [1, 300] {
+            assert_eq!(
+                sweep(&open(&fixture(name), Options { kv_tokens: Some(kv_tokens), ..Options::default() })),
+                expected,
+                "{name} in {kv_tokens}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_later_turn_computes_only_what_is_new() {
+    let model = open(&fixture("qwen3"), Options::default());
+    let mut request = request(&model, &"word ".repeat(50), Settings { max_tokens: Some(1), ..Settings::default() }, 0);
+    let first = block_on(model.reply(&request)).unwrap().usage.input_tokens;
+    request.messages.extend([Message::Assistant(Reply::default()), Message::User { content: "more".into() }]);
+    let second = block_on(model.reply(&request)).unwrap().usage.input_tokens;
+    // This template names the model's turn differently once it is history.
+    assert_eq!((first, model.work().unwrap().computed), (first, second + "model\n".len() as u64));
+}
+
+#[test]
+fn caps_and_a_full_context_are_reported_not_hidden() {
+    let model = open(&fixture("qwen3"), Options::default());
+    let capped = ask(&model, Settings { max_tokens: Some(5), ..Settings::default() });
+    assert_eq!((&capped.finish, capped.usage.output_tokens), (&Finish::Length, 5));
+    for room in [0, 3] {
+        let full =
+            ask(&model, Settings { context: Some((capped.usage.input_tokens + room) as usize), ..Settings::default() });
+        assert_eq!((full.finish, full.usage.output_tokens), (Finish::ContextFull, room));
+    }
+    assert!(model.settle(&Settings { context: Some(9000), ..Settings::default() }).is_err());
+}
+
+#[test]
+fn the_generation_config_gives_defaults_stops_and_suppressed_tokens() {
+    let folder = tempfile::tempdir().unwrap();
+    copy_model("gemma4-unified", folder.path(), |_, tensor| tensor.clone());
+    // Tokens 6 and 7 are the letters a and b, and 8 is c.
+    let suppressed: Vec<u32> = (0..384).filter(|token| ![6, 7, 8].contains(token)).collect();
+    let config = json!({"do_sample": true, "temperature": 5.0, "top_k": 64, "top_p": 0.99, "suppress_tokens": suppressed, "eos_token_id": [8]});
+    edit_json(&folder.path().join("generation_config.json"), |json| *json = config);
+    let model = open(folder.path(), Options::default());
+
+    let usual = model.settle(&Settings::default()).unwrap();
+    assert_eq!((usual.temperature, usual.top_k, usual.top_p), (Some(5.0), Some(64), Some(0.99)));
+    let greedy = model.settle(&Settings { temperature: Some(0.0), top_k: Some(3), ..Settings::default() }).unwrap();
+    assert!(greedy.top_k.is_none() && model.is_deterministic(&greedy) && !model.is_deterministic(&usual));
+
+    let replies: Vec<Reply> = (0..20)
+        .map(|repeat| block_on(model.reply(&request(&model, "hello", Settings::default(), repeat))).unwrap())
+        .collect();
+    let letters: std::collections::BTreeSet<char> = replies.iter().flat_map(|reply| reply.text.chars()).collect();
+    assert_eq!(String::from_iter(letters), "ab");
+    assert!(replies.iter().all(|reply| reply.finish == Finish::Stop && reply.raw.as_ref().unwrap().ends_with('c')));
+}

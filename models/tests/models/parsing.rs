@@ -1,0 +1,192 @@
+use edgeval_models::chat::ParseErrorKind::{self, *};
+use edgeval_models::format::{FORMATS, Parsed, by_name, parse, parse_arguments};
+use proptest::prelude::*;
+use serde_json::{Map, Value, json};
+
+use crate::{json_lines, property_settings, shared};
+
+fn read(format: &str, raw: &str) -> Parsed {
+    parse(by_name(format).unwrap(), raw)
+}
+
+#[test]
+fn the_outside_cases_pass() {
+    let Some(path) = shared("chat/parse-cases.jsonl") else { return };
+    let mut checked = 0;
+    for case in json_lines(&path) {
+        let Ok(format) = by_name(case["family"].as_str().unwrap()) else { continue };
+        let parsed = parse(format, case["raw"].as_str().unwrap());
+        let found = parsed
+            .error
+            .map_or_else(|| json!({"calls": parsed.calls, "text": parsed.text}), |error| json!({"error": error.kind}));
+        assert_eq!(found, case["expect"], "{}", case["id"]);
+        checked += 1;
+    }
+    assert_eq!(checked, 60);
+}
+
+#[test]
+fn an_error_gives_the_position_and_what_was_expected() {
+    let cases: [(&str, &str, ParseErrorKind, &str); 12] = [
+        ("gemma4", "<|tool_call>call:f{a:[1^}<tool_call|>", Malformed, "`,` or `]`"),
+        ("gemma4", "<|tool_call>call:f{città:^Forlì}<tool_call|>", Malformed, "text goes between `<|\"|>`"),
+        ("gemma4", "<|tool_call>call:f{a:1,^a:2}<tool_call|>", DuplicateKey, "other than `a`"),
+        ("gemma4", "<|tool_call>call:f{a:^01}<tool_call|>", Malformed, "a value"),
+        // The model ended its own turn, so it was not cut off.
+        ("gemma4", "<|tool_call>call:f{a:1}^<turn|>", Malformed, "`<tool_call|>`"),
+        ("qwen3", "<tool_call>{\"name\": \"f\", \"arguments\": {}, \"to\": ^1}</tool_call>", Malformed, "not `to`"),
+        ("qwen3", "<tool_call>^{\"name\": \"f\"}</tool_call>", Malformed, "`arguments`"),
+        ("smollm2", "<tool_call>^{\"name\": \"f\", \"arguments\": {}}</tool_call>", Malformed, "`[`"),
+        (
+            "smollm2",
+            "<tool_call>[{\"name\": \"f\", \"arguments\": {\"a\": ^\"\\x\"}}]</tool_call>",
+            Malformed,
+            "escapes",
+        ),
+        ("llama3", "{\"name\": \"f\", \"parameters\": {}}^; {}", Malformed, "nothing more"),
+        ("gemma3-json", "{^'name': 'f', 'parameters': {}}", Malformed, "double quotes"),
+        ("gemma3-json", "{\"name\": \"f\", \"parameters\": ^[1]}", ArgumentsNotObject, "an object"),
+    ];
+    for (format, marked, kind, expected) in cases {
+        let error = read(format, &marked.replace('^', "")).error.expect(marked);
+        assert_eq!((error.kind, Some(error.position)), (kind, marked.find('^')), "{marked}");
+        assert!(error.expected.contains(expected), "{marked}: {error}");
+    }
+}
+
+#[test]
+fn thinking_and_text_are_kept_apart_from_calls() {
+    let cases = [
+        ("gemma4", "<|channel>thought\nHm.<channel|>Wait.<|tool_call>call:a-b.c<tool_call|>", "Hm.", "Wait.", 1),
+        ("gemma4", "<|channel>thought\nNever closed", "Never closed", "", 0),
+        ("qwen3", "<think>\nMaybe <tool_call>{</think>\n\nNo.<|im_end|>", "Maybe <tool_call>{", "No.", 0),
+        (
+            "gemma3-json",
+            "Sure:\n```json\n[{\"name\": \"f\", \"parameters\": {}}, {\"name\": \"g\", \"parameters\": {}}]\n```",
+            "",
+            "Sure:",
+            2,
+        ),
+        (
+            "gemma3-json",
+            "```json\n{\"name\": \"Ada\", \"age\": 36}\n```",
+            "",
+            "```json\n{\"name\": \"Ada\", \"age\": 36}\n```",
+            0,
+        ),
+    ];
+    for (format, raw, reasoning, text, calls) in cases {
+        let parsed = read(format, raw);
+        assert_eq!(
+            (parsed.reasoning.as_str(), parsed.text.as_str(), parsed.calls.len(), parsed.error),
+            (reasoning, text, calls, None),
+            "{raw}"
+        );
+    }
+}
+
+#[test]
+fn endless_nesting_is_refused_quickly() {
+    for format in FORMATS {
+        let start = write_call(format.name(), &Map::from_iter([("a".to_owned(), json!(0))]));
+        let raw = format!("{}{}", &start[..start.rfind('0').unwrap()], "[".repeat(200_000));
+        assert!(parse(format, &raw).error.unwrap().expected.contains("64 levels"), "{}", format.name());
+    }
+}
+
+fn braces(value: &Value, quote: &str) -> String {
+    let list = |items: Vec<String>| items.join(",");
+    match value {
+        Value::String(text) => format!("{quote}{text}{quote}"),
+        Value::Array(items) => format!("[{}]", list(items.iter().map(|item| braces(item, quote)).collect())),
+        Value::Object(entries) => {
+            let key = |key: &String| {
+                if !key.is_empty() && key.chars().all(char::is_alphanumeric) {
+                    key.clone()
+                } else {
+                    format!("{quote}{key}{quote}")
+                }
+            };
+            format!(
+                "{{{}}}",
+                list(entries.iter().map(|(name, item)| format!("{}:{}", key(name), braces(item, quote))).collect())
+            )
+        }
+        other => other.to_string(),
+    }
+}
+
+/// A call of `f`, written from the formats' grammars without the crate's help.
+fn write_call(format: &str, arguments: &Map<String, Value>) -> String {
+    let arguments = json!(arguments);
+    match format {
+        "gemma4" => format!("<|tool_call>call:f{}<tool_call|>", braces(&arguments, "<|\"|>")),
+        "functiongemma" => format!("<start_function_call>call:f{}<end_function_call>", braces(&arguments, "<escape>")),
+        "qwen3" => format!("<tool_call>\n{:#}\n</tool_call>", json!({"name": "f", "arguments": arguments})),
+        "smollm2" => format!("<tool_call>{}</tool_call>", json!([{"name": "f", "arguments": arguments}])),
+        _ => json!({"name": "f", "parameters": arguments}).to_string(),
+    }
+}
+
+pub fn arguments(keys: &'static str) -> impl Strategy<Value = Map<String, Value>> {
+    let text = prop_oneof!["\\PC{0,6}", "[\\]\\[{}:,\"'\\\\<>| \n\ta]{0,8}", Just("</tool_call>```".to_owned())];
+    let float = any::<f64>().prop_map(|number| json!(number));
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<bool>().prop_map(Value::from),
+        any::<i64>().prop_map(Value::from),
+        float,
+        text.prop_map(Value::from)
+    ];
+    let object = move |inner| prop::collection::btree_map(keys, inner, 0..4).prop_map(Map::from_iter);
+    let value = leaf.prop_recursive(4, 24, 4, move |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+            object(inner).prop_map(Value::from)
+        ]
+    });
+    object(value.boxed())
+}
+
+proptest! {
+    #![proptest_config(property_settings(300))]
+
+    #[test]
+    fn any_value_written_comes_back_the_same(arguments in arguments("[a-zà]{1,4}|\\PC{0,4}")) {
+        for format in FORMATS {
+            let parsed = parse(format, &write_call(format.name(), &arguments));
+            prop_assert_eq!((parsed.error, parsed.text.as_str()), (None, ""), "{}", format.name());
+            prop_assert_eq!(json!(parsed.calls), json!([{"name": "f", "arguments": arguments}]));
+        }
+        prop_assert_eq!(parse_arguments(&json!(arguments).to_string()), Ok(arguments));
+    }
+
+    #[test]
+    fn a_call_cut_anywhere_is_truncated(arguments in arguments("[a-zà]{1,4}|\\PC{0,4}"), cut in any::<prop::sample::Index>()) {
+        for format in FORMATS {
+            let raw = write_call(format.name(), &arguments);
+            // Until its opener or first key is whole, nothing says that it is a call.
+            let start = if raw.starts_with('<') { raw.find('>').unwrap() + 1 } else { "{\"name".len() };
+            let end = raw.floor_char_boundary(start + cut.index(raw.len() - start));
+            prop_assert_eq!(parse(format, &raw[..end]).error.map(|error| error.kind), Some(Truncated), "{}", &raw[..end]);
+        }
+    }
+
+    #[test]
+    fn json_is_accepted_exactly_where_serde_json_accepts_it(text in "\\{\"k\":[\\]\\[{}\"\\\\,: a-eEtrun0-9.+-]{0,9}\\}") {
+        let ours = parse_arguments(&text);
+        if ours.as_ref().err().is_none_or(|error| error.kind != DuplicateKey) {
+            prop_assert_eq!(ours.ok(), serde_json::from_str(&text).ok());
+        }
+    }
+
+    #[test]
+    fn no_damage_makes_a_parser_panic(arguments in arguments("[a-z]{1,3}"), at in any::<[prop::sample::Index; 2]>(), junk in "\\PC{0,3}|[\\]\\[{}:,\"\\\\<]{1,3}") {
+        for format in FORMATS {
+            let raw = write_call(format.name(), &arguments);
+            let [from, to] = at.map(|index| raw.floor_char_boundary(index.index(raw.len())));
+            let damaged = format!("{}{junk}{}", &raw[..from], &raw[to..]);
+            prop_assert!(parse(format, &damaged).error.is_none_or(|error| damaged.is_char_boundary(error.position)));
+        }
+    }
+}

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use edgeval_models::decoder::{Backend, Decoder, KvPrecision};
 use edgeval_models::engine::memory::{self, Layout};
-use edgeval_models::engine::selfcheck::{self, Finding, STAGES, TOLERANCE};
+use edgeval_models::engine::selfcheck::{self, Finding, STAGES};
 use edgeval_models::engine::{DeviceChoice, describe_gpu, speed};
 use edgeval_models::weights::{Quant, Weights};
 use edgeval_models::{bad_input, catalog, suggest};
@@ -96,27 +96,30 @@ fn fits(gpu: bool) -> Result<Grid> {
 }
 
 fn self_check(findings: &[Finding], what: &str) -> Grid {
+    let round = |value: f32| (f64::from(value) * 1e4).round() / 1e4;
     let row = |findings: &[Finding]| {
         let failed = |Finding { weights, differences, .. }: &Finding| {
             format!("{weights}{}", differences.as_ref().err().map_or(String::new(), |why| format!(" ({why})")))
         };
         let failures: Vec<String> = findings.iter().filter(|finding| !finding.passes()).map(failed).collect();
         let result = if failures.is_empty() { "ok".into() } else { format!("FAILED: {}", failures.join(", ")) };
-        let mut row = json!({"self_check": findings[0].architecture, "weight_types": findings.len(), "result": result});
+        let mut row = json!({"self_check": findings[0].architecture, "weights": findings.iter().map(|finding| finding.weights.as_str()).collect::<Vec<_>>().join(" "), "limit": round(findings[0].tolerance), "result": result});
         for (index, stage) in STAGES.into_iter().enumerate() {
             let worst = findings
                 .iter()
                 .filter_map(|finding| finding.differences.as_ref().ok())
                 .map(|stages| stages[index])
                 .reduce(f32::max);
-            row[stage] = json!(worst.map(|worst| (f64::from(worst) * 1e4).round() / 1e4));
+            row[stage] = json!(worst.map(round));
         }
         row
     };
-    let fields = [&["self_check", "weight_types"][..], &STAGES, &["result"]].concat();
-    let mut grid = Grid::of(&fields, findings.chunk_by(|a, b| a.architecture == b.architecture).map(row).collect());
-    grid.notes
-        .push(format!("Relative difference in logits between our CPU kernels and {what}; the limit is {TOLERANCE}."));
+    let fields = [&["self_check", "weights"][..], &STAGES, &["limit", "result"]].concat();
+    let mut grid = Grid::of(
+        &fields,
+        findings.chunk_by(|a, b| (a.architecture, a.tolerance) == (b.architecture, b.tolerance)).map(row).collect(),
+    );
+    grid.notes.push(format!("The largest relative difference in logits between our CPU kernels and {what}."));
     grid
 }
 

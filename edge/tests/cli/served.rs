@@ -71,7 +71,12 @@ fn each_mistake_is_answered_and_kept_as_written() {
         ("/v1/chat/completions", &json!("m"), &json!(0.6), None)
     );
     assert_eq!((&call["function"]["arguments"], &call["id"]), (&json!("{}"), &body["messages"][3]["tool_call_id"]));
-    assert_eq!(body["tools"].as_array().unwrap().len(), 5);
+    let leg =
+        body["tools"][3]["function"]["parameters"]["properties"]["tratte"]["items"]["properties"].as_object().unwrap();
+    assert_eq!(
+        (body["tools"].as_array().unwrap().len(), json!(leg.keys().collect::<Vec<_>>())),
+        (5, json!(["corsa", "da_fermata", "a_fermata"]))
+    );
     let shown = scratch.run(&format!("show {}", episode["episode"].as_str().unwrap())).ok().out;
     assert!(!shown.contains('\u{1b}') && !shown.contains("\nPASSED"), "{shown}");
 }

@@ -72,7 +72,7 @@ impl Plain {
             GgmlDType::BF16 => dense(DType::BF16),
             dtype => {
                 let storage = QStorage::from_data(bytes.into(), &self.device, dtype)?;
-                Ok(Part::Quantised(QMatMul::from_qtensor(QTensor::new(storage, &shape)?)?))
+                Ok(Part::Quantised(QMatMul::QTensor(QTensor::new(storage, &shape)?.into())))
             }
         }
     }
@@ -134,8 +134,12 @@ impl Ops for Plain {
     const PAGE_TOKENS: usize = PAGE_TOKENS;
 
     fn matrix(&self, stored: &Stored) -> Result<Vec<Part>> {
-        let (rows, step) = (stored.rows(), (PART_BYTES / stored.row_bytes()).next_multiple_of(256).max(256));
-        (0..rows).step_by(step).map(|start| self.part(stored, start..rows.min(start + step))).collect()
+        let step = (PART_BYTES / stored.row_bytes()).next_multiple_of(256).max(256);
+        // CUDA's quantised kernels read rows in pairs, so an odd last one goes apart, expanded.
+        let even = stored.rows() / 2 * 2;
+        let odd = (even < stored.rows())
+            .then(|| Ok(Part::Dense(self.upload(stored.floats(even..even + 1)?, stored.width())?)));
+        (0..even).step_by(step).map(|start| self.part(stored, start..even.min(start + step))).chain(odd).collect()
     }
 
     fn upload(&self, values: Vec<f32>, width: usize) -> Result<Tensor> {

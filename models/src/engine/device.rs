@@ -84,7 +84,11 @@ pub fn describe_gpu() -> Result<Gpu, String> {
 /// A backend on the first GPU, or why there is none.
 pub fn gpu() -> Result<Backend, String> {
     let name = describe_gpu()?.name;
-    candle_core::Device::new_cuda(0).map(Backend::Candle).map_err(|error| format!("{name} cannot be opened: {error}"))
+    // candle's usual device has a stream for each thread, and those are not ordered among
+    // themselves. Steps and frees come from different threads, so they must share one.
+    candle_core::Device::new_cuda_with_stream(0)
+        .map(Backend::Candle)
+        .map_err(|error| format!("{name} cannot be opened: {error}"))
 }
 
 impl DeviceChoice {

@@ -12,25 +12,31 @@ use crate::random::derive;
 use crate::weights::{Weights, sha256, sha256_of_file, type_name};
 use crate::{Error, Result, files};
 
-const VOCAB: usize = 300;
+/// Odd, so that the output matrix comes in two parts, as a large one does.
+const VOCAB: usize = 301;
 pub const TYPES: [GgmlDType; 13] = [F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K];
 pub const STAGES: [&str; 4] = ["prefill", "decode", "fork", "batch"];
-/// The most that a row of logits may differ, as a share of its size. The two sides round
-/// activations and the KV cache differently, which alone makes a few hundredths; a wrong kernel,
-/// mask or position makes several tenths.
-pub const TOLERANCE: f32 = 0.1;
+/// The most that a row of logits may differ, as a share of its size, with unquantised weights.
+/// Rounding to 16 bits makes about a hundredth, and a wrong mask or position a tenth or more.
+pub const TOLERANCE: f32 = 0.04;
+/// The same with quantised weights, where each side rounds activations to bytes in its own way.
+/// That makes several hundredths, and a wrong product makes about one.
+pub const QUANTISED_TOLERANCE: f32 = 0.2;
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub architecture: &'static str,
     pub weights: String,
+    pub tolerance: f32,
     /// The difference at each of [`STAGES`], or why there are no logits.
     pub differences: Result<[f32; 4], String>,
 }
 
 impl Finding {
     pub fn passes(&self) -> bool {
-        self.differences.as_ref().is_ok_and(|differences| differences.iter().all(|difference| *difference <= TOLERANCE))
+        self.differences
+            .as_ref()
+            .is_ok_and(|differences| differences.iter().all(|difference| *difference <= self.tolerance))
     }
 }
 
@@ -42,7 +48,8 @@ pub fn architectures() -> Vec<(&'static str, Value)> {
         json!({"enable_moe_block": true, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 96});
     extend(&mut experts, &large);
     let all = [
-        ("llama", json!({"model_type": "llama", "num_hidden_layers": 1})),
+        // From this width on, CUDA's norm takes another path.
+        ("llama", json!({"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 1024})),
         ("qwen3", json!({"model_type": "qwen3", "num_hidden_layers": 1})),
         ("gemma3", json!({"model_type": "gemma3", "query_pre_attn_scalar": 64})),
         (
@@ -127,8 +134,9 @@ pub fn run(backend: &Backend) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (architecture, config) in architectures() {
         for dtype in TYPES {
-            // One type goes past a page of the KV cache; the others need only a batch of over eight.
-            let length = if dtype == BF16 { backend.page_tokens() + 10 } else { 14 };
+            // A GPU has other kernels for whole chunks, so each type goes through those and past a
+            // page of the KV cache. Elsewhere one type is enough, and far quicker.
+            let length = if backend.is_gpu() || dtype == BF16 { backend.page_tokens() + 10 } else { 14 };
             let differences = model(&config, dtype).and_then(|weights| {
                 let load = |backend| Decoder::load(&weights, backend, KvPrecision::Half, 0);
                 compare(&load(&Backend::Cpu)?, &load(backend)?, length)
@@ -136,6 +144,7 @@ pub fn run(backend: &Backend) -> Vec<Finding> {
             findings.push(Finding {
                 architecture,
                 weights: type_name(dtype),
+                tolerance: if dtype.block_size() > 1 { QUANTISED_TOLERANCE } else { TOLERANCE },
                 differences: differences.map_err(|error| error.to_string()),
             });
         }
@@ -150,7 +159,8 @@ pub fn once(notes: &std::path::Path, device: &str, check: impl FnOnce() -> Vec<F
         return Ok(());
     }
     eprintln!("checking the GPU against the CPU, once for this binary and device");
-    if let Some(Finding { architecture, weights, differences }) = check().into_iter().find(|finding| !finding.passes())
+    if let Some(Finding { architecture, weights, differences, .. }) =
+        check().into_iter().find(|finding| !finding.passes())
     {
         let found = differences.map_or_else(|error| error, |differences| format!("logits differ by {differences:.3?}"));
         return Err(Error::Fatal(format!(

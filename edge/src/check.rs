@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::episode::{self, Episode};
 use crate::scripted::Scripted;
 use crate::suite::{Suite, Task};
-use crate::transcript::Transcript;
+use crate::transcript::{Ending, Transcript};
 
 #[derive(Serialize)]
 pub struct Finding {
@@ -27,6 +27,8 @@ pub struct Report {
     pub agents: Vec<Finding>,
     /// One for each kind of wrong answer that some task allows.
     pub wrong_answers: Vec<Finding>,
+    /// The tasks that `oracle` was not given, each with the reason.
+    pub unproved: Vec<String>,
 }
 
 impl Report {
@@ -49,15 +51,20 @@ impl Finding {
 
     /// Plays the task, and notes whether it gets the verdict that it should.
     fn expect(&mut self, passes: bool, suite: &dyn Suite, task: &Task, agent: &Scripted) -> Result<()> {
-        let score = suite.score(task, &play(suite, task, agent))?;
+        let transcript = play(suite, task, agent);
+        if let Ending::Outage { cause } = &transcript.ending {
+            self.note(false, task, cause);
+            return Ok(());
+        }
+        let score = suite.score(task, &transcript)?;
         self.note(score.passed == passes, task, &score.reason);
         Ok(())
     }
 }
 
-fn play(suite: &dyn Suite, task: &Task, agent: &Scripted) -> Transcript {
-    let episode =
-        Episode { task, settings: &Settings::default(), max_turns: suite.about().max_turns, seed: 0, repeat: 0 };
+pub fn play(suite: &dyn Suite, task: &Task, agent: &Scripted) -> Transcript {
+    let max_turns = suite.about().max_turns.unwrap_or(1);
+    let episode = Episode { task, settings: &Settings::default(), max_turns, seed: 0, repeat: 0 };
     block_on(episode::run(agent, suite.toolbox(task).as_mut(), &episode)).transcript
 }
 
@@ -67,10 +74,17 @@ pub fn check(open: impl Fn() -> Result<Arc<dyn Suite>>) -> Result<Report> {
     let (oracle, oracle_again) = (Scripted::oracle(vec![suite.clone()]), Scripted::oracle(vec![again.clone()]));
     let [mut solved, mut unsolved, mut same] =
         ["oracle passes", "lazy fails", "two runs are identical"].map(Finding::new);
-    let mut wrong: BTreeMap<&str, Finding> = BTreeMap::new();
+    let (mut wrong, mut unproved) = (BTreeMap::<&str, Finding>::new(), Vec::new());
     for (index, task) in suite.tasks().iter().enumerate() {
-        solved.expect(true, &*suite, task, &oracle)?;
-        unsolved.expect(false, &*suite, task, &Scripted::lazy())?;
+        let expected = suite.expected(task)?;
+        match suite.flaw(task).or(expected.is_none().then(|| "it lists no expected calls".into())) {
+            Some(why) => unproved.push(format!("{}: {why}", task.id)),
+            None => solved.expect(true, &*suite, task, &oracle)?,
+        }
+        // Doing nothing is the right answer to some tasks.
+        if expected.is_none_or(|expected| !expected.is_met_by(&[])) {
+            unsolved.expect(false, &*suite, task, &Scripted::lazy())?;
+        }
         let identical = again.tasks().get(index) == Some(task)
             && play(&*suite, task, &oracle) == play(&*again, task, &oracle_again);
         same.note(identical, task, "the task or its transcript differs");
@@ -79,5 +93,5 @@ pub fn check(open: impl Fn() -> Result<Arc<dyn Suite>>) -> Result<Report> {
             finding.expect(false, &*suite, task, &Scripted::playing(kind, replies))?;
         }
     }
-    Ok(Report { agents: vec![solved, unsolved, same], wrong_answers: wrong.into_values().collect() })
+    Ok(Report { agents: vec![solved, unsolved, same], wrong_answers: wrong.into_values().collect(), unproved })
 }

@@ -4,6 +4,7 @@ use edgeval_models::chat::{Draw, Finish, Message, ParseErrorKind, Request, Setti
 use edgeval_models::{Error, Model};
 use serde_json::Value;
 
+use crate::diagnose::Place;
 use crate::suite::{Task, ToolError, Toolbox};
 use crate::transcript::{Ending, Transcript};
 
@@ -25,15 +26,6 @@ pub struct Played {
     pub fatal: Option<Error>,
 }
 
-/// `/legs/0/to` as `$.legs[0].to`.
-fn argument_path(pointer: &str) -> String {
-    let step = |part: &str| match part.parse::<usize>() {
-        Ok(index) => format!("[{index}]"),
-        Err(_) => format!(".{}", part.replace("~1", "/").replace("~0", "~")),
-    };
-    format!("${}", pointer.split('/').skip(1).map(step).collect::<String>())
-}
-
 /// Lets a call through only if it parsed, names a tool and fits that tool's schema.
 fn admit(call: &ToolCall, tools: &[Tool]) -> Result<(), ToolError> {
     if let Some(malformed) = &call.malformed {
@@ -52,7 +44,7 @@ fn admit(call: &ToolCall, tools: &[Tool]) -> Result<(), ToolError> {
         .map_err(|error| ToolError::Outage(format!("the schema of {} is not valid: {error}", tool.name)))?;
     let arguments = Value::Object(call.arguments.clone());
     let complaints: Vec<String> = (validator.iter_errors(&arguments).take(MOST_COMPLAINTS))
-        .map(|error| format!("{}: {error}", argument_path(error.instance_path().as_str())))
+        .map(|error| format!("{}: {error}", Place::of(error.instance_path().as_str(), &arguments).at))
         .collect();
     if complaints.is_empty() { Ok(()) } else { Err(ToolError::Refused(format!("Error: {}.", complaints.join("; ")))) }
 }
@@ -87,7 +79,7 @@ async fn play(
         }
         match finish {
             Finish::ContextFull => return Ok(Ending::ContextFull),
-            _ if !calls.is_empty() => {}
+            _ if !calls.is_empty() && !toolbox.is_single_turn() => {}
             Finish::Stop => return Ok(Ending::Answered),
             Finish::Length => return Ok(Ending::CutOff),
             Finish::Other(reason) => return Ok(Ending::Stopped { reason }),
@@ -111,5 +103,12 @@ pub async fn run(model: &dyn Model, toolbox: &mut dyn Toolbox, episode: &Episode
             (Ending::Outage { cause: error.to_string() }, Some(error).filter(|error| matches!(error, Error::Fatal(_))))
         }
     };
-    Played { transcript: Transcript { messages: request.messages, given: task.messages.len(), ending }, fatal }
+    let mut transcript = Transcript { messages: request.messages, given: task.messages.len(), ending, verdict: None };
+    if !matches!(transcript.ending, Ending::Outage { .. }) {
+        match toolbox.close(&transcript).await {
+            Ok(verdict) => transcript.verdict = verdict,
+            Err(cause) => transcript.ending = Ending::Outage { cause },
+        }
+    }
+    Played { transcript, fatal }
 }

@@ -7,16 +7,20 @@
 //! A [`suite::Suite`] yields tasks, gives each episode fresh tools and scores a transcript.
 //! [`episode::run`] plays one task with one [`Model`](edgeval_models::Model), and is the only
 //! writer of a [`transcript::Transcript`]. A [`sweep::Sweep`] runs the episodes that a
-//! [`store::Store`] does not have yet, and [`report`] shows what is stored. Neither the loop nor a
-//! scorer can tell a local model from a served one.
+//! [`store::Store`] does not have yet, [`diagnose`] names the mistakes in each, and [`report`] shows
+//! what is stored. Neither the loop nor a scorer can tell a local model from a served one; only
+//! [`probe`], which reads the logits, needs a local one.
 
 pub mod board;
 pub mod check;
 pub mod cli;
+pub mod diagnose;
 pub mod episode;
 pub mod input;
+pub mod probe;
 pub mod report;
 pub mod scripted;
+pub mod stats;
 pub mod store;
 pub mod suite;
 pub mod sweep;

@@ -1,7 +1,9 @@
 //! The evidence of one episode. Scores are computed from this and the task alone.
 
-use edgeval_models::chat::{Message, Reply, ToolCall, Usage};
+use edgeval_models::chat::{Message, Reply, ToolCall, ToolResult, Usage};
 use serde::{Deserialize, Serialize};
+
+use crate::suite::Score;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Transcript {
@@ -10,6 +12,27 @@ pub struct Transcript {
     /// How many of `messages` came with the task.
     pub given: usize,
     pub ending: Ending,
+    /// What a user's scorer said, which cannot be computed again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Score>,
+}
+
+/// One reply, with what came before and after it.
+pub struct Turn<'a> {
+    pub before: &'a [Message],
+    pub reply: &'a Reply,
+    after: &'a [Message],
+}
+
+impl<'a> Turn<'a> {
+    /// Each call and its result. The harness answers every call, in order, until an outage.
+    pub fn calls(&self) -> impl Iterator<Item = (&'a ToolCall, Option<&'a ToolResult>)> + use<'a> {
+        let after = self.after;
+        self.reply.calls.iter().enumerate().map(move |(index, call)| match after.get(index) {
+            Some(Message::Tool(result)) => (call, Some(result)),
+            _ => (call, None),
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,25 +69,28 @@ impl Ending {
 }
 
 impl Transcript {
-    fn played(&self) -> &[Message] {
-        self.messages.get(self.given..).unwrap_or_default()
+    pub fn turns(&self) -> impl Iterator<Item = Turn<'_>> {
+        let all = &self.messages;
+        (self.given..all.len())
+            .filter_map(|at| Some(Turn { before: &all[..at], reply: all[at].reply()?, after: &all[at + 1..] }))
     }
 
     pub fn replies(&self) -> impl Iterator<Item = &Reply> {
-        self.played().iter().filter_map(Message::reply)
+        self.turns().map(|turn| turn.reply)
     }
 
     pub fn usage(&self) -> Usage {
         self.replies().map(|reply| reply.usage).sum()
     }
 
+    /// Every call, even one that could not be read.
+    pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.replies().flat_map(|reply| &reply.calls)
+    }
+
     /// The calls that a tool carried out, in order.
     pub fn accepted_calls(&self) -> impl Iterator<Item = &ToolCall> {
-        // The harness answers every call, in order.
-        let refused = self.played().iter().filter_map(|message| match message {
-            Message::Tool(result) => Some(result.is_error),
-            _ => None,
-        });
-        self.replies().flat_map(|reply| &reply.calls).zip(refused).filter(|(_, refused)| !refused).map(|(call, _)| call)
+        let answered = self.turns().flat_map(|turn| turn.calls());
+        answered.filter(|(_, result)| result.is_some_and(|result| !result.is_error)).map(|(call, _)| call)
     }
 }

@@ -33,6 +33,9 @@ pub struct Reply {
     /// A local model's whole output before parsing, or the message that a server sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub raw: Option<String>,
+    /// A local model's output as it was drawn, since its text may have other tokenisations.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tokens: Vec<u32>,
     pub finish: Finish,
     pub usage: Usage,
 }
@@ -145,6 +148,9 @@ pub struct Settings {
     pub context: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub thinking: Option<bool>,
+    /// Whether a call, once begun, is held to its tool's schema.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub constrained: bool,
 }
 
 impl Settings {

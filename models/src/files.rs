@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{Error, Result};
 
-/// The limit on a config, tokenizer or template file.
+/// The limit on a config, tokenizer, template or suite file.
 const LARGEST_TEXT: u64 = 256 << 20;
 
 /// An environment variable that is set and not empty.
@@ -46,12 +46,16 @@ pub fn system_path(path: &str) -> PathBuf {
     Path::new(&variable("EDGEVAL_SYSROOT").unwrap_or_else(|| "/".into())).join(path)
 }
 
-pub fn read_text(path: &Path) -> Result<String> {
+/// A file that is meant to be text, as bytes.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
     if fs::metadata(path).is_ok_and(|file| file.len() > LARGEST_TEXT) {
         return Err(Error::reading(path, format!("it is over the limit of {} MiB", LARGEST_TEXT >> 20)));
     }
-    let bytes = fs::read(path).map_err(|error| Error::reading(path, error))?;
-    decode(&bytes).ok_or_else(|| Error::reading(path, "it is not UTF-8 or UTF-16 text"))
+    fs::read(path).map_err(|error| Error::reading(path, error))
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
+    decode(&read(path)?).ok_or_else(|| Error::reading(path, "it is not UTF-8 or UTF-16 text"))
 }
 
 pub fn read_json(path: &Path) -> Result<Value> {

@@ -170,6 +170,12 @@ pub fn read_request(body: &Value) -> Result<Request> {
         max_tokens: fields.get("max_completion_tokens")?.or(fields.get("max_tokens")?),
         context: None,
         thinking: Fields::new(&body["chat_template_kwargs"]).get("enable_thinking")?,
+        constrained: fields
+            .value("tools")
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|tool| tool["function"]["strict"] == true),
     };
     settings.check()?;
     let draw = Draw { seed: fields.or("seed", 0i128)? as u64, ..Draw::default() };

@@ -12,3 +12,10 @@ pub mod commuter {
     /// A model of Rome's metro and tram 8 on a weekday, as TOML.
     pub const ROME: &str = include_str!("../commuter/rome.toml");
 }
+
+pub mod nesting {
+    /// The system prompt and each domain's tool, fields, values and wordings in English, as TOML.
+    pub const ENGLISH: &str = include_str!("../nesting/en.toml");
+    /// The same in Italian.
+    pub const ITALIAN: &str = include_str!("../nesting/it.toml");
+}

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::FormatFlag;
 use crate::board::Board;
-use crate::report::table::joined;
+use crate::report::joined;
 use crate::report::{Format, Grid};
 
 const MIB: u64 = 1 << 20;

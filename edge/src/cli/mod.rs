@@ -3,19 +3,22 @@
 mod doctor;
 mod engine;
 mod model;
+mod probe;
 mod results;
 mod run;
 mod suite;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
-use edgeval_models::Error;
+use edgeval_models::{Error, bad_input, files};
 
 use crate::report::{Format, terminal_safe};
+
+const LARGEST_INPUT: u64 = 32 << 20;
 
 /// Runs local and served models on the same tool-calling suites, and puts them in one table.
 #[derive(Parser)]
@@ -33,7 +36,9 @@ struct Cli {
 enum Command {
     Run(Box<run::Run>),
     Table(results::Table),
+    Errors(results::Errors),
     Show(results::Show),
+    Probe(Box<probe::Probe>),
     Rescore(results::Rescore),
     Export(results::Export),
     #[command(subcommand)]
@@ -74,6 +79,8 @@ fn dispatch(command: Command, out: &mut dyn Write) -> Result<()> {
     match command {
         Command::Run(command) => command.run(out),
         Command::Table(command) => command.run(out),
+        Command::Errors(command) => command.run(out),
+        Command::Probe(command) => command.run(out),
         Command::Show(command) => command.run(out),
         Command::Rescore(command) => command.run(out),
         Command::Export(command) => command.run(out),
@@ -95,6 +102,15 @@ pub fn main() -> ExitCode {
     }
     eprintln!("error: {}", terminal_safe(&format!("{error:#}")));
     ExitCode::from(if matches!(error.downcast_ref(), Some(Error::Input(_))) { 2 } else { 1 })
+}
+
+fn standard_input() -> Result<String> {
+    let mut bytes = Vec::new();
+    io::stdin().take(LARGEST_INPUT + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > LARGEST_INPUT {
+        crate::refuse!("standard input is over the limit of {} MiB", LARGEST_INPUT >> 20);
+    }
+    Ok(files::decode(&bytes).ok_or_else(|| bad_input!("standard input is not UTF-8 or UTF-16 text"))?)
 }
 
 fn runtime() -> Result<tokio::runtime::Runtime> {

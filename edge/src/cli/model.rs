@@ -1,6 +1,6 @@
 //! `edgeval model`.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -13,11 +13,9 @@ use edgeval_models::{Error, Spec, bad_input, catalog, files, format, openai};
 use serde_json::json;
 
 use super::engine::{EngineFlags, count, switch};
-use super::{FormatFlag, OfflineFlag, runtime};
+use super::{FormatFlag, OfflineFlag, runtime, standard_input};
 use crate::refuse;
 use crate::report::Grid;
-
-const LARGEST_INPUT: u64 = 32 << 20;
 
 /// List, download and try out models
 #[derive(Subcommand)]
@@ -96,15 +94,6 @@ pub struct Asking {
     context: Option<usize>,
     #[command(flatten)]
     model: Chosen,
-}
-
-fn standard_input() -> Result<String> {
-    let mut bytes = Vec::new();
-    std::io::stdin().take(LARGEST_INPUT + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LARGEST_INPUT {
-        refuse!("standard input is over the limit of {} MiB", LARGEST_INPUT >> 20);
-    }
-    Ok(files::decode(&bytes).ok_or_else(|| bad_input!("standard input is not UTF-8 or UTF-16 text"))?)
 }
 
 impl Chosen {

@@ -1,14 +1,17 @@
 //! The commands that work on a store alone.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
+use edgeval_models::suggest;
 use serde_json::json;
 
 use super::{FormatFlag, StoreFlag};
+use crate::report::errors::{By, errors};
 use crate::report::{Format, Grid, export, short, show::show, table::table};
-use crate::store::Store;
+use crate::store::{Store, Tally};
 
 /// Print a row for each suite, model and setting in the store
 #[derive(Args)]
@@ -23,6 +26,48 @@ pub struct Table {
 impl Table {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         table(Store::open(&self.store.db)?.tallies()?).write(self.format.format, out)
+    }
+}
+
+/// Name the fields that go wrong, how, and how often
+#[derive(Args)]
+#[command(after_help = "Example:\n  edgeval errors\n  edgeval errors --by depth --format csv")]
+pub struct Errors {
+    /// What each line counts
+    #[arg(long, value_enum, default_value = "path")]
+    by: By,
+    /// Kinds of mistake shown for each row of the table; CSV and JSON have all
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    top: usize,
+    /// Only this suite
+    #[arg(long)]
+    suite: Option<String>,
+    /// Only this model, as the table names it
+    #[arg(long, value_name = "M")]
+    model: Option<String>,
+    #[command(flatten)]
+    store: StoreFlag,
+    #[command(flatten)]
+    format: FormatFlag,
+}
+
+/// Keeps the rows with the wanted name, of which there must be some.
+fn only(tallies: &mut Vec<Tally>, what: &str, wanted: Option<&String>, name: fn(&Tally) -> &str) -> Result<()> {
+    let Some(wanted) = wanted else { return Ok(()) };
+    let names: BTreeSet<&str> = tallies.iter().map(name).collect();
+    if !names.contains(wanted.as_str()) {
+        crate::refuse!("the store has no {what} `{wanted}`; {}", suggest(wanted, names));
+    }
+    tallies.retain(|tally| name(tally) == wanted);
+    Ok(())
+}
+
+impl Errors {
+    pub fn run(&self, out: &mut dyn Write) -> Result<()> {
+        let mut tallies = Store::open(&self.store.db)?.tallies()?;
+        only(&mut tallies, "suite", self.suite.as_ref(), |tally| &tally.suite.name)?;
+        only(&mut tallies, "model", self.model.as_ref(), |tally| &tally.setup.model.name)?;
+        errors(tallies, self.by, self.top).write(self.format.format, out)
     }
 }
 
@@ -61,7 +106,7 @@ impl Show {
     }
 }
 
-/// Score the stored transcripts again, with no model
+/// Score and diagnose the stored transcripts again, with no model
 #[derive(Args)]
 #[command(after_help = "Example:\n  edgeval rescore --db board.db")]
 pub struct Rescore {

@@ -25,7 +25,7 @@ use crate::sweep::Sweep;
     after_help = "Example:\n  edgeval run commuter --model smollm2-1.7b --model oracle --temperature 0,0.6 --repeats 3"
 )]
 pub struct Run {
-    /// Suites, as `edgeval suite list` names them
+    /// Suites, as `edgeval suite list` names them, or your own: a .jsonl file or a folder
     #[arg(required = true, value_name = "SUITE")]
     suites: Vec<String>,
     /// A catalog name, a GGUF file, a Hugging Face folder, hf:OWNER/REPO[:QUANT],
@@ -38,6 +38,9 @@ pub struct Run {
     /// Thinking modes to sweep: on,off [default: the model's own]
     #[arg(long, value_delimiter = ',', value_parser = switch)]
     thinking: Vec<bool>,
+    /// Decodings to sweep: free,constrained; constrained holds each call to its schema [default: free]
+    #[arg(long, value_delimiter = ',', value_parser = is_constrained)]
+    decoding: Vec<bool>,
     /// Quantisations to sweep: none,q8_0,q4_0,q4_k [default: the catalog's, or as stored]
     #[arg(long, value_delimiter = ',')]
     quant: Vec<Quant>,
@@ -91,6 +94,14 @@ fn shard(text: &str) -> Result<(usize, usize), String> {
         .ok_or_else(|| "use I/N with I from 1 to N, such as 2/4".into())
 }
 
+fn is_constrained(text: &str) -> Result<bool, String> {
+    match text.trim().to_lowercase().as_str() {
+        "free" => Ok(false),
+        "constrained" => Ok(true),
+        _ => Err("use free or constrained".into()),
+    }
+}
+
 /// A sweep axis, on which nothing asked for is one point: the default.
 fn axis<T: Copy>(values: &[T]) -> Vec<Option<T>> {
     if values.is_empty() { vec![None] } else { values.iter().copied().map(Some).collect() }
@@ -112,7 +123,8 @@ impl Run {
     fn settings(&self) -> Result<Vec<Settings>> {
         let Self { top_k, top_p, min_p, max_tokens, context, .. } = *self;
         let mut all = Vec::new();
-        for thinking in axis(&self.thinking) {
+        let modes = |thinking| axis(&self.decoding).into_iter().map(move |decoding| (thinking, decoding == Some(true)));
+        for (thinking, constrained) in axis(&self.thinking).into_iter().flat_map(modes) {
             all.extend(axis(&self.temperature).into_iter().map(|temperature| Settings {
                 temperature,
                 top_k,
@@ -121,6 +133,7 @@ impl Run {
                 max_tokens,
                 context,
                 thinking,
+                constrained,
             }));
         }
         all.iter().try_for_each(Settings::check)?;

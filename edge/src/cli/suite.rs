@@ -1,19 +1,24 @@
 //! `edgeval suite`.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
+use edgeval_models::{openai, suggest};
 use serde_json::{Value, json};
 
-use super::{FormatFlag, OfflineFlag};
-use crate::check::{Finding, check};
-use crate::report::Grid;
-use crate::report::table::joined;
-use crate::suite::{self, BUILT_IN, Entry, Suite};
+use super::{FormatFlag, OfflineFlag, standard_input};
+use crate::check::{Finding, check, play};
+use crate::diagnose::Diagnosis;
+use crate::input::parse_records;
+use crate::refuse;
+use crate::report::{Grid, joined};
+use crate::scripted::Scripted;
+use crate::suite::{self, BUILT_IN, Entry, Suite, Task};
 
-/// List suites, print their tasks, or prove them sound
+/// List suites, print their tasks, score calls made elsewhere, or prove them sound
 #[derive(Subcommand)]
 pub enum Command {
     /// List the built-in suites and their options
@@ -30,6 +35,9 @@ pub enum Command {
     /// Print each task as a line of JSON
     #[command(after_help = "Example:\n  edgeval suite tasks commuter --set lang=en")]
     Tasks(Chosen),
+    /// Score lines of {id, calls: [{name, arguments}]} from standard input, in a single-turn suite
+    #[command(after_help = "Example:\n  edgeval suite score bfcl --set data=DIR < calls.jsonl")]
+    Score(Chosen),
 }
 
 #[derive(Args)]
@@ -41,7 +49,7 @@ pub struct SetFlag {
 
 #[derive(Args)]
 pub struct Chosen {
-    /// A suite, as `edgeval suite list` names it
+    /// A suite, as `edgeval suite list` names it, or the path of your own
     suite: String,
     #[command(flatten)]
     set: SetFlag,
@@ -67,6 +75,30 @@ fn list() -> Grid {
     grid
 }
 
+/// A verdict for each line, or else none, so that bad input is never half scored.
+fn score(suite: &dyn Suite) -> Result<Vec<Value>> {
+    if suite.about().max_turns.is_some() {
+        refuse!("{} takes several turns, so a list of calls cannot be scored; use `edgeval run`", suite.about().name);
+    }
+    let tasks: BTreeMap<&str, &Task> = suite.tasks().iter().map(|task| (task.id.as_str(), task)).collect();
+    let verdict = |line: &Value| {
+        let id = line["id"].as_str().map_or_else(|| line["id"].to_string(), str::to_owned);
+        let task = tasks
+            .get(id.as_str())
+            .with_context(|| format!("there is no task `{id}`; {}", suggest(&id, tasks.keys().copied())))?;
+        let calls = line.get("calls").filter(|calls| calls.is_array()).context("`calls` must be a list")?;
+        let reply = openai::read_reply(&json!({"tool_calls": calls}))?;
+        let transcript = play(suite, task, &Scripted::playing("given", vec![reply]));
+        let score = suite.score(task, &transcript)?;
+        let diagnosis = Diagnosis::new(suite, task, &transcript, &[], score.passed)?;
+        let misfiled = diagnosis.misfiled.is_some();
+        Ok(
+            json!({"id": line["id"], "passed": score.passed, "reason": score.reason, "findings": diagnosis.findings, "misfiled": misfiled}),
+        )
+    };
+    parse_records("standard input", &standard_input()?)?.iter().map(|record| record.read(verdict)).collect()
+}
+
 impl Command {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         match self {
@@ -76,6 +108,7 @@ impl Command {
                     writeln!(out, "{}", joined(json!({"id": task.id}), task.data.clone()))?;
                 }
             }
+            Self::Score(suite) => score(&*suite.open()?)?.iter().try_for_each(|verdict| writeln!(out, "{verdict}"))?,
             Self::Check { suite, format } => {
                 let report = check(|| suite.open())?;
                 let record = |prefix: &str, Finding { check, cases, failures }: &Finding| {
@@ -91,6 +124,7 @@ impl Command {
                 let refused = report.wrong_answers.iter().filter(|finding| finding.failures.is_empty()).count();
                 grid.notes
                     .push(format!("{refused} of {} kinds of wrong answer were refused.", report.wrong_answers.len()));
+                grid.notes.extend(report.unproved.iter().map(|why| format!("Not given to oracle: {why}.")));
                 grid.write(format.format, out)?;
                 if !report.holds() {
                     bail!("the suite fails its check, so its scores would mean nothing");

@@ -1,7 +1,9 @@
 //! Reading files as people really save them.
 
+mod records;
 mod table;
 mod values;
 
+pub use self::records::{Record, parse_records, read_records, read_text};
 pub use self::table::{Column, Row, Table};
 pub use self::values::{date, decimal};

@@ -3,7 +3,8 @@
 use edgeval_models::openai::{self, BadCalls};
 use serde_json::{Value, json};
 
-use super::table::{describe, joined};
+use super::joined;
+use super::rows::describe;
 use crate::store::Stored;
 
 const FORMAT_VERSION: u32 = 1;
@@ -36,6 +37,10 @@ pub fn whole(episode: &Stored) -> Value {
         "tools": episode.task.tools.iter().map(openai::write_tool).collect::<Value>(),
         "replies": transcript.replies().map(reply).collect::<Value>(),
         "task_data": episode.task.data,
+        "group": episode.task.group,
+        "superseded": episode.superseded,
+        "findings": episode.diagnosis.findings,
+        "misfiled": episode.diagnosis.misfiled.is_some(),
         "schema_losses": episode.schema_losses,
         "usage": transcript.usage(),
         "seconds": episode.cost.seconds,

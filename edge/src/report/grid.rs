@@ -21,9 +21,33 @@ pub struct Grid {
     /// Objects with the keys in `fields`.
     pub records: Vec<Value>,
     pub fields: Vec<String>,
+    /// Lines that come before the cells.
+    pub lead: Vec<String>,
     /// The headings, then each row.
     pub cells: Vec<Vec<String>>,
+    pub sections: Vec<Section>,
     pub notes: Vec<String>,
+}
+
+/// A further table for people.
+pub struct Section {
+    pub title: String,
+    pub cells: Vec<Vec<String>>,
+}
+
+/// The headings and the rows, without the columns that are empty in every row.
+pub(super) fn cells<'a>(
+    headings: impl IntoIterator<Item = &'a str>,
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> Vec<Vec<String>> {
+    let mut cells: Vec<Vec<String>> =
+        [headings.into_iter().map(String::from).collect()].into_iter().chain(rows).collect();
+    for column in (0..cells[0].len()).rev() {
+        if cells.len() > 1 && cells[1..].iter().all(|row| row[column].is_empty()) {
+            cells.iter_mut().for_each(|row| drop(row.remove(column)));
+        }
+    }
+    cells
 }
 
 /// Shows control characters as escapes, so that no text can drive the terminal.
@@ -69,7 +93,7 @@ impl Grid {
         let headings = fields.iter().map(|field| field.replace('_', " ")).collect();
         let rows = records.iter().map(|record| fields.iter().map(|field| plain(&record[field])).collect());
         let cells = [headings].into_iter().chain(rows).collect();
-        Self { fields: fields.iter().map(ToString::to_string).collect(), cells, records, notes: Vec::new() }
+        Self { fields: fields.iter().map(ToString::to_string).collect(), cells, records, ..Self::default() }
     }
 
     pub fn write(&self, format: Format, out: &mut dyn Write) -> Result<()> {
@@ -83,40 +107,37 @@ impl Grid {
                 }
                 out.write_all(&csv.into_inner()?)?;
             }
-            Format::Text => self.write_aligned(one_line, ["", "  ", ""], out)?,
-            Format::Md => self.write_aligned(markdown_safe, ["| ", " | ", " |"], out)?,
+            Format::Text => writeln!(out, "{}", self.blocks(false).join("\n\n"))?,
+            Format::Md => writeln!(out, "{}", self.blocks(true).join("\n\n"))?,
         }
         Ok(())
     }
 
-    fn write_aligned(
-        &self,
-        safe: fn(&str) -> String,
-        [left, between, right]: [&str; 3],
-        out: &mut dyn Write,
-    ) -> Result<()> {
-        let mut rows: Vec<Vec<String>> =
-            self.cells.iter().map(|row| row.iter().map(|cell| safe(cell)).collect()).collect();
-        let columns = 0..rows.first().map_or(0, Vec::len);
-        let widths: Vec<usize> =
-            columns.map(|column| rows.iter().map(|row| row[column].width()).fold(3, usize::max)).collect();
-        rows.insert(rows.len().min(1), widths.iter().map(|&width| "-".repeat(width)).collect());
-        for row in rows {
-            let padded: Vec<String> = row
-                .iter()
-                .zip(&widths)
-                .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width())))
-                .collect();
-            writeln!(out, "{}", format!("{left}{}{right}", padded.join(between)).trim_end())?;
-        }
-        if !self.notes.is_empty() {
-            let bullet = if left.is_empty() { "" } else { "- " };
-            writeln!(
-                out,
-                "\n{}",
-                self.notes.iter().map(|note| format!("{bullet}{}", safe(note))).collect::<Vec<_>>().join("\n")
-            )?;
-        }
-        Ok(())
+    fn blocks(&self, markdown: bool) -> Vec<String> {
+        let safe = if markdown { markdown_safe } else { one_line };
+        let prose = |line: &String| match line.trim_start() {
+            text if markdown => format!("{}- {}", &line[..line.len() - text.len()], safe(text)),
+            _ => safe(line),
+        };
+        let prose = |lines: &[String]| lines.iter().map(prose).collect::<Vec<_>>().join("\n");
+        let table = |cells| aligned(cells, safe, if markdown { ["| ", " | ", " |"] } else { ["", "  ", ""] });
+        let sections = self.sections.iter().flat_map(|section| [safe(&section.title), table(&section.cells)]);
+        let all = [prose(&self.lead), table(&self.cells)].into_iter().chain(sections).chain([prose(&self.notes)]);
+        all.filter(|block| !block.is_empty()).collect()
     }
+}
+
+fn aligned(cells: &[Vec<String>], safe: fn(&str) -> String, [left, between, right]: [&str; 3]) -> String {
+    let mut rows: Vec<Vec<String>> = cells.iter().map(|row| row.iter().map(|cell| safe(cell)).collect()).collect();
+    let columns = 0..rows.first().map_or(0, Vec::len);
+    let widths: Vec<usize> =
+        columns.map(|column| rows.iter().map(|row| row[column].width()).fold(3, usize::max)).collect();
+    if !rows.is_empty() {
+        rows.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());
+    }
+    let line = |row: &Vec<String>| {
+        let padded = row.iter().zip(&widths).map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width())));
+        format!("{left}{}{right}", padded.collect::<Vec<_>>().join(between)).trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }

@@ -5,6 +5,7 @@ use edgeval_models::chat::{Finish, Message, Reply};
 use serde_json::json;
 
 use super::{short, terminal_safe};
+use crate::diagnose::Finding;
 use crate::store::Stored;
 use crate::transcript::Ending;
 
@@ -44,10 +45,9 @@ pub fn show(episode: &Stored) -> String {
     let Stored { suite, task, setup, transcript, .. } = episode;
     let scripted = if matches!(setup.model.origin, Origin::Scripted { .. }) { " (scripted)" } else { "" };
     let mut text = format!(
-        "episode   {}\nsuite     {} ({}), task {}\nmodel     {}{scripted}\nsettings  {}, repeat {}\n",
+        "episode   {}\nsuite     {}, task {}\nmodel     {}{scripted}\nsettings  {}, repeat {}\n",
         short(&episode.key),
-        suite.name,
-        suite.variant,
+        suite.label(),
         task.id,
         setup.model.name,
         json!(setup.settings),
@@ -71,6 +71,16 @@ pub fn show(episode: &Stored) -> String {
     if !episode.schema_losses.is_empty() {
         let losses: Vec<String> = episode.schema_losses.iter().map(ToString::to_string).collect();
         text += &block("the template never showed the model", &losses.join("\n"));
+    }
+    if !episode.diagnosis.findings.is_empty() {
+        let line = |(index, finding): (usize, &Finding)| {
+            let call = finding.call.map(|call| format!("call {}, ", call + 1)).unwrap_or_default();
+            let alone =
+                if episode.diagnosis.misfiled == Some(index) { "; but for this, it would have passed" } else { "" };
+            format!("{call}{finding}{alone}").replace('\n', " ")
+        };
+        text +=
+            &block("mistakes", &episode.diagnosis.findings.iter().enumerate().map(line).collect::<Vec<_>>().join("\n"));
     }
     let verdict = episode.passed.map_or("ERRORED", |passed| if passed { "PASSED" } else { "FAILED" });
     text += &block(verdict, &format!("{}\n{}", episode.reason, ending(episode)));

@@ -5,6 +5,7 @@
 
 mod read;
 mod rescore;
+mod tally;
 mod write;
 
 use std::path::Path;
@@ -18,7 +19,9 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub use self::read::{Stored, Tally};
+pub use self::read::Stored;
+pub use self::tally::{Group, Tally};
+use crate::diagnose::Diagnosis;
 use crate::refuse;
 use crate::suite::{About, Score, Task};
 use crate::transcript::Transcript;
@@ -70,6 +73,8 @@ pub struct Finished {
     pub transcript: Transcript,
     /// `None` for an outage.
     pub score: Option<Score>,
+    /// Empty for an outage.
+    pub diagnosis: Diagnosis,
     pub schema_losses: Vec<SchemaLoss>,
     pub cost: Cost,
 }

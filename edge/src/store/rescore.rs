@@ -3,12 +3,13 @@
 use std::collections::hash_map::{Entry, HashMap};
 
 use anyhow::Result;
-use rusqlite::params;
+use rusqlite::{TransactionBehavior, params};
 use serde::Serialize;
 
 use super::Store;
+use super::write::add_pattern;
+use crate::diagnose::Diagnosis;
 use crate::suite;
-use crate::transcript::Ending;
 
 #[derive(Default, Serialize)]
 pub struct Rescored {
@@ -20,37 +21,44 @@ pub struct Rescored {
 }
 
 impl Store {
+    /// Computes each score and diagnosis afresh.
     pub fn rescore(&mut self) -> Result<Rescored> {
         let (mut counts, mut suites, mut updates) = (Rescored::default(), HashMap::new(), Vec::new());
         for key in self.keys("")? {
             let episode = self.episode(&key)?;
-            let entry = suite::find(&episode.suite.name).ok().filter(|entry| entry.version >= episode.suite.version);
-            let Some(entry) = entry.filter(|_| !matches!(episode.transcript.ending, Ending::Outage { .. })) else {
-                counts.skipped += 1;
-                continue;
-            };
             let suite = match suites.entry(episode.suite_id) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => {
                     let saved: String =
                         self.connection
                             .query_row("SELECT saved FROM suites WHERE id = ?", [new.key()], |row| row.get(0))?;
-                    new.insert((entry.restore)(&saved)?)
+                    new.insert(suite::restore(&episode.suite, &saved)?)
                 }
             };
+            let Some(suite) = suite.as_deref().filter(|_| episode.passed.is_some()) else {
+                counts.skipped += 1;
+                continue;
+            };
             let score = suite.score(&episode.task, &episode.transcript)?;
+            let diagnosis =
+                Diagnosis::new(suite, &episode.task, &episode.transcript, &episode.schema_losses, score.passed)?;
             counts.rescored += 1;
             counts.changed += usize::from(episode.passed != Some(score.passed));
-            if episode.passed != Some(score.passed) || episode.reason != score.reason {
-                updates.push((key, score));
+            if episode.passed != Some(score.passed) || episode.reason != score.reason || episode.diagnosis != diagnosis
+            {
+                updates.push((key, score, diagnosis));
             }
         }
-        let transaction = self.connection.transaction()?;
-        for (key, score) in updates {
-            transaction.execute(
-                "UPDATE episodes SET passed = ?, reason = ? WHERE key = ?",
-                params![score.passed, score.reason, key],
+        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for (key, score, diagnosis) in updates {
+            let episode: i64 = transaction.query_row(
+                "UPDATE episodes SET passed = ?, reason = ?, pattern = ? WHERE key = ? RETURNING id",
+                params![score.passed, score.reason, add_pattern(&transaction, &diagnosis)?, key],
+                |row| row.get(0),
             )?;
+            let diagnosis = serde_json::to_string(&diagnosis)?;
+            transaction
+                .execute("UPDATE transcripts SET diagnosis = ? WHERE episode = ?", params![diagnosis, episode])?;
         }
         transaction.commit()?;
         Ok(counts)

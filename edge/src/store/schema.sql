@@ -11,12 +11,17 @@ CREATE TABLE suites (
 ) STRICT;
 
 CREATE TABLE tasks (
-    id    INTEGER PRIMARY KEY,
-    hash  TEXT NOT NULL UNIQUE,
-    suite INTEGER NOT NULL REFERENCES suites,
-    name  TEXT NOT NULL,
-    body  TEXT NOT NULL -- JSON: Task
+    id         INTEGER PRIMARY KEY,
+    hash       TEXT NOT NULL UNIQUE,
+    suite      INTEGER NOT NULL REFERENCES suites,
+    name       TEXT NOT NULL,
+    superseded INTEGER NOT NULL DEFAULT 0, -- whether another task of this name was run since
+    subset     TEXT,                       -- the task's group
+    pair       TEXT,
+    body       TEXT NOT NULL               -- JSON: Task
 ) STRICT;
+
+CREATE INDEX tasks_by_name ON tasks (suite, name);
 
 CREATE TABLE setups (
     id   INTEGER PRIMARY KEY,
@@ -34,6 +39,13 @@ CREATE TABLE runs (
     measured TEXT           -- JSON: Measured
 ) STRICT;
 
+-- Diagnoses without their particulars. Many episodes share one, so rates need few to be read.
+CREATE TABLE patterns (
+    id   INTEGER PRIMARY KEY,
+    hash TEXT NOT NULL UNIQUE,
+    body TEXT NOT NULL -- JSON: Diagnosis
+) STRICT;
+
 CREATE TABLE episodes (
     id               INTEGER PRIMARY KEY,
     key              TEXT NOT NULL UNIQUE,
@@ -45,6 +57,7 @@ CREATE TABLE episodes (
     ending           TEXT NOT NULL,
     passed           INTEGER, -- null for an outage
     reason           TEXT NOT NULL,
+    pattern          INTEGER NOT NULL REFERENCES patterns,
     input_tokens     INTEGER NOT NULL,
     output_tokens    INTEGER NOT NULL,
     reasoning_tokens INTEGER NOT NULL,
@@ -56,5 +69,6 @@ CREATE TABLE episodes (
 CREATE TABLE transcripts (
     episode       INTEGER PRIMARY KEY REFERENCES episodes,
     body          TEXT NOT NULL, -- JSON: Transcript
-    schema_losses TEXT NOT NULL  -- JSON: [SchemaLoss]
+    schema_losses TEXT NOT NULL, -- JSON: [SchemaLoss]
+    diagnosis     TEXT NOT NULL  -- JSON: Diagnosis
 ) STRICT;

@@ -1,12 +1,21 @@
 //! Adding to the store.
 
 use anyhow::{Context, Result};
-use rusqlite::{OptionalExtension, TransactionBehavior, params};
+use edgeval_models::weights::sha256;
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use serde_json::{Value, to_string};
 
 use super::{Finished, Known, Setup, Store, task_hash};
+use crate::diagnose::Diagnosis;
 use crate::suite::{Suite, Task};
 use crate::transcript::Ending;
+
+pub(super) fn add_pattern(connection: &Connection, diagnosis: &Diagnosis) -> Result<i64> {
+    let body = to_string(&diagnosis.pattern())?;
+    let hash = sha256(&body);
+    connection.prepare_cached("INSERT OR IGNORE INTO patterns (hash, body) VALUES (?, ?)")?.execute([&hash, &body])?;
+    Ok(connection.prepare_cached("SELECT id FROM patterns WHERE hash = ?")?.query_row([&hash], |row| row.get(0))?)
+}
 
 impl Store {
     /// Keeps a suite and these tasks of it. Gives the suite's id, and each task's row.
@@ -30,9 +39,15 @@ impl Store {
         let mut known = Vec::with_capacity(tasks.len());
         for task in tasks {
             let hash = task_hash(about, task);
-            (transaction
-                .prepare_cached("INSERT OR IGNORE INTO tasks (hash, suite, name, body) VALUES (?, ?, ?, ?)")?)
-            .execute(params![hash, suite_id, task.id, to_string(task)?])?;
+            transaction
+                .prepare_cached(
+                    "INSERT OR IGNORE INTO tasks (hash, suite, name, subset, pair, body) VALUES (?, ?, ?, ?, ?, ?)",
+                )?
+                .execute(params![hash, suite_id, task.id, task.group, task.pair, to_string(task)?])?;
+            // An edited task must not be counted beside its older self.
+            transaction
+                .prepare_cached("UPDATE tasks SET superseded = hash != ?1 WHERE (suite, name) = (?2, ?3) AND superseded != (hash != ?1)")?
+                .execute(params![hash, suite_id, task.id])?;
             let id = transaction
                 .prepare_cached("SELECT id FROM tasks WHERE hash = ?")?
                 .query_row([&hash], |row| row.get(0))?;
@@ -68,7 +83,7 @@ impl Store {
     /// replaces an earlier outage, and never a scored episode.
     pub fn add_episodes(&mut self, run: i64, episodes: &[Finished], measured: &Value) -> Result<()> {
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        for Finished { slot, transcript, score, schema_losses, cost } in episodes {
+        for Finished { slot, transcript, score, diagnosis, schema_losses, cost } in episodes {
             let key = slot.key();
             for undo in [
                 "DELETE FROM transcripts WHERE episode = (SELECT id FROM episodes WHERE key = ? AND passed IS NULL)",
@@ -87,9 +102,9 @@ impl Store {
                 .map(|count| u32::try_from(count).unwrap_or(u32::MAX));
             let added = transaction
                 .prepare_cached(
-                    "INSERT INTO episodes (key, task, setup, run, seed, repeat, ending, passed, reason,
+                    "INSERT INTO episodes (key, task, setup, run, seed, repeat, ending, passed, reason, pattern,
                                            input_tokens, output_tokens, reasoning_tokens, seconds, joules)
-                     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key) DO NOTHING",
+                     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key) DO NOTHING",
                 )?
                 .execute(params![
                     key,
@@ -101,6 +116,7 @@ impl Store {
                     transcript.ending.name(),
                     score.as_ref().map(|score| score.passed),
                     reason,
+                    add_pattern(&transaction, diagnosis)?,
                     input,
                     output,
                     reasoning,
@@ -108,8 +124,8 @@ impl Store {
                     cost.joules,
                 ])?;
             if added == 1 {
-                (transaction.prepare_cached("INSERT INTO transcripts VALUES (last_insert_rowid(), ?, ?)")?)
-                    .execute([to_string(transcript)?, to_string(schema_losses)?])?;
+                (transaction.prepare_cached("INSERT INTO transcripts VALUES (last_insert_rowid(), ?, ?, ?)")?)
+                    .execute([to_string(transcript)?, to_string(schema_losses)?, to_string(diagnosis)?])?;
             }
         }
         transaction.execute("UPDATE runs SET measured = ? WHERE id = ?", params![measured.to_string(), run])?;

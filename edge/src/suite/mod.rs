@@ -1,8 +1,13 @@
 //! Suites. A new one is a module here and a line in [`BUILT_IN`].
 
+mod bfcl;
 pub mod commuter;
+mod expect;
+mod nesting;
 mod options;
+mod user;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -13,9 +18,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::options::Options;
+use crate::diagnose::{Expected, Finding};
+use crate::refuse;
 use crate::transcript::Transcript;
 
-pub static BUILT_IN: [Entry; 1] = [commuter::ENTRY];
+pub static BUILT_IN: [Entry; 3] = [commuter::ENTRY, nesting::ENTRY, bfcl::ENTRY];
 
 pub trait Suite: Send + Sync {
     fn about(&self) -> &About;
@@ -27,6 +34,19 @@ pub trait Suite: Send + Sync {
 
     /// A pure function of its arguments and of what [`Suite::save`] keeps.
     fn score(&self, task: &Task, transcript: &Transcript) -> Result<Score>;
+
+    /// The calls that solve the task, if they are known. Mistakes are named against these.
+    fn expected(&self, task: &Task) -> Result<Option<Expected>>;
+
+    /// The mistake in a failed episode whose calls fit both their schemas and [`Suite::expected`].
+    fn objection(&self, _task: &Task, _transcript: &Transcript) -> Option<Finding> {
+        None
+    }
+
+    /// Why no reply at all can pass this task, in a suite that is kept as its authors made it.
+    fn flaw(&self, _task: &Task) -> Option<String> {
+        None
+    }
 
     /// All that scoring needs besides a task, for the store to keep and [`Entry::restore`] to read.
     fn save(&self) -> Result<String>;
@@ -41,12 +61,24 @@ pub trait Suite: Send + Sync {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct About {
     pub name: String,
+    /// The [`Entry`] that restores it.
+    pub kind: String,
     /// Raised when tools or scoring change in a way that a task's content does not show.
     pub version: u32,
     /// The options that make results incomparable, in words. Each variant has its own rows.
     pub variant: String,
     pub exposure: Exposure,
-    pub max_turns: u32,
+    /// `None` where one reply is scored, whatever a run allows.
+    pub max_turns: Option<u32>,
+    /// The group of tasks from which the others' paired drop is measured.
+    pub baseline: Option<String>,
+}
+
+impl About {
+    /// The name, and the variant if there is one.
+    pub fn label(&self) -> String {
+        if self.variant.is_empty() { self.name.clone() } else { format!("{} ({})", self.name, self.variant) }
+    }
 }
 
 /// How likely a suite's answers are to be in training data.
@@ -60,13 +92,19 @@ pub enum Exposure {
     Unknown,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub id: String,
     pub messages: Vec<Message>,
     pub tools: Vec<Tool>,
     /// The suite's own fields, such as the right answer. The model never sees them.
     pub data: Value,
+    /// A part of the suite that has a score of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// The same for tasks that differ only in their group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pair: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,6 +118,16 @@ pub struct Score {
 pub trait Toolbox: Send {
     /// Gets only calls that name one of the task's tools and fit its schema.
     async fn call(&mut self, name: &str, arguments: &Map<String, Value>) -> Result<String, ToolError>;
+
+    /// Whether the episode ends with the first reply.
+    fn is_single_turn(&self) -> bool {
+        false
+    }
+
+    /// Ends an episode, and gives any verdict that must be recorded. An error is an outage.
+    async fn close(&mut self, _transcript: &Transcript) -> Result<Option<Score>, String> {
+        Ok(None)
+    }
 }
 
 #[derive(Debug)]
@@ -102,15 +150,42 @@ pub struct Entry {
     pub restore: fn(&str) -> Result<Arc<dyn Suite>>,
 }
 
-pub fn find(name: &str) -> Result<&'static Entry> {
-    let unknown =
-        || bad_input!("there is no suite `{name}`; {}", suggest(name, BUILT_IN.iter().map(|entry| entry.name)));
-    Ok(BUILT_IN.iter().find(|entry| entry.name == name).ok_or_else(unknown)?)
+impl Entry {
+    fn about(&self, variant: String) -> About {
+        let (name, version, exposure) = (self.name.to_owned(), self.version, self.exposure);
+        About { kind: name.clone(), name, version, variant, exposure, max_turns: None, baseline: None }
+    }
 }
 
-/// Opens each named suite with its share of the `--set` options.
+/// A suite that can score stored episodes, or `None` if this release lacks it.
+pub fn restore(about: &About, saved: &str) -> Result<Option<Arc<dyn Suite>>> {
+    let entry = BUILT_IN.iter().chain([&user::ENTRY]).find(|entry| entry.name == about.kind);
+    entry.filter(|entry| entry.version >= about.version).map(|entry| (entry.restore)(saved)).transpose()
+}
+
+fn find(name: &str) -> Result<&'static Entry> {
+    match BUILT_IN.iter().find(|entry| entry.name == name) {
+        Some(entry) => Ok(entry),
+        None if Path::new(name).exists() => Ok(&user::ENTRY),
+        None if name.contains(['/', '.']) => refuse!("there is no file or folder `{name}`"),
+        None => {
+            let hint = suggest(name, BUILT_IN.iter().map(|entry| entry.name));
+            Err(bad_input!("there is no suite `{name}`; {hint}").into())
+        }
+    }
+}
+
+/// Opens each suite, by its name or its path, with its share of the `--set` options.
 pub fn open(names: &[String], settings: &[String], offline: bool) -> Result<Vec<Arc<dyn Suite>>> {
     let entries = names.iter().map(|name| find(name)).collect::<Result<Vec<_>>>()?;
     let options = Options::share_out(&entries, settings, offline)?;
-    entries.iter().zip(options).map(|(entry, options)| (entry.open)(&options)).collect()
+    let mut suites: Vec<Arc<dyn Suite>> = Vec::new();
+    for ((name, entry), options) in names.iter().zip(entries).zip(options) {
+        let suite = (entry.open)(&options.for_suite(name))?;
+        if suites.iter().any(|other| other.about().name == suite.about().name) {
+            refuse!("two of the suites are called `{}`, and would share their rows; rename one", suite.about().name);
+        }
+        suites.push(suite);
+    }
+    Ok(suites)
 }

@@ -10,9 +10,13 @@ use edgeval_models::{bad_input, suggest};
 use super::Entry;
 use crate::refuse;
 
+pub const MOST_TASKS: usize = 100_000;
+
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     values: BTreeMap<String, String>,
+    /// The suite's name or path, as it was given.
+    pub suite: String,
     /// Whether downloads are forbidden.
     pub offline: bool,
 }
@@ -49,6 +53,28 @@ impl Options {
             }
         }
         Ok(all)
+    }
+
+    pub(super) fn for_suite(self, suite: &str) -> Self {
+        Self { suite: suite.to_owned(), ..self }
+    }
+
+    /// `--set tasks`.
+    pub fn task_count(&self, usual: usize) -> Result<usize> {
+        match self.get("tasks")?.unwrap_or(usual) {
+            count @ 1..=MOST_TASKS => Ok(count),
+            count => refuse!("--set tasks={count}: use 1 to {MOST_TASKS}"),
+        }
+    }
+
+    /// Those of `known` that a list with commas names, or all of them.
+    pub fn subset<'a>(&self, key: &str, known: &[&'a str]) -> Result<Vec<&'a str>> {
+        let Some(list) = self.text(key) else { return Ok(known.to_vec()) };
+        let names: Vec<String> = list.split(',').map(|name| name.trim().to_lowercase()).collect();
+        if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
+            refuse!("--set {key}: there is no `{name}`; {}", suggest(name, known.iter().copied()));
+        }
+        Ok(known.iter().copied().filter(|known| names.iter().any(|name| name == known)).collect())
     }
 
     pub fn text(&self, key: &str) -> Option<&str> {

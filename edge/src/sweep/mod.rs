@@ -17,9 +17,10 @@ use self::ledger::Ledger;
 use self::plan::{Plan, Planned, Selection};
 use self::progress::Progress;
 use crate::board::{Board, Meter};
+use crate::diagnose::Diagnosis;
 use crate::episode::{self, Episode, Played};
 use crate::store::{Finished, Store};
-use crate::suite::Suite;
+use crate::suite::{Score, Suite};
 use crate::transcript::Ending;
 
 /// A local model gets at least this many episodes at once, or else all those of one task. More
@@ -113,7 +114,9 @@ impl Sweep {
             }
             let scored = !matches!(transcript.ending, Ending::Outage { .. });
             let score = scored.then(|| suite.score(task, &transcript)).transpose()?;
-            anyhow::Ok(Finished { slot, transcript, score, schema_losses: schema_losses.to_vec(), cost })
+            let diagnose = |score: &Score| Diagnosis::new(suite, task, &transcript, schema_losses, score.passed);
+            let diagnosis = score.as_ref().map(diagnose).transpose()?.unwrap_or_default();
+            anyhow::Ok(Finished { slot, transcript, score, diagnosis, schema_losses: schema_losses.to_vec(), cost })
         };
         let in_flight =
             self.concurrency.unwrap_or(model.concurrency().min(plan.episodes_in_a_task().max(USUAL_IN_FLIGHT)));

@@ -99,7 +99,8 @@ fn a_feed_reads_the_same_however_it_was_saved() {
     let lines = |text: &str, change: fn(usize, &str) -> String| {
         text.lines().enumerate().map(|(at, line)| change(at, line) + "\n").collect::<String>().into_bytes()
     };
-    let ways: [&dyn Fn(&str) -> Vec<u8>; 10] = [
+    type Way<'a> = &'a dyn Fn(&str) -> Vec<u8>;
+    let ways: [Way; 10] = [
         &|text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
         &|text| text.replace('\n', "\r").into(),
         &|text| format!("\u{feff}{}", text.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes).collect(),

@@ -31,7 +31,7 @@ fn a_trained_gemma_4_makes_a_nested_call_and_answers() {
         id: "book".into(),
         messages: vec![Message::User { content: "book it".into() }],
         tools,
-        data: Value::Null,
+        ..Task::default()
     };
 
     for (file, quant) in [("gemma4-trained", Quant::None), ("gemma4-trained.gguf", Quant::Q8_0)] {

@@ -1,11 +1,14 @@
 //! The real binary, run in a scratch folder.
 
+mod bfcl;
 mod board;
 mod commuter;
+mod errors;
 mod feeds;
 mod gemma;
 mod hub;
 mod local;
+mod own;
 mod served;
 mod server;
 mod store;
@@ -129,7 +132,7 @@ fn tiny_model(name: &str) -> PathBuf {
 
 /// Writes past the test runner's capture, so that a skip is never silent.
 fn skip(why: &str) {
-    writeln!(std::io::stderr(), "skipped: {why}").unwrap();
+    std::io::stderr().write_all(format!("skipped: {why}\n").as_bytes()).unwrap();
 }
 
 /// Outside test data, which is not part of the project.

@@ -3,19 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::server::{Server, response};
+use crate::server::{Server, calling, completion, response};
 use crate::{Scratch, columns};
-
-fn completion(message: Value, finish: &str) -> Vec<u8> {
-    let usage = json!({"prompt_tokens": 100, "completion_tokens": 7});
-    response(200, json!({"choices": [{"message": message, "finish_reason": finish}], "usage": usage}).to_string())
-}
-
-fn calling(name: &str, arguments: &str) -> Value {
-    json!({"role": "assistant", "content": null, "tool_calls": [{"type": "function", "function": {"name": name, "arguments": arguments}}]})
-}
 
 fn run(server: &Server, options: &str) -> String {
     format!("run commuter --model compat:m@{} {options}", server.url)

@@ -4,12 +4,14 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
+use serde_json::{Value, json};
+
 #[derive(Clone)]
 pub struct Asked {
     pub path: String,
     /// In lower case.
     pub headers: String,
-    pub body: serde_json::Value,
+    pub body: Value,
 }
 
 pub struct Server {
@@ -26,6 +28,15 @@ pub fn response(status: u16, body: impl AsRef<[u8]>) -> Vec<u8> {
         body,
     ]
     .concat()
+}
+
+pub fn completion(message: Value, finish: &str) -> Vec<u8> {
+    let usage = json!({"prompt_tokens": 100, "completion_tokens": 7});
+    response(200, json!({"choices": [{"message": message, "finish_reason": finish}], "usage": usage}).to_string())
+}
+
+pub fn calling(name: &str, arguments: &str) -> Value {
+    json!({"role": "assistant", "content": null, "tool_calls": [{"type": "function", "function": {"name": name, "arguments": arguments}}]})
 }
 
 impl Server {

@@ -5,18 +5,22 @@
 //! requests therefore always form the same batches.
 
 mod device;
+mod guide;
 pub mod memory;
+mod probe;
 mod sampler;
 mod scheduler;
 pub mod selfcheck;
 pub mod speed;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use async_trait::async_trait;
 
 pub use self::device::{DeviceChoice, Gpu, describe_gpu, gpu};
+pub use self::guide::{Guide, Lexicon};
+pub use self::probe::{Odds, Probe, Question};
 use self::sampler::Sampler;
 use self::scheduler::{Job, Output, Rules, Scheduler};
 use crate::chat::{Finish, Reply, Request, SchemaLoss, Settings, Tool};
@@ -86,6 +90,8 @@ pub struct Local {
     prompter: Prompter,
     generation: Generation,
     thinks_by_default: Option<bool>,
+    /// Built on first need, since free decoding has none.
+    lexicon: OnceLock<Result<Arc<Lexicon>>>,
     state: Mutex<State>,
 }
 
@@ -141,6 +147,7 @@ impl Local {
         Ok(Self {
             identity: Identity { name: name.to_owned(), origin },
             thinks_by_default: prompter.thinks_by_default()?,
+            lexicon: OnceLock::new(),
             state: Mutex::default(),
             options,
             backend,
@@ -154,15 +161,36 @@ impl Local {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn start(&self, context: Option<usize>) -> Result<Scheduler> {
+    fn load(&self, kv_tokens: usize) -> Result<Decoder> {
         if self.backend.is_gpu() {
             selfcheck::require(&self.backend, &device::describe_gpu().map_err(crate::Error::Fatal)?.identity())?;
         }
+        self.options.load_decoder(&self.checkpoint, &self.backend, kv_tokens)
+    }
+
+    fn stop_tokens(&self) -> Vec<u32> {
+        self.prompter.stop_tokens().chain(self.generation.stop_tokens.iter().copied()).collect()
+    }
+
+    fn lexicon(&self) -> Result<Arc<Lexicon>> {
+        let vocab = self.checkpoint.weights.config().vocab;
+        self.lexicon
+            .get_or_init(|| Lexicon::new(self.prompter.tokenizer(), vocab, self.stop_tokens()).map(Arc::new))
+            .clone()
+    }
+
+    /// What holds the reply to its tools' schemas, if the request asks for that.
+    fn guide(&self, request: &Request, prompt: &[u32]) -> Result<Option<Guide>> {
+        let wanted = request.settings.constrained && !request.tools.is_empty();
+        wanted.then(|| Guide::new(self.lexicon()?, &self.prompter, &request.tools, prompt)).transpose()
+    }
+
+    fn start(&self, context: Option<usize>) -> Result<Scheduler> {
         let context = context.unwrap_or(DEFAULT_CONTEXT);
         let kv_tokens = self.options.kv_tokens.unwrap_or(context);
-        let decoder = self.options.load_decoder(&self.checkpoint, &self.backend, kv_tokens.max(context))?;
+        let decoder = self.load(kv_tokens.max(context))?;
         let rules = Rules {
-            stop_tokens: self.prompter.stop_tokens().chain(self.generation.stop_tokens.iter().copied()).collect(),
+            stop_tokens: self.stop_tokens(),
             suppressed_tokens: self.generation.suppressed_tokens.clone(),
             most_pages: kv_tokens.div_ceil(decoder.page_tokens()),
             reuse: !self.options.no_reuse,
@@ -170,7 +198,8 @@ impl Local {
         Ok(Scheduler::new(decoder, rules))
     }
 
-    async fn generate(&self, prompt: Vec<u32>, settings: Settings, key: u64) -> Result<Output> {
+    async fn generate(&self, request: &Request, prompt: Vec<u32>) -> Result<Output> {
+        let (settings, guide) = (request.settings.clone(), self.guide(request, &prompt)?);
         self.prepare(settings.context)?;
         let (ticket, mut seen) = {
             let mut state = self.state();
@@ -180,9 +209,12 @@ impl Local {
                 prompt_tokens: prompt.len(),
                 max_tokens: settings.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
                 context: settings.context.unwrap_or(DEFAULT_CONTEXT),
-                sampler: Sampler { settings, key },
+                sampler: Sampler { settings, key: request.draw.key() },
+                guide,
             };
-            state.scheduler.as_mut().map(|scheduler| scheduler.submit(prompt, job));
+            if let Some(scheduler) = &mut state.scheduler {
+                scheduler.submit(prompt, job);
+            }
             (Ticket { model: self, id: state.events }, state.events)
         };
         loop {
@@ -229,6 +261,7 @@ impl Model for Local {
             max_tokens: asked.max_tokens.or(Some(usual_cap)),
             context: asked.context.or(Some(DEFAULT_CONTEXT.min(trained))),
             thinking,
+            constrained: asked.constrained,
         })
     }
 
@@ -262,7 +295,7 @@ impl Model for Local {
         let Output { tokens, finish } = if prompt.len() >= request.settings.context.unwrap_or(DEFAULT_CONTEXT) {
             Output { tokens: Vec::new(), finish: Finish::ContextFull }
         } else {
-            self.generate(prompt.clone(), request.settings.clone(), request.draw.key()).await?
+            self.generate(request, prompt.clone()).await?
         };
         let reply = self.prompter.read(request, &prompt, &tokens, finish == Finish::Stop)?;
         Ok(Reply { finish, ..reply })

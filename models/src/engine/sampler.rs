@@ -15,6 +15,20 @@ pub struct Sampler {
     pub key: u64,
 }
 
+/// The first token with the highest logit, and that logit.
+pub fn likeliest(logits: &[f32]) -> (u32, f32) {
+    let highest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    (logits.iter().position(|&logit| logit == highest).unwrap_or(0) as u32, highest)
+}
+
+pub fn suppress(logits: &mut [f32], tokens: &[u32]) {
+    for &token in tokens {
+        if let Some(logit) = logits.get_mut(token as usize) {
+            *logit = f32::NEG_INFINITY;
+        }
+    }
+}
+
 impl Sampler {
     /// The tokens left by the filters, each with `logit / temperature` less the highest such
     /// value. The order of the filters is that of transformers.
@@ -41,13 +55,23 @@ impl Sampler {
         kept
     }
 
+    fn temperature(&self) -> Option<f64> {
+        self.settings.temperature.filter(|temperature| *temperature > 0.0)
+    }
+
+    /// Each token that [`Self::sample`] can give, and how often it does.
+    pub fn chances(&self, logits: &[f32]) -> Vec<(u32, f64)> {
+        let (greedy, highest) = likeliest(logits);
+        let Some(temperature) = self.temperature() else { return vec![(greedy, 1.0)] };
+        let candidates = self.candidates(logits, highest, temperature);
+        let total: f64 = candidates.iter().map(|(_, score)| score.exp()).sum();
+        candidates.into_iter().map(|(token, score)| (token, score.exp() / total)).collect()
+    }
+
     /// The token at `position` of the reply.
     pub fn sample(&self, logits: &[f32], position: usize) -> u32 {
-        let highest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-        let greedy = logits.iter().position(|&logit| logit == highest).unwrap_or(0) as u32;
-        let Some(temperature) = self.settings.temperature.filter(|temperature| *temperature > 0.0) else {
-            return greedy;
-        };
+        let (greedy, highest) = likeliest(logits);
+        let Some(temperature) = self.temperature() else { return greedy };
         let key = derive(self.key, position as u64);
         let noisy = |(token, score): (u32, f64)| (token, score - (-unit(derive(key, token.into())).ln()).ln());
         let candidates = self.candidates(logits, highest, temperature).into_iter().map(noisy);

@@ -6,7 +6,8 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use super::sampler::Sampler;
+use super::guide::Guide;
+use super::sampler::{Sampler, suppress};
 use crate::chat::Finish;
 use crate::decoder::{CHUNK_TOKENS, Cache, Decoder, Step};
 use crate::{Error, Result, Work};
@@ -17,6 +18,8 @@ const MOST_KEPT: usize = 256;
 pub struct Job {
     pub id: u64,
     pub sampler: Sampler,
+    /// Set for constrained decoding.
+    pub guide: Option<Guide>,
     pub prompt_tokens: usize,
     pub max_tokens: usize,
     pub context: usize,
@@ -165,15 +168,18 @@ impl Scheduler {
 
     /// Draws each job's next token, and adds a branch for each different one that goes on.
     fn split(&mut self, branch: Branch, mut logits: Vec<f32>) {
-        for &token in &self.rules.suppressed_tokens {
-            if let Some(logit) = logits.get_mut(token as usize) {
-                *logit = f32::NEG_INFINITY;
-            }
-        }
+        suppress(&mut logits, &self.rules.suppressed_tokens);
         let mut by_token: BTreeMap<u32, Vec<Job>> = BTreeMap::new();
-        for job in branch.jobs {
+        for mut job in branch.jobs {
             let written = &branch.tokens[job.prompt_tokens..];
-            let token = job.sampler.sample(&logits, written.len());
+            let draw = |logits: &[f32]| job.sampler.sample(logits, written.len());
+            let token = match job.guide.as_mut().map_or_else(|| Ok(draw(&logits)), |guide| guide.draw(&logits, draw)) {
+                Ok(token) => token,
+                Err(error) => {
+                    self.finished.insert(job.id, Err(error));
+                    continue;
+                }
+            };
             let finish = if self.rules.stop_tokens.contains(&token) {
                 Finish::Stop
             } else if written.len() + 1 >= job.max_tokens {

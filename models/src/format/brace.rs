@@ -4,7 +4,7 @@
 use serde_json::json;
 
 use super::scanner::Scanner;
-use super::{Call, Conversation, Format, Parsed, history};
+use super::{Call, CallSyntax, Conversation, Format, Parsed, history};
 use crate::chat::{Message, ParseError, Tool};
 
 pub struct Brace {
@@ -124,6 +124,11 @@ impl Format for Brace {
         conversation
     }
 
+    fn syntax(&self) -> CallSyntax {
+        let [opener, closer, quote] = [0, 1, 2].map(|at| Some(self.markers[at]));
+        CallSyntax { opener, closer, quote, ..CallSyntax::default() }
+    }
+
     fn read(&self, output: &str, parsed: &mut Parsed) -> Result<(), ParseError> {
         let mut scanner = Scanner::braces(output, self.markers[2]);
         let markers: Vec<&str> = self.markers[..1].iter().chain(self.thinking.iter().flatten()).copied().collect();
@@ -143,6 +148,7 @@ impl Format for Brace {
                 Some(_) if opens || closes => {}
                 Some(_) => self.call(&mut scanner, &mut parsed.calls)?,
             }
+            parsed.leaves.append(&mut scanner.leaves);
         }
     }
 }

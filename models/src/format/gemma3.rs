@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::history::PlainTurns;
 use super::python::Dumps;
 use super::scanner::Scanner;
-use super::{Conversation, Format, Parsed};
+use super::{Bare, CallSyntax, Conversation, Format, Parsed};
 use crate::chat::{Message, ParseError, Tool, ToolCall, ToolResult};
 
 const FENCE: &str = "```";
@@ -67,6 +67,10 @@ impl Format for Gemma3Json {
         self.plain_turns(messages, tools)
     }
 
+    fn syntax(&self) -> CallSyntax {
+        CallSyntax { bare: Bare::Anywhere, ..CallSyntax::json("parameters") }
+    }
+
     fn read(&self, output: &str, parsed: &mut Parsed) -> Result<(), ParseError> {
         let (mut scanner, mut fenced) = (Scanner::json(output), false);
         loop {
@@ -86,9 +90,9 @@ impl Format for Gemma3Json {
                 fenced = true;
             }
             if scanner.rest().starts_with('[') {
-                scanner.json_calls("parameters", &mut parsed.calls)?;
+                scanner.json_calls("parameters", parsed)?;
             } else {
-                scanner.json_call("parameters", &mut parsed.calls)?;
+                scanner.json_call("parameters", parsed)?;
             }
             if scanner.rest().starts_with(['}', ']']) {
                 scanner.expect_end()?;

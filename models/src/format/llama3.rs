@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::scanner::Scanner;
-use super::{Conversation, Format, Parsed, history};
+use super::{Bare, CallSyntax, Conversation, Format, Parsed, history};
 use crate::chat::{Message, ParseError, Tool};
 
 pub struct Llama3;
@@ -44,13 +44,17 @@ impl Format for Llama3 {
         Conversation { messages, tools }
     }
 
+    fn syntax(&self) -> CallSyntax {
+        CallSyntax { opener: Some("<|python_tag|>"), bare: Bare::WholeReply, ..CallSyntax::json("parameters") }
+    }
+
     fn read(&self, output: &str, parsed: &mut Parsed) -> Result<(), ParseError> {
         let mut scanner = Scanner::json(output);
         if !scanner.eat("<|python_tag|>") && !scanner.at_bare_call() {
             parsed.text += output;
             return Ok(());
         }
-        scanner.json_call("parameters", &mut parsed.calls)?;
+        scanner.json_call("parameters", parsed)?;
         scanner.expect_end()
     }
 }

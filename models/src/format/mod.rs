@@ -6,6 +6,7 @@
 
 mod brace;
 mod gemma3;
+mod grammar;
 mod history;
 mod llama3;
 mod losses;
@@ -17,9 +18,13 @@ mod simplify;
 mod smollm2;
 mod template;
 
+use std::ops::Range;
+
 use serde_json::{Map, Value};
 
+pub(crate) use self::grammar::grammar;
 pub use self::prompter::Prompter;
+use self::scanner::Scanner;
 pub use self::scanner::parse_arguments;
 pub use self::simplify::simplify_schema;
 pub use self::template::Template;
@@ -59,8 +64,55 @@ pub trait Format: Send + Sync {
     /// The conversation as the template wants it.
     fn conversation(&self, messages: &[Message], tools: &[Tool]) -> Conversation;
 
+    /// How a call is written, for a grammar to hold a model to it.
+    fn syntax(&self) -> CallSyntax;
+
     /// Reads an output, up to but not including its stop token, into `parsed`.
     fn read(&self, output: &str, parsed: &mut Parsed) -> Result<(), ParseError>;
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct CallSyntax {
+    pub opener: Option<&'static str>,
+    pub closer: Option<&'static str>,
+    /// The brace syntax's string delimiter; `None` for JSON.
+    pub quote: Option<&'static str>,
+    /// The key beside `name` in JSON.
+    pub arguments_key: &'static str,
+    /// Whether the markers hold a JSON array of calls.
+    pub listed: bool,
+    pub bare: Bare,
+    /// Whether a call inside thinking is only a draft.
+    pub drafts: bool,
+}
+
+/// Where JSON with no marker before it is a call.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Bare {
+    #[default]
+    Nowhere,
+    WholeReply,
+    Anywhere,
+}
+
+impl CallSyntax {
+    fn json(arguments_key: &'static str) -> Self {
+        Self { arguments_key, ..Self::default() }
+    }
+
+    /// A string, number, boolean or null, as the model writes it.
+    pub(crate) fn spell(&self, value: &Value) -> String {
+        match (self.quote, value) {
+            (Some(quote), Value::String(text)) => format!("{quote}{text}{quote}"),
+            _ => value.to_string(),
+        }
+    }
+
+    /// The value at the start of `text`, and its length.
+    pub(crate) fn read_value(&self, text: &str) -> Result<(Value, usize), ParseError> {
+        let mut scanner = self.quote.map_or_else(|| Scanner::json(text), |quote| Scanner::braces(text, quote));
+        Ok((scanner.value()?, scanner.position))
+    }
 }
 
 pub struct Conversation {
@@ -73,6 +125,8 @@ pub struct Parsed {
     pub text: String,
     pub reasoning: String,
     pub calls: Vec<Call>,
+    /// Where the output has each argument that is not an array or object, in the order written.
+    pub leaves: Vec<Range<usize>>,
     /// Set where any call is bad, which makes the whole output an error. The last of `calls` is
     /// then the bad one, if it got as far as a name.
     pub error: Option<ParseError>,

@@ -1,5 +1,7 @@
 //! One model's template, tokenizer and call format, working together.
 
+use std::ops::Range;
+
 use serde_json::{Value, json};
 
 use super::{Format, Template, losses, parse, simplify_schema};
@@ -140,10 +142,22 @@ impl Prompter {
         (opened, count)
     }
 
+    /// The marker that the prompt has left open, with which the output is to be read.
+    pub(crate) fn lead(&self, prompt: &[u32]) -> &'static str {
+        self.format.thinking().filter(|_| self.thinking_in(prompt, &[]).0).map_or("", |[open, _]| open)
+    }
+
+    /// Where the output's text has each argument that is not an array or object.
+    pub(crate) fn leaves(&self, prompt: &[u32], output: &[u32]) -> Result<Vec<Range<usize>>> {
+        let (lead, written) = (self.lead(prompt), self.tokenizer.decode(output)?);
+        let offset = |at: usize| reveal(&written[..at - lead.len()]).len();
+        let leaves = parse(self.format, &format!("{lead}{written}")).leaves;
+        Ok(leaves.into_iter().map(|leaf| offset(leaf.start)..offset(leaf.end)).collect())
+    }
+
     /// Parses what the model wrote. `stopped` says that the last token is a stop token.
     pub fn read(&self, request: &Request, prompt: &[u32], output: &[u32], stopped: bool) -> Result<Reply> {
-        let (opened, reasoning_tokens) = self.thinking_in(prompt, output);
-        let lead = self.format.thinking().filter(|_| opened).map_or("", |[open, _]| open);
+        let (lead, (_, reasoning_tokens)) = (self.lead(prompt), self.thinking_in(prompt, output));
         // A checkpoint may list stop tokens that the format does not know, so it gets one it does.
         let written = self.tokenizer.decode(&output[..output.len() - usize::from(stopped)])?;
         let parsed =
@@ -171,7 +185,8 @@ impl Prompter {
                 })
                 .collect(),
         };
-        let mut reply = Reply { text: reveal(&parsed.text), calls, raw: Some(raw), ..Reply::default() };
+        let mut reply =
+            Reply { text: reveal(&parsed.text), calls, raw: Some(raw), tokens: output.to_vec(), ..Reply::default() };
         reply.reasoning = (!parsed.reasoning.is_empty()).then(|| reveal(&parsed.reasoning));
         reply.usage = crate::chat::Usage {
             input_tokens: prompt.len() as u64,

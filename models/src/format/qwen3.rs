@@ -1,7 +1,7 @@
 //! Qwen3: one JSON object between each pair of `<tool_call>` tags.
 
 use super::scanner::Scanner;
-use super::{Conversation, Format, Parsed, history};
+use super::{CallSyntax, Conversation, Format, Parsed, history};
 use crate::chat::{Message, ParseError, Tool};
 
 const THINKING: [&str; 2] = ["<think>", "</think>"];
@@ -34,6 +34,15 @@ impl Format for Qwen3 {
         history::structured(messages, tools)
     }
 
+    fn syntax(&self) -> CallSyntax {
+        CallSyntax {
+            opener: Some("<tool_call>"),
+            closer: Some("</tool_call>"),
+            drafts: true,
+            ..CallSyntax::json("arguments")
+        }
+    }
+
     fn read(&self, output: &str, parsed: &mut Parsed) -> Result<(), ParseError> {
         let mut scanner = Scanner::json(output);
         // Thinking comes first, and may have been opened by the prompt. A call in it is a draft.
@@ -47,7 +56,7 @@ impl Format for Qwen3 {
             if marker.is_none() {
                 return Ok(());
             }
-            scanner.json_call("arguments", &mut parsed.calls)?;
+            scanner.json_call("arguments", parsed)?;
             scanner.expect("</tool_call>")?;
         }
     }

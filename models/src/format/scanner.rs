@@ -2,9 +2,11 @@
 //!
 //! serde_json would hide a repeated key, and cannot stop at the end of a value inside other text.
 
+use std::ops::Range;
+
 use serde_json::{Map, Value};
 
-use super::Call;
+use super::{Call, Parsed};
 use crate::chat::ParseError;
 use crate::chat::ParseErrorKind::{self, ArgumentsNotObject, DuplicateKey, Malformed, Truncated};
 
@@ -19,15 +21,17 @@ pub struct Scanner<'a> {
     pub position: usize,
     /// The brace syntax's string delimiter; `None` for JSON.
     delimiter: Option<&'static str>,
+    /// Where each value read was, other than arrays and objects.
+    pub leaves: Vec<Range<usize>>,
 }
 
 impl<'a> Scanner<'a> {
     pub fn json(text: &'a str) -> Self {
-        Self { text, position: 0, delimiter: None }
+        Self { text, position: 0, delimiter: None, leaves: Vec::new() }
     }
 
     pub fn braces(text: &'a str, delimiter: &'static str) -> Self {
-        Self { text, position: 0, delimiter: Some(delimiter) }
+        Self { text, position: 0, delimiter: Some(delimiter), leaves: Vec::new() }
     }
 
     pub fn rest(&self) -> &'a str {
@@ -152,17 +156,18 @@ impl<'a> Scanner<'a> {
     }
 
     fn nested(&mut self, depth: usize) -> Scan<Value> {
-        if let Some(text) = self.string()? {
-            return Ok(text.into());
+        self.skip_space();
+        if !self.rest().starts_with(['{', '[']) {
+            let start = self.position;
+            let leaf = self.string()?.map_or_else(|| self.scalar(), |text| Ok(text.into()))?;
+            self.leaves.push(start..self.position);
+            return Ok(leaf);
         }
-        if depth >= DEEPEST && self.rest().starts_with(['{', '[']) {
+        if depth >= DEEPEST {
             return Err(self.error(Malformed, &format!("no more than {DEEPEST} levels of nesting")));
         }
-        if self.rest().starts_with('{') {
-            return self.entries(|scanner, _| scanner.nested(depth + 1)).map(Value::Object);
-        }
         if !self.eat("[") {
-            return self.scalar();
+            return self.entries(|scanner, _| scanner.nested(depth + 1)).map(Value::Object);
         }
         let (mut items, mut more) = (Vec::new(), !self.eat("]"));
         while more {
@@ -190,14 +195,15 @@ impl<'a> Scanner<'a> {
         Err(self.missing(&expected, &["true", "false", "null", self.delimiter.map_or("", |_| "None"), quote]))
     }
 
-    /// Reads `{"name": ..., KEY: {...}}` into a new last entry of `calls`, so that the name is
+    /// Reads `{"name": ..., KEY: {...}}` into a new last call, so that the name is
     /// known even if the arguments are bad.
-    pub fn json_call(&mut self, key: &str, calls: &mut Vec<Call>) -> Scan<()> {
+    pub fn json_call(&mut self, key: &str, parsed: &mut Parsed) -> Scan<()> {
         let mut call = Call::default();
         self.skip_space();
         let start = self.position;
         let read = self.entries(|scanner, found| {
             let (at, value) = (scanner.clone(), scanner.value()?);
+            parsed.leaves.extend(scanner.leaves.drain(..).filter(|_| found == key));
             match (found, value) {
                 ("name", Value::String(name)) => call.name = name,
                 ("name", _) => return Err(at.error(Malformed, "the function's name as a string")),
@@ -209,7 +215,7 @@ impl<'a> Scanner<'a> {
             }
             Ok(Value::Null)
         });
-        calls.push(call);
+        parsed.calls.push(call);
         let keys = read?;
         match ["name", key].into_iter().find(|key| !keys.contains_key(*key)) {
             Some(key) => Err(ParseError { position: start, ..self.error(Malformed, &format!("a call with `{key}`")) }),
@@ -218,11 +224,11 @@ impl<'a> Scanner<'a> {
     }
 
     /// Reads `[call, ...]`.
-    pub fn json_calls(&mut self, key: &str, calls: &mut Vec<Call>) -> Scan<()> {
+    pub fn json_calls(&mut self, key: &str, parsed: &mut Parsed) -> Scan<()> {
         self.expect("[")?;
         let mut more = !self.eat("]");
         while more {
-            self.json_call(key, calls)?;
+            self.json_call(key, parsed)?;
             more = self.more("]")?;
         }
         Ok(())

@@ -27,7 +27,7 @@ pub fn simplify_schema(root: &Value) -> Result<Value> {
 }
 
 /// Adds what `other` says and `schema` does not.
-fn absorb(schema: &mut Schema, other: Schema) {
+pub(super) fn absorb(schema: &mut Schema, other: Schema) {
     for (key, value) in other {
         match (schema.get_mut(&key), value) {
             (Some(Value::Object(own)), Value::Object(more)) => absorb(own, more),

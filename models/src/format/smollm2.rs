@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::history::PlainTurns;
 use super::python::Dumps;
 use super::scanner::Scanner;
-use super::{Conversation, Format, Parsed};
+use super::{CallSyntax, Conversation, Format, Parsed};
 use crate::chat::{Message, ParseError, Tool, ToolCall, ToolResult};
 
 // The prompt that the model was trained on, to the byte, from its card at
@@ -63,6 +63,15 @@ impl Format for SmolLm2 {
         self.plain_turns(messages, tools)
     }
 
+    fn syntax(&self) -> CallSyntax {
+        CallSyntax {
+            opener: Some("<tool_call>"),
+            closer: Some("</tool_call>"),
+            listed: true,
+            ..CallSyntax::json("arguments")
+        }
+    }
+
     fn read(&self, output: &str, parsed: &mut Parsed) -> Result<(), ParseError> {
         let mut scanner = Scanner::json(output);
         loop {
@@ -71,7 +80,7 @@ impl Format for SmolLm2 {
             if marker.is_none() {
                 return Ok(());
             }
-            scanner.json_calls("arguments", &mut parsed.calls)?;
+            scanner.json_calls("arguments", parsed)?;
             scanner.expect("</tool_call>")?;
         }
     }

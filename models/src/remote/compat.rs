@@ -44,10 +44,12 @@ pub fn open(text: &str) -> Result<Box<dyn Model>> {
 
 impl Compat {
     fn body(&self, request: &Request) -> Value {
-        let Settings { temperature, top_k, top_p, min_p, max_tokens, thinking, context: _ } = request.settings;
+        let Settings { temperature, top_k, top_p, min_p, max_tokens, thinking, constrained, context: _ } =
+            request.settings;
         let messages: Value =
             request.messages.iter().map(|message| openai::write_message(message, BadCalls::Emptied)).collect();
-        let tools: Vec<Value> = request.tools.iter().map(openai::write_tool).collect();
+        let mut tools: Vec<Value> = request.tools.iter().map(openai::write_tool).collect();
+        tools.iter_mut().filter(|_| constrained).for_each(|tool| tool["function"]["strict"] = true.into());
         let fields = [
             ("model", json!(self.model)),
             ("messages", messages),

@@ -1,5 +1,6 @@
 //! Text to tokens and back, with control tokens kept out of reach of ordinary text.
 
+mod bytes;
 mod gguf;
 mod shield;
 
@@ -51,6 +52,10 @@ impl Tokenizer {
 
     pub fn id(&self, token: &str) -> Option<u32> {
         self.inner.token_to_id(token)
+    }
+
+    pub fn is_marker(&self, token: u32) -> bool {
+        self.marker_ids.contains_key(&token)
     }
 
     fn encode_plainly(&self, text: &str) -> Result<Vec<u32>> {

@@ -1,10 +1,12 @@
 //! The crate against its oracles. `../oracle/make_fixtures.py` wrote the fixtures.
 
 mod configs;
+mod constrained;
 mod decoder;
 mod engine;
 mod loading;
 mod parsing;
+mod probe;
 mod rendering;
 mod schemas;
 mod selfcheck;
@@ -21,7 +23,7 @@ fn fixture(name: &str) -> PathBuf {
 fn present(path: PathBuf) -> Option<PathBuf> {
     use std::io::Write;
     if !path.exists() {
-        writeln!(std::io::stderr(), "skipped: {} is absent", path.display()).unwrap();
+        std::io::stderr().write_all(format!("skipped: {} is absent\n", path.display()).as_bytes()).unwrap();
     }
     path.exists().then_some(path)
 }

@@ -117,7 +117,7 @@ fn braces(value: &Value, quote: &str) -> String {
 }
 
 /// A call of `f`, written from the formats' grammars without the crate's help.
-fn write_call(format: &str, arguments: &Map<String, Value>) -> String {
+pub fn write_call(format: &str, arguments: &Map<String, Value>) -> String {
     let arguments = json!(arguments);
     match format {
         "gemma4" => format!("<|tool_call>call:f{}<tool_call|>", braces(&arguments, "<|\"|>")),

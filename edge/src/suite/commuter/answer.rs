@@ -9,7 +9,7 @@ use super::words::Words;
 use crate::scripted;
 
 /// A leg in ids, which need not be real ones.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Written {
     pub trip: String,
     pub from: String,
@@ -37,6 +37,24 @@ impl Written {
     }
 }
 
+/// What the flat tool adds to the names of a leg's fields.
+fn suffix(leg: usize) -> String {
+    if leg == 0 { String::new() } else { format!("_{}", leg + 1) }
+}
+
+/// The arguments that save these legs.
+pub fn arguments(legs: &[Written], words: &Words) -> Value {
+    let keys = &words.arguments;
+    if !words.is_flat {
+        return json!({&keys.legs: legs.iter().map(|leg| leg.to_json(words)).collect::<Value>()});
+    }
+    let fields = |(index, leg): (usize, &Written)| {
+        let fields = [(&keys.trip, &leg.trip), (&keys.from, &leg.from), (&keys.to, &leg.to)];
+        fields.map(|(key, id)| (format!("{key}{}", suffix(index)), id.clone()))
+    };
+    legs.iter().enumerate().flat_map(fields).collect()
+}
+
 impl Answer {
     /// `None` for a call that only looks something up.
     pub fn read(call: &ToolCall, words: &Words) -> Option<Self> {
@@ -44,21 +62,27 @@ impl Answer {
         if call.name != words.tools.save.name {
             return (call.name == words.tools.impossible.name).then_some(Self::Impossible);
         }
-        let leg = |leg: &Value| {
-            let [trip, from, to] =
-                [&keys.trip, &keys.from, &keys.to].map(|key| leg[key].as_str().unwrap_or_default().to_owned());
-            Written { trip, from, to }
+        let leg = |fields: &Value, suffix: &str| {
+            let id = |key| fields[format!("{key}{suffix}")].as_str().unwrap_or_default().to_owned();
+            Written { trip: id(&keys.trip), from: id(&keys.from), to: id(&keys.to) }
         };
-        Some(Self::Itinerary(call.arguments.get(&keys.legs)?.as_array()?.iter().map(leg).collect()))
+        let arguments = json!(call.arguments);
+        Some(Self::Itinerary(if words.is_flat {
+            // A later leg is there if any of its fields is filled in.
+            let legs = (0..call.arguments.len()).map(|index| leg(&arguments, &suffix(index)));
+            legs.enumerate()
+                .filter(|(index, leg)| *index == 0 || *leg != Written::default())
+                .map(|(_, leg)| leg)
+                .collect()
+        } else {
+            arguments[&keys.legs].as_array()?.iter().map(|fields| leg(fields, "")).collect()
+        }))
     }
 
     pub fn to_reply(&self, words: &Words) -> Reply {
         let Words { tools, arguments: keys, .. } = words;
         match self {
-            Self::Itinerary(legs) => scripted::call(
-                &tools.save.name,
-                json!({&keys.legs: legs.iter().map(|leg| leg.to_json(words)).collect::<Value>()}),
-            ),
+            Self::Itinerary(legs) => scripted::call(&tools.save.name, arguments(legs, words)),
             Self::Impossible => {
                 scripted::call(&tools.impossible.name, json!({&keys.reason: words.results.no_departure}))
             }

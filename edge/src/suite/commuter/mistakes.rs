@@ -73,11 +73,12 @@ impl Maker<'_> {
             ("the call is written as text", vec![say(&format!("{}({objects})", tools.save.name))]),
             ("a possible request is called impossible", vec![impossible.clone()]),
             ("the right answer is withdrawn as impossible", vec![right.clone(), impossible]),
-            ("the right answer is overwritten", vec![right, self.save(Vec::new())]),
+            ("the right answer is overwritten", vec![right, self.save(vec![Written::default()])]),
             ("the legs are a string of JSON", vec![call(&tools.save.name, json!({&keys.legs: objects.to_string()}))]),
-            ("a leg's fields are at the top level", vec![call(&tools.save.name, objects[0].clone())]),
             ("a leg lacks a field", vec![call(&tools.save.name, json!({&keys.legs: incomplete}))]),
         ]);
+        let other_shape = if self.words.is_flat { json!({&keys.legs: objects}) } else { objects[0].clone() };
+        self.made.push(("a leg's fields are at the wrong level", vec![call(&tools.save.name, other_shape)]));
         self.add("there are no legs", Some(Vec::new()));
     }
 
@@ -191,7 +192,8 @@ impl Maker<'_> {
             None => ("it is outside the hours asked for", Query { depart_after: None, arrive_by: None, ..query }),
         };
         let legs = self.best(relaxed);
-        let retracted = vec![Answer::Impossible.to_reply(self.words), self.save(legs.clone().unwrap_or_default())];
+        let retracted =
+            vec![Answer::Impossible.to_reply(self.words), self.save(legs.clone().unwrap_or(vec![Written::default()]))];
         self.made.push(("the right report is overwritten", retracted));
         self.add(kind, legs);
         self.add("an empty itinerary stands for impossible", Some(Vec::new()));

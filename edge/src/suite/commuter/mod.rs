@@ -12,13 +12,14 @@ mod snapshot;
 mod solver;
 #[cfg(test)]
 mod tests;
+mod ties;
 mod timetable;
 mod tools;
 mod words;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use edgeval_models::chat::{Message, Reply};
 use edgeval_models::random::{Random, derive};
 use serde::{Deserialize, Serialize};
@@ -31,10 +32,9 @@ use self::solver::{Objective, Query};
 use self::timetable::Timetable;
 use self::words::Words;
 use super::{About, Entry, Exposure, Options, Score, Suite, Task, Toolbox};
+use crate::diagnose::{Expected, Want};
 use crate::transcript::Transcript;
 use crate::{refuse, scripted};
-
-const MOST_TASKS: usize = 100_000;
 
 pub const ENTRY: Entry = Entry {
     name: "commuter",
@@ -43,6 +43,7 @@ pub const ENTRY: Entry = Entry {
     exposure: Exposure::Low,
     options: &[
         ("lang", "it (default) or en"),
+        ("shape", "nested (default), or flat for a way to save that has no array of objects"),
         ("tasks", "how many requests; default 10"),
         ("seed", "which requests; default 0"),
         ("gtfs", "a feed's zip, folder or URL, `rome`, or a snapshot; default: a modelled timetable of Rome"),
@@ -56,7 +57,6 @@ pub const ENTRY: Entry = Entry {
 
 struct Commuter {
     about: About,
-    language: String,
     words: Words,
     snapshot: Snapshot,
     tasks: Vec<Task>,
@@ -109,22 +109,22 @@ impl FeedQuery {
 }
 
 fn open(options: &Options) -> Result<Arc<dyn Suite>> {
-    let (count, seed) = (options.get("tasks")?.unwrap_or(KINDS.len()), options.get("seed")?.unwrap_or(0));
-    if !(1..=MOST_TASKS).contains(&count) {
-        refuse!("--set tasks={count}: use 1 to {MOST_TASKS}");
-    }
-    let language = options.text("lang").unwrap_or("it").to_lowercase();
-    Ok(Arc::new(Commuter::new(Words::in_language(&language)?, language, gtfs::snapshot(options)?, count, seed)?))
+    let (count, seed) = (options.task_count(KINDS.len())?, options.get("seed")?.unwrap_or(0));
+    let [language, shape] =
+        [("lang", "it"), ("shape", "nested")].map(|(key, usual)| options.text(key).unwrap_or(usual).to_lowercase());
+    Ok(Arc::new(Commuter::new(Words::new(&language, &shape)?, gtfs::snapshot(options)?, count, seed)?))
 }
 
-/// The language on one line, then the snapshot.
+/// The language and the shape on a line each, then the snapshot.
 fn restore(saved: &str) -> Result<Arc<dyn Suite>> {
-    let (language, snapshot) = saved.split_once('\n').context("the stored timetable is damaged")?;
-    Ok(Arc::new(Commuter::new(Words::in_language(language)?, language.to_owned(), Snapshot::parse(snapshot)?, 0, 0)?))
+    let [language, shape, snapshot] = saved.splitn(3, '\n').collect::<Vec<_>>()[..] else {
+        bail!("the stored timetable is damaged")
+    };
+    Ok(Arc::new(Commuter::new(Words::new(language, shape)?, Snapshot::parse(snapshot)?, 0, 0)?))
 }
 
 impl Commuter {
-    fn new(words: Words, language: String, snapshot: Snapshot, count: usize, seed: u64) -> Result<Self> {
+    fn new(words: Words, snapshot: Snapshot, count: usize, seed: u64) -> Result<Self> {
         let (timetable, fingerprint) = (&snapshot.timetable, snapshot.fingerprint()?);
         let generator = Generator::new(timetable);
         let mut tasks = Vec::with_capacity(count);
@@ -152,17 +152,22 @@ impl Commuter {
                 messages,
                 tools: words.tools.all(),
                 data: serde_json::to_value(data)?,
+                ..Task::default()
             });
         }
         let source = snapshot
             .source
             .as_ref()
             .map_or("modelled timetable".into(), |source| format!("feed {} of {}", &fingerprint[..8], source.date));
-        let variant =
-            format!("{language}, {source}{}", if seed == 0 { String::new() } else { format!(", seed {seed}") });
+        let variant = [
+            Some(words.language.clone()),
+            Some(source),
+            words.is_flat.then(|| "flat".into()),
+            (seed != 0).then(|| format!("seed {seed}")),
+        ];
         let about =
-            About { name: ENTRY.name.into(), version: ENTRY.version, variant, exposure: ENTRY.exposure, max_turns: 12 };
-        Ok(Self { about, language, words, snapshot, tasks })
+            About { max_turns: Some(12), ..ENTRY.about(variant.into_iter().flatten().collect::<Vec<_>>().join(", ")) };
+        Ok(Self { about, words, snapshot, tasks })
     }
 
     fn query(&self, task: &Task) -> Result<Query> {
@@ -190,8 +195,22 @@ impl Suite for Commuter {
         Ok(Score { passed: verdict.is_ok(), reason: verdict.unwrap_or_else(|why| why) })
     }
 
+    fn expected(&self, task: &Task) -> Result<Option<Expected>> {
+        let (tools, best) = (&self.words.tools, ties::all(&self.snapshot.timetable, &self.query(task)?));
+        let saved =
+            best.iter().map(|legs| Want::read(&answer::arguments(legs, &self.words))).collect::<Result<Vec<_>>>()?;
+        let answer = if saved.is_empty() {
+            (tools.impossible.name.clone(), Want::Any)
+        } else {
+            (tools.save.name.clone(), Want::AnyOf(saved))
+        };
+        let free = [&tools.search, &tools.departures, &tools.trip].map(|tool| tool.name.clone()).into();
+        Ok(Some(Expected { calls: vec![answer], free, needs_a_call: false }))
+    }
+
     fn save(&self) -> Result<String> {
-        Ok(format!("{}\n{}", self.language, serde_json::to_string(&self.snapshot)?))
+        let shape = if self.words.is_flat { "flat" } else { "nested" };
+        Ok(format!("{}\n{shape}\n{}", self.words.language, serde_json::to_string(&self.snapshot)?))
     }
 
     fn oracle(&self, task: &Task, messages: &[Message]) -> Reply {

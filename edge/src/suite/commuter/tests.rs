@@ -96,6 +96,13 @@ fn the_solver_and_the_scorer_agree_with_brute_force() {
             let verdict = scorer::judge(&timetable, &query, Some(Answer::Itinerary(written.clone())));
             assert_eq!(verdict.is_ok(), right.contains(&written), "seed {seed}: {written:?}: {verdict:?}");
         }
+        if query.max_changes < 2 {
+            let listed = super::ties::all(&timetable, &query);
+            assert!(
+                listed.iter().all(|legs| right.contains(legs)) && right.iter().all(|legs| listed.contains(legs)),
+                "seed {seed}"
+            );
+        }
         (possible, tied) = (possible + usize::from(best.is_some()), tied + usize::from(right.len() > 1));
     }
     assert!(possible > 200 && tied > 50, "{possible} possible, {tied} tied");

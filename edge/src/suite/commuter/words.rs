@@ -9,6 +9,11 @@ use crate::refuse;
 
 #[derive(Deserialize)]
 pub struct Words {
+    #[serde(skip)]
+    pub language: String,
+    /// Whether `tools.save` is the flat one.
+    #[serde(skip)]
+    pub is_flat: bool,
     pub system: String,
     pub arguments: Arguments,
     pub tools: Tools,
@@ -35,6 +40,7 @@ pub struct Tools {
     pub departures: Tool,
     pub trip: Tool,
     pub save: Tool,
+    flat_save: Tool,
     pub impossible: Tool,
 }
 
@@ -68,12 +74,18 @@ pub struct Requests {
 }
 
 impl Words {
-    pub fn in_language(code: &str) -> Result<Self> {
-        match code {
-            "it" => Ok(toml::from_str(ITALIAN)?),
-            "en" => Ok(toml::from_str(ENGLISH)?),
-            _ => refuse!("--set lang={code}: use it or en"),
+    pub fn new(language: &str, shape: &str) -> Result<Self> {
+        let mut words: Self = match language {
+            "it" => toml::from_str(ITALIAN)?,
+            "en" => toml::from_str(ENGLISH)?,
+            _ => refuse!("--set lang={language}: use it or en"),
+        };
+        match shape {
+            "nested" => {}
+            "flat" => (words.is_flat, words.tools.save) = (true, words.tools.flat_save.clone()),
+            _ => refuse!("--set shape={shape}: use nested or flat"),
         }
+        Ok(Self { language: language.to_owned(), ..words })
     }
 }
 

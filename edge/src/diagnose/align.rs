@@ -1,0 +1,69 @@
+//! Pairs wanted things with written ones. `costs[wanted][written]` is zero for a perfect fit.
+
+/// `(wanted, written)`, in the order of the wanted.
+pub type Pairs = Vec<(usize, usize)>;
+
+fn total(costs: &[Vec<usize>], pairs: &Pairs) -> usize {
+    pairs.iter().map(|&(wanted, written)| costs[wanted][written]).sum()
+}
+
+/// Finds `written` a perfect fit, moving earlier pairs to other fits if that makes room.
+fn place(costs: &[Vec<usize>], written: usize, taken: &mut [Option<usize>], tried: &mut [bool]) -> bool {
+    let mut fits: Vec<usize> = (0..costs.len()).filter(|&wanted| costs[wanted][written] == 0).collect();
+    fits.sort_by_key(|&wanted| taken[wanted].is_some());
+    for wanted in fits {
+        if !std::mem::replace(&mut tried[wanted], true)
+            && taken[wanted].is_none_or(|other| place(costs, other, taken, tried))
+        {
+            taken[wanted] = Some(written);
+            return true;
+        }
+    }
+    false
+}
+
+/// As many perfect fits as there can be, in any order; then the cheapest of what is left.
+pub fn freely(costs: &[Vec<usize>]) -> Pairs {
+    let (count, mut taken) = (costs.first().map_or(0, Vec::len), vec![None; costs.len()]);
+    let mut used: Vec<bool> =
+        (0..count).map(|written| place(costs, written, &mut taken, &mut vec![false; costs.len()])).collect();
+    let open = (0..costs.len()).filter(|&wanted| taken[wanted].is_none());
+    let mut rest: Pairs = open.flat_map(|wanted| (0..count).map(move |written| (wanted, written))).collect();
+    rest.sort_by_key(|&(wanted, written)| (costs[wanted][written], wanted.abs_diff(written)));
+    for (wanted, written) in rest {
+        if taken[wanted].is_none() && !used[written] {
+            (taken[wanted], used[written]) = (Some(written), true);
+        }
+    }
+    taken.into_iter().enumerate().filter_map(|(wanted, written)| Some((wanted, written?))).collect()
+}
+
+/// The cheapest pairs that keep both orders and leave out only the surplus of the longer side.
+fn in_order(costs: &[Vec<usize>]) -> Pairs {
+    let (rows, columns) = (costs.len(), costs.first().map_or(0, Vec::len));
+    let (short, surplus) = (rows.min(columns), rows.abs_diff(columns));
+    let pair = |at: usize, skipped: usize| if rows > columns { (at + skipped, at) } else { (at, at + skipped) };
+    let cost = |at, skipped| total(costs, &vec![pair(at, skipped)]);
+    // `best[at][skipped]` is the least cost of the pairs from `at` on, after that many were left out.
+    let mut best = vec![vec![0; surplus + 1]; short + 1];
+    for at in (0..short).rev() {
+        for skipped in (0..=surplus).rev() {
+            let paired = cost(at, skipped) + best[at + 1][skipped];
+            best[at][skipped] = best[at].get(skipped + 1).map_or(paired, |&later| later.min(paired));
+        }
+    }
+    let mut skipped = 0;
+    let next = |at: usize| {
+        while best[at][skipped] != cost(at, skipped) + best[at + 1][skipped] {
+            skipped += 1;
+        }
+        pair(at, skipped)
+    };
+    (0..short).map(next).collect()
+}
+
+/// Keeps the order, unless another fits better.
+pub fn closest(costs: &[Vec<usize>]) -> Pairs {
+    let (ordered, free) = (in_order(costs), freely(costs));
+    if total(costs, &free) < total(costs, &ordered) { free } else { ordered }
+}

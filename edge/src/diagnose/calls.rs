@@ -1,0 +1,208 @@
+//! Goes through an episode's calls, and finds which expected call each was meant as.
+
+use edgeval_models::chat::{ParseErrorKind, ToolCall, ToolResult};
+use serde_json::{Value, json};
+
+use super::arguments::{self, Checked};
+use super::finding::{Class, Finding, Place};
+use super::grounding::{Context, mentions, spelling};
+use super::schema::{self, Outline};
+use super::{Attempt, Diagnosis, Expected, Want, align};
+use crate::suite::Task;
+use crate::transcript::{Ending, Transcript};
+
+/// The cost of pairing calls of different tools.
+const UNRELATED: usize = u32::MAX as usize;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    Untried,
+    Tried,
+    Done,
+}
+
+struct Review<'a> {
+    task: &'a Task,
+    expected: Option<&'a Expected>,
+    /// For each expected call.
+    progress: Vec<Progress>,
+    context: Context,
+    /// The calls so far in which nothing was found, with their results.
+    faultless: Vec<(&'a ToolCall, Option<&'a str>)>,
+    diagnosis: Diagnosis,
+    mended: Vec<Value>,
+}
+
+/// The diagnosis, and each call's arguments with their misfilings put right.
+pub fn review(task: &Task, expected: Option<&Expected>, transcript: &Transcript) -> (Diagnosis, Vec<Value>) {
+    let mut review = Review {
+        task,
+        expected,
+        progress: vec![Progress::Untried; expected.map_or(0, |expected| expected.calls.len())],
+        context: Context::new(&task.tools, &task.messages),
+        faultless: Vec::new(),
+        diagnosis: Diagnosis::default(),
+        mended: Vec::new(),
+    };
+    for turn in transcript.turns() {
+        let calls: Vec<_> = turn.calls().collect();
+        review.turn(&calls);
+        // A refusal only quotes the model's own words back.
+        let results = calls.iter().filter_map(|(_, result)| *result).filter(|result| !result.is_error);
+        results.for_each(|result| review.context.add(&result.content));
+    }
+    review.omissions(&transcript.ending);
+    (review.diagnosis, review.mended)
+}
+
+fn whole_call(class: Class, detail: impl Into<String>) -> Finding {
+    Place::root().finding(class, detail, None)
+}
+
+/// A call that fits its schema and that the tool refused, placed at the argument that it quotes.
+fn refusal(call: &ToolCall, result: &ToolResult) -> Finding {
+    let quoted = |value: &Value| spelling(value).is_some_and(|text| mentions(&result.content, &text));
+    match call.arguments.iter().filter(|(_, value)| quoted(value)).collect::<Vec<_>>()[..] {
+        [(name, value)] => Place::root().key(name).finding(Class::WrongValue, "is refused by the tool", Some(value)),
+        _ => whole_call(Class::WrongValue, "is refused by the tool"),
+    }
+}
+
+impl<'a> Review<'a> {
+    fn wanted(&self, index: usize) -> Option<&'a (String, Want)> {
+        self.expected?.calls.get(index)
+    }
+
+    fn is_free(&self, tool: &str) -> bool {
+        self.expected.is_none_or(|expected| expected.is_free(tool))
+    }
+
+    /// The expected call that each of these stands for.
+    fn pair(&self, calls: &[(&ToolCall, Option<&ToolResult>)], open: &[usize]) -> Vec<Option<usize>> {
+        let cost = |wanted: usize, call: &ToolCall| match self.wanted(wanted) {
+            Some((name, want)) if *name == call.name && call.malformed.is_none() => {
+                want.distance(&json!(call.arguments))
+            }
+            _ => UNRELATED,
+        };
+        let costs: Vec<Vec<usize>> =
+            open.iter().map(|&wanted| calls.iter().map(|(call, _)| cost(wanted, call)).collect()).collect();
+        let mut meant = vec![None; calls.len()];
+        for (row, at) in align::freely(&costs) {
+            // A free tool may be called with other arguments too, and that is no mistake.
+            let highest = if self.is_free(&calls[at].0.name) { 0 } else { UNRELATED - 1 };
+            meant[at] = (costs[row][at] <= highest).then_some(open[row]);
+        }
+        meant
+    }
+
+    fn turn(&mut self, calls: &[(&'a ToolCall, Option<&'a ToolResult>)]) {
+        let mut open: Vec<usize> = (0..self.progress.len()).filter(|&at| self.progress[at] != Progress::Done).collect();
+        let meant = self.pair(calls, &open);
+        open.retain(|wanted| !meant.contains(&Some(*wanted)));
+        let earlier = self.diagnosis.calls.len();
+        for (&(call, result), meant) in calls.iter().zip(meant) {
+            // With one tool on offer, a call that broke off before its name was still for that one.
+            let name = match &self.task.tools[..] {
+                [only] if call.name.is_empty() => &only.name,
+                _ => &call.name,
+            };
+            let number = self.diagnosis.calls.len();
+            let previous =
+                self.diagnosis.calls[..earlier].iter().rposition(|it| it.tool == *name || it.tool.is_empty());
+            let retry = previous.is_some_and(|previous| {
+                let answered = self.diagnosis.calls[previous].tool.is_empty() && previous + 1 < earlier;
+                !answered && self.diagnosis.of_call(previous).any(Finding::is_argument_error)
+            });
+            let Checked { findings, mended } = self.call(name, call, result, meant, &mut open);
+            if findings.is_empty() {
+                self.faultless.push((call, result.map(|result| result.content.as_str())));
+            }
+            let placed =
+                findings.into_iter().map(|finding| Finding { call: Some(number), tool: name.clone(), ..finding });
+            self.diagnosis.findings.extend(placed);
+            self.diagnosis.calls.push(Attempt { tool: name.clone(), retry });
+            self.mended.push(mended);
+        }
+    }
+
+    /// Takes an expected call that nothing else in this turn stands for, and gives its tool.
+    fn displace(&mut self, open: &mut Vec<usize>) -> Option<&'a str> {
+        let wanted = (!open.is_empty()).then(|| open.remove(0))?;
+        self.progress[wanted] = Progress::Tried;
+        self.wanted(wanted).map(|(name, _)| name.as_str())
+    }
+
+    fn call(
+        &mut self,
+        name: &str,
+        call: &ToolCall,
+        result: Option<&ToolResult>,
+        meant: Option<usize>,
+        open: &mut Vec<usize>,
+    ) -> Checked {
+        let written = json!(call.arguments);
+        let only = |finding| Checked { findings: vec![finding], mended: written.clone() };
+        let tool = self.task.tools.iter().find(|tool| tool.name == name).map(|tool| (tool, schema::plain(tool)));
+        if let Some((_, plain)) = &tool {
+            self.diagnosis.tools.entry(name.to_owned()).or_insert_with(|| Outline::of(plain));
+        }
+        // Where there are tools to look things up, a call of no known tool may be meant for those.
+        let answers = match tool {
+            Some(_) => !self.is_free(name),
+            None => !self.task.tools.iter().any(|tool| self.is_free(&tool.name)),
+        };
+        if let Some(malformed) = &call.malformed {
+            // One bad call makes a whole reply unreadable, whatever others it held.
+            while answers && self.displace(open).is_some() {}
+            return only(match malformed.error.kind {
+                ParseErrorKind::Truncated => whole_call(Class::Truncated, "is cut off"),
+                _ => whole_call(Class::Malformed, "cannot be parsed"),
+            });
+        }
+        let Some((tool, plain)) = tool else {
+            answers.then(|| self.displace(open));
+            return only(whole_call(Class::UnknownTool, "is called but does not exist"));
+        };
+
+        let want = meant.and_then(|meant| self.wanted(meant)).map(|(_, want)| want);
+        // Asking again is no mistake where the answer has changed.
+        let repeats = self.faultless.iter().any(|(earlier, its_result)| {
+            let same_result = *its_result == result.map(|result| result.content.as_str());
+            earlier.name == call.name && earlier.arguments == call.arguments && (answers || same_result)
+        });
+        if repeats && want.is_none_or(|want| !want.accepts(&written)) {
+            return only(whole_call(Class::RepeatedCall, "is called again with the same arguments"));
+        }
+        let mut checked = arguments::check(tool, &plain, want, &written, &self.context);
+        let refused = result.filter(|result| result.is_error);
+        if checked.findings.is_empty() {
+            checked.findings.extend(refused.map(|result| refusal(call, result)));
+        }
+        if let Some(meant) = meant {
+            let done = refused.is_none() && want.is_some_and(|want| want.accepts(&written));
+            self.progress[meant] = if done { Progress::Done } else { Progress::Tried };
+        } else if answers {
+            let choice = match self.displace(open) {
+                Some(right) => whole_call(Class::WrongTool, format!("is called in place of `{right}`")),
+                None => whole_call(Class::UnexpectedCall, "is called without need"),
+            };
+            checked.findings.insert(0, choice);
+        }
+        checked
+    }
+
+    fn omissions(&mut self, ending: &Ending) {
+        let Some(expected) = self.expected else { return };
+        let untried = expected.calls.iter().zip(&self.progress).filter(|(_, progress)| **progress == Progress::Untried);
+        let any = (expected.needs_a_call && self.diagnosis.calls.is_empty()).then_some("");
+        for tool in untried.map(|((tool, _), _)| tool.as_str()).chain(any) {
+            let finding = match ending {
+                Ending::CutOff | Ending::ContextFull => whole_call(Class::Truncated, "is not reached before the limit"),
+                Ending::OutOfTurns => whole_call(Class::NoCall, "is not called before the turns run out"),
+                _ => whole_call(Class::NoCall, "is not called"),
+            };
+            self.diagnosis.findings.push(Finding { tool: tool.to_owned(), ..finding });
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! One mistake: its class, its place, and whose it is.
+
+use std::fmt;
+
+use edgeval_models::chat::SchemaLoss;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Class {
+    Malformed,
+    Truncated,
+    NoCall,
+    UnexpectedCall,
+    UnknownTool,
+    WrongTool,
+    RepeatedCall,
+    Missing,
+    UnknownField,
+    WrongType,
+    Constraint,
+    Stringified,
+    Flattened,
+    OverNested,
+    CopiedSibling,
+    Swapped,
+    WrongCount,
+    WrongOrder,
+    Ungrounded,
+    WrongValue,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Family {
+    Syntax,
+    Choice,
+    Shape,
+    Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Blame {
+    Model,
+    /// The model was never shown the part of the schema that it broke.
+    Template,
+    /// The reply reached the token cap or the end of the context.
+    Limit,
+}
+
+impl Class {
+    pub fn family(self) -> Family {
+        use Class::*;
+        match self {
+            Malformed | Truncated => Family::Syntax,
+            NoCall | UnexpectedCall | UnknownTool | WrongTool | RepeatedCall => Family::Choice,
+            Missing | UnknownField | WrongType | Constraint | Stringified | Flattened | OverNested => Family::Shape,
+            CopiedSibling | Swapped | WrongCount | WrongOrder | Ungrounded | WrongValue => Family::Value,
+        }
+    }
+
+    /// Whether the mistake is in where or how a value was put, rather than in knowing it.
+    pub fn is_misfiling(self) -> bool {
+        use Class::*;
+        matches!(self, Stringified | Flattened | OverNested | CopiedSibling | Swapped | WrongOrder)
+    }
+}
+
+impl fmt::Display for Class {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(json!(self).as_str().unwrap_or_default())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    /// Which of the episode's calls, from 0; `None` for one that was never made.
+    pub call: Option<usize>,
+    /// Empty where it cannot be told.
+    pub tool: String,
+    pub class: Class,
+    /// Like `$.legs[*].to`, or `$` for the call as a whole.
+    pub path: String,
+    /// How many names the path has.
+    pub depth: usize,
+    /// What the path does wrong, in words that are the same for every such case.
+    pub detail: String,
+    pub blame: Blame,
+    #[serde(flatten)]
+    pub case: Case,
+}
+
+/// What sets a finding apart from others of its kind.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Case {
+    /// Like `$.legs[1].to`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub at: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub written: Option<Value>,
+    /// A JSON pointer to `written` in the call's arguments.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pointer: Option<String>,
+    /// The acceptable values, as a suite's `expect` writes them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected: Option<Value>,
+    /// The schema's keyword that it breaks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keyword: Option<String>,
+}
+
+/// A place in a call's arguments.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub at: String,
+    pub path: String,
+    depth: usize,
+    pointer: String,
+}
+
+/// Whether `path` is `outer`, or lies inside it.
+pub fn within(path: &str, outer: &str) -> bool {
+    path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
+impl Place {
+    pub fn root() -> Self {
+        Self { at: "$".into(), path: "$".into(), depth: 0, pointer: String::new() }
+    }
+
+    /// The place that a JSON pointer names in `value`.
+    pub fn of(pointer: &str, mut value: &Value) -> Self {
+        let mut place = Self::root();
+        for step in pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")) {
+            (place, value) = match step.parse::<usize>() {
+                Ok(index) if value.is_array() => (place.item(index, index), &value[index]),
+                _ => (place.key(&step), &value[&step]),
+            };
+        }
+        place
+    }
+
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    pub fn key(&self, name: &str) -> Self {
+        Self {
+            at: format!("{}.{name}", self.at),
+            path: format!("{}.{name}", self.path),
+            depth: self.depth + 1,
+            pointer: format!("{}/{}", self.pointer, name.replace('~', "~0").replace('/', "~1")),
+        }
+    }
+
+    /// The item that belongs at `index`, and was written at `written`.
+    pub fn item(&self, index: usize, written: usize) -> Self {
+        Self {
+            at: format!("{}[{index}]", self.at),
+            path: format!("{}[*]", self.path),
+            depth: self.depth,
+            pointer: format!("{}/{written}", self.pointer),
+        }
+    }
+
+    pub fn finding(&self, class: Class, detail: impl Into<String>, written: Option<&Value>) -> Finding {
+        let pointer = written.map(|_| self.pointer.clone());
+        Finding {
+            call: None,
+            tool: String::new(),
+            class,
+            path: self.path.clone(),
+            depth: self.depth,
+            detail: detail.into(),
+            blame: if class == Class::Truncated { Blame::Limit } else { Blame::Model },
+            case: Case { at: self.at.clone(), written: written.cloned(), pointer, ..Case::default() },
+        }
+    }
+}
+
+impl Finding {
+    /// Whether the model erred in writing a call, rather than in choosing one.
+    pub fn is_argument_error(&self) -> bool {
+        self.blame == Blame::Model && self.class.family() != Family::Choice
+    }
+
+    /// Whether the model would have needed this lost part of the schema to avoid the mistake.
+    pub(super) fn follows_from(&self, loss: &SchemaLoss) -> bool {
+        if loss.tool != self.tool || !matches!(self.class.family(), Family::Shape | Family::Value) {
+            return false;
+        }
+        // The templates are shown a constant as an enum of one.
+        let broken = self.case.keyword.as_deref().map(|keyword| if keyword == "const" { "enum" } else { keyword });
+        match loss.keyword.as_deref() {
+            None | Some("$ref" | "anyOf" | "oneOf" | "allOf") => within(&self.path, &loss.path),
+            Some("items" | "prefixItems") => within(&self.path, &format!("{}[*]", loss.path)),
+            Some("required") => {
+                broken == Some("required") && self.path.rsplit_once('.').is_some_and(|(parent, _)| parent == loss.path)
+            }
+            lost => self.path == loss.path && lost == broken,
+        }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let tool = if self.tool.is_empty() { "a call" } else { &self.tool };
+        let at = if self.case.at == "$" { String::new() } else { format!(" {}", self.case.at) };
+        write!(f, "{}: {tool}{at} {}", self.class, self.detail)?;
+        for (label, value) in [("written", &self.case.written), ("expected", &self.case.expected)] {
+            value.iter().try_for_each(|value| write!(f, "; {label} {value}"))?;
+        }
+        f.write_str(if self.blame == Blame::Template { " (the template's fault)" } else { "" })
+    }
+}

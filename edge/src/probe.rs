@@ -1,0 +1,131 @@
+//! Noise or habit: replays each wrong value of a local model, and reads the odds off its logits.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use edgeval_models::Model;
+use edgeval_models::chat::{Request, Settings};
+use edgeval_models::engine::{Local, Odds, Probe, Question};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::diagnose::{Finding, Want};
+use crate::report::export;
+use crate::store::Stored;
+
+/// The odds are given at these, and at the temperatures of the episode's own run.
+const USUAL_TEMPERATURES: [f64; 3] = [0.0, 0.6, 1.0];
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// The likeliest value is wrong too.
+    Structural,
+    /// The likeliest value is right, and the draw missed it.
+    Sampling,
+}
+
+pub struct Probed {
+    /// What identifies the episode.
+    pub episode: Value,
+    pub finding: Finding,
+    pub right: Vec<Value>,
+    pub temperatures: Vec<f64>,
+    pub odds: Odds,
+    pub verdict: Verdict,
+}
+
+/// A finding in which one plain value stands where another should.
+pub struct WrongValue<'a> {
+    finding: &'a Finding,
+    pointer: &'a str,
+    want: Want,
+    right: Vec<Value>,
+}
+
+pub fn wrong_values(episode: &Stored) -> impl Iterator<Item = WrongValue<'_>> {
+    episode.diagnosis.findings.iter().filter_map(|finding| {
+        let case = &finding.case;
+        case.written.as_ref().filter(|written| !written.is_array() && !written.is_object())?;
+        let want = Want::read(case.expected.as_ref()?).ok()?;
+        let plain = want.options().into_iter().filter(|option| matches!(option, Want::Is(_) | Want::Like(_)));
+        let mut right: Vec<Value> = plain.filter_map(|option| option.example(&Value::Null)).collect();
+        right.sort_by_key(Value::to_string);
+        right.dedup();
+        (!right.is_empty()).then_some(WrongValue { finding, pointer: case.pointer.as_deref()?, want, right })
+    })
+}
+
+/// One model, ready to be asked about its episodes.
+pub struct Prober<'a> {
+    model: &'a Local,
+    probe: Probe<'a>,
+    /// Empty for the usual ones.
+    temperatures: &'a [f64],
+    /// Repeats and temperatures often write the same reply.
+    answered: HashMap<String, Odds>,
+}
+
+impl<'a> Prober<'a> {
+    pub fn new(model: &'a Local, context: Option<usize>, temperatures: &'a [f64]) -> Result<Self> {
+        Ok(Self { model, probe: Probe::new(model, context)?, temperatures, answered: HashMap::new() })
+    }
+
+    /// The run's own filters at each temperature. An episode at 0 used none, but its run asked for some.
+    fn samplings(&self, episode: &Stored) -> Result<Vec<Settings>> {
+        let (asked, own) = (
+            serde_json::from_value::<Vec<Settings>>(episode.run["asked"]["settings"].clone())?,
+            &episode.setup.settings,
+        );
+        let mut temperatures = self.temperatures.to_vec();
+        if temperatures.is_empty() {
+            temperatures.extend(
+                asked.iter().chain([own]).filter_map(|settings| settings.temperature).chain(USUAL_TEMPERATURES),
+            );
+        }
+        temperatures.sort_by(f64::total_cmp);
+        temperatures.dedup();
+        let filters = asked.first().unwrap_or(own);
+        let at =
+            |temperature| Ok(self.model.settle(&Settings { temperature: Some(temperature), ..filters.clone() })?);
+        temperatures.into_iter().map(at).collect()
+    }
+
+    pub fn probe(&mut self, episode: &Stored, wrong: WrongValue) -> Result<Probed> {
+        let calls = episode
+            .transcript
+            .turns()
+            .flat_map(|turn| (0..turn.reply.calls.len()).map(move |call| (turn.before, turn.reply, call)));
+        let found = wrong.finding.call.and_then(|number| calls.into_iter().nth(number));
+        let (before, reply, call) =
+            found.ok_or_else(|| anyhow::anyhow!("the transcript lacks the call; run `edgeval rescore`"))?;
+        let (tools, settings) = (episode.task.tools.clone(), episode.setup.settings.clone());
+        let request = Request { messages: before.to_vec(), tools, settings, ..Request::default() };
+        let (WrongValue { finding, pointer, want, right }, samplings) = (wrong, self.samplings(episode)?);
+
+        let Settings { thinking, constrained, .. } = request.settings;
+        let key = json!([before, request.tools, thinking, constrained, reply.tokens, call, pointer, right, samplings]);
+        let key = edgeval_models::weights::sha256(key.to_string());
+        let odds = match self.answered.get(&key) {
+            Some(odds) => odds.clone(),
+            None => self.probe.ask(&Question {
+                request: &request,
+                reply,
+                call,
+                pointer,
+                right: &right,
+                samplings: &samplings,
+            })?,
+        };
+        self.answered.insert(key, odds.clone());
+        let is_right = odds.greedy.as_ref().is_some_and(|value| want.accepts(value));
+        Ok(Probed {
+            episode: export::summary(episode),
+            finding: finding.clone(),
+            temperatures: samplings.iter().filter_map(|settings| settings.temperature).collect(),
+            verdict: if is_right { Verdict::Sampling } else { Verdict::Structural },
+            right,
+            odds,
+        })
+    }
+}

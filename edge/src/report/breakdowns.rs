@@ -1,0 +1,72 @@
+//! The smaller tables under the main one.
+
+use std::collections::BTreeSet;
+
+use super::grid::{Section, cells};
+use super::percent;
+use super::rows::Row;
+use crate::diagnose::{Class, Share};
+use crate::stats::Difference;
+use crate::store::{Group, Setup};
+
+fn points(Difference { mean, low, high, pairs }: Difference) -> String {
+    // Adding zero turns -0 into 0.
+    let [mean, low, high] = [mean, low, high].map(|share| (100.0 * share).round() + 0.0);
+    format!("{mean} ({low} to {high}), {pairs} pair{}", if pairs == 1 { "" } else { "s" })
+}
+
+/// For each suite whose tasks have groups, the score in each.
+pub fn groups(rows: &[Row]) -> Vec<Section> {
+    let section = |rows: &[Row]| {
+        let suite = &rows[0].tally.suite;
+        let line = |row: &Row, group: &Group| {
+            let Group { name, scored, passed, .. } = group;
+            let drop = row.tally.drop_to(group).map(points).unwrap_or_default();
+            vec![row.name.clone(), name.clone(), format!("{passed}/{scored}"), percent(*passed, *scored), drop]
+        };
+        let lines = rows.iter().flat_map(|row| row.tally.groups.iter().map(|group| line(row, group)));
+        let drop = format!("drop from {}, in points (95% interval)", suite.baseline.as_deref().unwrap_or_default());
+        let cells = cells(["row", "group", "passed", "score", &drop], lines);
+        (cells.len() > 1).then(|| Section { title: format!("{} by group", suite.label()), cells })
+    };
+    rows.chunk_by(|a, b| a.tally.suite_id == b.tally.suite_id).filter_map(section).collect()
+}
+
+fn effect(free: Share, constrained: Share) -> &'static str {
+    match (free.count, constrained.count) {
+        (_, 0) => "cured",
+        (0, _) => "new",
+        _ if constrained.rate() < free.rate() => "fewer",
+        _ if constrained.rate() > free.rate() => "more",
+        _ => "not cured",
+    }
+}
+
+/// For each constrained row that has a free twin, the classes of mistake in either.
+pub fn cures(rows: &[Row]) -> Option<Section> {
+    let mut lines = Vec::new();
+    for constrained in rows.iter().filter(|row| row.tally.setup.settings.constrained && row.tally.rates.episodes > 0) {
+        let mut setup: Setup = constrained.tally.setup.clone();
+        setup.settings.constrained = false;
+        // On other tasks, a difference would say nothing about the grammar.
+        let is_twin =
+            |row: &&Row| (row.tally.setup.hash(), &row.tally.task_set) == (setup.hash(), &constrained.tally.task_set);
+        let Some(free) = rows.iter().find(is_twin) else { continue };
+        let both = [free, constrained].map(|row| &row.tally.rates);
+        for class in both.iter().flat_map(|rates| rates.by_class.keys()).collect::<BTreeSet<&Class>>() {
+            let [before, after] = both
+                .map(|rates| Share { count: rates.by_class.get(class).copied().unwrap_or(0), out_of: rates.episodes });
+            let name = constrained.name.replace(", constrained", "");
+            lines.push(vec![
+                name,
+                class.to_string(),
+                before.to_string(),
+                after.to_string(),
+                effect(before, after).into(),
+            ]);
+        }
+    }
+    let title = "What the grammar cures: episodes with each class of mistake".into();
+    (!lines.is_empty())
+        .then(|| Section { title, cells: cells(["row", "class", "free", "constrained", "effect"], lines) })
+}

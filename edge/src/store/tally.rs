@@ -1,0 +1,166 @@
+//! Totals over many episodes.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use edgeval_models::chat::Usage;
+use edgeval_models::weights::sha256;
+use rusqlite::Row;
+
+use super::read::{cost, json};
+use super::{Cost, Setup, Store};
+use crate::diagnose::{Diagnosis, Rates};
+use crate::stats::Difference;
+use crate::suite::About;
+
+/// The totals of one setup on one variant of a suite.
+pub struct Tally {
+    pub suite_id: i64,
+    pub setup_id: i64,
+    pub suite: About,
+    pub setup: Setup,
+    pub tasks: u64,
+    /// The same for rows that were asked the same tasks.
+    pub task_set: String,
+    pub episodes: u64,
+    pub passed: u64,
+    pub errored: u64,
+    pub out_of_turns: u64,
+    pub cut_off: u64,
+    pub context_full: u64,
+    pub usage: Usage,
+    pub cost: Cost,
+    /// Whether the board was throttled during any of its runs; `None` where none could tell.
+    pub throttled: Option<bool>,
+    /// Whether its suite has episodes that count nowhere, because their task has since been edited.
+    pub has_superseded: bool,
+    pub rates: Rates,
+    pub groups: Vec<Group>,
+}
+
+/// A row's part in one group of its suite's tasks.
+pub struct Group {
+    pub name: String,
+    pub scored: u64,
+    pub passed: u64,
+    /// The score on each of the group's paired tasks.
+    scores: HashMap<String, f64>,
+}
+
+impl Tally {
+    /// The baseline group's score less this one's, on the tasks that both have.
+    pub fn drop_to(&self, group: &Group) -> Option<Difference> {
+        let baseline =
+            self.groups.iter().find(|it| Some(&it.name) == self.suite.baseline.as_ref() && it.name != group.name)?;
+        let mut drops: Vec<f64> =
+            group.scores.iter().filter_map(|(pair, score)| Some(baseline.scores.get(pair)? - score)).collect();
+        // Sorted, so that the sum does not depend on the map's order.
+        drops.sort_by(f64::total_cmp);
+        Difference::paired(&drops)
+    }
+}
+
+impl Store {
+    fn totals(&self) -> Result<Vec<Tally>> {
+        let mut statement = self.connection.prepare(
+            "WITH by_task AS (
+                 SELECT e.setup, e.task, count(*) AS episodes, count(passed) AS scored, total(passed) AS passed,
+                        sum(ending = 'out_of_turns') AS out_of_turns, sum(ending = 'cut_off') AS cut_off,
+                        sum(ending = 'context_full') AS context_full, sum(input_tokens) AS input,
+                        sum(output_tokens) AS output, sum(reasoning_tokens) AS reasoning, sum(seconds) AS seconds,
+                        sum(joules) AS joules, count(joules) AS metered, max(measured ->> 'throttled') AS throttled
+                 FROM episodes e JOIN runs ON runs.id = e.run GROUP BY e.setup, e.task)
+             SELECT t.suite, b.setup, s.about, u.body, count(*) AS tasks, group_concat(t.hash ORDER BY t.hash) AS task_set,
+                    sum(episodes) AS episodes, sum(episodes - scored) AS errored, CAST(sum(passed) AS INTEGER) AS passed,
+                    sum(out_of_turns) AS out_of_turns, sum(cut_off) AS cut_off, sum(context_full) AS context_full,
+                    sum(input) AS input, sum(output) AS output, sum(reasoning) AS reasoning, sum(seconds) AS seconds,
+                    iif(sum(metered) = sum(episodes), sum(joules), NULL) AS joules, max(throttled) AS throttled,
+                    t.suite IN (SELECT suite FROM tasks WHERE superseded) AS has_superseded
+             FROM by_task b JOIN tasks t ON t.id = b.task JOIN suites s ON s.id = t.suite JOIN setups u ON u.id = b.setup
+             WHERE NOT superseded GROUP BY t.suite, b.setup",
+        )?;
+        let tally = |row: &Row| {
+            let count = |column| row.get(column).map(i64::cast_unsigned);
+            Ok(Tally {
+                suite_id: row.get("suite")?,
+                setup_id: row.get("setup")?,
+                suite: json(row, "about")?,
+                setup: json(row, "body")?,
+                tasks: count("tasks")?,
+                task_set: sha256(row.get_ref("task_set")?.as_str()?),
+                episodes: count("episodes")?,
+                passed: count("passed")?,
+                errored: count("errored")?,
+                out_of_turns: count("out_of_turns")?,
+                cut_off: count("cut_off")?,
+                context_full: count("context_full")?,
+                usage: Usage {
+                    input_tokens: count("input")?,
+                    output_tokens: count("output")?,
+                    reasoning_tokens: count("reasoning")?,
+                },
+                cost: cost(row)?,
+                throttled: row.get("throttled")?,
+                has_superseded: row.get("has_superseded")?,
+                rates: Rates::default(),
+                groups: Vec::new(),
+            })
+        };
+        statement.query_and_then([], tally)?.collect()
+    }
+
+    /// Calls `add` with each row of the query, and the tally that its `suite` and `setup` name.
+    fn share_out(
+        &self,
+        tallies: &mut [Tally],
+        query: &str,
+        mut add: impl FnMut(&mut Tally, &Row) -> Result<()>,
+    ) -> Result<()> {
+        let mut by_id: HashMap<_, _> =
+            tallies.iter_mut().map(|tally| ((tally.suite_id, tally.setup_id), tally)).collect();
+        let mut statement = self.connection.prepare(query)?;
+        let mut rows = statement.query([])?;
+        while let Some(row) = rows.next()? {
+            if let Some(tally) = by_id.get_mut(&(row.get("suite")?, row.get("setup")?)) {
+                add(tally, row)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn tallies(&self) -> Result<Vec<Tally>> {
+        // One transaction, so that a running sweep cannot come between the queries.
+        let _snapshot = self.connection.unchecked_transaction()?;
+        let mut tallies = self.totals()?;
+        let count = |row: &Row, column| row.get(column).map(i64::cast_unsigned);
+
+        let patterns = "SELECT suite, setup, episodes, first, last, body FROM patterns JOIN (
+                 SELECT suite, setup, pattern, count(*) AS episodes, min(key) AS first, max(key) AS last
+                 FROM episodes JOIN tasks ON tasks.id = task WHERE passed IS NOT NULL AND NOT superseded
+                 GROUP BY suite, setup, pattern) ON pattern = patterns.id";
+        self.share_out(&mut tallies, patterns, |tally, row| {
+            let diagnosis: Diagnosis = json(row, "body")?;
+            tally.rates.add(&diagnosis, count(row, "episodes")?, &[row.get("first")?, row.get("last")?]);
+            Ok(())
+        })?;
+
+        let groups = "SELECT suite, setup, subset, pair, count(*) AS scored, sum(passed) AS passed
+                 FROM episodes JOIN tasks ON tasks.id = task
+                 WHERE subset IS NOT NULL AND passed IS NOT NULL AND NOT superseded GROUP BY task, setup ORDER BY task";
+        self.share_out(&mut tallies, groups, |tally, row| {
+            let (name, scored, passed): (String, _, _) =
+                (row.get("subset")?, count(row, "scored")?, count(row, "passed")?);
+            let at = tally.groups.iter().position(|group| group.name == name).unwrap_or_else(|| {
+                tally.groups.push(Group { name, scored: 0, passed: 0, scores: HashMap::new() });
+                tally.groups.len() - 1
+            });
+            let group = &mut tally.groups[at];
+            (group.scored, group.passed) = (group.scored + scored, group.passed + passed);
+            group
+                .scores
+                .extend(row.get::<_, Option<String>>("pair")?.map(|pair| (pair, passed as f64 / scored as f64)));
+            Ok(())
+        })?;
+        Ok(tallies)
+    }
+}

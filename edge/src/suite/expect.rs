@@ -1,0 +1,198 @@
+//! What suites share whose tasks list the calls that they expect.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
+use edgeval_models::chat::{Message, Reply, ToolCall};
+use serde_json::{Map, Value, json};
+
+use super::user::Programs;
+use super::{About, Score, Suite, Task, ToolError, Toolbox};
+use crate::diagnose::{self, Expected, Want, plain_schema};
+use crate::scripted::say;
+use crate::transcript::Transcript;
+
+/// Takes the calls of one reply, and carries none of them out.
+pub struct Recorder;
+
+#[async_trait]
+impl Toolbox for Recorder {
+    async fn call(&mut self, _: &str, _: &Map<String, Value>) -> Result<String, ToolError> {
+        Ok("Recorded.".into())
+    }
+
+    fn is_single_turn(&self) -> bool {
+        true
+    }
+}
+
+/// A task's `expect` and `free` fields.
+pub fn read(data: &Value) -> Result<Option<Expected>> {
+    let calls = match &data["expect"] {
+        Value::Null => return Ok(None),
+        Value::Array(calls) => calls.as_slice(),
+        one @ Value::Object(_) => std::slice::from_ref(one),
+        _ => bail!("`expect` must be a list of {{name, arguments}}"),
+    };
+    let call = |call: &Value| {
+        let call = call.get("function").unwrap_or(call);
+        let name = call["name"].as_str().context("an expected call has no `name`")?;
+        if let Some(key) = call
+            .as_object()
+            .into_iter()
+            .flat_map(Map::keys)
+            .find(|key| !["name", "arguments", "id", "type"].contains(&key.as_str()))
+        {
+            bail!("an expected call has `name` and `arguments`, not `{key}`");
+        }
+        // OpenAI's form has the arguments as a string of JSON.
+        let arguments = match &call["arguments"] {
+            Value::Null => json!({}),
+            Value::String(text) => serde_json::from_str(text).unwrap_or_default(),
+            arguments => arguments.clone(),
+        };
+        if !arguments.is_object() {
+            bail!("the expected `arguments` of `{name}` are not an object");
+        }
+        Ok((name.to_owned(), Want::read(&arguments)?))
+    };
+    let free = data["free"].as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect();
+    Ok(Some(Expected { calls: calls.iter().map(call).collect::<Result<_>>()?, free, needs_a_call: false }))
+}
+
+/// Calls that meet the expectation.
+pub fn right_calls(task: &Task, expected: &Expected) -> Vec<ToolCall> {
+    let call = |(name, want): &(String, Want)| {
+        let schema = task.tools.iter().find(|tool| tool.name == *name).map(plain_schema).unwrap_or_default();
+        let arguments = want.example(&schema).as_ref().and_then(Value::as_object).cloned().unwrap_or_default();
+        ToolCall { name: name.clone(), arguments, ..ToolCall::default() }
+    };
+    let any = task.tools.first().filter(|_| expected.needs_a_call).map(|tool| (tool.name.clone(), Want::Any));
+    expected.calls.iter().chain(&any).map(call).collect()
+}
+
+pub fn making(calls: Vec<ToolCall>) -> Reply {
+    Reply { calls, ..Reply::default() }
+}
+
+/// Makes the right calls in its first reply.
+pub fn oracle(task: &Task, expected: Option<Expected>, messages: &[Message]) -> Reply {
+    let calls = expected.filter(|_| messages.len() == task.messages.len()).map(|expected| right_calls(task, &expected));
+    calls.filter(|calls| !calls.is_empty()).map_or_else(|| say("Done."), making)
+}
+
+/// Changes to the first right call that the expectation does not allow.
+pub fn wrong_answers(task: &Task, expected: &Expected) -> Vec<(&'static str, Vec<Reply>)> {
+    let right = right_calls(task, expected);
+    let mut all = Vec::new();
+    let needless = task.tools.iter().find(|tool| !expected.is_free(&tool.name)).filter(|_| right.is_empty());
+    if let Some(tool) = needless {
+        let any = Expected { calls: vec![(tool.name.clone(), Want::Any)], ..Expected::default() };
+        all.push(("a call is made where none is wanted", right_calls(task, &any)));
+    }
+    if let Some(first) = right.first().filter(|_| !expected.calls.is_empty()) {
+        let mut vary = |kind, change: &dyn Fn(&mut ToolCall)| {
+            let mut calls = right.clone();
+            change(&mut calls[0]);
+            if !expected.is_met_by(&calls.iter().collect::<Vec<_>>()) {
+                all.push((kind, calls));
+            }
+        };
+        vary("the tool's name is misspelt", &|call| call.name += "x");
+        vary("the arguments are left out", &|call| call.arguments.clear());
+        vary("the arguments are wrapped", &|call| {
+            call.arguments = Map::from_iter([("arguments".into(), json!(call.arguments))])
+        });
+        vary("a value is wrong", &|call| call.arguments.values_mut().take(1).for_each(spoil));
+        vary("a nested value is a string of JSON", &|call| {
+            call.arguments
+                .values_mut()
+                .filter(|value| value.is_array() || value.is_object())
+                .for_each(|value| *value = value.to_string().into());
+        });
+        all.push(("a call is missing", right[1..].to_vec()));
+        all.extend(
+            (!expected.is_free(&first.name)).then(|| ("a call is made twice", [&right[..], &right[..1]].concat())),
+        );
+    }
+    all.into_iter().map(|(kind, calls)| (kind, vec![making(calls)])).collect()
+}
+
+fn spoil(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.last_mut().into_iter().for_each(spoil),
+        Value::Object(entries) => entries.values_mut().next_back().into_iter().for_each(spoil),
+        Value::Bool(flag) => *flag = !*flag,
+        Value::Number(number) => *value = json!(number.as_i64().unwrap_or(0).wrapping_add(17)),
+        _ => *value = json!(format!("{}x", value.as_str().unwrap_or_default())),
+    }
+}
+
+/// The first thing wrong in a failed episode.
+pub fn first_mistake(task: &Task, expected: &Expected, transcript: &Transcript) -> Option<String> {
+    diagnose::findings(task, Some(expected), transcript).first().map(ToString::to_string)
+}
+
+/// In one reply, every call must be an expected one. Over several, a refused call may be put right.
+fn score(task: &Task, transcript: &Transcript, is_single_turn: bool) -> Result<Score> {
+    let expected = read(&task.data)?.context("the task has no `expect`")?;
+    let accepted: Vec<&ToolCall> = transcript.accepted_calls().collect();
+    let passed = expected.is_met_by(&accepted) && !(is_single_turn && accepted.len() < transcript.calls().count());
+    let reason = match passed {
+        true if expected.calls.is_empty() => "it rightly made no call".into(),
+        true => "it made the expected calls".into(),
+        false => first_mistake(task, &expected, transcript).unwrap_or("the calls are not the expected ones".into()),
+    };
+    Ok(Score { passed, reason })
+}
+
+/// A suite whose tasks hold all that scoring needs.
+pub struct Expecting {
+    pub about: About,
+    pub tasks: Vec<Task>,
+    /// The user's own tools and scorer. Without them, an episode is one reply.
+    pub programs: Option<Programs>,
+}
+
+impl Expecting {
+    pub fn restore(saved: &str) -> Result<Arc<dyn Suite>> {
+        Ok(Arc::new(Self { about: serde_json::from_str(saved)?, tasks: Vec::new(), programs: None }))
+    }
+}
+
+impl Suite for Expecting {
+    fn about(&self) -> &About {
+        &self.about
+    }
+
+    fn tasks(&self) -> &[Task] {
+        &self.tasks
+    }
+
+    fn toolbox<'a>(&'a self, task: &'a Task) -> Box<dyn Toolbox + 'a> {
+        self.programs.as_ref().map_or_else(|| Box::new(Recorder) as _, |programs| programs.toolbox(task))
+    }
+
+    fn score(&self, task: &Task, transcript: &Transcript) -> Result<Score> {
+        transcript.verdict.clone().map_or_else(|| score(task, transcript, self.about.max_turns.is_none()), Ok)
+    }
+
+    fn expected(&self, task: &Task) -> Result<Option<Expected>> {
+        read(&task.data)
+    }
+
+    fn save(&self) -> Result<String> {
+        Ok(serde_json::to_string(&self.about)?)
+    }
+
+    fn oracle(&self, task: &Task, messages: &[Message]) -> Reply {
+        oracle(task, read(&task.data).ok().flatten(), messages)
+    }
+
+    fn wrong_answers(&self, task: &Task) -> Result<Vec<(&'static str, Vec<Reply>)>> {
+        // What a user's scorer should refuse cannot be known.
+        let expected = read(&task.data)?.filter(|_| !self.programs.as_ref().is_some_and(Programs::has_scorer));
+        Ok(expected.map(|expected| wrong_answers(task, &expected)).unwrap_or_default())
+    }
+}

@@ -1,0 +1,95 @@
+//! A folder with `suite.toml`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use edgeval_models::weights::sha256;
+use edgeval_models::{Error, bad_input};
+use serde::Deserialize;
+
+use super::programs::{Program, Programs};
+use super::{ENTRY, tasks};
+use crate::input::read_text;
+use crate::refuse;
+use crate::suite::expect::Expecting;
+use crate::suite::{About, Suite};
+
+pub const MANIFEST: &str = "suite.toml";
+const USUAL_TURNS: u32 = 10;
+const USUAL_TIMEOUT: f64 = 60.0;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Manifest {
+    name: Option<String>,
+    version: Option<u32>,
+    system: Option<String>,
+    tasks: Option<PathBuf>,
+    max_turns: Option<u32>,
+    #[serde(default)]
+    free: Vec<String>,
+    server: Command,
+    scorer: Option<Command>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Command {
+    command: Vec<String>,
+    /// In seconds.
+    timeout: Option<f64>,
+}
+
+impl Command {
+    fn program(self, folder: &Path) -> Result<Program, String> {
+        let seconds = self.timeout.unwrap_or(USUAL_TIMEOUT);
+        if self.command.is_empty() || !(0.001..=86_400.0).contains(&seconds) {
+            return Err("a `command` needs a program, and its `timeout` must be from 0.001 to 86400 seconds".into());
+        }
+        Ok(Program { words: self.command, folder: folder.to_owned(), timeout: Duration::from_secs_f64(seconds) })
+    }
+}
+
+/// Of the commands, and of the files in the folder that they name. Editing one starts new rows,
+/// since what was stored no longer says how a model would do.
+fn fingerprint<'a>(programs: impl Iterator<Item = &'a Program>) -> String {
+    let word = |program: &Program, word: &String| {
+        let is_local = Path::new(word).is_relative() && !word.contains("bin/");
+        let text = is_local.then(|| read_text(&program.folder.join(word)).ok()).flatten();
+        text.map(|text| text.replace("\r\n", "\n"))
+    };
+    let texts: Vec<String> =
+        programs.flat_map(|program| program.words.iter().filter_map(|it| word(program, it))).collect();
+    sha256(texts.join("\0"))[..8].to_owned()
+}
+
+pub fn open(path: &Path) -> Result<Arc<dyn Suite>> {
+    let manifest: Manifest = toml::from_str(&read_text(path)?).map_err(|error| Error::reading(path, error))?;
+    let whole = path.canonicalize().map_err(|error| Error::reading(path, error))?;
+    let folder = whole.parent().unwrap_or(&whole);
+    let program = |command: Command| command.program(folder).map_err(|why| Error::reading(path, why));
+    let programs = Programs { server: program(manifest.server)?, scorer: manifest.scorer.map(program).transpose()? };
+    if manifest.max_turns == Some(0) {
+        refuse!("{}: `max_turns` must be at least 1", path.display());
+    }
+
+    let (tools, mut free) = programs.list_tools().map_err(Error::Outage)?;
+    let in_manifest = |error| bad_input!("{}: {error:#}", path.display());
+    tasks::check_tools(&tools).map_err(in_manifest)?;
+    manifest.free.iter().try_for_each(|name| tasks::find(&tools, name).map(drop)).map_err(in_manifest)?;
+    free.extend(manifest.free);
+    free.sort();
+    free.dedup();
+    let shared = tasks::Shared { system: manifest.system, tools: Some(tools), free, has_scorer: programs.has_scorer() };
+    let tasks = tasks::read(&path.with_file_name(manifest.tasks.unwrap_or("tasks.jsonl".into())), &shared)?;
+
+    let code = fingerprint([&programs.server].into_iter().chain(&programs.scorer));
+    let about = About {
+        name: manifest.name.unwrap_or_else(|| folder.file_name().unwrap_or_default().to_string_lossy().into()),
+        max_turns: Some(manifest.max_turns.unwrap_or(USUAL_TURNS)),
+        ..ENTRY.about(format!("v{}, code {code}", manifest.version.unwrap_or(1)))
+    };
+    Ok(Arc::new(Expecting { about, tasks, programs: Some(programs) }))
+}

@@ -1,0 +1,39 @@
+//! A user's own suite: a file of tasks, or a folder that also has their tools and their scorer.
+
+mod background;
+mod folder;
+mod mcp;
+mod programs;
+mod tasks;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+pub use self::programs::Programs;
+use super::expect::Expecting;
+use super::{About, Entry, Exposure, Options, Suite};
+
+pub const ENTRY: Entry = Entry {
+    name: "user",
+    summary: "A .jsonl file, or a folder with suite.toml",
+    version: 1,
+    exposure: Exposure::Unknown,
+    options: &[],
+    open,
+    restore: Expecting::restore,
+};
+
+fn open(options: &Options) -> Result<Arc<dyn Suite>> {
+    let path = Path::new(&options.suite);
+    if path.is_dir() {
+        return folder::open(&path.join(folder::MANIFEST));
+    }
+    if path.extension().is_some_and(|extension| extension == "toml") {
+        return folder::open(path);
+    }
+    let name = path.file_stem().unwrap_or_default().to_string_lossy().into();
+    let tasks = tasks::read(path, &tasks::Shared::default())?;
+    Ok(Arc::new(Expecting { about: About { name, ..ENTRY.about(String::new()) }, tasks, programs: None }))
+}

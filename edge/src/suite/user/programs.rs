@@ -1,0 +1,201 @@
+//! Runs a folder suite's server and scorer, afresh for each episode.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use edgeval_models::chat::Tool;
+use edgeval_models::openai::{self, BadCalls};
+use serde_json::{Map, Value, json};
+use tempfile::TempDir;
+use tokio::io::AsyncReadExt;
+use tokio::process::Command;
+
+use super::background;
+use super::mcp::Server;
+use crate::report::joined;
+use crate::suite::{Score, Task, ToolError, Toolbox};
+use crate::transcript::Transcript;
+
+/// How much of a failed program's standard error is quoted.
+const QUOTED_BYTES: u64 = 600;
+const LONGEST_VERDICT: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct Program {
+    pub words: Vec<String>,
+    pub folder: PathBuf,
+    pub timeout: Duration,
+}
+
+pub struct Programs {
+    pub server: Program,
+    pub scorer: Option<Program>,
+}
+
+/// A folder that an episode's server and scorer share, and a file for what they log.
+struct Scratch {
+    state: TempDir,
+    log: File,
+    task_id: String,
+}
+
+impl Scratch {
+    fn new(task: &Task) -> Result<Self, String> {
+        let make = || {
+            let state = tempfile::tempdir()?;
+            std::fs::write(
+                state.path().join("task.json"),
+                joined(json!({"id": task.id}), task.data.clone()).to_string(),
+            )?;
+            std::io::Result::Ok(Self { state, log: tempfile::tempfile()?, task_id: task.id.clone() })
+        };
+        make().map_err(|error| format!("cannot make a temporary folder: {error}"))
+    }
+
+    fn command(&self, program: &Program) -> Command {
+        // A path is from the suite's folder, and a bare name is from PATH.
+        let name = &program.words[0];
+        let mut command = Command::new(if name.contains('/') { program.folder.join(name) } else { name.into() });
+        command.args(&program.words[1..]).current_dir(&program.folder).kill_on_drop(true);
+        command.env("EDGEVAL_TASK", &self.task_id).env("EDGEVAL_STATE", self.state.path());
+        command
+    }
+
+    fn log(&self) -> Stdio {
+        self.log.try_clone().map_or_else(|_| Stdio::null(), Stdio::from)
+    }
+
+    /// The cause of an outage, with the end of what the program logged.
+    fn blame(&self, role: &str, program: &Program, what: &str) -> String {
+        let (mut log, mut bytes) = (&self.log, Vec::new());
+        let length = log.metadata().map_or(0, |file| file.len());
+        // Without the log, the cause still stands.
+        let _ =
+            log.seek(SeekFrom::Start(length.saturating_sub(QUOTED_BYTES))).and_then(|_| log.read_to_end(&mut bytes));
+        let said = String::from_utf8_lossy(&bytes);
+        let said = if said.trim().is_empty() { String::new() } else { format!("; it said: {}", said.trim()) };
+        format!("the {role} `{}` {what}{said}", program.words.join(" "))
+    }
+
+    async fn start(&self, program: &Program) -> Result<Server, String> {
+        let started = background::run(Server::start(self.command(program), self.log(), program.timeout)).await;
+        started.map_err(|what| self.blame("tool server", program, &what))
+    }
+}
+
+async fn judge(mut command: Command, patience: Duration) -> Result<Score, String> {
+    let mut child = command.stdout(Stdio::piped()).spawn().map_err(|error| format!("cannot be started: {error}"))?;
+    let (mut output, pipe) = (Vec::new(), child.stdout.take().ok_or("has no output")?);
+    let finish = async {
+        pipe.take(LONGEST_VERDICT).read_to_end(&mut output).await?;
+        child.wait().await
+    };
+    let status =
+        tokio::time::timeout(patience, finish).await.map_err(|_| format!("did not end within {patience:?}"))?;
+    let status = status.map_err(|error| format!("failed: {error}"))?;
+    if !status.success() {
+        return Err(format!("ended with {status}"));
+    }
+    // A scorer may print other things before its verdict.
+    let output = String::from_utf8_lossy(&output);
+    let readings = [&output, output.trim_end().lines().last().unwrap_or_default()];
+    let verdict: Value = readings.iter().find_map(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let passed = verdict["passed"].as_bool().ok_or(r#"did not write {"passed": true} or {"passed": false}"#)?;
+    Ok(Score { passed, reason: verdict["reason"].as_str().unwrap_or("the scorer gave no reason").to_owned() })
+}
+
+impl Programs {
+    pub fn has_scorer(&self) -> bool {
+        self.scorer.is_some()
+    }
+
+    /// The server's tools, and the names of those that change nothing.
+    pub fn list_tools(&self) -> Result<(Vec<Tool>, Vec<String>), String> {
+        futures::executor::block_on(async {
+            let scratch = Scratch::new(&Task::default())?;
+            let server = scratch.start(&self.server).await?;
+            let listing = async move {
+                let tools = server.tools().await;
+                server.stop().await;
+                tools
+            };
+            background::run(listing).await.map_err(|what| scratch.blame("tool server", &self.server, &what))
+        })
+    }
+
+    pub fn toolbox<'a>(&'a self, task: &'a Task) -> Box<dyn Toolbox + 'a> {
+        Box::new(Session { programs: self, task, server: None, scratch: Scratch::new(task) })
+    }
+}
+
+struct Session<'a> {
+    programs: &'a Programs,
+    task: &'a Task,
+    /// Started at the first call.
+    server: Option<Server>,
+    scratch: Result<Scratch, String>,
+}
+
+#[async_trait]
+impl Toolbox for Session<'_> {
+    async fn call(&mut self, name: &str, arguments: &Map<String, Value>) -> Result<String, ToolError> {
+        let (scratch, program) =
+            (self.scratch.as_ref().map_err(|why| ToolError::Outage(why.clone()))?, &self.programs.server);
+        let server = match self.server.take() {
+            Some(server) => server,
+            None => scratch.start(program).await.map_err(ToolError::Outage)?,
+        };
+        let (name, arguments) = (name.to_owned(), arguments.clone());
+        let call = async move {
+            match server.call(name, arguments).await {
+                Err(ToolError::Outage(what)) => {
+                    server.stop().await;
+                    Err(what)
+                }
+                answer => Ok((server, answer)),
+            }
+        };
+        let (server, answer) = background::run(call)
+            .await
+            .map_err(|what| ToolError::Outage(scratch.blame("tool server", program, &what)))?;
+        self.server = Some(server);
+        answer
+    }
+
+    async fn close(&mut self, transcript: &Transcript) -> Result<Option<Score>, String> {
+        // Stopped first, so that the scorer finds whatever it saves as it ends.
+        if let Some(server) = self.server.take() {
+            background::run(async move {
+                server.stop().await;
+                Ok(())
+            })
+            .await?;
+        }
+        let (Some(scorer), scratch) = (&self.programs.scorer, self.scratch.as_ref()?) else { return Ok(None) };
+        let episode = json!({
+            "id": self.task.id,
+            "task": self.task.data,
+            "messages": transcript.messages.iter().map(|message| openai::write_message(message, BadCalls::AsWritten)).collect::<Value>(),
+            "tools": self.task.tools.iter().map(openai::write_tool).collect::<Value>(),
+            "ending": transcript.ending.name(),
+        });
+        // From a file, so that a scorer need not read it all.
+        let input = || {
+            let mut file = tempfile::tempfile()?;
+            serde_json::to_writer(std::io::BufWriter::new(&file), &episode)?;
+            file.rewind().map(|()| file)
+        };
+        let mut command = scratch.command(scorer);
+        command
+            .stdin(input().map_err(|error| format!("cannot write the scorer's input: {error}"))?)
+            .stderr(scratch.log());
+        background::run(judge(command, scorer.timeout))
+            .await
+            .map(Some)
+            .map_err(|what| scratch.blame("scorer", scorer, &what))
+    }
+}

@@ -1,0 +1,112 @@
+//! Reads a user's tasks, and refuses any that no model could pass.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use edgeval_models::chat::{Message, Tool};
+use edgeval_models::format::simplify_schema;
+use edgeval_models::{openai, suggest};
+use serde_json::{Value, json};
+
+use crate::diagnose::{Want, violations};
+use crate::input::read_records;
+use crate::refuse;
+use crate::suite::options::MOST_TASKS;
+use crate::suite::{Task, expect};
+
+/// What a folder gives to all of its tasks.
+#[derive(Default)]
+pub struct Shared {
+    pub system: Option<String>,
+    /// The server's; `None` where each task lists its own.
+    pub tools: Option<Vec<Tool>>,
+    pub free: Vec<String>,
+    pub has_scorer: bool,
+}
+
+pub fn check_tools(tools: &[Tool]) -> Result<()> {
+    for (index, tool) in tools.iter().enumerate() {
+        if tools[..index].iter().any(|other| other.name == tool.name) {
+            bail!("there are two tools called `{}`", tool.name);
+        }
+        let invalid = || format!("the schema of `{}` is not valid", tool.name);
+        simplify_schema(&tool.parameters).with_context(invalid)?;
+        jsonschema::validator_for(&tool.parameters)
+            .map_err(|error| anyhow::anyhow!("{error}"))
+            .with_context(invalid)?;
+    }
+    Ok(())
+}
+
+pub fn find<'a>(tools: &'a [Tool], name: &str) -> Result<&'a Tool> {
+    let unknown =
+        || format!("there is no tool `{name}`; {}", suggest(name, tools.iter().map(|tool| tool.name.as_str())));
+    tools.iter().find(|tool| tool.name == name).with_context(unknown)
+}
+
+fn has_wildcard(want: &Want) -> bool {
+    want.options().into_iter().any(|option| match option {
+        Want::Object(fields) => fields.iter().any(|(_, want)| has_wildcard(want)),
+        Want::Array { items, .. } => items.iter().any(has_wildcard),
+        other => matches!(other, Want::Any | Want::Like(_)),
+    })
+}
+
+fn check_expectation(task: &Task, has_scorer: bool) -> Result<()> {
+    let Some(expected) = expect::read(&task.data)? else {
+        return if has_scorer { Ok(()) } else { bail!("`expect` is missing; write [] where no call is right") };
+    };
+    for ((name, want), call) in expected.calls.iter().zip(expect::right_calls(task, &expected)) {
+        let broken = violations(find(&task.tools, name)?, &json!(call.arguments));
+        // A made-up value for a wildcard may break a rule that a model's would not.
+        if let Some(finding) = broken.first().filter(|_| !has_wildcard(want)) {
+            bail!("the expected call breaks the schema of `{name}`: {} {}", finding.case.at, finding.detail);
+        }
+    }
+    Ok(())
+}
+
+fn task(line: &Value, shared: &Shared) -> Result<Task> {
+    let id = match &line["id"] {
+        Value::String(id) if !id.trim().is_empty() => id.clone(),
+        Value::Number(id) => id.to_string(),
+        _ => bail!("`id` is missing"),
+    };
+    let own_tools = if shared.tools.is_none() { &line["tools"] } else { &Value::Null };
+    let request = openai::read_request(&json!({"messages": line["messages"], "tools": own_tools}))?;
+    let mut messages = request.messages;
+    if let Some(system) = shared.system.clone().filter(|_| !matches!(messages[0], Message::System { .. })) {
+        messages.insert(0, Message::System { content: system });
+    }
+    let tools = match (&shared.tools, &line["tools"]) {
+        (None, Value::Null) => bail!("`tools` is missing"),
+        (None, _) => check_tools(&request.tools).map(|()| request.tools)?,
+        (Some(all), Value::Null) => all.clone(),
+        (Some(all), names) => {
+            let names: Vec<String> =
+                serde_json::from_value(names.clone()).context("`tools` must list names of the server's tools")?;
+            names.iter().map(|name| find(all, name).cloned()).collect::<Result<_>>()?
+        }
+    };
+    let mut data = line.as_object().cloned().unwrap_or_default();
+    data.retain(|key, _| !["id", "messages", "tools", "free"].contains(&key.as_str()));
+    data.extend((!shared.free.is_empty()).then(|| ("free".into(), json!(shared.free))));
+    // The order in which an editor saves these is no change to the task.
+    data.sort_keys();
+    let task =
+        Task { id, messages, tools, group: line["group"].as_str().map(str::to_owned), data: data.into(), pair: None };
+    check_expectation(&task, shared.has_scorer).map(|()| task)
+}
+
+pub fn read(path: &Path, shared: &Shared) -> Result<Vec<Task>> {
+    let (records, mut ids) = (read_records(path)?, HashSet::new());
+    if !(1..=MOST_TASKS).contains(&records.len()) {
+        refuse!("{} has {} tasks, and a suite must have 1 to {MOST_TASKS}", path.display(), records.len());
+    }
+    let mut unique = |line: &Value| match task(line, shared)? {
+        task if ids.insert(task.id.clone()) => Ok(task),
+        task => bail!("an earlier task has the id `{}` too", task.id),
+    };
+    records.iter().map(|record| record.read(&mut unique)).collect()
+}

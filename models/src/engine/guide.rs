@@ -1,0 +1,201 @@
+//! Constrained decoding. A model chooses freely whether to call; once it has opened a call, it may
+//! write only what fits a tool's schema.
+
+use std::sync::{Arc, OnceLock};
+
+use llguidance::api::TopLevelGrammar;
+use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
+use llguidance::{Matcher, ParserFactory};
+
+use crate::chat::Tool;
+use crate::format::{Bare, CallSyntax, Prompter, grammar};
+use crate::tokenizer::Tokenizer;
+use crate::{Error, Result};
+
+/// Comes before a marker token's text. It is never in UTF-8, so no other text can pass for one.
+const MARK: u8 = TokTrie::SPECIAL_TOKEN_MARKER;
+
+/// A vocabulary as bytes.
+pub struct Lexicon {
+    tokens: TokEnv,
+    stops: Vec<u32>,
+    factory: OnceLock<Result<ParserFactory>>,
+}
+
+fn failed(error: impl std::fmt::Display) -> Error {
+    let cause = error.to_string();
+    Error::Outage(format!("decoding cannot be constrained: {}", cause.lines().next().unwrap_or_default()))
+}
+
+impl Lexicon {
+    pub fn new(tokenizer: &Tokenizer, vocab: usize, stops: Vec<u32>) -> Result<Self> {
+        let mut words = tokenizer.bytes(vocab);
+        (0..)
+            .zip(&mut words)
+            .filter(|(token, _)| tokenizer.is_marker(*token))
+            .for_each(|(_, word)| word.insert(0, MARK));
+        let stop =
+            stops.iter().find(|&&stop| (stop as usize) < vocab).ok_or_else(|| failed("there is no stop token"))?;
+        let trie = TokTrie::from(&TokRxInfo::new(vocab as u32, *stop), &words);
+        Ok(Self { tokens: Arc::new(ApproximateTokEnv::new(trie)), stops, factory: OnceLock::new() })
+    }
+
+    pub(super) fn trie(&self) -> &TokTrie {
+        self.tokens.tok_trie()
+    }
+
+    /// A token's bytes, marked if it is a marker.
+    pub(super) fn marked(&self, token: u32) -> &[u8] {
+        self.trie().token(token)
+    }
+
+    /// A token's bytes as they appear in raw output.
+    pub(super) fn text(&self, token: u32) -> &[u8] {
+        match self.marked(token) {
+            [MARK, text @ ..] if !text.is_empty() => text,
+            text => text,
+        }
+    }
+
+    pub(super) fn is_stop(&self, token: u32) -> bool {
+        self.stops.contains(&token)
+    }
+
+    /// A format's marker as the model writes it: marked if it is one token.
+    pub(super) fn mark(&self, marker: &str) -> Vec<u8> {
+        let marked = [&[MARK], marker.as_bytes()].concat();
+        if self.trie().token_id_at_bytes(&marked).is_some() { marked } else { marker.into() }
+    }
+
+    fn matcher(&self, grammar: String) -> Result<Matcher> {
+        let factory = self.factory.get_or_init(|| {
+            let mut factory = ParserFactory::new_simple(&self.tokens).map_err(failed)?;
+            factory.quiet();
+            Ok(factory)
+        });
+        let parser = factory.as_ref().map_err(Error::clone)?.create_parser(TopLevelGrammar::from_lark(grammar));
+        Ok(Matcher::new(Ok(parser.map_err(failed)?)))
+    }
+}
+
+/// What is the same throughout a reply.
+struct Rules {
+    lexicon: Arc<Lexicon>,
+    syntax: CallSyntax,
+    opener: Option<Vec<u8>>,
+    /// The markers around thinking, where a call between them is only a draft.
+    thinking: Option<[Vec<u8>; 2]>,
+}
+
+/// Follows one reply, token by token.
+#[derive(Clone)]
+pub struct Guide {
+    rules: Arc<Rules>,
+    /// At the start of a call.
+    fresh: Matcher,
+    /// The call that is being written.
+    call: Option<Matcher>,
+    /// What was written since the last call.
+    text: Vec<u8>,
+    has_called: bool,
+}
+
+fn last(text: &[u8], marker: &[u8]) -> Option<usize> {
+    text.windows(marker.len()).rposition(|window| window == marker)
+}
+
+impl Guide {
+    pub fn new(lexicon: Arc<Lexicon>, prompter: &Prompter, tools: &[Tool], prompt: &[u32]) -> Result<Self> {
+        let (format, syntax) = (prompter.format(), prompter.format().syntax());
+        let fresh = lexicon.matcher(grammar(syntax, prompter.tokenizer(), tools)?)?;
+        let text = Some(prompter.lead(prompt)).filter(|lead| !lead.is_empty()).map(|lead| lexicon.mark(lead));
+        let rules = Rules {
+            opener: syntax.opener.map(|opener| lexicon.mark(opener)),
+            thinking: format.thinking().filter(|_| syntax.drafts).map(|pair| pair.map(|marker| lexicon.mark(marker))),
+            syntax,
+            lexicon,
+        };
+        Ok(Self { rules: rules.into(), fresh, call: None, text: text.unwrap_or_default(), has_called: false })
+    }
+
+    /// Where the grammar takes over, if `text` has opened a call.
+    fn opening(&self, text: &[u8]) -> Option<usize> {
+        let Rules { syntax, opener, thinking, .. } = &*self.rules;
+        let answer = match thinking.as_ref().map(|pair| pair.each_ref().map(|marker| last(text, marker))) {
+            Some([Some(_), None]) => return None,
+            Some([_, Some(closed)]) => closed,
+            _ => 0,
+        };
+        let marked = opener.as_ref().and_then(|opener| Some(answer + last(&text[answer..], opener)? + opener.len()));
+        let brace = match syntax.bare {
+            Bare::Nowhere => None,
+            Bare::WholeReply => text.iter().position(|byte| !byte.is_ascii_whitespace()),
+            Bare::Anywhere => last(text, b"{"),
+        };
+        marked.or(brace.filter(|&at| text[at] == b'{' && text[at + 1..].trim_ascii_start().starts_with(b"\"name\"")))
+    }
+
+    /// Takes the next token, or says that it is not allowed and stays as it was.
+    pub fn accept(&mut self, token: u32) -> Result<bool> {
+        let Rules { lexicon, syntax, .. } = &*self.rules.clone();
+        let was_open = self.call.is_some();
+        let (mut call, tokens) = match self.call.take() {
+            Some(call) => (call, vec![token]),
+            None if lexicon.is_stop(token) => return Ok(true),
+            None => {
+                let text = [&self.text, lexicon.marked(token)].concat();
+                let spoils = match (syntax.bare, text.trim_ascii_start().first()) {
+                    (Bare::WholeReply, next) => next.is_some(),
+                    (Bare::Anywhere, next) => next == Some(&b'}'),
+                    (Bare::Nowhere, _) => false,
+                };
+                match self.opening(&text) {
+                    _ if self.has_called && spoils => return Ok(false),
+                    Some(at) => (self.fresh.deep_clone(), lexicon.trie().greedy_tokenize(&text[at..])),
+                    None => {
+                        self.text = text;
+                        return Ok(true);
+                    }
+                }
+            }
+        };
+        if call.validate_tokens(&tokens).map_err(failed)? < tokens.len() {
+            self.call = was_open.then_some(call);
+            return Ok(false);
+        }
+        call.consume_tokens(&tokens).map_err(failed)?;
+        self.text.clear();
+        self.has_called = true;
+        self.call = (!call.is_accepting().map_err(failed)?).then_some(call);
+        Ok(true)
+    }
+
+    /// Rules out the tokens that cannot continue an open call.
+    pub(super) fn mask(&mut self, logits: &mut [f32]) -> Result<()> {
+        if let Some(call) = &mut self.call {
+            let allowed = call.compute_mask().map_err(failed)?;
+            (0..)
+                .zip(logits)
+                .filter(|(token, _)| !allowed.is_allowed(*token))
+                .for_each(|(_, logit)| *logit = f32::NEG_INFINITY);
+        }
+        Ok(())
+    }
+
+    /// Draws the next token among those allowed, and takes it.
+    pub fn draw(&mut self, logits: &[f32], draw: impl Fn(&[f32]) -> u32) -> Result<u32> {
+        let mut logits = logits.to_vec();
+        self.mask(&mut logits)?;
+        // Outside a call few tokens are refused, such as one that opens a call and runs on wrongly.
+        loop {
+            let token = draw(&logits);
+            if logits[token as usize] == f32::NEG_INFINITY {
+                return Err(failed("no token that the model may write fits the schema"));
+            }
+            if self.accept(token)? {
+                return Ok(token);
+            }
+            logits[token as usize] = f32::NEG_INFINITY;
+        }
+    }
+}

@@ -1,60 +1,54 @@
-"""Prefill and decode speed beside llama.cpp, on the same GGUF files and threads.
+"""Prefill and decode speed and peak memory beside llama.cpp, on the same GGUF files and threads.
 
 The two take turns, so that both meet the same machine. Each ratio is the median over the rounds.
 """
 
 import argparse
 import json
-import os
-import subprocess
 from pathlib import Path
 from statistics import median
 
-WORK = {"prefill": "prefill", "decode": "decode", "decode_8": "decode, 8 sequences"}
+import common
 
-
-def output(*command: object) -> str:
-    run = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
-    if run.returncode != 0:
-        raise SystemExit(f"{command[0]} failed:\n{run.stderr[-2000:]}")
-    return run.stdout
+WORK = {"prefill": "prefill", "decode": "decode", "decode_8": "decode of 8", "peak": "peak MiB"}
 
 
 def edgeval(arguments: argparse.Namespace, model: Path) -> dict[str, float]:
-    sizes = ["--prompt", arguments.prompt, "--reply", arguments.reply, "--threads", arguments.threads]
-    command = ["model", "bench", model, *sizes, "--device", arguments.device, "--format", "json"]
-    return dict(json.loads(output(arguments.edgeval, *command))[0])
+    sizes = ["--prompt", arguments.prompt, "--reply", arguments.reply, "--format", "json"]
+    ran = common.run(arguments.edgeval, "model", "bench", model, *sizes, *common.ours(arguments))
+    return {**json.loads(ran.out)[0], "peak": ran.peak_mib}
 
 
 def llama_cpp(arguments: argparse.Namespace, model: Path) -> dict[str, float]:
-    common = ["-m", model, "-t", arguments.threads, "-ngl", 999 if arguments.device == "cuda" else 0]
+    shared = ["-m", model, *common.theirs(arguments)]
     sizes = ["-p", arguments.prompt, "-n", arguments.reply, "-r", 1, "-o", "json"]
-    prefill, decode = json.loads(output(arguments.llama_bin / "llama-bench", *common, *sizes))
+    # Mapped, it would count each repacked weight twice.
+    ran = common.run(arguments.llama_bin / "llama-bench", *shared, *sizes, "--mmap", 0)
+    prefill, decode = json.loads(ran.out)
     batch = ["-c", 2048, "-npp", 1, "-ntg", arguments.reply, "-npl", 8, "--output-format", "jsonl"]
-    lines = output(arguments.llama_bin / "llama-batched-bench", *common, *batch).splitlines()
+    lines = common.run(arguments.llama_bin / "llama-batched-bench", *shared, *batch).out.splitlines()
     eight = json.loads(next(line for line in lines if line.startswith("{")))
-    return {"prefill": prefill["avg_ts"], "decode": decode["avg_ts"], "decode_8": eight["speed_tg"]}
+    return dict(zip(WORK, [prefill["avg_ts"], decode["avg_ts"], eight["speed_tg"], ran.peak_mib], strict=True))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = common.parser(__doc__)
     parser.add_argument("models", type=Path, nargs="+", metavar="GGUF")
-    parser.add_argument("--llama-bin", type=Path, required=True, help="has llama-bench and llama-batched-bench")
-    parser.add_argument("--edgeval", default="edgeval", help="a release build")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--prompt", type=int, default=256)
     parser.add_argument("--reply", type=int, default=32)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
 
-    print("| model | work | edgeval, tokens/s | llama.cpp, tokens/s | ratio |\n|---|---|---|---|---|")
+    common.headings("edgeval / llama.cpp = ratio", *WORK.values())
     for model in arguments.models:
         rounds = [(edgeval(arguments, model), llama_cpp(arguments, model)) for _ in range(arguments.rounds)]
-        for key, work in WORK.items():
+        cells = []
+        for key in WORK:
             ours, theirs = (median(pair[side][key] for pair in rounds) for side in (0, 1))
+            digits = 0 if key == "peak" else 1
             ratio = median(one[key] / other[key] for one, other in rounds)
-            print(f"| {model.stem} | {work} | {ours:.1f} | {theirs:.1f} | {ratio:.2f} |", flush=True)
+            cells.append(f"{ours:.{digits}f} / {theirs:.{digits}f} = {ratio:.2f}")
+        common.row(model.stem, *cells)
 
 
 if __name__ == "__main__":

@@ -76,7 +76,9 @@ pub enum Origin {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Work {
-    /// Tokens that went through the decoder.
+    /// Passes over the weights.
+    pub steps: u64,
+    /// Tokens that went through the decoder, wrong guesses included.
     pub computed: u64,
     /// Tokens in all prompts and replies.
     pub delivered: u64,

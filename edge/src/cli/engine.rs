@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use edgeval_models::engine::{DeviceChoice, Options};
+use edgeval_models::engine::{DeviceChoice, Drafting, Options};
 use edgeval_models::format;
 use edgeval_models::weights::Quant;
 
@@ -37,6 +37,9 @@ pub struct EngineFlags {
     /// Compute each reply alone and from nothing, as a reference
     #[arg(long)]
     pub no_reuse: bool,
+    /// Guess tokens from the context and check them in one pass: on, off, or auto, where it pays
+    #[arg(long, default_value = "auto")]
+    draft: Drafting,
     /// Load a model even if it seems not to fit in memory
     #[arg(long)]
     ignore_memory: bool,
@@ -54,6 +57,7 @@ impl EngineFlags {
             template: self.template.clone(),
             kv_tokens: self.kv_tokens,
             no_reuse: self.no_reuse,
+            drafting: self.draft,
             ignore_memory: self.ignore_memory,
         })
     }

@@ -52,7 +52,7 @@ pub struct Errors {
 }
 
 /// Keeps the rows with the wanted name, of which there must be some.
-fn only(tallies: &mut Vec<Tally>, what: &str, wanted: Option<&String>, name: fn(&Tally) -> &str) -> Result<()> {
+pub fn only(tallies: &mut Vec<Tally>, what: &str, wanted: Option<&String>, name: fn(&Tally) -> &str) -> Result<()> {
     let Some(wanted) = wanted else { return Ok(()) };
     let names: BTreeSet<&str> = tallies.iter().map(name).collect();
     if !names.contains(wanted.as_str()) {

@@ -9,6 +9,7 @@ use edgeval_models::chat::Settings;
 use edgeval_models::weights::Quant;
 use edgeval_models::{Model, Spec};
 use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::engine::{EngineFlags, count, switch};
 use super::suite::SetFlag;
@@ -110,11 +111,18 @@ fn axis<T: Copy>(values: &[T]) -> Vec<Option<T>> {
 /// Every finished episode is already on disk, so leaving at once loses only those in flight.
 fn exit_on_interrupt() -> Result<()> {
     let runtime = runtime()?;
+    let listen = |kind| runtime.block_on(async { signal(kind) });
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     std::thread::spawn(move || {
-        if runtime.block_on(tokio::signal::ctrl_c()).is_ok() {
-            eprintln!("\ninterrupted; finished episodes are stored, and the same command resumes");
-            std::process::exit(130);
-        }
+        let code = runtime.block_on(async {
+            tokio::select! {
+                _ = interrupt.recv() => 130,
+                _ = terminate.recv() => 143,
+            }
+        });
+        suite::kill_programs();
+        eprintln!("\ninterrupted; finished episodes are stored, and the same command resumes");
+        std::process::exit(code);
     });
     Ok(())
 }

@@ -112,9 +112,10 @@ impl Command {
             Self::Check { suite, format } => {
                 let report = check(|| suite.open())?;
                 let record = |prefix: &str, Finding { check, cases, failures }: &Finding| {
-                    let result = failures
-                        .first()
-                        .map_or("ok".into(), |first| format!("{} FAILED, such as {first}", failures.len()));
+                    let result =
+                        failures.first().map_or(if *cases == 0 { "not tried" } else { "ok" }.into(), |first| {
+                            format!("{} FAILED, such as {first}", failures.len())
+                        });
                     json!({"check": format!("{prefix}{check}"), "cases": cases, "result": result, "failures": failures})
                 };
                 let agents = report.agents.iter().map(|finding| record("", finding));

@@ -21,11 +21,16 @@ pub struct Checked {
     pub findings: Vec<Finding>,
     /// The arguments with their misfilings put right, and all else as written.
     pub mended: Value,
+    /// Whether they break the schema just as the task's own answer does, which is no fault of the model's.
+    pub excused: bool,
 }
 
 struct Walk<'a> {
+    tool: &'a Tool,
     context: &'a Context,
     findings: Vec<Finding>,
+    /// The places that hold, to the letter, a value that the task gives as right.
+    endorsed: Vec<String>,
 }
 
 /// A value's surroundings. `want` is `None` where the right value is not known.
@@ -39,11 +44,12 @@ struct Slot<'a> {
 
 /// `plain` is the tool's schema from [`schema::plain`].
 pub fn check(tool: &Tool, plain: &Value, want: Option<&Want>, written: &Value, context: &Context) -> Checked {
-    let mut walk = Walk { context, findings: Vec::new() };
+    let mut walk = Walk { tool, context, findings: Vec::new(), endorsed: Vec::new() };
     let mended = walk.value(Slot { schema: plain, want, place: &Place::root(), is_id: false }, written);
-    let mut findings = walk.findings;
+    let (mut findings, mut excused) = (walk.findings, false);
     for violation in schema::violations(tool, &mended) {
         match findings.iter_mut().find(|known| known.case.at == violation.case.at) {
+            None if walk.endorsed.contains(&violation.case.at) => excused = true,
             None => findings.push(violation),
             Some(known) if matches!(known.class, Class::WrongValue | Class::Ungrounded) => {
                 (known.class, known.detail, known.case.keyword) =
@@ -55,11 +61,18 @@ pub fn check(tool: &Tool, plain: &Value, want: Option<&Want>, written: &Value, c
             Some(_) => {}
         }
     }
-    // A value that was moved is no longer where its pointer says.
-    for case in findings.iter_mut().map(|finding| &mut finding.case) {
-        case.pointer.take_if(|pointer| written.pointer(pointer) != case.written.as_ref());
+    let mut checked = Checked { findings, mended, excused };
+    checked.forget_moved(written);
+    checked
+}
+
+impl Checked {
+    /// Drops each pointer that does not lead to its value in the arguments as they were written.
+    pub fn forget_moved(&mut self, written: &Value) {
+        for case in self.findings.iter_mut().map(|finding| &mut finding.case) {
+            case.pointer.take_if(|pointer| written.pointer(pointer) != case.written.as_ref());
+        }
     }
-    Checked { findings, mended }
 }
 
 /// Whether two fields are unlikely to hold this by chance.
@@ -81,8 +94,14 @@ impl Walk<'_> {
     }
 
     fn value(&mut self, slot: Slot, written: &Value) -> Value {
+        let narrowed = schema::narrow(self.tool, slot.schema, written);
+        let slot = Slot { schema: narrowed.as_ref().unwrap_or(slot.schema), ..slot };
         let Slot { schema, want, place, .. } = slot;
         let is_right = want.is_some_and(|want| want.accepts(written) && !want.options().contains(&&Want::Any));
+        let is_exact = |option: &Want| option.example(&Value::Null).as_ref() == Some(written);
+        if is_right && !written.is_object() && want.is_some_and(|want| want.options().into_iter().any(is_exact)) {
+            self.endorsed.push(place.at.clone());
+        }
         let mut value = written.clone();
         for _ in 0..if is_right { 0 } else { MOST_LAYERS } {
             let Some((class, detail, mended)) = relayer(schema, want, &value) else { break };
@@ -208,7 +227,12 @@ impl Walk<'_> {
                 mended.extend([(name.clone(), Some(its.clone())), (other.clone(), Some(value.clone()))]);
             } else if let Some((other, _)) = source {
                 self.note(&place, Class::CopiedSibling, &format!("copies `{other}`"), Some(value), Some(own));
-                mended.insert(name.clone(), own.example(&schema["properties"][name]));
+                // A right value that the model was never shown is not one that it knew.
+                let right = own.example(&schema["properties"][name]);
+                mended.insert(
+                    name.clone(),
+                    right.map(|right| if self.context.lacks(&right) { value.clone() } else { right }),
+                );
             }
         }
         mended

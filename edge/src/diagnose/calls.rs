@@ -1,5 +1,7 @@
 //! Goes through an episode's calls, and finds which expected call each was meant as.
 
+use std::collections::HashMap;
+
 use edgeval_models::chat::{ParseErrorKind, ToolCall, ToolResult};
 use serde_json::{Value, json};
 
@@ -7,7 +9,7 @@ use super::arguments::{self, Checked};
 use super::finding::{Class, Finding, Place};
 use super::grounding::{Context, mentions, spelling};
 use super::schema::{self, Outline};
-use super::{Attempt, Diagnosis, Expected, Want, align};
+use super::{Attempt, Diagnosis, Expected, Want, align, spread};
 use crate::suite::Task;
 use crate::transcript::{Ending, Transcript};
 
@@ -33,7 +35,8 @@ struct Review<'a> {
     mended: Vec<Value>,
 }
 
-/// The diagnosis, and each call's arguments with their misfilings put right.
+/// The diagnosis, and each call's arguments with their misfilings put right: null where
+/// that leaves nothing of the call.
 pub fn review(task: &Task, expected: Option<&Expected>, transcript: &Transcript) -> (Diagnosis, Vec<Value>) {
     let mut review = Review {
         task,
@@ -96,12 +99,37 @@ impl<'a> Review<'a> {
         meant
     }
 
+    /// The results for calls that only together stand for one expected call, by their index.
+    fn spread(
+        &mut self,
+        calls: &[(&ToolCall, Option<&ToolResult>)],
+        meant: &[Option<usize>],
+    ) -> HashMap<usize, Checked> {
+        let mut results = HashMap::new();
+        for tool in &self.task.tools {
+            let own: Vec<usize> = (0..calls.len())
+                .filter(|&at| calls[at].0.name == tool.name && calls[at].0.malformed.is_none())
+                .collect();
+            let (2.., [wanted]) = (own.len(), &own.iter().filter_map(|&at| meant[at]).collect::<Vec<_>>()[..]) else {
+                continue;
+            };
+            let written: Vec<Value> = own.iter().map(|&at| json!(calls[at].0.arguments)).collect();
+            if let Some(parts) =
+                self.wanted(*wanted).and_then(|(_, want)| spread::check(tool, want, &written, &self.context))
+            {
+                self.progress[*wanted] = Progress::Tried;
+                results.extend(own.into_iter().zip(parts));
+            }
+        }
+        results
+    }
+
     fn turn(&mut self, calls: &[(&'a ToolCall, Option<&'a ToolResult>)]) {
         let mut open: Vec<usize> = (0..self.progress.len()).filter(|&at| self.progress[at] != Progress::Done).collect();
         let meant = self.pair(calls, &open);
         open.retain(|wanted| !meant.contains(&Some(*wanted)));
-        let earlier = self.diagnosis.calls.len();
-        for (&(call, result), meant) in calls.iter().zip(meant) {
+        let (earlier, mut spread) = (self.diagnosis.calls.len(), self.spread(calls, &meant));
+        for (at, (&(call, result), meant)) in calls.iter().zip(meant).enumerate() {
             // With one tool on offer, a call that broke off before its name was still for that one.
             let name = match &self.task.tools[..] {
                 [only] if call.name.is_empty() => &only.name,
@@ -114,7 +142,11 @@ impl<'a> Review<'a> {
                 let answered = self.diagnosis.calls[previous].tool.is_empty() && previous + 1 < earlier;
                 !answered && self.diagnosis.of_call(previous).any(Finding::is_argument_error)
             });
-            let Checked { findings, mended } = self.call(name, call, result, meant, &mut open);
+            if let Some(tool) = self.task.tools.iter().find(|tool| tool.name == *name) {
+                self.diagnosis.tools.entry(name.clone()).or_insert_with(|| Outline::of(&schema::plain(tool)));
+            }
+            let Checked { findings, mended, .. } =
+                spread.remove(&at).unwrap_or_else(|| self.call(name, call, result, meant, &mut open));
             if findings.is_empty() {
                 self.faultless.push((call, result.map(|result| result.content.as_str())));
             }
@@ -142,11 +174,8 @@ impl<'a> Review<'a> {
         open: &mut Vec<usize>,
     ) -> Checked {
         let written = json!(call.arguments);
-        let only = |finding| Checked { findings: vec![finding], mended: written.clone() };
-        let tool = self.task.tools.iter().find(|tool| tool.name == name).map(|tool| (tool, schema::plain(tool)));
-        if let Some((_, plain)) = &tool {
-            self.diagnosis.tools.entry(name.to_owned()).or_insert_with(|| Outline::of(plain));
-        }
+        let only = |finding| Checked { findings: vec![finding], mended: written.clone(), excused: false };
+        let tool = self.task.tools.iter().find(|tool| tool.name == name);
         // Where there are tools to look things up, a call of no known tool may be meant for those.
         let answers = match tool {
             Some(_) => !self.is_free(name),
@@ -160,7 +189,7 @@ impl<'a> Review<'a> {
                 _ => whole_call(Class::Malformed, "cannot be parsed"),
             });
         }
-        let Some((tool, plain)) = tool else {
+        let Some(tool) = tool else {
             answers.then(|| self.displace(open));
             return only(whole_call(Class::UnknownTool, "is called but does not exist"));
         };
@@ -174,8 +203,8 @@ impl<'a> Review<'a> {
         if repeats && want.is_none_or(|want| !want.accepts(&written)) {
             return only(whole_call(Class::RepeatedCall, "is called again with the same arguments"));
         }
-        let mut checked = arguments::check(tool, &plain, want, &written, &self.context);
-        let refused = result.filter(|result| result.is_error);
+        let mut checked = arguments::check(tool, &schema::plain(tool), want, &written, &self.context);
+        let refused = result.filter(|result| result.is_error && !checked.excused);
         if checked.findings.is_empty() {
             checked.findings.extend(refused.map(|result| refusal(call, result)));
         }
@@ -194,6 +223,8 @@ impl<'a> Review<'a> {
 
     fn omissions(&mut self, ending: &Ending) {
         let Some(expected) = self.expected else { return };
+        let tools = expected.calls.iter().map(|(tool, _)| tool.clone());
+        self.diagnosis.expected = tools.chain(expected.needs_a_call.then(String::new)).collect();
         let untried = expected.calls.iter().zip(&self.progress).filter(|(_, progress)| **progress == Progress::Untried);
         let any = (expected.needs_a_call && self.diagnosis.calls.is_empty()).then_some("");
         for tool in untried.map(|((tool, _), _)| tool.as_str()).chain(any) {

@@ -11,7 +11,7 @@ pub struct Context {
 
 impl Context {
     pub fn new(tools: &[Tool], given: &[Message]) -> Self {
-        let mut context = Self { text: json!(tools).to_string() };
+        let mut context = Self { text: json!(tools).to_string().to_lowercase() };
         for message in given {
             match message {
                 Message::System { content } | Message::User { content } => context.add(content),
@@ -23,11 +23,11 @@ impl Context {
     }
 
     pub fn add(&mut self, text: &str) {
-        self.text.extend(["\n", text]);
+        self.text.extend(["\n", &text.to_lowercase()]);
     }
 
     pub fn lacks(&self, value: &Value) -> bool {
-        spelling(value).is_some_and(|text| !mentions(&self.text, &text))
+        spelling(value).is_some_and(|text| !mentions(&self.text, &text.to_lowercase()))
     }
 }
 
@@ -48,17 +48,24 @@ pub fn mentions(text: &str, word: &str) -> bool {
     text.match_indices(word).any(|(at, _)| starts(&text[..at]) && !text[at + word.len()..].starts_with(joins))
 }
 
-/// Whether the field's name or description calls it an id.
+/// Whether the field's name, or the start of its description, calls it an id.
 pub fn is_id_field(name: &str, schema: &Value) -> bool {
-    let text = format!("{name} {}", schema["description"].as_str().unwrap_or_default());
-    let mut words = text.split(|character: char| !character.is_alphanumeric()).map(str::to_lowercase);
-    name.ends_with("Id") || name.ends_with("Ids") || words.any(|word| ["id", "ids", "identifier"].contains(&&*word))
+    let words = |text: &str, most| {
+        let words = text.split(|character: char| !character.is_alphanumeric()).filter(|word| !word.is_empty());
+        words.take(most).any(|word| ["id", "ids", "identifier"].contains(&&*word.to_lowercase()))
+    };
+    name.ends_with("Id")
+        || name.ends_with("Ids")
+        || words(name, usize::MAX)
+        || words(schema["description"].as_str().unwrap_or_default(), 3)
 }
 
-/// Whether it looks like `F12` or `2407-KX`, and not like `5pm` or a timestamp.
+/// Whether it looks like `F12`, `2407-KX` or a hash, and not like `5pm`, a date or a time.
 pub fn is_code(value: &Value) -> bool {
     let Some(text) = value.as_str() else { return false };
     let has = |wanted: fn(&char) -> bool| text.chars().any(|character| wanted(&character));
-    let measure = text.starts_with(|character: char| character.is_ascii_digit()) && text.len() < 6;
-    has(char::is_ascii_digit) && has(char::is_ascii_alphabetic) && !text.contains([' ', ':', '\n']) && !measure
+    let is_hash = text.chars().all(|character| character.is_ascii_hexdigit() || character == '-');
+    let is_measure = text.starts_with(|first: char| first.is_ascii_digit())
+        && (text.len() < 6 || has(char::is_ascii_lowercase) && !is_hash);
+    has(char::is_ascii_digit) && has(char::is_ascii_alphabetic) && !text.contains([' ', ':', '\n']) && !is_measure
 }

@@ -1,7 +1,9 @@
 //! "Knew it, filed it wrong": whether a failed episode passes once one field is put right.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
-use edgeval_models::chat::Message;
+use edgeval_models::chat::{Message, Reply, ToolCall, ToolResult};
 use serde_json::Value;
 
 use super::{Diagnosis, Finding, schema};
@@ -10,21 +12,22 @@ use crate::transcript::Transcript;
 
 /// The transcript as if these calls had been made with their mended arguments, and accepted.
 fn amended(transcript: &Transcript, calls: &[usize], mended: &[Value]) -> Transcript {
-    let mut amended = transcript.clone();
-    let (mut made, mut answered) = (0.., 0..);
-    for message in amended.messages.iter_mut().skip(transcript.given) {
-        match message {
-            Message::Assistant(reply) => {
-                for (call, number) in reply.calls.iter_mut().zip(&mut made).filter(|(_, number)| calls.contains(number))
-                {
-                    call.arguments = mended[number].as_object().cloned().unwrap_or_default();
-                }
-            }
-            Message::Tool(result) => result.is_error &= answered.next().is_none_or(|number| !calls.contains(&number)),
-            _ => {}
+    let (mut messages, mut numbers) = (transcript.messages[..transcript.given].to_vec(), 0..);
+    for turn in transcript.turns() {
+        let (mut reply, mut results) = (Reply { calls: Vec::new(), ..turn.reply.clone() }, Vec::new());
+        for ((call, result), number) in turn.calls().zip(&mut numbers) {
+            let is_mended = calls.contains(&number);
+            let Some(arguments) = (if is_mended { mended[number].as_object() } else { Some(&call.arguments) }) else {
+                continue;
+            };
+            reply.calls.push(ToolCall { arguments: arguments.clone(), ..call.clone() });
+            results
+                .extend(result.map(|result| ToolResult { is_error: result.is_error && !is_mended, ..result.clone() }));
         }
+        messages.push(Message::Assistant(reply));
+        messages.extend(results.into_iter().map(Message::Tool));
     }
-    amended
+    Transcript { messages, ..transcript.clone() }
 }
 
 /// The index of the finding that alone made the episode fail.
@@ -35,7 +38,9 @@ pub fn find(
     diagnosis: &Diagnosis,
     mended: &[Value],
 ) -> Result<Option<usize>> {
-    for (index, finding) in diagnosis.findings.iter().enumerate().rev().filter(|(_, it)| it.class.is_misfiling()) {
+    let (slips, mut tried) =
+        (diagnosis.findings.iter().enumerate().rev().filter(|(_, it)| it.class.is_misfiling()), BTreeSet::new());
+    for (index, finding) in slips.filter(|(_, it)| tried.insert((&it.tool, &it.path, it.class))) {
         let same =
             |other: &Finding| (&other.tool, &other.path, other.class) == (&finding.tool, &finding.path, finding.class);
         let tool = task.tools.iter().find(|tool| tool.name == finding.tool);
@@ -43,7 +48,7 @@ pub fn find(
             let mut slips = diagnosis.of_call(call).filter(|other| other.class.is_misfiling()).peekable();
             slips.peek().is_some()
                 && slips.all(same)
-                && tool.is_some_and(|tool| schema::violations(tool, &mended[call]).is_empty())
+                && tool.is_some_and(|tool| mended[call].is_null() || schema::violations(tool, &mended[call]).is_empty())
         };
         // A model may try the same call again, or slip in the same way in several calls.
         let (alone, all) = (finding.call.into_iter().filter(is_only_slip), (0..mended.len()).filter(is_only_slip));

@@ -13,11 +13,13 @@ mod misfiled;
 mod rates;
 mod reshape;
 mod schema;
+mod spread;
 #[cfg(test)]
 mod tests;
+mod unpassable;
 mod want;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use edgeval_models::chat::{SchemaLoss, ToolCall};
@@ -25,9 +27,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 pub use self::finding::{Blame, Case, Class, Family, Finding, Place};
-pub use self::rates::{Kind, Rates, Share, Spread};
-pub use self::schema::{Outline, plain as plain_schema, required, violations};
-pub use self::want::{Want, loosely, same_scalar};
+pub use self::rates::{Kind, Rates, Share, Split, Spread};
+pub use self::schema::{Outline, plain as plain_schema, required};
+pub use self::unpassable::conflict;
+pub use self::want::{Want, same_scalar};
 use crate::suite::{Suite, Task};
 use crate::transcript::Transcript;
 
@@ -71,6 +74,8 @@ pub struct Diagnosis {
     pub calls: Vec<Attempt>,
     /// The tools that were called.
     pub tools: BTreeMap<String, Outline>,
+    /// The tools that should have been.
+    pub expected: BTreeSet<String>,
     pub findings: Vec<Finding>,
     /// The one of `findings` but for which a failed episode would have passed.
     pub misfiled: Option<usize>,

@@ -59,6 +59,14 @@ pub struct Spread {
     anchor: String,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Split {
+    /// These include calls of no known tool, which are neither flat nor nested.
+    pub all: u64,
+    pub flat: u64,
+    pub nested: u64,
+}
+
 /// Unless it says otherwise, a share is of calls in which the model made an argument error.
 #[derive(Clone, Debug, Default)]
 pub struct Rates {
@@ -75,10 +83,14 @@ pub struct Rates {
     pub template: Share,
     /// Episodes with a finding of this class.
     pub by_class: BTreeMap<Class, u64>,
+    /// Calls with a finding of this class, whatever their tool.
+    pub calls_by_class: BTreeMap<Class, Split>,
     pub misfiled: u64,
     pub kinds: BTreeMap<Kind, Spread>,
     /// For each tool and path, the calls whose schema had it.
     offered: BTreeMap<String, BTreeMap<String, u64>>,
+    /// For each tool, the episodes that should have called it.
+    expecting: BTreeMap<String, u64>,
 }
 
 fn kind(finding: &Finding) -> Kind {
@@ -97,6 +109,7 @@ impl Rates {
     /// Counts `weight` episodes with this diagnosis, of which `examples` names some.
     pub fn add(&mut self, diagnosis: &Diagnosis, weight: u64, examples: &[String]) {
         self.episodes += weight;
+        diagnosis.expected.iter().for_each(|tool| *self.expecting.entry(tool.clone()).or_default() += weight);
         let faulty = |call: usize| diagnosis.of_call(call).any(Finding::is_argument_error);
         for (call, attempt) in diagnosis.calls.iter().enumerate() {
             let (outline, is_faulty) = (diagnosis.tools.get(&attempt.tool), faulty(call));
@@ -104,6 +117,13 @@ impl Rates {
             self.by_tool.entry(attempt.tool.clone()).or_default().add(is_faulty, weight);
             (if attempt.retry { &mut self.retries } else { &mut self.first_attempts }).add(is_faulty, weight);
             self.template.add(diagnosis.of_call(call).any(|finding| finding.blame == Blame::Template), weight);
+            for class in diagnosis.of_call(call).map(|finding| finding.class).collect::<BTreeSet<_>>() {
+                let split = self.calls_by_class.entry(class).or_default();
+                split.all += weight;
+                outline
+                    .into_iter()
+                    .for_each(|it| *(if it.depth > 1 { &mut split.nested } else { &mut split.flat }) += weight);
+            }
             let Some(outline) = outline else { continue };
             (if outline.depth > 1 { &mut self.nested } else { &mut self.flat }).add(is_faulty, weight);
             for depth in 0..=outline.depth {
@@ -149,11 +169,16 @@ impl Rates {
         self.by_tool.get(tool).map_or(0, |share| share.out_of)
     }
 
-    /// The kind's count, out of the calls that could have had it, or of episodes for an omission.
+    /// The kind's count, out of the calls that could have had it, or for an omission, of the episodes
+    /// that expected the call.
     pub fn share(&self, kind: &Kind, spread: &Spread) -> Share {
         let offered =
             self.offered.get(&kind.tool).filter(|_| spread.anchor != "$").and_then(|paths| paths.get(&spread.anchor));
-        let out_of = if kind.omitted { self.episodes } else { offered.copied().unwrap_or(self.calls_of(&kind.tool)) };
+        let out_of = if kind.omitted {
+            self.expecting.get(&kind.tool).copied().unwrap_or(0)
+        } else {
+            offered.copied().unwrap_or(self.calls_of(&kind.tool))
+        };
         Share { count: spread.count, out_of }
     }
 }

@@ -1,37 +1,37 @@
 //! Finds values that were put at the wrong level, and moves them to where the schema has them.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 
 use super::finding::{Class, Finding, Place, within};
-use super::schema::{excludes, properties, required};
+use super::schema::{declares, excludes, has_type, held, properties, required};
 use super::want::Want;
 
 type Object = Map<String, Value>;
 
-/// The schema of the object that a field holds, alone or in a list.
-fn held(schema: &Value) -> &Value {
-    if schema["type"] == "array" { &schema["items"] } else { schema }
-}
-
-/// Whether `name` is a field anywhere inside.
-fn declares(schema: &Value, name: &str) -> bool {
-    properties(held(schema)).any(|(known, inner)| known == name || declares(inner, name))
-}
-
 fn resembles(schema: &Value, value: &Value) -> bool {
-    match (schema["type"].as_str(), value) {
-        (Some("object"), Value::Object(entries)) => entries.keys().any(|key| declares(schema, key)),
-        (Some("array"), Value::Array(_)) | (Some("string"), Value::String(_)) => true,
-        (Some("integer" | "number"), Value::Number(_)) | (Some("boolean"), Value::Bool(_)) => true,
-        _ => false,
-    }
+    has_type(schema, value) && value.as_object().is_none_or(|entries| entries.keys().any(|key| declares(schema, key)))
+}
+
+/// The field inside `name` that a key stands for, and the item's number if it has one. The key may
+/// be like `to`, `legs.to`, `legs_to`, `legs[0].to` or `to_1`.
+fn own_name(name: &str, schema: &Value, key: &str) -> Option<(String, Option<usize>)> {
+    let marks = ['.', '_', '[', ']'];
+    let bare = key.strip_prefix(name).filter(|rest| rest.starts_with(marks)).map(|rest| rest.trim_start_matches(marks));
+    let readings = bare.into_iter().chain([key]).flat_map(|key| {
+        let leading = key.split_once(marks).map(|(number, own)| (own.trim_start_matches(marks), number));
+        let numbered = leading.into_iter().chain(key.rsplit_once('_')).filter(|_| schema["type"] == "array");
+        [(key, None)].into_iter().chain(numbered.filter_map(|(own, number)| Some((own, Some(number.parse().ok()?)))))
+    });
+    readings.into_iter().find(|(own, _)| declares(schema, own)).map(|(own, number)| (own.to_owned(), number))
 }
 
 /// The value with one layer added or taken off, if that is what it lacks to be of the right type.
 pub fn relayer(schema: &Value, want: Option<&Want>, value: &Value) -> Option<(Class, &'static str, Value)> {
     let (kind, items) = (schema["type"].as_str()?, &schema["items"]);
     let unwrapped = |inner: &Value| Some((Class::OverNested, "is wrapped in an extra layer", inner.clone()));
-    let listed = || Some((Class::Flattened, "is one item, not a list", json!([value])));
+    let listed = |items: Value| Some((Class::Flattened, "is not a list of items", items));
     match (kind, value) {
         ("object" | "array", Value::String(text))
             if ["{}", "[]"]
@@ -44,8 +44,10 @@ pub fn relayer(schema: &Value, want: Option<&Want>, value: &Value) -> Option<(Cl
             [inner @ Value::Array(_)] if items["type"].as_str().is_some_and(|kind| kind != "array") => unwrapped(inner),
             _ => None,
         },
-        ("array", Value::Object(_)) if resembles(items, value) => listed(),
-        ("array", _) if want.is_some_and(|want| *want != Want::Any && want.accepts(&json!([value]))) => listed(),
+        ("array", Value::Object(fields)) if resembles(items, value) => listed(as_items(items, fields.clone()).into()),
+        ("array", _) if want.is_some_and(|want| *want != Want::Any && want.accepts(&json!([value]))) => {
+            listed(json!([value]))
+        }
         (_, Value::Array(list)) if list.len() == 1 && resembles(schema, &list[0]) => unwrapped(&list[0]),
         ("object", _) => None,
         (_, Value::Object(entries)) if entries.len() == 1 => {
@@ -75,7 +77,7 @@ fn take_strays(schema: &Value, entries: &mut Object, name: &str, taken: &mut Vec
 }
 
 /// The list that these fields stand for: one item, or as many as they each list.
-fn as_items(items: &Value, fields: Object) -> Value {
+fn as_items(items: &Value, fields: Object) -> Vec<Value> {
     let length = |(name, value): (&String, &Value)| {
         value.as_array().filter(|_| items["properties"][name]["type"] != "array").map(Vec::len)
     };
@@ -83,7 +85,7 @@ fn as_items(items: &Value, fields: Object) -> Value {
         Some(count) => (0..count)
             .map(|at| fields.iter().map(|(name, values)| (name.clone(), values[at].clone())).collect::<Value>())
             .collect(),
-        None => json!([fields]),
+        None => vec![fields.into()],
     }
 }
 
@@ -144,23 +146,31 @@ impl Regrouping<'_> {
         }
     }
 
-    /// Fields of the objects inside, written here instead, perhaps as `leg.to` or `leg_to`.
+    /// Fields of the objects inside, written here instead.
     fn lower(&mut self) {
         for (name, schema) in properties(self.schema) {
-            let own_name = |key: &String| {
-                let bare = key.strip_prefix(name).and_then(|rest| rest.strip_prefix(['.', '_']));
-                bare.into_iter().chain([key.as_str()]).find(|own| declares(schema, own)).map(str::to_owned)
-            };
-            let strays: Vec<_> = self.strangers().into_iter().filter_map(|key| Some((own_name(&key)?, key))).collect();
+            let strays: Vec<_> =
+                self.strangers().into_iter().filter_map(|key| Some((own_name(name, schema, &key)?, key))).collect();
             let (place, is_list) = (self.place.key(name), schema["type"] == "array");
             if !strays.is_empty() && !self.entries.contains_key(name) {
-                let taken = strays.into_iter().filter_map(|(own, key)| Some((own, self.entries.shift_remove(&key)?)));
-                let fields: Object = taken.collect();
-                self.entries.insert(name.clone(), if is_list { as_items(held(schema), fields) } else { fields.into() });
+                let mut by_number: BTreeMap<Option<usize>, Object> = BTreeMap::new();
+                for ((own, number), key) in strays {
+                    by_number
+                        .entry(number)
+                        .or_default()
+                        .extend(self.entries.shift_remove(&key).map(|value| (own, value)));
+                }
+                let objects = by_number.into_values();
+                let value = if is_list {
+                    objects.flat_map(|fields| as_items(held(schema), fields)).collect()
+                } else {
+                    objects.flatten().collect()
+                };
+                self.entries.insert(name.clone(), value);
                 self.flattened(&place, "has its fields written outside it");
                 continue;
             }
-            for (own, key) in strays {
+            for ((own, _), key) in strays.into_iter().filter(|((_, number), _)| number.is_none()) {
                 let value = self.entries[&key].clone();
                 let mut homes = objects(&mut self.entries[name]);
                 if homes.is_empty() || homes.iter().any(|home| home.contains_key(&own)) {

@@ -19,7 +19,62 @@ pub struct Outline {
 
 /// The tool's schema with its references inlined, or as it is where that is too large.
 pub fn plain(tool: &Tool) -> Value {
-    simplify_schema(&tool.parameters).unwrap_or_else(|_| tool.parameters.clone())
+    let mut plain = simplify_schema(&tool.parameters).unwrap_or_else(|_| tool.parameters.clone());
+    // A tool that lists no parameters takes none, unlike an object that lists no fields.
+    if let Some(keywords) = plain.as_object_mut() {
+        keywords.entry("additionalProperties").or_insert(false.into());
+    }
+    plain
+}
+
+/// A part of the tool's schema that [`plain`] left as it was, made plain too.
+fn inlined(tool: &Tool, part: &Value) -> Option<Value> {
+    let part = part["$ref"].as_str().and_then(|it| tool.parameters.pointer(it.strip_prefix('#')?)).unwrap_or(part);
+    let around = json!({"properties": {"it": part}, "$defs": tool.parameters["$defs"], "definitions": tool.parameters["definitions"]});
+    Some(simplify_schema(&around).ok()?["properties"]["it"].take())
+}
+
+/// For a recursive reference, its target; for a union, the alternative that `value` is most like.
+pub fn narrow(tool: &Tool, schema: &Value, value: &Value) -> Option<Value> {
+    let Some(options) = schema.get("anyOf").or(schema.get("oneOf")).filter(|_| properties(schema).next().is_none())
+    else {
+        return schema.get("$ref").and_then(|_| inlined(tool, schema));
+    };
+    let parsed = value.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let likeness = |option: &Value| {
+        let fields = || parsed.as_ref().unwrap_or(value).as_object().into_iter().flatten();
+        let tags = fields().filter(|(name, value)| option["properties"][name]["enum"] == json!([value])).count();
+        let known = fields().filter(|(name, _)| declares(option, name)).count();
+        (
+            has_type(option, value) || option.get("type").is_none(),
+            parsed.as_ref().is_some_and(|it| has_type(option, it)),
+            tags,
+            known,
+        )
+    };
+    options.as_array()?.iter().rev().filter_map(|option| inlined(tool, option)).max_by_key(likeness)
+}
+
+pub fn has_type(schema: &Value, value: &Value) -> bool {
+    matches!(
+        (schema["type"].as_str(), value),
+        (Some("object"), Value::Object(_))
+            | (Some("array"), Value::Array(_))
+            | (Some("string"), Value::String(_))
+            | (Some("integer" | "number"), Value::Number(_))
+            | (Some("boolean"), Value::Bool(_))
+            | (Some("null"), Value::Null)
+    )
+}
+
+/// The schema of the object that a field holds, alone or in a list.
+pub fn held(schema: &Value) -> &Value {
+    if schema["type"] == "array" { &schema["items"] } else { schema }
+}
+
+/// Whether `name` is a field anywhere inside.
+pub fn declares(schema: &Value, name: &str) -> bool {
+    properties(held(schema)).any(|(known, inner)| known == name || declares(inner, name))
 }
 
 pub fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {

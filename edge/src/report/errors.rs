@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::grid::{Section, cells};
 use super::rows::{Row, rows};
 use super::{Grid, joined, percent, short};
-use crate::diagnose::{Blame, Kind, Rates, Share, Spread};
+use crate::diagnose::{Blame, Kind, Rates, Share, Split, Spread};
 use crate::store::Tally;
 
 const ROW_FIELDS: [&str; 8] = ["suite", "model", "temperature", "variant", "quant", "thinking", "decoding", "setup"];
@@ -18,6 +18,8 @@ const PATH_FIELDS: &str = "tool path class count calls out_of unit rate family d
 pub enum By {
     /// Each class of mistake at each path of each tool
     Path,
+    /// Each class of mistake, over all tools
+    Class,
     /// Calls of each tool
     Tool,
     /// Calls whose tool reaches each depth
@@ -109,7 +111,10 @@ fn headline(row: &Row) -> Vec<String> {
         let said = if rates.episodes == 0 {
             "no episode was scored".into()
         } else {
-            format!("no errors in {} calls", rates.calls.out_of)
+            format!(
+                "no errors in {} calls, and {} of {} episodes passed",
+                rates.calls.out_of, row.tally.passed, rates.episodes
+            )
         };
         return vec![format!("{}: {said}", row.name)];
     };
@@ -130,6 +135,21 @@ fn headline(row: &Row) -> Vec<String> {
         format!("  {tool}{path} {detail} in {count} of {out_of} {}{blame}{flat}", unit(kind)),
         format!("  to see one: edgeval show {}", examples(spread)[0]),
     ];
+    // A habit shows best across tools, where each has only a few calls.
+    let habits = rates
+        .calls_by_class
+        .iter()
+        .rev()
+        .max_by_key(|(_, split)| split.all)
+        .filter(|(_, split)| split.all > spread.count);
+    if let Some((class, Split { flat, nested, .. })) = habits.filter(|(_, split)| split.flat + split.nested > 0) {
+        let sides = [(nested, rates.nested.out_of, "nested"), (flat, rates.flat.out_of, "flat")]
+            .into_iter()
+            .filter(|side| side.1 > 0);
+        let sides: Vec<String> =
+            sides.map(|(count, out_of, side)| format!("{count} of {out_of} {side} calls")).collect();
+        lines.insert(1, format!("  over all tools, {class} in {}", sides.join(" and ")));
+    }
     if rates.misfiled > 0 {
         let (misfiled, failed) = (rates.misfiled, rates.episodes - row.tally.passed);
         lines.push(format!("  knew it, filed it wrong: {misfiled} of {failed} failed episodes would have passed but for one misfiled field"));
@@ -141,6 +161,11 @@ fn headline(row: &Row) -> Vec<String> {
 fn parts(rates: &Rates, by: By) -> Vec<(Value, Share)> {
     match by {
         By::Path => Vec::new(),
+        By::Class => rates
+            .calls_by_class
+            .iter()
+            .map(|(class, split)| (json!(class), Share { count: split.all, ..rates.calls }))
+            .collect(),
         By::Tool => rates.by_tool.iter().map(|(tool, share)| (json!(tool), *share)).collect(),
         By::Depth => rates.by_depth.iter().map(|(depth, share)| (json!(depth), *share)).collect(),
         By::Nesting => vec![(json!("flat"), rates.flat), (json!("nested"), rates.nested)],
@@ -165,6 +190,21 @@ fn summary(rows: &[Row]) -> Section {
     Section { title: "Calls with an argument error".into(), cells }
 }
 
+fn classes(rows: &[Row]) -> Option<Section> {
+    let lines = rows.iter().flat_map(|Row { name, tally, .. }| {
+        tally.rates.calls_by_class.iter().map(move |(class, split)| {
+            let sides =
+                [(split.flat, tally.rates.flat), (split.nested, tally.rates.nested), (split.all, tally.rates.calls)];
+            [name.clone(), class.to_string()]
+                .into_iter()
+                .chain(sides.map(|(count, all)| Share { count, ..all }.to_string()))
+                .collect()
+        })
+    });
+    let cells = cells(["row", "class", "flat tools", "nested tools", "all"], lines);
+    (cells.len() > 1).then(|| Section { title: "Calls with each class of mistake".into(), cells })
+}
+
 fn by_path(rows: &[Row], top: usize) -> Grid {
     let all = |most: usize| {
         rows.iter().flat_map(move |row| kinds(&row.tally.rates).into_iter().take(most).map(move |it| (row, it)))
@@ -177,7 +217,7 @@ fn by_path(rows: &[Row], top: usize) -> Grid {
         records: all(usize::MAX).map(|(row, (kind, spread))| record(row, kind, spread)).collect(),
         fields: fields(PATH_FIELDS),
         cells: if lines.is_empty() { Vec::new() } else { cells(headings, lines) },
-        sections: vec![summary(rows)],
+        sections: classes(rows).into_iter().chain([summary(rows)]).collect(),
         notes: (hidden > 0)
             .then(|| format!("{hidden} rarer kinds are left out; --top N shows more, and CSV and JSON have all."))
             .into_iter()
@@ -203,7 +243,10 @@ pub fn errors(tallies: Vec<Tally>, by: By, top: usize) -> Grid {
     Grid {
         records: all().map(record).collect(),
         fields: fields(&format!("{key} count calls rate")),
-        cells: cells(["row", &key, "calls with an argument error", "rate"], all().map(line)),
+        cells: cells(
+            ["row", &key, if by == By::Class { "calls" } else { "calls with an argument error" }, "rate"],
+            all().map(line),
+        ),
         ..Grid::default()
     }
 }

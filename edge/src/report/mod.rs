@@ -27,6 +27,12 @@ pub fn joined(first: Value, second: Value) -> Value {
         .collect()
 }
 
+/// Only none is 0%, and only all is 100%.
 fn percent(count: u64, out_of: u64) -> String {
-    if out_of == 0 { "-".into() } else { format!("{:.0}%", 100.0 * count as f64 / out_of as f64) }
+    match (100.0 * count as f64 / out_of as f64).round() {
+        _ if out_of == 0 => "-".into(),
+        0.0 if count > 0 => "<1%".into(),
+        100.0 if count < out_of => ">99%".into(),
+        share => format!("{share}%"),
+    }
 }

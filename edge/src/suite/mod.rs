@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::options::Options;
+pub use self::user::kill_programs;
 use crate::diagnose::{Expected, Finding};
 use crate::refuse;
 use crate::transcript::Transcript;

@@ -57,6 +57,15 @@ fn the_oracle_passes_every_case_that_can_be_passed() {
         (&row["episodes"], row["groups"].as_array().unwrap().len(), &row["exposure"]),
         (&json!(3491), 11, &json!("high"))
     );
+    // Some of BFCL's answers break their own schema, and giving one is no mistake.
+    scratch
+        .run("run bfcl --set data=bfcl --set category=live_simple,live_parallel_multiple --model oracle --db live.db")
+        .ok();
+    let values = scratch.run("errors --format json --db live.db").ok().json();
+    assert!(
+        values.as_array().unwrap().iter().all(|kind| kind["class"] != "wrong_type" && kind["class"] != "constraint"),
+        "{values}"
+    );
     scratch.run("suite check bfcl --set data=bfcl --set category=live_simple,parallel,irrelevance,live_relevance").ok();
     scratch.run("run bfcl --model oracle").fails(2, "--set data=DIR");
     scratch.run("run bfcl --model oracle --set data=.").fails(2, "BFCL_v4_simple_python.json");

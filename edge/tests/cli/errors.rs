@@ -133,6 +133,11 @@ fn nesting_asks_for_the_same_content_in_every_shape() {
         assert_eq!(scratch.run(&format!("suite tasks nesting --set lang={language}")).ok().lines(), tasks[..50]);
     }
     assert_ne!(scratch.run("suite tasks nesting --set seed=1").ok().out, scratch.run("suite tasks nesting").ok().out);
+    scratch.run("run nesting --limit 7 --model lazy").ok();
+    assert_eq!(
+        columns(&errors(&scratch, ""), &["class", "count", "out_of"]),
+        json!([["no_call", 5, 5], ["no_call", 2, 2]])
+    );
     scratch.run("suite tasks nesting --set shapes=flat,aray").fails(2, "did you mean `array`");
 }
 
@@ -175,6 +180,13 @@ fn the_table_gives_the_paired_drop_and_what_strict_mode_cures() {
     // Agresti and Min's formula for 9 and 0 discordant pairs of 10; the repeats add no pairs.
     let (drop, margin) = (&table[0]["groups"][4]["drop"], 1.959_964 * (10.0 - 81.0 / 12.0_f64).sqrt() / 12.0);
     assert!(drop["pairs"] == 10 && (drop["low"].as_f64().unwrap() - (0.75 - margin)).abs() < 1e-6, "{drop}");
+    assert!(
+        scratch
+            .run("errors")
+            .ok()
+            .out
+            .contains("over all tools, stringified in 40 of 80 nested calls and 0 of 20 flat calls")
+    );
     let wrapped = errors(&scratch, "").into_iter().find(|kind| kind["path"] == "$.booking").unwrap();
     assert_eq!(columns(&[wrapped], &["count", "out_of", "calls"]), json!([[4, 4, 10]]));
 }

@@ -30,7 +30,7 @@ fn smollm2_takes_the_suite_and_lands_in_the_table() {
     let (shared, alone) = (Scratch::new(), Scratch::new());
     let sweep = "run commuter --model smollm2-135m --device cpu --limit 1 --max-turns 2 --max-tokens 16";
     shared
-        .run(&format!("{sweep} --temperature 0,0.8 --repeats 2 --threads 2"))
+        .run(&format!("{sweep} --temperature 0,0.8 --repeats 2 --threads 2 --draft on"))
         .ok()
         .says("3 episodes to run")
         .says("quantising");

@@ -98,6 +98,16 @@ fn a_task_that_nobody_could_pass_is_refused_with_its_line() {
         ("/expect/0/name", json!("wether"), "there is no tool `wether`; did you mean `weather`"),
         ("/expect/0/arguments/city", json!(7), "the expected call breaks the schema of `weather`: $.city"),
         ("/expect/0/arguments/city", json!({"$anyof": []}), "there is no `$anyof`; did you mean `$any_of`"),
+        (
+            "/expect/0/arguments",
+            json!({"city": {"$like": "a"}, "days": {"$any_of": [1, "two"]}}),
+            "the expected call breaks the schema of `weather`: $.days",
+        ),
+        (
+            "/expect/0/arguments",
+            json!({"city": "a", "units": {"$optional": "C"}}),
+            "the expected call breaks the schema of `weather`: $.units",
+        ),
         ("/messages/0/role", json!("human"), "messages[0]: the role `human`"),
         ("/tools/0/function/parameters/type", json!("dict"), "the schema of `weather` is not valid"),
         (
@@ -167,6 +177,12 @@ fn the_example_runs_on_the_official_sdk_with_or_without_its_scorer() {
         let findings = columns(episodes[0]["findings"].as_array().unwrap(), &["call", "class", "at"]);
         assert_eq!(findings, json!([[0, "ungrounded", "$.lines[0].product_id"]]));
         if scored {
+            scratch.write("orders/helper.py", "# changed");
+            scratch.run("run orders --model lazy --limit 1 --db other.db").ok();
+            assert_ne!(
+                scratch.run("table --db other.db --format json").ok().json()[0]["variant"],
+                scratch.table()[0]["variant"]
+            );
             scratch.run("suite check orders").ok();
         }
         std::fs::remove_dir_all(scratch.path("orders")).unwrap();
@@ -198,6 +214,22 @@ fn a_tool_or_scorer_that_hangs_or_dies_is_an_outage() {
         scratch.run("run orders --model oracle --limit 1").fails(1, cause);
         assert_eq!(columns(&scratch.table(), &["errored", "score"]), json!([[1, null]]));
     }
+}
+
+#[test]
+fn an_interrupted_run_leaves_no_server_behind() {
+    let hang = "Path('pid').write_text(str(os.getpid())); import time; time.sleep(600)";
+    let Some(scratch) = shop(|_, text| text.replace(r#""""Places an order.""""#, hang)) else { return };
+    let mut run = scratch.command(&[], "run orders --model oracle --limit 1").spawn().unwrap();
+    let wait_for = |holds: &dyn Fn() -> bool| {
+        assert!((0..1200).inspect(|_| std::thread::sleep(std::time::Duration::from_millis(50))).any(|_| holds()));
+    };
+    let pid = || std::fs::read_to_string(scratch.path("orders/pid")).unwrap_or_default();
+    wait_for(&|| !pid().is_empty());
+    assert!(std::process::Command::new("sh").args(["-c", &format!("kill {}", run.id())]).status().unwrap().success());
+    assert_eq!(run.wait().unwrap().code(), Some(143));
+    // A process that has ended has no command line, even before it is reaped.
+    wait_for(&|| std::fs::read(format!("/proc/{}/cmdline", pid())).unwrap_or_default().is_empty());
 }
 
 #[test]

@@ -23,8 +23,10 @@ pub struct Lexicon {
 }
 
 fn failed(error: impl std::fmt::Display) -> Error {
+    // After the cause, llguidance quotes the grammar, which no user wrote.
     let cause = error.to_string();
-    Error::Outage(format!("decoding cannot be constrained: {}", cause.lines().next().unwrap_or_default()))
+    let lines = cause.lines().map(str::trim).take_while(|line| !line.contains(" | ")).take(5);
+    Error::Outage(format!("decoding cannot be constrained: {}", lines.collect::<Vec<_>>().join(" ")))
 }
 
 impl Lexicon {

@@ -13,8 +13,8 @@ use crate::{Error, Result, files};
 const MIB: u64 = 1 << 20;
 /// An estimate, not a measurement, of CUDA's context, cuBLAS and the loaded kernels.
 const CUDA_OVERHEAD: u64 = 600 * MIB;
-/// Rows of logits allowed for in one step: the episodes that a sweep usually has in flight.
-const LOGIT_ROWS: usize = 8;
+/// Rows of logits allowed for in one step: a sweep's usual branches, with their drafts.
+pub(super) const LOGIT_ROWS: usize = 16;
 /// Contexts are suggested in steps of this many tokens.
 const CONTEXT_STEP: usize = 512;
 

@@ -5,6 +5,7 @@
 //! requests therefore always form the same batches.
 
 mod device;
+mod draft;
 mod guide;
 pub mod memory;
 mod probe;
@@ -19,6 +20,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use async_trait::async_trait;
 
 pub use self::device::{DeviceChoice, Gpu, describe_gpu, gpu};
+use self::draft::Drafter;
+pub use self::draft::Drafting;
 pub use self::guide::{Guide, Lexicon};
 pub use self::probe::{Odds, Probe, Question};
 use self::sampler::Sampler;
@@ -49,6 +52,7 @@ pub struct Options {
     /// The KV cache's budget in tokens; by default, the context.
     pub kv_tokens: Option<usize>,
     pub no_reuse: bool,
+    pub drafting: Drafting,
     /// Load even what seems not to fit.
     pub ignore_memory: bool,
 }
@@ -195,7 +199,24 @@ impl Local {
             most_pages: kv_tokens.div_ceil(decoder.page_tokens()),
             reuse: !self.options.no_reuse,
         };
-        Ok(Scheduler::new(decoder, rules))
+        let drafter = self.drafter(&decoder)?;
+        Ok(Scheduler::new(decoder, rules, drafter))
+    }
+
+    fn drafter(&self, decoder: &Decoder) -> Result<Option<Drafter>> {
+        let overhead = match self.options.drafting {
+            _ if self.options.no_reuse => return Ok(None),
+            Drafting::Off => return Ok(None),
+            Drafting::On => f64::INFINITY,
+            Drafting::Auto if self.backend.is_gpu() => {
+                let gpu = device::describe_gpu().map_err(crate::Error::Fatal)?.identity();
+                let name = sha256(serde_json::json!([gpu, self.identity.origin]).to_string());
+                draft::measure_once(&files::cache_folder().join("step-costs").join(name), decoder)?
+            }
+            Drafting::Auto => draft::measure_overhead(decoder)?,
+        };
+        // Past eight rows a GPU changes to slower kernels.
+        Ok(Some(Drafter::new(overhead, if self.backend.is_gpu() { 8 } else { memory::LOGIT_ROWS })))
     }
 
     async fn generate(&self, request: &Request, prompt: Vec<u32>) -> Result<Output> {

@@ -2,15 +2,17 @@
 //!
 //! Jobs whose tokens are the same so far form one branch, which splits when their draws differ.
 //! Each step advances the branches in one batch. A branch starts from the longest matching
-//! prefix of any cache, live or finished, whose pages it then shares.
+//! prefix of any cache, live or finished, whose pages it then shares. Where a step has room, it
+//! also takes a draft of the tokens that may follow, which the jobs' own draws then confirm or not.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
+use super::draft::Drafter;
 use super::guide::Guide;
 use super::sampler::{Sampler, suppress};
 use crate::chat::Finish;
 use crate::decoder::{CHUNK_TOKENS, Cache, Decoder, Step};
-use crate::{Error, Result, Work};
+use crate::{Result, Work};
 
 /// Finished caches that stay available, memory allowing. More would only slow the search.
 const MOST_KEPT: usize = 256;
@@ -38,6 +40,14 @@ struct Branch {
     jobs: Vec<Job>,
 }
 
+/// A branch's part in one step.
+#[derive(Clone, Default)]
+struct Advance {
+    /// How many of its pending tokens.
+    count: usize,
+    draft: Vec<u32>,
+}
+
 impl Branch {
     fn pending(&self) -> &[u32] {
         &self.tokens[self.cache.tokens().len()..]
@@ -56,6 +66,7 @@ pub struct Rules {
 pub struct Scheduler {
     decoder: Decoder,
     rules: Rules,
+    drafter: Option<Drafter>,
     /// Oldest first, which is the order in which they are served.
     branches: Vec<Branch>,
     /// Least recently used first.
@@ -69,10 +80,11 @@ fn common_prefix(a: &[u32], b: &[u32]) -> usize {
 }
 
 impl Scheduler {
-    pub fn new(decoder: Decoder, rules: Rules) -> Self {
+    pub fn new(decoder: Decoder, rules: Rules, drafter: Option<Drafter>) -> Self {
         Self {
             decoder,
             rules,
+            drafter,
             branches: Vec::new(),
             kept: VecDeque::new(),
             finished: HashMap::new(),
@@ -133,11 +145,10 @@ impl Scheduler {
         true
     }
 
-    /// How many tokens each branch advances in this step.
-    fn plan(&mut self) -> Vec<usize> {
-        let mut counts = vec![0; self.branches.len()];
+    fn plan(&mut self) -> Vec<Advance> {
+        let mut plan = vec![Advance::default(); self.branches.len()];
         let (mut room, mut promised) = (CHUNK_TOKENS, 0);
-        for (index, count) in counts.iter_mut().enumerate() {
+        for (index, Advance { count, .. }) in plan.iter_mut().enumerate() {
             if room == 0 || (index > 0 && !self.rules.reuse) {
                 break;
             }
@@ -153,7 +164,32 @@ impl Scheduler {
             *count = self.branches[index].pending().len().min(room);
             room -= *count;
         }
-        counts
+        self.add_drafts(&mut plan, promised);
+        plan
+    }
+
+    /// `promised` is the pages that the plan already needs.
+    fn add_drafts(&mut self, plan: &mut [Advance], mut promised: usize) {
+        let Some(drafter) = &self.drafter else { return };
+        let rows: usize = plan.iter().map(|advance| advance.count).sum();
+        for (branch, advance) in
+            self.branches.iter().zip(plan).filter(|(branch, it)| it.count == branch.pending().len())
+        {
+            let last =
+                branch.jobs.iter().map(|job| job.context.min(job.prompt_tokens.saturating_add(job.max_tokens))).max();
+            let most = (drafter.most_rows / rows)
+                .saturating_sub(1)
+                .min(last.unwrap_or(0).saturating_sub(branch.tokens.len() + 1));
+            let draft = drafter.draft(&branch.tokens, rows, most);
+            let pages =
+                branch.cache.pages_to_add(advance.count + draft.len()) - branch.cache.pages_to_add(advance.count);
+            // A guess is never worth a live branch's cache.
+            let fits = || self.decoder.pages_in_use() + promised + pages <= self.rules.most_pages;
+            while pages > 0 && !fits() && self.kept.pop_front().is_some() {}
+            if pages == 0 || fits() {
+                (advance.draft, promised) = (draft, promised + pages);
+            }
+        }
     }
 
     fn keep(&mut self, cache: &Cache) {
@@ -166,11 +202,11 @@ impl Scheduler {
         }
     }
 
-    /// Draws each job's next token, and adds a branch for each different one that goes on.
-    fn split(&mut self, branch: Branch, mut logits: Vec<f32>) {
+    /// Draws each job's next token, and gives the jobs that go on, by that token.
+    fn draw(&mut self, branch: &mut Branch, mut logits: Vec<f32>) -> BTreeMap<u32, Vec<Job>> {
         suppress(&mut logits, &self.rules.suppressed_tokens);
         let mut by_token: BTreeMap<u32, Vec<Job>> = BTreeMap::new();
-        for mut job in branch.jobs {
+        for mut job in std::mem::take(&mut branch.jobs) {
             let written = &branch.tokens[job.prompt_tokens..];
             let draw = |logits: &[f32]| job.sampler.sample(logits, written.len());
             let token = match job.guide.as_mut().map_or_else(|| Ok(draw(&logits)), |guide| guide.draw(&logits, draw)) {
@@ -190,52 +226,85 @@ impl Scheduler {
                 by_token.entry(token).or_default().push(job);
                 continue;
             };
+            // With the end of the prompt, so that the start of the next reply can be guessed too.
+            self.drafter
+                .iter_mut()
+                .for_each(|drafter| drafter.remember(&branch.tokens[job.prompt_tokens.saturating_sub(4)..]));
             self.finished.insert(job.id, Ok(Output { tokens: [written, &[token]].concat(), finish }));
             self.work.delivered += branch.tokens.len() as u64 + 1;
             self.keep(&branch.cache);
         }
-        for (token, jobs) in by_token {
-            self.branches.push(Branch {
-                tokens: [&branch.tokens[..], &[token]].concat(),
-                cache: branch.cache.clone(),
-                jobs,
-            });
+        by_token
+    }
+
+    /// Follows the draft for as long as some job draws it, and adds a branch wherever others do not.
+    /// `rows` has the logits before each token of the draft, and after the last.
+    fn split(&mut self, mut branch: Branch, draft: &[u32], rows: Vec<Vec<f32>>) {
+        let computed = branch.cache.clone();
+        for (at, logits) in rows.into_iter().enumerate() {
+            branch.cache = computed.clone();
+            branch.cache.rewind(branch.tokens.len());
+            let mut by_token = self.draw(&mut branch, logits);
+            if let Some(drafter) = &mut self.drafter
+                && let Some(guess) = drafter.guess(&branch.tokens)
+            {
+                drafter.learn(guess, by_token.contains_key(&guess.token));
+            }
+            let followed = draft.get(at).and_then(|token| by_token.remove_entry(token));
+            for (token, jobs) in by_token {
+                self.branches.push(Branch {
+                    tokens: [&branch.tokens[..], &[token]].concat(),
+                    cache: branch.cache.clone(),
+                    jobs,
+                });
+            }
+            let Some((token, jobs)) = followed else { return };
+            branch.tokens.push(token);
+            branch.jobs = jobs;
         }
     }
 
-    /// For each branch: its logits if it reached its last token, or why it failed.
-    fn compute(&mut self, counts: &[usize]) -> Vec<Result<Option<Vec<f32>>>> {
-        let ends: Vec<bool> =
-            self.branches.iter().zip(counts).map(|(branch, &count)| branch.pending().len() == count).collect();
-        let mut steps = Vec::new();
-        for (branch, &count) in self.branches.iter_mut().zip(counts).filter(|(_, count)| **count > 0) {
-            let pending = &branch.tokens[branch.cache.tokens().len()..];
-            steps.push(Step {
-                tokens: &pending[..count],
-                logits: usize::from(count == pending.len()),
-                cache: &mut branch.cache,
-            });
-        }
-        self.work.computed += counts.iter().sum::<usize>() as u64;
-        if let Ok(rows) = self.decoder.step(&mut steps) {
-            let mut rows = rows.into_iter();
-            return ends.into_iter().map(|ends| Ok(if ends { rows.next() } else { None })).collect();
-        }
-        // One sequence's failure must not fail those batched with it, so each goes again alone.
-        let mut alone = steps.chunks_mut(1).map(|step| self.decoder.step(step).map(|mut rows| rows.pop()));
-        counts.iter().map(|&count| if count == 0 { Ok(None) } else { alone.next().unwrap_or(Ok(None)) }).collect()
+    /// For each branch, its rows of logits, of which it has none until it reaches its last token.
+    fn compute(&mut self, plan: &[Advance]) -> Result<Vec<Vec<Vec<f32>>>> {
+        let feed = |(branch, Advance { count, draft }): (&Branch, &Advance)| {
+            (
+                [&branch.pending()[..*count], draft].concat(),
+                if *count == branch.pending().len() { 1 + draft.len() } else { 0 },
+            )
+        };
+        let feeds: Vec<(Vec<u32>, usize)> = self.branches.iter().zip(plan).map(feed).collect();
+        let mut steps: Vec<Step> = (self.branches.iter_mut().zip(&feeds))
+            .filter(|(_, (tokens, _))| !tokens.is_empty())
+            .map(|(branch, (tokens, logits))| Step { cache: &mut branch.cache, tokens, logits: *logits })
+            .collect();
+        let mut rows = self.decoder.step(&mut steps)?.into_iter();
+        self.work.steps += 1;
+        self.work.computed += feeds.iter().map(|(tokens, _)| tokens.len() as u64).sum::<u64>();
+        Ok(feeds.iter().map(|(_, logits)| rows.by_ref().take(*logits).collect()).collect())
+    }
+
+    /// One sequence's failure must not fail those batched with it, nor a guess its own sequence.
+    fn compute_alone(&mut self, plan: &mut [Advance]) -> Vec<Result<Vec<Vec<f32>>>> {
+        let alone = |(index, advance): (usize, &mut Advance)| {
+            advance.draft.clear();
+            let mut only = vec![Advance::default(); self.branches.len()];
+            only[index] = advance.clone();
+            Ok(self.compute(&only)?.swap_remove(index))
+        };
+        plan.iter_mut().enumerate().map(alone).collect()
     }
 
     pub fn step(&mut self) {
-        let counts = self.plan();
-        let results = self.compute(&counts);
-        for (branch, result) in std::mem::take(&mut self.branches).into_iter().zip(results) {
+        let mut plan = self.plan();
+        let results = match self.compute(&plan) {
+            Ok(all) => all.into_iter().map(Ok).collect(),
+            Err(_) => self.compute_alone(&mut plan),
+        };
+        for ((branch, advance), result) in std::mem::take(&mut self.branches).into_iter().zip(plan).zip(results) {
             match result {
-                Ok(None) => self.branches.push(branch),
-                Ok(Some(logits)) => self.split(branch, logits),
-                Err(error) => {
-                    self.finished.extend(branch.jobs.iter().map(|job| (job.id, Err::<Output, Error>(error.clone()))))
-                }
+                Ok(rows) if rows.is_empty() => self.branches.push(branch),
+                Ok(rows) => self.split(branch, &advance.draft, rows),
+                Err(error) => self.finished.extend(branch.jobs.iter().map(|job| (job.id, Err(error.clone())))),
             }
         }
     }

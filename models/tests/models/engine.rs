@@ -2,7 +2,7 @@ use std::path::Path;
 
 use edgeval_models::Model;
 use edgeval_models::chat::{Draw, Finish, Message, Reply, Request, Settings};
-use edgeval_models::engine::{DeviceChoice, Local, Options};
+use edgeval_models::engine::{DeviceChoice, Drafting, Local, Options};
 use futures::executor::block_on;
 use futures::future::join_all;
 use serde_json::json;
@@ -53,20 +53,42 @@ fn sharing_work_changes_no_reply() {
         let expected = sweep(&alone);
         assert!(expected[0] == expected[1] && expected[6] != expected[7], "repeats differ only when sampled");
 
-        let shared = open(&fixture(name), Options { threads: 3, ..Options::default() });
+        let shared = open(&fixture(name), Options { threads: 3, drafting: Drafting::Off, ..Options::default() });
         assert_eq!(sweep(&shared), expected, "{name}");
         let (work, reference) = (shared.work().unwrap(), alone.work().unwrap());
         assert_eq!((work.delivered, reference.computed + 27), (reference.delivered, reference.delivered));
         assert!(4 * work.computed < work.delivered, "{work:?}");
         assert_eq!(sweep(&shared), expected, "{name} with a warm cache");
-        for kv_tokens in [1, 300] {
-            assert_eq!(
-                sweep(&open(&fixture(name), Options { kv_tokens: Some(kv_tokens), ..Options::default() })),
-                expected,
-                "{name} in {kv_tokens}"
-            );
+        for (kv_tokens, drafting) in
+            [(1, Drafting::Auto), (300, Drafting::Off), (300, Drafting::On), (8192, Drafting::On)]
+        {
+            let model = open(&fixture(name), Options { kv_tokens: Some(kv_tokens), drafting, ..Options::default() });
+            assert_eq!(sweep(&model), expected, "{name} in {kv_tokens} with {drafting:?}");
         }
     }
+}
+
+#[test]
+fn right_guesses_save_steps_and_wrong_ones_change_nothing() {
+    let path = edgeval_models::Spec::parse("smollm2-135m").unwrap().locate(false).unwrap();
+    let replies = |options: Options| {
+        let model = open(&path, Options { quant: Some(edgeval_models::weights::Quant::Q8_0), ..options });
+        let text = "Repeat this twice: the 08:45 from Pisa calls at Lucca, Prato and Florence.";
+        let requests = [0.0, 0.7, 1.0].map(|temperature| {
+            request(&model, text, Settings { temperature: Some(temperature), ..Settings::default() }, 0)
+        });
+        let mut replies: Vec<_> = block_on(join_all(requests.iter().map(|request| model.reply(request))))
+            .into_iter()
+            .map(Result::unwrap)
+            .collect();
+        let before = model.work().unwrap().steps;
+        replies.push(block_on(model.reply(&requests[0])).unwrap());
+        (replies, model.work().unwrap().steps - before)
+    };
+    let (expected, one_by_one) = replies(Options { no_reuse: true, ..Options::default() });
+    let (drafted, steps) = replies(Options { drafting: Drafting::On, ..Options::default() });
+    assert_eq!(drafted, expected);
+    assert!(one_by_one > 15 && 2 * steps < one_by_one, "{steps} steps against {one_by_one}");
 }
 
 #[test]

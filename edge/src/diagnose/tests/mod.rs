@@ -78,6 +78,18 @@ fn mistakes_as_models_make_them_are_each_named_once() {
         (json!({"name": "n", "legs": "[{'from': 'a'}]"}), "stringified $.legs"),
         (json!({"name": "n", "from": ["a", "c", "e"], "to": ["b", "d", "f"]}), "flattened $.legs"),
         (json!({"name": "n", "legs_from": "a", "legs.to": "b"}), "flattened $.legs, wrong_count $.legs"),
+        (
+            json!({"name": "n", "from_1": "a", "to_1": "b", "from_2": "c", "to_2": "d", "from_3": "e", "to_3": "f"}),
+            "flattened $.legs",
+        ),
+        (
+            json!({"name": "n", "legs[0].from": "a", "legs[0].to": "b", "legs.1.from": "c", "legs.1.to": "d"}),
+            "flattened $.legs, wrong_count $.legs",
+        ),
+        (json!({"name": "n", "legs": {"from": ["a", "c", "e"], "to": ["b", "d", "f"]}}), "flattened $.legs"),
+        (json!({"name": "n", "legs": legs, "pay": r#"{"by": "cash", "desk": "4"}"#}), "stringified $.pay"),
+        (json!({"name": "n", "legs": [one, two, {"from": "e", "to": "f", "seats": null}]}), ""),
+        (json!({"name": "n", "legs": [one, two, {"from": "e", "to": "1-Mar-2026"}]}), "wrong_value $.legs[2].to"),
         (json!({"legs": [with_name(one), with_name(two), with_name(three)]}), "over_nested $.name"),
         (json!({"name": "n", "legs": [one, two, {"from": "e", "route": {"to": "f"}}]}), "over_nested $.legs[2]"),
         (
@@ -100,6 +112,55 @@ fn mistakes_as_models_make_them_are_each_named_once() {
         let is_one_slip =
             diagnosis.findings.len() == 1 && diagnosis.findings[0].class.is_misfiling() && !written["legs"].is_string();
         assert_eq!(diagnosis.misfiled.is_some(), is_one_slip, "{written}");
+    }
+}
+
+#[test]
+fn swapped_legs_that_share_a_stop_are_not_taken_for_each_other() {
+    let task = booking(json!({"name": "n", "legs": [{"from": "Rome", "to": "Pisa"}, {"from": "Pisa", "to": "Lucca"}]}));
+    let written = json!({"name": "n", "legs": [{"from": "Pisa", "to": "Rome"}, {"from": "Lucca", "to": "Pisa"}]});
+    let (_, diagnosis) = diagnose(&task, vec![call("book", written)], &[]);
+    assert_eq!(
+        (named(&diagnosis).as_str(), diagnosis.misfiled.is_some()),
+        ("swapped $.legs[0].from, swapped $.legs[1].from", true)
+    );
+}
+
+#[test]
+fn a_copy_is_known_only_if_the_model_was_shown_the_right_value() {
+    for (prompt, knew) in [("Rome to Pisa", true), ("from Rome to the tower", false)] {
+        let mut task = booking(json!({"name": "n", "legs": [{"from": "Rome", "to": "Pisa"}]}));
+        task.messages = vec![Message::User { content: prompt.into() }];
+        let (_, diagnosis) =
+            diagnose(&task, vec![call("book", json!({"name": "n", "legs": [{"from": "Rome", "to": "Rome"}]}))], &[]);
+        assert_eq!((named(&diagnosis).as_str(), diagnosis.misfiled.is_some()), ("copied_sibling $.legs[0].to", knew));
+    }
+}
+
+#[test]
+fn a_recursive_schema_is_followed_to_its_last_level() {
+    let schema = json!({"type": "object", "properties": {"v": {"type": "integer"}, "kids": {"type": "array", "items": {"$ref": "#"}}}});
+    let tree = |leaf: Value| (0..28).fold(leaf, |inner, _| json!({"kids": [inner]}));
+    let task = task("", vec![tool("grow", schema)], json!([{"name": "grow", "arguments": tree(json!({"v": 1}))}]));
+    let (_, diagnosis) = diagnose(&task, vec![call("grow", tree(json!(r#"{"v": 1}"#)))], &[]);
+    assert_eq!(named(&diagnosis), format!("stringified ${}", ".kids[0]".repeat(28)));
+}
+
+#[test]
+fn a_call_for_each_item_is_one_slip_in_each() {
+    let task = booking(json!({"name": "n", "legs": [{"from": "a", "to": "b"}, {"from": "c", "to": "d"}]}));
+    let bare = |from, to| json!({"name": "n", "from": from, "to": to});
+    let listed = |name, from, to| json!({"name": name, "legs": [{"from": from, "to": to}]});
+    let cases = [
+        ([bare("a", "b"), bare("c", "d")], "flattened $.legs, flattened $.legs", true),
+        ([listed("n", "a", "b"), listed("n", "c", "d")], "flattened $.legs, flattened $.legs", true),
+        ([bare("a", "x"), bare("c", "d")], "flattened $.legs, wrong_value $.legs[0].to, flattened $.legs", false),
+        ([listed("n", "a", "b"), listed("m", "c", "d")], "wrong_count $.legs, unexpected_call $", false),
+    ];
+    for (written, findings, misfiled) in cases {
+        let calls = written.iter().flat_map(|arguments| call("book", arguments.clone()).calls).collect();
+        let (passed, diagnosis) = diagnose(&task, vec![Reply { calls, ..Reply::default() }], &[]);
+        assert_eq!((passed, named(&diagnosis).as_str(), diagnosis.misfiled.is_some()), (false, findings, misfiled));
     }
 }
 
@@ -130,7 +191,13 @@ fn alternatives_are_matched_so_that_none_steals_anothers_value() {
     assert!(want.accepts(&json!([1.0, "new-york", 2])) && !want.accepts(&json!([2, "new-york", 2])));
     assert_eq!(Want::read(&want.to_json()).unwrap(), want);
     assert!(!Want::read(&json!(9_007_199_254_740_993_u64)).unwrap().accepts(&json!(9_007_199_254_740_992_u64)));
-    assert!(Want::read(&json!({"$gt": 1})).unwrap().accepts(&json!({"$gt": 1})));
+    let query = Want::read(&json!({"$and": [{"$fields": {"$like": "a%"}}]})).unwrap();
+    assert!(query.accepts(&json!({"$and": [{"$like": "a%"}]})) && Want::read(&query.to_json()).unwrap() == query);
+    for (wanted, written, alike) in
+        [("1.5 mg", "15 mg", false), ("-5", "5", false), ("1.5 mg", "1,5MG", true), ("TR-48", "tr 48", true)]
+    {
+        assert_eq!(Want::Like(wanted.into()).accepts(&json!(written)), alike, "{wanted} and {written}");
+    }
     assert!(Want::read(&json!({"$anyOf": [1]})).unwrap_err().to_string().contains("did you mean `$any_of`"));
 }
 
@@ -159,6 +226,11 @@ fn any_call_that_fails_has_a_finding_and_none_panics() {
         let pointer = random.pick(&["", "/name", "/legs", "/legs/0", "/legs/0/to"]).unwrap();
         *written.pointer_mut(pointer).unwrap() = junk(&mut random, 0);
         let (passed, diagnosis) = diagnose(&task, vec![call("book", written.clone())], &[]);
-        assert_eq!(passed, diagnosis.findings.is_empty(), "{written}: {}", named(&diagnosis));
+        // A null in a field that the schema does not know is noted, and harms nothing.
+        let harmless = diagnosis
+            .findings
+            .iter()
+            .all(|it| it.class == super::Class::UnknownField && it.case.written == Some(Value::Null));
+        assert_eq!(passed, harmless, "{written}: {}", named(&diagnosis));
     }
 }

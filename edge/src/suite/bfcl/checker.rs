@@ -5,7 +5,7 @@ use std::mem::discriminant;
 use edgeval_models::chat::ToolCall;
 use serde_json::{Map, Value};
 
-use crate::diagnose::{Class, loosely, required, same_scalar};
+use crate::diagnose::{Class, required, same_scalar};
 
 /// Why calls fail.
 pub struct Fault {
@@ -74,9 +74,13 @@ fn all_pairs(a: &[Value], b: &[Value], holds: impl Fn(&Value, &Value) -> bool) -
     a.len() == b.len() && a.iter().zip(b).all(|(a, b)| holds(a, b))
 }
 
+fn normalised(text: &str) -> String {
+    text.replace([' ', ',', '.', '/', '-', '_', '*', '^'], "").to_lowercase().replace('\'', "\"")
+}
+
 /// Strings are normalised, but not those inside anything else.
 fn alike(a: &Value, b: &Value) -> bool {
-    a.as_str().zip(b.as_str()).map_or_else(|| equal(a, b), |(a, b)| loosely(a) == loosely(b))
+    a.as_str().zip(b.as_str()).map_or_else(|| equal(a, b), |(a, b)| normalised(a) == normalised(b))
 }
 
 fn object_matches(value: &Value, answer: &Value) -> bool {

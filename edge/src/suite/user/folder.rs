@@ -1,5 +1,6 @@
 //! A folder with `suite.toml`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +18,7 @@ use crate::suite::expect::Expecting;
 use crate::suite::{About, Suite};
 
 pub const MANIFEST: &str = "suite.toml";
+const SCRIPTS: [&str; 7] = ["py", "js", "mjs", "cjs", "ts", "sh", "rb"];
 const USUAL_TURNS: u32 = 10;
 const USUAL_TIMEOUT: f64 = 60.0;
 
@@ -52,27 +54,30 @@ impl Command {
     }
 }
 
-/// Of the commands, and of the files in the folder that they name. Editing one starts new rows,
-/// since what was stored no longer says how a model would do.
-fn fingerprint<'a>(programs: impl Iterator<Item = &'a Program>) -> String {
-    let word = |program: &Program, word: &String| {
-        let is_local = Path::new(word).is_relative() && !word.contains("bin/");
-        let text = is_local.then(|| read_text(&program.folder.join(word)).ok()).flatten();
-        text.map(|text| text.replace("\r\n", "\n"))
-    };
+/// Of the commands, the files that they name, and the scripts beside them. Editing one starts new
+/// rows, since what was stored no longer says how a model would do.
+fn fingerprint(programs: &Programs) -> String {
+    let (folder, all) = (&programs.server.folder, [&programs.server].into_iter().chain(&programs.scorer));
+    // Where an interpreter is installed differs from one machine to the next.
+    let words: Vec<&String> = all.flat_map(|program| &program.words).filter(|word| !word.contains("bin/")).collect();
+    let beside = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let scripts = beside.filter(|path| path.extension().is_some_and(|it| SCRIPTS.iter().any(|known| it == *known)));
+    let files: BTreeSet<PathBuf> =
+        words.iter().map(|word| folder.join(word)).filter(|path| path.is_file()).chain(scripts).collect();
     let texts: Vec<String> =
-        programs.flat_map(|program| program.words.iter().filter_map(|it| word(program, it))).collect();
-    sha256(texts.join("\0"))[..8].to_owned()
+        files.iter().filter_map(|path| read_text(path).ok()).map(|text| text.replace("\r\n", "\n")).collect();
+    sha256(serde_json::json!([words, texts]).to_string())[..8].to_owned()
 }
 
 pub fn open(path: &Path) -> Result<Arc<dyn Suite>> {
-    let manifest: Manifest = toml::from_str(&read_text(path)?).map_err(|error| Error::reading(path, error))?;
+    let manifest: Manifest =
+        toml::from_str(&read_text(path)?.replace("\r\n", "\n")).map_err(|error| Error::reading(path, error))?;
     let whole = path.canonicalize().map_err(|error| Error::reading(path, error))?;
     let folder = whole.parent().unwrap_or(&whole);
     let program = |command: Command| command.program(folder).map_err(|why| Error::reading(path, why));
     let programs = Programs { server: program(manifest.server)?, scorer: manifest.scorer.map(program).transpose()? };
-    if manifest.max_turns == Some(0) {
-        refuse!("{}: `max_turns` must be at least 1", path.display());
+    if manifest.max_turns == Some(0) || manifest.name.as_ref().is_some_and(|name| name.trim().is_empty()) {
+        refuse!("{}: `max_turns` must be at least 1, and `name` cannot be empty", path.display());
     }
 
     let (tools, mut free) = programs.list_tools().map_err(Error::Outage)?;
@@ -85,7 +90,7 @@ pub fn open(path: &Path) -> Result<Arc<dyn Suite>> {
     let shared = tasks::Shared { system: manifest.system, tools: Some(tools), free, has_scorer: programs.has_scorer() };
     let tasks = tasks::read(&path.with_file_name(manifest.tasks.unwrap_or("tasks.jsonl".into())), &shared)?;
 
-    let code = fingerprint([&programs.server].into_iter().chain(&programs.scorer));
+    let code = fingerprint(&programs);
     let about = About {
         name: manifest.name.unwrap_or_else(|| folder.file_name().unwrap_or_default().to_string_lossy().into()),
         max_turns: Some(manifest.max_turns.unwrap_or(USUAL_TURNS)),

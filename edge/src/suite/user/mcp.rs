@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use tokio::process::Command;
 use tokio::time::timeout;
 
+use super::group::Group;
 use crate::suite::ToolError;
 
 /// The limit on one message from the server.
@@ -21,6 +22,7 @@ const LEAST_TO_START: Duration = Duration::from_secs(60);
 pub struct Server {
     service: RunningService<RoleClient, ()>,
     patience: Duration,
+    _group: Option<Group>,
 }
 
 fn text(result: &CallToolResult) -> String {
@@ -37,10 +39,10 @@ impl Server {
     pub async fn start(command: Command, log: Stdio, patience: Duration) -> Result<Self, String> {
         let builder = TokioChildProcess::builder(command).stderr(log).max_line_length(LONGEST_MESSAGE);
         let (child, _) = builder.spawn().map_err(|error| format!("cannot be started: {error}"))?;
-        let allowed = patience.max(LEAST_TO_START);
+        let (allowed, _group) = (patience.max(LEAST_TO_START), child.id().map(Group::led_by));
         let service =
             timeout(allowed, ().serve(child)).await.map_err(|_| format!("did not start within {allowed:?}"))?;
-        Ok(Self { service: service.map_err(|error| format!("did not start: {error}"))?, patience })
+        Ok(Self { service: service.map_err(|error| format!("did not start: {error}"))?, patience, _group })
     }
 
     /// The tools, and the names of those that say that they change nothing.

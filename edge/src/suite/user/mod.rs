@@ -2,6 +2,7 @@
 
 mod background;
 mod folder;
+mod group;
 mod mcp;
 mod programs;
 mod tasks;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+pub use self::group::kill_programs;
 pub use self::programs::Programs;
 use super::expect::Expecting;
 use super::{About, Entry, Exposure, Options, Suite};
@@ -30,7 +32,7 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     if path.is_dir() {
         return folder::open(&path.join(folder::MANIFEST));
     }
-    if path.extension().is_some_and(|extension| extension == "toml") {
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
         return folder::open(path);
     }
     let name = path.file_stem().unwrap_or_default().to_string_lossy().into();

@@ -15,6 +15,7 @@ use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
 use super::background;
+use super::group::Group;
 use super::mcp::Server;
 use crate::report::joined;
 use crate::suite::{Score, Task, ToolError, Toolbox};
@@ -88,7 +89,12 @@ impl Scratch {
 }
 
 async fn judge(mut command: Command, patience: Duration) -> Result<Score, String> {
-    let mut child = command.stdout(Stdio::piped()).spawn().map_err(|error| format!("cannot be started: {error}"))?;
+    let mut child = command
+        .process_group(0)
+        .stdout(Stdio::piped())
+        .spawn()
+        .map_err(|error| format!("cannot be started: {error}"))?;
+    let _group = child.id().map(Group::led_by);
     let (mut output, pipe) = (Vec::new(), child.stdout.take().ok_or("has no output")?);
     let finish = async {
         pipe.take(LONGEST_VERDICT).read_to_end(&mut output).await?;

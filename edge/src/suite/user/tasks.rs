@@ -9,7 +9,7 @@ use edgeval_models::format::simplify_schema;
 use edgeval_models::{openai, suggest};
 use serde_json::{Value, json};
 
-use crate::diagnose::{Want, violations};
+use crate::diagnose::conflict;
 use crate::input::read_records;
 use crate::refuse;
 use crate::suite::options::MOST_TASKS;
@@ -45,22 +45,12 @@ pub fn find<'a>(tools: &'a [Tool], name: &str) -> Result<&'a Tool> {
     tools.iter().find(|tool| tool.name == name).with_context(unknown)
 }
 
-fn has_wildcard(want: &Want) -> bool {
-    want.options().into_iter().any(|option| match option {
-        Want::Object(fields) => fields.iter().any(|(_, want)| has_wildcard(want)),
-        Want::Array { items, .. } => items.iter().any(has_wildcard),
-        other => matches!(other, Want::Any | Want::Like(_)),
-    })
-}
-
 fn check_expectation(task: &Task, has_scorer: bool) -> Result<()> {
     let Some(expected) = expect::read(&task.data)? else {
         return if has_scorer { Ok(()) } else { bail!("`expect` is missing; write [] where no call is right") };
     };
-    for ((name, want), call) in expected.calls.iter().zip(expect::right_calls(task, &expected)) {
-        let broken = violations(find(&task.tools, name)?, &json!(call.arguments));
-        // A made-up value for a wildcard may break a rule that a model's would not.
-        if let Some(finding) = broken.first().filter(|_| !has_wildcard(want)) {
+    for (name, want) in &expected.calls {
+        if let Some(finding) = conflict(find(&task.tools, name)?, want) {
             bail!("the expected call breaks the schema of `{name}`: {} {}", finding.case.at, finding.detail);
         }
     }
@@ -91,7 +81,11 @@ fn task(line: &Value, shared: &Shared) -> Result<Task> {
     };
     let mut data = line.as_object().cloned().unwrap_or_default();
     data.retain(|key, _| !["id", "messages", "tools", "free"].contains(&key.as_str()));
-    data.extend((!shared.free.is_empty()).then(|| ("free".into(), json!(shared.free))));
+    let own: Option<Vec<String>> =
+        serde_json::from_value(line["free"].clone()).context("`free` must list names of tools")?;
+    own.iter().flatten().try_for_each(|name| find(&tools, name).map(drop))?;
+    let free: Vec<&String> = shared.free.iter().chain(own.iter().flatten()).collect();
+    data.extend((!free.is_empty()).then(|| ("free".into(), json!(free))));
     // The order in which an editor saves these is no change to the task.
     data.sort_keys();
     let task =

@@ -1,0 +1,52 @@
+//! One call's content spread over several, as when a model makes a call for each item of a list.
+
+use edgeval_models::chat::Tool;
+use serde_json::Value;
+
+use super::arguments::{self, Checked};
+use super::finding::{Class, Place};
+use super::grounding::Context;
+use super::{Want, schema};
+
+/// Adds what `more` has to `whole`, if they agree in all else. Gives the place of a list that grew.
+fn merge(whole: &mut Value, more: &Value, place: &Place, grown: &mut Place) -> Option<()> {
+    match (whole, more) {
+        (whole, more) if whole == more => {}
+        (Value::Array(items), Value::Array(more)) => {
+            items.extend(more.iter().cloned());
+            *grown = place.clone();
+        }
+        (Value::Object(entries), Value::Object(more)) => {
+            for (name, value) in more {
+                merge(entries.entry(name).or_insert_with(|| value.clone()), value, &place.key(name), grown)?;
+            }
+        }
+        _ => return None,
+    }
+    Some(())
+}
+
+/// A result for each call, if together they come closer to what is wanted than any does alone.
+/// The first is mended into the whole, and the others into null.
+pub fn check(tool: &Tool, want: &Want, calls: &[Value], context: &Context) -> Option<Vec<Checked>> {
+    let plain = schema::plain(tool);
+    let mut parts: Vec<Checked> =
+        calls.iter().map(|call| arguments::check(tool, &plain, None, call, context)).collect();
+    let (mut whole, mut grown) = (parts.first()?.mended.clone(), Place::root());
+    parts[1..].iter().try_for_each(|part| merge(&mut whole, &part.mended, &Place::root(), &mut grown))?;
+    if parts.iter().any(|part| want.distance(&part.mended) <= want.distance(&whole)) {
+        return None;
+    }
+    for Checked { findings, mended, .. } in &mut parts {
+        findings.retain(|finding| finding.class.is_misfiling());
+        if findings.iter().all(|finding| finding.class != Class::Flattened) {
+            findings.push(grown.finding(Class::Flattened, "is spread over several calls", None));
+        }
+        *mended = Value::Null;
+    }
+    let mut together = arguments::check(tool, &plain, Some(want), &whole, context);
+    together.forget_moved(&calls[0]);
+    parts[0].findings.append(&mut together.findings);
+    parts[0].mended = together.mended;
+    Some(parts)
+}

@@ -1,0 +1,154 @@
+//! Guesses at a reply's next tokens, by finding its last ones earlier on: in its own context, or in
+//! recent replies. A guess is checked by the same draw that would have chosen it, so a wrong one
+//! costs a row of one step and changes nothing.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Instant;
+
+use crate::decoder::{Decoder, Step};
+use crate::{Result, files};
+
+/// Longer matches are trusted as much as one of this length.
+const LONGEST_MATCH: usize = 8;
+const REMEMBERED_REPLIES: usize = 32;
+/// Rows in the step that is timed against a step of one.
+const TIMED_ROWS: usize = 8;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Drafting {
+    /// Where the measured cost of a step and the record of earlier guesses say that it pays.
+    #[default]
+    Auto,
+    /// Whenever there is a guess.
+    On,
+    Off,
+}
+
+impl FromStr for Drafting {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_lowercase().as_str() {
+            "auto" => Ok(Self::Auto),
+            "on" => Ok(Self::On),
+            "off" => Ok(Self::Off),
+            _ => Err("use auto, on or off".into()),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Guess {
+    pub token: u32,
+    /// How many tokens before it matched.
+    matched: usize,
+}
+
+pub struct Drafter {
+    /// What a step costs before its first row, in rows. Reading the weights is most of it.
+    overhead: f64,
+    /// The most rows in a step that has guesses.
+    pub most_rows: usize,
+    /// Newest last.
+    replies: VecDeque<Vec<u32>>,
+    /// Right guesses and all guesses, by the length of their match.
+    record: [(u32, u32); LONGEST_MATCH + 1],
+}
+
+/// A step's [`Drafter::overhead`] on this decoder, from the best of two timings of each size.
+pub fn measure_overhead(decoder: &Decoder) -> Result<f64> {
+    let time = |rows: usize| {
+        let (tokens, started) = ([0; TIMED_ROWS], Instant::now());
+        decoder.step(&mut [Step { cache: &mut decoder.new_cache(), tokens: &tokens[..rows], logits: rows }])?;
+        Result::<f64>::Ok(started.elapsed().as_secs_f64())
+    };
+    let (one, many) = (time(1)?.min(time(1)?), time(TIMED_ROWS)?.min(time(TIMED_ROWS)?));
+    let row = ((many - one) / (TIMED_ROWS - 1) as f64).max(one / 64.0);
+    Ok((one / row - 1.0).max(0.0))
+}
+
+/// The same, kept in a file. A GPU's logits change with the batch, so its batches must not depend
+/// on how one run happened to be timed.
+pub fn measure_once(note: &Path, decoder: &Decoder) -> Result<f64> {
+    if let Some(overhead) = files::read_text(note).ok().and_then(|text| text.parse().ok()) {
+        return Ok(overhead);
+    }
+    let overhead = measure_overhead(decoder)?.round();
+    // A figure that cannot be kept cannot be relied on to repeat, so nothing is drafted.
+    Ok(files::write(note, overhead.to_string().as_bytes()).map_or(0.0, |()| overhead))
+}
+
+impl Drafter {
+    pub fn new(overhead: f64, most_rows: usize) -> Self {
+        Self { overhead, most_rows, replies: VecDeque::new(), record: Default::default() }
+    }
+
+    pub fn remember(&mut self, reply: &[u32]) {
+        if self.replies.iter().all(|known| known != reply) {
+            if self.replies.len() == REMEMBERED_REPLIES {
+                self.replies.pop_front();
+            }
+            self.replies.push_back(reply.to_vec());
+        }
+    }
+
+    /// What followed the longest, and then the latest, earlier match of the end of `tokens`.
+    pub fn guess(&self, tokens: &[u32]) -> Option<Guess> {
+        let sources = self.replies.iter().map(Vec::as_slice).chain([tokens]);
+        let guesses = sources.flat_map(|source| {
+            (1..source.len()).filter(|&at| Some(&source[at - 1]) == tokens.last()).map(|at| {
+                let before = source[..at].iter().rev().zip(tokens.iter().rev());
+                Guess { token: source[at], matched: before.take(4 * LONGEST_MATCH).take_while(|(a, b)| a == b).count() }
+            })
+        });
+        guesses.max_by_key(|guess| guess.matched)
+    }
+
+    /// Notes whether a guess was right, whether or not it was worth a row.
+    pub fn learn(&mut self, guess: Guess, was_right: bool) {
+        let (right, all) = &mut self.record[guess.matched.min(LONGEST_MATCH)];
+        // Halving keeps the record to the recent past.
+        if *all == 1024 {
+            (*right, *all) = (*right / 2, *all / 2);
+        }
+        (*right, *all) = (*right + u32::from(was_right), *all + 1);
+    }
+
+    /// Up to `most` tokens after `tokens`, in a step that already has `rows`.
+    ///
+    /// A right guess saves its row in a later step, and its share of that step's overhead.
+    pub fn draft(&self, tokens: &[u32], rows: usize, most: usize) -> Vec<u32> {
+        let (saving, mut chance, mut all) = (1.0 + self.overhead / rows as f64, 1.0, tokens.to_vec());
+        while let Some(guess) = self.guess(&all).filter(|_| all.len() - tokens.len() < most) {
+            let (right, tried) = self.record[guess.matched.min(LONGEST_MATCH)];
+            chance *= f64::from(right + 1) / f64::from(tried + 2);
+            if chance * saving <= 1.0 {
+                break;
+            }
+            all.push(guess.token);
+        }
+        all.split_off(tokens.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Drafter;
+
+    #[test]
+    fn guesses_are_made_only_while_they_pay() {
+        let tokens = [1, 2, 3, 4, 5, 9, 3, 7, 1, 2, 3];
+        let mut drafter = Drafter::new(3.0, 16);
+        assert_eq!(Drafter::new(f64::INFINITY, 16).draft(&tokens, 1, 3), [4, 5, 9]);
+        assert_eq!((drafter.draft(&tokens, 1, 3), drafter.draft(&tokens, 8, 3)), (vec![4], vec![]));
+        let guess = drafter.guess(&tokens).unwrap();
+        (0..20).for_each(|_| drafter.learn(guess, true));
+        assert_eq!((drafter.draft(&tokens, 1, 3), drafter.draft(&tokens, 8, 3)), (vec![4, 5], vec![4]));
+        (0..200).for_each(|_| drafter.learn(guess, false));
+        assert!(drafter.draft(&tokens, 1, 3).is_empty());
+        drafter.remember(&[7, 1, 2, 3, 8]);
+        assert_eq!(drafter.guess(&tokens).unwrap().token, 8);
+    }
+}

@@ -123,6 +123,9 @@ pub fn read_reply(message: &Value) -> Result<Reply> {
 fn read_message(message: &Value, earlier: &Request) -> Result<Message> {
     let fields = Fields::new(message);
     Ok(match fields.need::<String>("role")?.as_str() {
+        "system" | "developer" | "user" if message["content"].is_null() => {
+            return Err(bad_input!("`content` is missing"));
+        }
         "system" | "developer" => Message::System { content: read_content(&message["content"])? },
         "user" => Message::User { content: read_content(&message["content"])? },
         "assistant" => {

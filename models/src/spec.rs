@@ -7,6 +7,9 @@ use crate::hub::Repository;
 use crate::weights::Quant;
 use crate::{Model, Result, bad_input, catalog, remote, suggest};
 
+/// Names that the harness keeps for its own stand-ins.
+const SCRIPTED: [&str; 2] = ["oracle", "lazy"];
+
 #[derive(Clone, Debug)]
 pub struct Spec {
     /// The name for tables.
@@ -50,12 +53,15 @@ impl Spec {
         let prefixes: Vec<&str> = remote::PROVIDERS.iter().map(|provider| provider.name).chain(["hf"]).collect();
         Err(match text.split_once(':') {
             Some((prefix, _)) => bad_input!("there is no provider `{prefix}`; {}", suggest(prefix, prefixes)),
+            None if SCRIPTED.contains(&text) => {
+                bad_input!("`{text}` is a script that plays suites in `edgeval run`, not a model")
+            }
             None if text.contains('/') || text.ends_with(".gguf") => {
                 bad_input!("there is no file or folder `{text}`; a model on the hub is written hf:OWNER/REPO")
             }
             None => {
                 let names = catalog::entries().iter().map(|entry| entry.name.as_str());
-                bad_input!("there is no model `{text}`; {}", suggest(text, names.chain(["oracle", "lazy"])))
+                bad_input!("there is no model `{text}`; {}", suggest(text, names.chain(SCRIPTED)))
             }
         })
     }

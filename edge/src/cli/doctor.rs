@@ -87,11 +87,11 @@ fn fits(gpu: bool) -> Result<Grid> {
             "quant": entry.quant,
             "weights_mib": plan.weights / MIB,
             "mib_at_8k_context": plan.total() / MIB,
-            "fits": longest.map(|longest| longest.is_some()),
+            "fits_at_8k": available.map(|bytes| plan.total() <= bytes),
             "longest_context": longest.flatten(),
         }))
     };
-    let fields = ["model", "quant", "weights_mib", "mib_at_8k_context", "fits", "longest_context"];
+    let fields = ["model", "quant", "weights_mib", "mib_at_8k_context", "fits_at_8k", "longest_context"];
     Ok(Grid::of(&fields, catalog::entries().iter().map(row).collect::<Result<_>>()?))
 }
 
@@ -166,6 +166,7 @@ impl Doctor {
             false => (Backend::candle_on_cpu(), "candle's operations on the CPU (no GPU was checked)"),
         };
         let mut grids = vec![("models", fits(backend.is_gpu())?)];
+        eprintln!("comparing tiny models on our CPU kernels and on {what}");
         let findings = selfcheck::run(&checked);
         let sound = findings.iter().all(Finding::passes);
         grids.push(("self_check", self_check(&findings, what)));

@@ -75,7 +75,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Chosen {
-    /// A model, as `edgeval run --model` takes it
+    /// A model, as `edgeval run --model` takes it, other than a scripted one
     model: String,
     /// none, q8_0, q4_0 or q4_k [default: the catalog's, or as stored]
     #[arg(long)]

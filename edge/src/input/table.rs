@@ -21,6 +21,8 @@ pub struct Table<'a> {
     header: Vec<String>,
     reader: csv::Reader<Metered<Box<dyn Read + 'a>>>,
     record: ByteRecord,
+    separator: u8,
+    is_crlf: bool,
 }
 
 /// A column, which the file may lack.
@@ -33,6 +35,7 @@ pub struct Column {
 pub struct Row<'a> {
     file: &'a str,
     record: &'a ByteRecord,
+    line: u64,
 }
 
 /// Fails once a single row has taken too many bytes, before the row is in memory.
@@ -107,7 +110,8 @@ impl<'a> Table<'a> {
             refuse!("{name} has no `{column}` column");
         }
         let reader = reader(separator, Metered { inner: source, since_row: 0 });
-        let mut table = Self { name: name.to_owned(), header, reader, record: ByteRecord::new() };
+        let is_crlf = head.windows(2).any(|pair| pair == b"\r\n");
+        let mut table = Self { name: name.to_owned(), header, reader, record: ByteRecord::new(), separator, is_crlf };
         for _ in 0..=at {
             table.advance()?;
         }
@@ -120,7 +124,7 @@ impl<'a> Table<'a> {
 
     fn advance(&mut self) -> Result<bool, Error> {
         self.reader.get_mut().since_row = 0;
-        let line = self.reader.position().line();
+        let line = self.reader.position().line() + u64::from(self.is_crlf);
         self.reader
             .read_byte_record(&mut self.record)
             .map_err(|error| bad_input!("{}, line {line}: {error}", self.name))
@@ -133,7 +137,21 @@ impl<'a> Table<'a> {
             if self.record.iter().all(blank) {
                 continue;
             }
-            let row = Row { file: &self.name, record: &self.record };
+            // The reader counts a line when it passes its LF, which after a CR is in the next read.
+            let later_lines = || self.record.iter().flat_map(|field| field.split(|byte| *byte == b'\n').skip(1));
+            let first = self.record.position().map_or(0, csv::Position::line) + u64::from(self.is_crlf);
+            let last = self.reader.position().line() - u64::from(!self.is_crlf);
+            let row = Row {
+                file: &self.name,
+                record: &self.record,
+                line: first.max(last.saturating_sub(later_lines().count() as u64)),
+            };
+            let is_a_row = |line: &[u8]| {
+                line.iter().filter(|byte| **byte == self.separator).count() >= (self.header.len() - 1).max(1)
+            };
+            if later_lines().any(is_a_row) {
+                return Err(row.error("a quoted field runs on into the next rows; is a quote left open?"));
+            }
             if !self.record.iter().skip(self.header.len()).all(blank) {
                 return Err(row.error(format!(
                     "it has {} fields, but the header has {}; is a separator unquoted?",
@@ -150,7 +168,7 @@ impl<'a> Table<'a> {
 impl Row<'_> {
     /// An error that names the file and the line.
     pub fn error(&self, cause: impl Display) -> anyhow::Error {
-        bad_input!("{}, line {}: {cause}", self.file, self.record.position().map_or(0, csv::Position::line)).into()
+        bad_input!("{}, line {}: {cause}", self.file, self.line).into()
     }
 
     /// Empty where the field or the whole column is absent.

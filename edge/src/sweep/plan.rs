@@ -72,6 +72,13 @@ impl<'a> Part<'a> {
                 arms.push(Arm { known: store.add_setup(&setup)?, setup, seed });
             }
         }
+        let has_switch = arms.iter().any(|arm| arm.setup.settings.thinking.is_some() || !arm.setup.is_local());
+        if !has_switch && sweep.settings.iter().any(|asked| asked.thinking.is_some()) {
+            eprintln!(
+                "warning: the template of {} has no thinking switch, so --thinking is ignored",
+                model.identity().name
+            );
+        }
         let mut schema_losses = Vec::new();
         for alike in selection.tasks.chunk_by(|a, b| a.0.tools == b.0.tools) {
             schema_losses.extend(std::iter::repeat_n(Rc::from(model.schema_losses(&alike[0].0.tools)?), alike.len()));

@@ -145,11 +145,25 @@ fn a_bad_feed_is_refused_with_its_file_line_and_cause() {
         ("20261030", "03/11/2026", "calendar.txt, line 2: end_date: `03/11/2026` could be"),
         ("Via,45.3", "Via, nord,45.3,9.0,hall", "stops.txt, line 8: it has 8 fields"),
         ("stop_sequence", "order", "stop_times.txt has no `stop_sequence` column"),
+        ("r1,week,night", "r1,week,\"night", "trips.txt, line 3: a quoted field runs on"),
+        ("10:00:00,1800", "08:00:00,1800", "frequencies.txt, line 2: end_time is before"),
         ("1800", "0", "frequencies.txt, line 2: headway_secs is 0"),
     ];
     for (right, wrong, message) in cases {
+        for line_end in ["\n", "\r\n"] {
+            save(&scratch, "feed", |text| text.replace(right, wrong).replace('\n', line_end).into());
+            scratch.run("suite tasks commuter --set gtfs=feed --set date=2026-10-14").fails(2, message);
+        }
+    }
+    for (right, wrong, warning) in [
+        ("day,,,via", "dya,,,via", "1 rows of stop_times.txt were left out, since an id such as \"dya\""),
+        ("shuttle,09", "Shuttle,09", "1 rows of frequencies.txt were left out"),
+        ("r1,week,day", "r1,Week,day", "1 rows of trips.txt were left out"),
+        ("via,3", "via,2", "1 trips were left out"),
+        ("09:00:00,10:00:00", "23:30:00,00:40:00", "froze 5 trips"),
+    ] {
         save(&scratch, "feed", |text| text.replace(right, wrong).into());
-        scratch.run("suite tasks commuter --set gtfs=feed --set date=2026-10-14").fails(2, message);
+        scratch.run("suite tasks commuter --set gtfs=feed --set date=2026-10-14").ok().says(warning);
     }
     save(&scratch, "feed", |text| text.replace("08:30:00,08:31:00", "07:00:00,07:00:00").into());
     scratch.run("suite tasks commuter --set gtfs=feed").ok().says("1 trips were left out, such as \"day\"");

@@ -165,6 +165,7 @@ fn a_wrong_call_exits_with_2_and_names_the_cause() {
         ("run commuter --model oracle --db nowhere/x.db", "folder that exists"),
         ("table", "no store"),
         ("model parse gemma", "did you mean `gemma4`"),
+        ("model logits oracle --tokens 1", "is a script"),
         ("model chat smollm2-135m", "not JSON"),
     ];
     for (line, message) in cases {

@@ -1,6 +1,6 @@
 //! Guesses at a reply's next tokens, by finding its last ones earlier on: in its own context, or in
 //! recent replies. A guess is checked by the same draw that would have chosen it, so a wrong one
-//! costs a row of one step and changes nothing.
+//! costs only a row of one step.
 
 use std::collections::VecDeque;
 use std::path::Path;

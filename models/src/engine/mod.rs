@@ -82,7 +82,9 @@ impl Options {
             let names = format::FORMATS.map(Format::name).join(", ");
             bad_input!("the chat template is of no known call format; give --call-format, one of {names}")
         })?;
-        Ok((Prompter::new(format, &template, vocabulary)?, sha256(template.replace("\r\n", "\n")), generation))
+        let prompter = Prompter::new(format, &template, vocabulary)?;
+        prompter.check()?;
+        Ok((prompter, sha256(template.replace("\r\n", "\n")), generation))
     }
 }
 

@@ -267,10 +267,8 @@ impl Scheduler {
     /// For each branch, its rows of logits, of which it has none until it reaches its last token.
     fn compute(&mut self, plan: &[Advance]) -> Result<Vec<Vec<Vec<f32>>>> {
         let feed = |(branch, Advance { count, draft }): (&Branch, &Advance)| {
-            (
-                [&branch.pending()[..*count], draft].concat(),
-                if *count == branch.pending().len() { 1 + draft.len() } else { 0 },
-            )
+            let reaches_end = *count > 0 && *count == branch.pending().len();
+            ([&branch.pending()[..*count], draft].concat(), if reaches_end { 1 + draft.len() } else { 0 })
         };
         let feeds: Vec<(Vec<u32>, usize)> = self.branches.iter().zip(plan).map(feed).collect();
         let mut steps: Vec<Step> = (self.branches.iter_mut().zip(&feeds))

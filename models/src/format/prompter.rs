@@ -107,6 +107,15 @@ impl Prompter {
         }
     }
 
+    /// Refuses a template that leaves the conversation out, for which a model would be blamed.
+    pub fn check(&self) -> Result<()> {
+        let prompt = |content: &str| self.fill(&[Message::User { content: content.into() }], &[], None);
+        if prompt("one")? == prompt("two")? {
+            return Err(bad_input!("the chat template never shows the user's message"));
+        }
+        Ok(())
+    }
+
     /// Whether the model thinks unless told otherwise; `None` where its template has no switch.
     pub fn thinks_by_default(&self) -> Result<Option<bool>> {
         let prompt = |thinking| self.fill(&question(), &[], thinking);

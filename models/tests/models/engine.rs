@@ -3,6 +3,7 @@ use std::path::Path;
 use edgeval_models::Model;
 use edgeval_models::chat::{Draw, Finish, Message, Reply, Request, Settings};
 use edgeval_models::engine::{DeviceChoice, Drafting, Local, Options};
+use edgeval_models::weights::{Checkpoint, Quant};
 use futures::executor::block_on;
 use futures::future::join_all;
 use serde_json::json;
@@ -72,7 +73,7 @@ fn sharing_work_changes_no_reply() {
 fn right_guesses_save_steps_and_wrong_ones_change_nothing() {
     let path = edgeval_models::Spec::parse("smollm2-135m").unwrap().locate(false).unwrap();
     let replies = |options: Options| {
-        let model = open(&path, Options { quant: Some(edgeval_models::weights::Quant::Q8_0), ..options });
+        let model = open(&path, Options { quant: Some(Quant::Q8_0), ..options });
         let text = "Repeat this twice: the 08:45 from Pisa calls at Lucca, Prato and Florence.";
         let requests = [0.0, 0.7, 1.0].map(|temperature| {
             request(&model, text, Settings { temperature: Some(temperature), ..Settings::default() }, 0)
@@ -136,4 +137,34 @@ fn the_generation_config_gives_defaults_stops_and_suppressed_tokens() {
     let letters: std::collections::BTreeSet<char> = replies.iter().flat_map(|reply| reply.text.chars()).collect();
     assert_eq!(String::from_iter(letters), "ab");
     assert!(replies.iter().all(|reply| reply.finish == Finish::Stop && reply.raw.as_ref().unwrap().ends_with('c')));
+}
+
+#[test]
+fn one_sequence_that_fails_leaves_the_rest_of_its_batch_as_they_were() {
+    let folder = tempfile::tempdir().unwrap();
+    let prompter = Options::default().load_prompter(&Checkpoint::open(&fixture("llama")).unwrap()).unwrap().0;
+    let cursed = prompter.tokenizer().id("~").unwrap() as usize;
+    copy_model("llama", folder.path(), |name, tensor| match name {
+        "model.embed_tokens.weight" => {
+            let row = (tensor.narrow(0, 0, 1).unwrap() * f64::NAN).unwrap();
+            tensor.slice_assign(&[cursed..cursed + 1, 0..row.dim(1).unwrap()], &row).unwrap()
+        }
+        _ => tensor.clone(),
+    });
+    let replies = |options| {
+        let model = open(folder.path(), options);
+        let requests = ["north", "a ~ b", "east east", "west"]
+            .map(|text| request(&model, text, Settings { max_tokens: Some(6), ..Settings::default() }, 0));
+        // With their common start cached, all four share their first step.
+        ask(&model, Settings { max_tokens: Some(1), ..Settings::default() });
+        block_on(join_all(requests.iter().map(|request| model.reply(request))))
+            .into_iter()
+            .map(Result::ok)
+            .collect::<Vec<_>>()
+    };
+    let expected = replies(Options { no_reuse: true, ..Options::default() });
+    assert_eq!(expected.iter().map(Option::is_some).collect::<Vec<_>>(), [true, false, true, true]);
+    for drafting in [Drafting::Off, Drafting::On] {
+        assert_eq!(replies(Options { drafting, ..Options::default() }), expected);
+    }
 }

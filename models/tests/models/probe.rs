@@ -45,11 +45,8 @@ fn compare(path: &Path, case: &Case, samplings: &[Settings]) {
     let odds = Probe::new(&model, Some(512)).unwrap().ask(&question).unwrap();
 
     let template = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(
-        &template,
-        format!("{{% raw %}}{}{}{{% endraw %}}", prompter.render(&request).unwrap(), case.reply[0]),
-    )
-    .unwrap();
+    let whole = format!("{{% raw %}}{}{}{{% endraw %}}", prompter.render(&request).unwrap(), case.reply[0]);
+    std::fs::write(&template, whole.replace(case.question, "{% endraw %}{{ messages[-1].content }}{% raw %}")).unwrap();
     let options = Options { template: Some(template.path().into()), call_format: Some(prompter.format()), ..options };
     assert_eq!(
         options.load_prompter(&checkpoint).unwrap().0.encode(&request).unwrap(),

@@ -68,6 +68,10 @@ impl Calendar {
         Ok(Self(services))
     }
 
+    pub fn has(&self, service: &str) -> bool {
+        self.0.contains_key(service)
+    }
+
     pub fn days(&self, service: &str) -> impl Iterator<Item = NaiveDate> {
         self.0.get(service).into_iter().flat_map(|service| {
             let weekly = service.weekly.iter().flat_map(|(start, end, runs)| {

@@ -95,6 +95,9 @@ impl Feed {
                 LARGEST_FILE >> 30
             );
         }
+        if size == 0 {
+            eprintln!("warning: {file} is empty; was it copied whole?");
+        }
         // One byte more than declared, so that the zip's checksum is still reached.
         (size > 0).then(|| Table::open(file, source.take(size + 1), columns)).transpose()
     }

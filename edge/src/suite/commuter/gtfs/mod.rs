@@ -5,7 +5,7 @@ mod feed;
 mod stations;
 mod times;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -70,8 +70,44 @@ fn lines(feed: &mut Feed, routes: &Routes) -> Result<Vec<(Line, bool)>> {
     Ok(lines)
 }
 
-/// The day, and the line of each trip that runs on it.
-fn running_trips(feed: &mut Feed, lines: &[(Line, bool)], date: Option<NaiveDate>) -> Result<(NaiveDate, Index)> {
+/// Rows whose id is not in the file that should list it. Real feeds have some, so they are no error.
+#[derive(Default)]
+struct Strays {
+    count: usize,
+    example: Option<String>,
+}
+
+impl Strays {
+    fn add(&mut self, id: &str, rows: usize) {
+        self.count += rows;
+        self.example.get_or_insert_with(|| id.to_owned());
+    }
+
+    fn check(&mut self, trip: &str, listed: &Trips) {
+        if !listed.all.contains(trip) {
+            self.add(trip, 1);
+        }
+    }
+
+    fn warn(self, file: &str, lacking: &str) {
+        if let Some(example) = self.example {
+            eprintln!(
+                "warning: {} rows of {file} were left out, since an id such as {example:?} is not in {lacking}",
+                self.count
+            );
+        }
+    }
+}
+
+struct Trips {
+    date: NaiveDate,
+    /// The line of each trip that runs on that day.
+    running: Index,
+    all: HashSet<String>,
+}
+
+fn running_trips(feed: &mut Feed, lines: &[(Line, bool)], date: Option<NaiveDate>) -> Result<Trips> {
+    let mut all = HashSet::new();
     let line_at: HashMap<&str, usize> = lines.iter().map(|(line, _)| line.route.as_str()).zip(0..).collect();
     let mut by_service: HashMap<String, Vec<(String, usize)>> = HashMap::new();
     let mut table = feed.required("trips.txt", &["route_id", "service_id", "trip_id"])?;
@@ -79,12 +115,19 @@ fn running_trips(feed: &mut Feed, lines: &[(Line, bool)], date: Option<NaiveDate
     while let Some(row) = table.next_row()? {
         let line =
             row.required(route, |id| line_at.get(id).copied().ok_or_else(|| format!("`{id}` is not in routes.txt")))?;
+        all.insert(row.text(trip).into_owned());
         if lines[line].1 {
             by_service.entry(row.text(service).into()).or_default().push((row.text(trip).into(), line));
         }
     }
     drop(table);
     let calendar = Calendar::read(feed)?;
+    let mut strays = Strays::default();
+    by_service
+        .iter()
+        .filter(|(service, _)| !calendar.has(service))
+        .for_each(|(service, trips)| strays.add(service, trips.len()));
+    strays.warn("trips.txt", "the calendar");
     let mut trips_by_day = std::collections::BTreeMap::<NaiveDate, usize>::new();
     for (service, trips) in &by_service {
         calendar.days(service).for_each(|day| *trips_by_day.entry(day).or_default() += trips.len());
@@ -101,15 +144,15 @@ fn running_trips(feed: &mut Feed, lines: &[(Line, bool)], date: Option<NaiveDate
         );
     }
     let running = by_service.into_iter().filter(|(service, _)| calendar.days(service).any(|day| day == date));
-    Ok((date, running.flat_map(|(_, trips)| trips).collect()))
+    Ok(Trips { date, running: running.flat_map(|(_, trips)| trips).collect(), all })
 }
 
 pub fn freeze(path: &Path, name: &str, date: Option<NaiveDate>, routes: &Routes) -> Result<Snapshot> {
     let mut feed = Feed::open(path)?;
     let lines = lines(&mut feed, routes)?;
-    let (date, running) = running_trips(&mut feed, &lines, date)?;
+    let listed @ Trips { date, .. } = running_trips(&mut feed, &lines, date)?;
     let stops = stations::Stops::read(&mut feed)?;
-    let mut trips = times::read(&mut feed, &running, &stops.index)?;
+    let mut trips = times::read(&mut feed, &listed, &stops.index)?;
     if trips.is_empty() {
         refuse!("stop_times.txt has no usable trip on {date}");
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::feed::Feed;
-use super::{Index, whole_number};
+use super::{Index, Strays, Trips, whole_number};
 use crate::refuse;
 use crate::suite::commuter::clock::{Time, seconds};
 use crate::suite::commuter::timetable::{Call, Trip};
@@ -23,14 +23,19 @@ struct Visit {
     alight: bool,
 }
 
-fn visits<'a>(feed: &mut Feed, running: &'a Index, stops: &Index) -> Result<HashMap<&'a str, Vec<Visit>>> {
+fn visits<'a>(feed: &mut Feed, listed: &'a Trips, stops: &Index) -> Result<HashMap<&'a str, Vec<Visit>>> {
     let names = ["trip_id", "stop_id", "stop_sequence", "arrival_time", "departure_time"];
     let mut table = feed.required("stop_times.txt", &names)?;
     let [trip, stop, sequence, arrival, departure] = table.columns(names);
     let [pickup, drop_off] = table.columns(["pickup_type", "drop_off_type"]);
     let (mut by_trip, mut count) = (HashMap::<&str, Vec<Visit>>::new(), 0);
+    let mut strays = Strays::default();
     while let Some(row) = table.next_row()? {
-        let Some((trip, _)) = running.get_key_value(&*row.text(trip)) else { continue };
+        let id = row.text(trip);
+        let Some((trip, _)) = listed.running.get_key_value(&*id) else {
+            strays.check(&id, listed);
+            continue;
+        };
         let (arrive, depart) = (row.optional(arrival, seconds)?, row.optional(departure, seconds)?);
         by_trip.entry(trip).or_default().push(Visit {
             sequence: row.required(sequence, whole_number)?,
@@ -45,6 +50,7 @@ fn visits<'a>(feed: &mut Feed, running: &'a Index, stops: &Index) -> Result<Hash
         count += 1;
         check_size(count)?;
     }
+    strays.warn("stop_times.txt", "trips.txt");
     Ok(by_trip)
 }
 
@@ -56,22 +62,30 @@ fn check_size(calls: usize) -> Result<()> {
 }
 
 /// The start times of trips that are given as a headway.
-fn starts(feed: &mut Feed, visits: &HashMap<&str, Vec<Visit>>) -> Result<HashMap<String, Vec<u32>>> {
+fn starts(feed: &mut Feed, listed: &Trips, visits: &HashMap<&str, Vec<Visit>>) -> Result<HashMap<String, Vec<u32>>> {
     let (names, mut starts) =
         (["trip_id", "start_time", "end_time", "headway_secs"], HashMap::<String, Vec<u32>>::new());
     let Some(mut table) = feed.optional("frequencies.txt", &names)? else { return Ok(starts) };
     let ([trip, start, end, headway], mut count) = (table.columns(names), 0);
+    let mut strays = Strays::default();
     while let Some(row) = table.next_row()? {
+        strays.check(&row.text(trip), listed);
         let Some(visits) = visits.get(&*row.text(trip)) else { continue };
         let headway = row.required(headway, whole_number)?;
         if headway == 0 {
             return Err(row.error("headway_secs is 0"));
         }
-        let times = (row.required(start, seconds)?..row.required(end, seconds)?).step_by(headway as usize);
+        let (start, end) = (row.required(start, seconds)?, row.required(end, seconds)?);
+        let end = if end + DAY / 2 < start { end + DAY } else { end };
+        if end < start {
+            return Err(row.error("end_time is before start_time"));
+        }
+        let times = (start..end).step_by(headway as usize);
         count += times.len() * visits.len();
         check_size(count)?;
         starts.entry(row.text(trip).into()).or_default().extend(times);
     }
+    strays.warn("frequencies.txt", "trips.txt");
     Ok(starts)
 }
 
@@ -96,15 +110,16 @@ fn complete(visits: &[Visit]) -> Option<Vec<[u32; 2]>> {
 }
 
 /// The trips, whose calls are at indexes of `stops` until those are grouped into stations.
-pub fn read(feed: &mut Feed, running: &Index, stops: &Index) -> Result<Vec<Trip>> {
-    let by_trip = visits(feed, running, stops)?;
-    let starts = starts(feed, &by_trip)?;
+pub fn read(feed: &mut Feed, listed: &Trips, stops: &Index) -> Result<Vec<Trip>> {
+    let (running, by_trip) = (&listed.running, visits(feed, listed, stops)?);
+    let starts = starts(feed, listed, &by_trip)?;
     let mut unusable: Vec<&str> = running.keys().map(String::as_str).filter(|id| !by_trip.contains_key(id)).collect();
     let mut trips = Vec::new();
     for (id, mut visits) in by_trip {
         visits.sort_by_key(|visit| visit.sequence);
         visits.dedup_by_key(|visit| (visit.sequence, visit.stop, visit.times));
-        let Some(times) = complete(&visits) else {
+        let has_order = visits.is_sorted_by(|a, b| a.sequence < b.sequence);
+        let Some(times) = complete(&visits).filter(|_| has_order) else {
             unusable.push(id);
             continue;
         };
@@ -120,7 +135,7 @@ pub fn read(feed: &mut Feed, running: &Index, stops: &Index) -> Result<Vec<Trip>
     }
     if let Some(example) = unusable.iter().min() {
         eprintln!(
-            "warning: {} trips were left out, such as {example:?}: they have under two stops, no time at an end, or times that run backwards",
+            "warning: {} trips were left out, such as {example:?}: they have under two stops, two with one stop_sequence, no time at an end, or times that run backwards",
             unusable.len(),
         );
     }

@@ -25,13 +25,13 @@ def edgeval(arguments: argparse.Namespace, count: int, folder: str) -> common.Ra
     return common.run(arguments.edgeval, "run", "nesting", "--model", "oracle", *options)
 
 
-async def record(**kwargs: Any) -> str:
-    return "Recorded."
-
-
 @solver
 def one_reply() -> Solver:
     async def solve(state: TaskState, generate: Generate) -> TaskState:
+        # A function of its own for each sample, since Inspect keeps a tool's schema on its function.
+        async def record(**kwargs: Any) -> str:
+            return "Recorded."
+
         tool = state.metadata["tools"][0]["function"]
         parameters = ToolParams.model_validate(tool["parameters"])
         for name, field in parameters.properties.items():

@@ -19,11 +19,10 @@ def edgeval(arguments: argparse.Namespace, model: Path) -> dict[str, float]:
     return {**json.loads(ran.out)[0], "peak": ran.peak_mib}
 
 
-def llama_cpp(arguments: argparse.Namespace, model: Path) -> dict[str, float]:
+def llama_cpp(arguments: argparse.Namespace, model: Path, mapped: bool) -> dict[str, float]:
     shared = ["-m", model, *common.theirs(arguments)]
     sizes = ["-p", arguments.prompt, "-n", arguments.reply, "-r", 1, "-o", "json"]
-    # Mapped, it would count each repacked weight twice.
-    ran = common.run(arguments.llama_bin / "llama-bench", *shared, *sizes, "--mmap", 0)
+    ran = common.run(arguments.llama_bin / "llama-bench", *shared, *sizes, "--load-mode", "mmap" if mapped else "none")
     prefill, decode = json.loads(ran.out)
     batch = ["-c", 2048, "-npp", 1, "-ntg", arguments.reply, "-npl", 8, "--output-format", "jsonl"]
     lines = common.run(arguments.llama_bin / "llama-batched-bench", *shared, *batch).out.splitlines()
@@ -41,7 +40,12 @@ def main() -> None:
 
     common.headings("edgeval / llama.cpp = ratio", *WORK.values())
     for model in arguments.models:
-        rounds = [(edgeval(arguments, model), llama_cpp(arguments, model)) for _ in range(arguments.rounds)]
+        rounds = [
+            (edgeval(arguments, model), llama_cpp(arguments, model, at % 2 == 1)) for at in range(arguments.rounds)
+        ]
+        # Mapping the file costs llama.cpp memory with some models and saves it with others.
+        least = min(peer["peak"] for _, peer in rounds)
+        rounds = [(own, {**peer, "peak": least}) for own, peer in rounds]
         cells = []
         for key in WORK:
             ours, theirs = (median(pair[side][key] for pair in rounds) for side in (0, 1))

@@ -48,7 +48,7 @@ def sweep(arguments: argparse.Namespace, episodes: list[dict[str, Any]], slots: 
     with socket.socket() as spare:
         spare.bind(("127.0.0.1", 0))
         port = spare.getsockname()[1]
-    url, options = f"http://127.0.0.1:{port}", ["-c", context, "--parallel", slots, "--port", port, "--no-mmap"]
+    url, options = f"http://127.0.0.1:{port}", ["-c", context, "--parallel", slots, "--port", port, "-lm", "none"]
     command = [arguments.llama_bin / "llama-server", "-m", arguments.model, *common.theirs(arguments), *options]
     started = time.monotonic()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:

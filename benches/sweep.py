@@ -7,6 +7,7 @@ sampling. Its slots are chosen first, on one task. Finished measurements are kep
 import argparse
 import json
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,12 @@ import common
 import llama_server
 
 CONTEXT = 8192
-WORK = {
+WORK: dict[str, list[object]] = {
     "nesting": ["nesting", "--limit", 6, "--repeats", 4, "--max-tokens", 400],
     "commuter": ["commuter", "--limit", 2, "--repeats", 2, "--max-turns", 4, "--max-tokens", 200],
 }
 # Each adds one technique to the line before it.
-TECHNIQUES = {
+TECHNIQUES: dict[str, list[object]] = {
     "each reply alone": ["--no-reuse"],
     "with the prefix cache": ["--concurrency", 1, "--draft", "off"],
     "with shared and batched steps": ["--draft", "off"],
@@ -81,7 +82,7 @@ def shares(arguments: argparse.Namespace) -> None:
     transcripts = set()
     for name, flags in TECHNIQUES.items():
         options = ["nesting", "--limit", 1, *WORK["nesting"][3:], *flags]
-        result = common.remembered(arguments.state, name, lambda options=options: edgeval(arguments, options))  # type: ignore[misc]
+        result = common.remembered(arguments.state, name, partial(edgeval, arguments, options))
         transcripts.add(json.dumps([episode["replies"] for episode in result["episodes"]]))
         common.row(name, f"{result['seconds']:.0f}", result["computed"])
     if arguments.device == "cpu" and len(transcripts) > 1:

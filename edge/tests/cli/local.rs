@@ -88,9 +88,10 @@ fn the_key_is_what_was_used_not_what_it_was_called() {
 #[test]
 fn what_the_template_drops_is_warned_of_and_recorded() {
     let scratch = Scratch::new();
-    scratch
-        .link(&tiny_model("gemma4-unified"))
-        .write("names.jinja", "{# <|tool_call> #}{% for t in tools or [] %}{{ t.function.name }}{% endfor %}.");
+    scratch.link(&tiny_model("gemma4-unified")).write(
+        "names.jinja",
+        "{# <|tool_call> #}{% for t in tools or [] %}{{ t.function.name }}{% endfor %}{{ messages[-1].content }}",
+    );
     scratch
         .run("run commuter --limit 1 --max-tokens 1 --model gemma4-unified --template names.jinja")
         .ok()

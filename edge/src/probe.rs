@@ -35,7 +35,7 @@ pub struct Probed {
     pub verdict: Verdict,
 }
 
-/// A finding in which one plain value stands where another should.
+/// A finding in which one plain value stands where another should, or where none should.
 pub struct WrongValue<'a> {
     finding: &'a Finding,
     pointer: &'a str,
@@ -47,12 +47,17 @@ pub fn wrong_values(episode: &Stored) -> impl Iterator<Item = WrongValue<'_>> {
     episode.diagnosis.findings.iter().filter_map(|finding| {
         let case = &finding.case;
         case.written.as_ref().filter(|written| !written.is_array() && !written.is_object())?;
-        let want = Want::read(case.expected.as_ref()?).ok()?;
+        let want = if case.unwanted { Want::AnyOf(Vec::new()) } else { Want::read(case.expected.as_ref()?).ok()? };
         let plain = want.options().into_iter().filter(|option| matches!(option, Want::Is(_) | Want::Like(_)));
         let mut right: Vec<Value> = plain.filter_map(|option| option.example(&Value::Null)).collect();
         right.sort_by_key(Value::to_string);
         right.dedup();
-        (!right.is_empty()).then_some(WrongValue { finding, pointer: case.pointer.as_deref()?, want, right })
+        (case.unwanted || !right.is_empty()).then_some(WrongValue {
+            finding,
+            pointer: case.pointer.as_deref()?,
+            want,
+            right,
+        })
     })
 }
 

@@ -170,6 +170,12 @@ impl Doctor {
         let findings = selfcheck::run(&checked);
         let sound = findings.iter().all(Finding::passes);
         grids.push(("self_check", self_check(&findings, what)));
+        if sound {
+            let drift =
+                json!({"device": machine["device"], "batched_against_alone": selfcheck::batch_drift(&backend)?});
+            let notes = vec!["The same measure. At 0, neither batching nor drafting can change a result.".into()];
+            grids.push(("batching", Grid { notes, ..Grid::of(&["device", "batched_against_alone"], vec![drift]) }));
+        }
         if sound && !timed.is_empty() {
             grids.push(("bench", bench(&timed, &backend)?));
         }

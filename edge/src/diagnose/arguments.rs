@@ -90,6 +90,7 @@ impl Walk<'_> {
     fn note(&mut self, place: &Place, class: Class, detail: &str, written: Option<&Value>, want: Option<&Want>) {
         let mut finding = place.finding(class, detail, written);
         finding.case.expected = want.filter(|want| !want.options().is_empty()).map(Want::to_json);
+        finding.case.unwanted = written.is_some() && want == Some(&NOTHING);
         self.findings.push(finding);
     }
 

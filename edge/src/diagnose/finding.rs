@@ -99,17 +99,25 @@ pub struct Case {
     /// Like `$.legs[1].to`.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub at: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "even_if_null")]
     pub written: Option<Value>,
     /// A JSON pointer to `written` in the call's arguments.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pointer: Option<String>,
     /// The acceptable values, as a suite's `expect` writes them.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "even_if_null")]
     pub expected: Option<Value>,
+    /// Whether the field should have been left out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unwanted: bool,
     /// The schema's keyword that it breaks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keyword: Option<String>,
+}
+
+/// A null that was written is a value, not the lack of one.
+fn even_if_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
 }
 
 /// A place in a call's arguments.

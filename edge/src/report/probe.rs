@@ -6,6 +6,7 @@ use super::grid::cells;
 use super::{Grid, joined, short};
 use crate::probe::{Probed, Verdict};
 
+const LEFT_OUT: &str = "(left out)";
 const FIELDS: &str =
     "episode suite task model temperature repeat decoding tool path at class written right greedy verdict chances";
 
@@ -58,8 +59,14 @@ pub fn probe(all: &[Probed]) -> Grid {
             finding.case.at.clone(),
             finding.class.to_string(),
             json!(finding.case.written).to_string(),
-            right.iter().map(Value::to_string).collect::<Vec<_>>().join(" or "),
-            odds.greedy.as_ref().map_or("-".into(), Value::to_string),
+            if right.is_empty() {
+                LEFT_OUT.into()
+            } else {
+                right.iter().map(Value::to_string).collect::<Vec<_>>().join(" or ")
+            },
+            odds.greedy.as_ref().map_or("-".into(), |it| {
+                if it.is_null() && right.is_empty() { LEFT_OUT.into() } else { it.to_string() }
+            }),
             json!(verdict).as_str().unwrap_or_default().to_owned(),
         ];
         facts.into_iter().chain(temperatures.iter().map(at_temperature)).collect()

@@ -52,6 +52,25 @@ fn smollm2_takes_the_suite_and_lands_in_the_table() {
 }
 
 #[test]
+fn shards_resumes_threads_and_drafts_give_the_transcripts_of_lone_episodes() {
+    let sweep =
+        "run nesting --model gemma4-edge-Q4_0.gguf --device cpu --limit 4 --max-tokens 30 --temperature 0,0.3,1";
+    let transcripts = |runs: &[&str]| {
+        let scratch = Scratch::new();
+        scratch.link(&tiny_model("gemma4-edge-Q4_0.gguf"));
+        runs.iter().for_each(|options| drop(scratch.run(&format!("{sweep} {options}")).ok()));
+        columns(&scratch.export(), &["episode", "messages", "replies"])
+    };
+    let pieces = [
+        "--shard 2/2 --threads 3 --draft on",
+        "--shard 1/2 --repeats 2 --kv-tokens 64 --draft off",
+        "--repeats 3 --concurrency 5",
+    ];
+    let alone = transcripts(&["--repeats 3 --no-reuse --threads 1"]);
+    assert_eq!((alone.as_array().unwrap().len(), &transcripts(&pieces)), (28, &alone));
+}
+
+#[test]
 fn the_key_is_what_was_used_not_what_it_was_called() {
     let scratch = Scratch::new();
     scratch.link(&tiny_model("gemma4-unified")).link(&tiny_model("gemma4-edge-Q4_0.gguf"));

@@ -37,7 +37,7 @@ pub struct Question<'a> {
     /// Which of the reply's calls, and a JSON pointer to a plain value in its arguments.
     pub call: usize,
     pub pointer: &'a str,
-    /// The values that would have been right.
+    /// The values that would have been right; none for a field that should have been left out.
     pub right: &'a [Value],
     /// The ways of sampling to give the odds for.
     pub samplings: &'a [Settings],
@@ -49,7 +49,7 @@ pub struct Odds {
     pub right: Vec<f64>,
     /// Likewise, that it gets the value that it got.
     pub written: Vec<f64>,
-    /// What it gets at temperature 0; `None` where that is no value at all.
+    /// What it gets at temperature 0: null if it is left out, and `None` if that is no value at all.
     pub greedy: Option<Value>,
 }
 
@@ -89,6 +89,15 @@ fn count_leaves(value: &Value, pointer: Option<&str>, count: &mut usize) -> bool
         let rest = pointer.and_then(|pointer| pointer.strip_prefix('/')?.strip_prefix(&step));
         count_leaves(child, rest.filter(|rest| rest.is_empty() || rest.starts_with('/')), count)
     })
+}
+
+/// Where the entry begins whose value follows `before`: at its comma, if it has one.
+fn entry_start(before: &[u8], pointer: &str) -> usize {
+    let name = pointer.rsplit('/').next().unwrap_or_default();
+    // The key itself may hold either mark.
+    let at_key = before.windows(name.len().max(1)).rposition(|window| window == name.as_bytes());
+    let outside = &before[..at_key.unwrap_or(before.len())];
+    outside.iter().rposition(|byte| b",{".contains(byte)).map_or(0, |at| at + usize::from(outside[at] == b'{'))
 }
 
 fn continues_word(byte: &u8) -> bool {
@@ -175,9 +184,12 @@ impl<'a> Probe<'a> {
         Ok(found)
     }
 
-    /// `lead` is the syntax that shares a token with the start of the value.
-    fn greedy(&self, start: &Start, lead: &[u8]) -> Result<Option<Value>> {
-        let (mut path, mut text, lead) = (start.path.clone(), Vec::new(), lead.trim_ascii_end());
+    /// `lead` is what the first tokens must spell, and `key` is what then opens the field, if it may
+    /// be left out.
+    fn greedy(&self, start: &Start, lead: &[u8], key: &[u8]) -> Result<Option<Value>> {
+        let (mut path, mut text) = (start.path.clone(), Vec::new());
+        let opening = [lead, key].concat();
+        let (lead, opening) = (lead.trim_ascii_end(), opening.trim_ascii_end());
         for _ in 0..LONGEST_VALUE {
             let mut logits = self.advance(start, &mut path)?;
             if let Some(rest) = lead.get(text.len()..).filter(|rest| !rest.is_empty()) {
@@ -189,7 +201,10 @@ impl<'a> Probe<'a> {
             }
             let token = likeliest(&logits).0;
             text.extend_from_slice(self.lexicon.text(token));
-            let value = String::from_utf8_lossy(text.get(lead.len()..).unwrap_or_default());
+            if !text.starts_with(opening) && !opening.starts_with(&text) {
+                return Ok(Some(Value::Null));
+            }
+            let value = String::from_utf8_lossy(text.get(opening.len()..).unwrap_or_default());
             match self.syntax.read_value(&value) {
                 Ok((read, length)) if length < value.len() || read.is_string() => return Ok(Some(read)),
                 Err(error) if error.kind != crate::chat::ParseErrorKind::Truncated => break,
@@ -208,7 +223,8 @@ impl<'a> Probe<'a> {
         quoted.map_or_else(|| [lead, spelling].concat(), |(quote, inside)| [lead, &quote, inside, &quote].concat())
     }
 
-    /// Replays the context up to the last token boundary before the field's value.
+    /// Replays the context up to the last token boundary before the field's value, or before its
+    /// key if it should have been left out.
     pub fn ask(&mut self, question: &Question) -> Result<Odds> {
         let Question { request, reply, call, pointer, right, samplings } = *question;
         let prompt = self.model.prompter.encode(request)?;
@@ -223,21 +239,28 @@ impl<'a> Probe<'a> {
         let span = span.filter(|span| text.get(..span.end).is_some_and(|so_far| str::from_utf8(so_far).is_ok()));
         let span =
             span.ok_or_else(|| bad_input!("the value at {pointer} cannot be placed among the reply's tokens"))?;
+        let from = if right.is_empty() { entry_start(&text[..span.start], pointer) } else { span.start };
         let ends = reply.tokens.iter().scan(0, |end, &token| {
             *end += self.lexicon.text(token).len();
             Some(*end)
         });
-        let (count, boundary) = (1..).zip(ends).take_while(|(_, end)| *end <= span.start).last().unwrap_or_default();
+        let (count, boundary) = (1..).zip(ends).take_while(|(_, end)| *end <= from).last().unwrap_or_default();
 
         let start = self.replay(request, &prompt, &reply.tokens[..count], samplings.len())?;
         let samplers: Vec<Sampler> =
             samplings.iter().map(|settings| Sampler { settings: settings.clone(), key: 0 }).collect();
-        let lead = &text[boundary..span.start];
+        let (lead, key) = (&text[boundary..from], &text[from..span.start]);
         let mut odds = Odds {
             right: vec![0.0; samplings.len()],
-            written: self.chance(&start, &self.target(lead, &text[span]), &samplers)?,
-            greedy: self.greedy(&start, lead)?,
+            written: self.chance(&start, &self.target(&[lead, key].concat(), &text[span]), &samplers)?,
+            greedy: self.greedy(&start, lead, key)?,
         };
+        if right.is_empty() {
+            let reached =
+                if lead.is_empty() { start.path.chances.clone() } else { self.chance(&start, lead, &samplers)? };
+            let opened = self.chance(&start, [lead, key].concat().trim_ascii_end(), &samplers)?;
+            odds.right = reached.iter().zip(opened).map(|(reached, opened)| (reached - opened).max(0.0)).collect();
+        }
         for value in right {
             let chances = self.chance(&start, &self.target(lead, self.syntax.spell(value).as_bytes()), &samplers)?;
             odds.right.iter_mut().zip(chances).for_each(|(sum, chance)| *sum += chance);

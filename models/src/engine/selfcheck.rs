@@ -176,3 +176,22 @@ pub fn once(notes: &std::path::Path, device: &str, check: impl FnOnce() -> Vec<F
 pub(super) fn require(backend: &Backend, device: &str) -> Result<()> {
     once(&files::cache_folder().join("checked"), device, || run(backend))
 }
+
+/// The most that a row of logits differs between a batch of sequences and each of them alone, over
+/// every architecture at Q4_0. It is zero where scheduling cannot change a result.
+pub fn batch_drift(backend: &Backend) -> Result<f32> {
+    // More than eight sequences, since a GPU has other kernels from there on.
+    let sequences: Vec<Vec<u32>> =
+        (0..12).map(|at| vec![(derive(9, at) % VOCAB as u64) as u32; 1 + at as usize % 3]).collect();
+    let mut worst = 0f32;
+    for (_, config) in architectures() {
+        let decoder = Decoder::load(&model(&config, Q4_0)?, backend, KvPrecision::Half, 0)?;
+        let mut caches = vec![decoder.new_cache(); sequences.len()];
+        let mut steps: Vec<Step> =
+            caches.iter_mut().zip(&sequences).map(|(cache, tokens)| Step { cache, tokens, logits: 1 }).collect();
+        for (batched, tokens) in decoder.step(&mut steps)?.iter().zip(&sequences) {
+            worst = worst.max(difference(&decoder.feed(&mut decoder.new_cache(), tokens, 1)?[0], batched));
+        }
+    }
+    Ok(worst)
+}

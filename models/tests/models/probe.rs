@@ -19,7 +19,7 @@ struct Case<'a> {
     /// A reply, as the tokens before the field's value, that value, and the rest.
     reply: [&'a str; 3],
     pointer: &'a str,
-    /// Another value, and its spelling.
+    /// Another value and its spelling; or null, and the start of the field that is to be left out.
     right: (Value, &'a str),
     /// Enough for either value.
     tokens: usize,
@@ -39,7 +39,10 @@ fn compare(path: &Path, case: &Case, samplings: &[Settings]) {
     let request = Request { messages: vec![Message::User { content: case.question.into() }], ..Request::default() };
     let (prompt, encode) = (prompter.encode(&request).unwrap(), |text| prompter.tokenizer().encode(text).unwrap());
     let reply: Reply = prompter.read(&request, &prompt, &case.reply.map(encode).concat(), false).unwrap();
-    let (model, right) = (Local::open("probed", path, options.clone()).unwrap(), [case.right.0.clone()]);
+    let (model, right) = (
+        Local::open("probed", path, options.clone()).unwrap(),
+        Vec::from_iter(Some(case.right.0.clone()).filter(|it| !it.is_null())),
+    );
     let question =
         Question { request: &request, reply: &reply, call: 0, pointer: case.pointer, right: &right, samplings };
     let odds = Probe::new(&model, Some(512)).unwrap().ask(&question).unwrap();
@@ -67,8 +70,10 @@ fn compare(path: &Path, case: &Case, samplings: &[Settings]) {
         for (text, value, chance) in
             [(case.reply[1], written, odds.written[at]), (case.right.1, Some(case.right.0.clone()), odds.right[at])]
         {
-            let (count, mean) =
-                (texts.iter().filter(|drawn| begins_with(drawn, text)).count() as f64, chance * f64::from(DRAWS));
+            let (count, mean) = (
+                texts.iter().filter(|drawn| begins_with(drawn, text) != (value == Some(Value::Null))).count() as f64,
+                chance * f64::from(DRAWS),
+            );
             println!("{text} under {}: {count} against {mean:.1}", json!(sampling));
             assert!((count - mean).abs() <= 4.0 * (mean * (1.0 - chance)).sqrt(), "{text}: {count} against {mean}");
             if sampling.temperature == Some(0.0) {
@@ -109,6 +114,18 @@ fn odds_match_the_frequencies_of_a_real_model() {
         tokens: 3,
     };
     compare(&path, &number, &samplings);
+    let unwanted = Case {
+        question: "Paint the door. Say which colour only if I did.",
+        reply: [
+            r#"<tool_call>[{"name": "paint", "arguments": {"a": {"x": 1, "y": 2}, "b": {"x": 3"#,
+            r#", "y": 4"#,
+            "}}}]</tool_call>",
+        ],
+        pointer: "/b/y",
+        right: (Value::Null, r#", "y":"#),
+        tokens: 7,
+    };
+    compare(&path, &unwanted, &[at(0.0, None, None), at(1.6, Some(3), None)]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Programs that play a model, to test suites and the harness. Tables label them as scripted.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -37,14 +38,14 @@ impl Scripted {
 
     /// Solves the tasks of any of these suites.
     pub fn oracle(suites: Vec<Arc<dyn Suite>>) -> Self {
+        let by_id = |suite: &Arc<dyn Suite>| suite.tasks().iter().map(|task| task.id.clone()).zip(0..).collect();
+        let places: Vec<HashMap<String, usize>> = suites.iter().map(by_id).collect();
         Self::new("oracle", move |request| {
-            let answer = |suite: &Arc<dyn Suite>| {
-                let mut tasks = suite.tasks().iter();
-                let task =
-                    tasks.find(|task| task.id == request.draw.task && request.messages.starts_with(&task.messages))?;
-                Some(suite.oracle(task, &request.messages))
+            let answer = |(suite, places): (&Arc<dyn Suite>, &HashMap<String, usize>)| {
+                let task = &suite.tasks()[*places.get(&request.draw.task)?];
+                request.messages.starts_with(&task.messages).then(|| suite.oracle(task, &request.messages))
             };
-            suites.iter().find_map(answer).unwrap_or_else(|| say("This is no task of mine."))
+            suites.iter().zip(&places).find_map(answer).unwrap_or_else(|| say("This is no task of mine."))
         })
     }
 

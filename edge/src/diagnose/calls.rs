@@ -26,6 +26,8 @@ enum Progress {
 struct Review<'a> {
     task: &'a Task,
     expected: Option<&'a Expected>,
+    /// The plain schema of each tool called so far.
+    schemas: HashMap<&'a str, Value>,
     /// For each expected call.
     progress: Vec<Progress>,
     context: Context,
@@ -42,6 +44,7 @@ pub fn review(task: &Task, expected: Option<&Expected>, transcript: &Transcript)
         task,
         expected,
         progress: vec![Progress::Untried; expected.map_or(0, |expected| expected.calls.len())],
+        schemas: HashMap::new(),
         context: Context::new(&task.tools, &task.messages),
         faultless: Vec::new(),
         diagnosis: Diagnosis::default(),
@@ -143,7 +146,8 @@ impl<'a> Review<'a> {
                 !answered && self.diagnosis.of_call(previous).any(Finding::is_argument_error)
             });
             if let Some(tool) = self.task.tools.iter().find(|tool| tool.name == *name) {
-                self.diagnosis.tools.entry(name.clone()).or_insert_with(|| Outline::of(&schema::plain(tool)));
+                let plain = self.schemas.entry(&tool.name).or_insert_with(|| schema::plain(tool));
+                self.diagnosis.tools.entry(name.clone()).or_insert_with(|| Outline::of(plain));
             }
             let Checked { findings, mended, .. } =
                 spread.remove(&at).unwrap_or_else(|| self.call(name, call, result, meant, &mut open));
@@ -203,7 +207,7 @@ impl<'a> Review<'a> {
         if repeats && want.is_none_or(|want| !want.accepts(&written)) {
             return only(whole_call(Class::RepeatedCall, "is called again with the same arguments"));
         }
-        let mut checked = arguments::check(tool, &schema::plain(tool), want, &written, &self.context);
+        let mut checked = arguments::check(tool, &self.schemas[name], want, &written, &self.context);
         let refused = result.filter(|result| result.is_error && !checked.excused);
         if checked.findings.is_empty() {
             checked.findings.extend(refused.map(|result| refusal(call, result)));

@@ -102,7 +102,9 @@ impl Regrouping<'_> {
     pub fn mend(mut self) -> Object {
         self.unwrap();
         self.raise();
-        self.lower();
+        if !self.strangers().is_empty() {
+            self.lower();
+        }
         self.entries
     }
 

@@ -88,12 +88,15 @@ pub fn required(schema: &Value) -> impl Iterator<Item = &str> {
 /// Whether an object may not have this key. JSON Schema allows any unless told otherwise, but a
 /// tool that lists its fields reads no others.
 pub fn excludes(schema: &Value, key: &str) -> bool {
+    if schema["properties"].get(key).is_some() {
+        return false;
+    }
     let closed = match schema.get("additionalProperties") {
         Some(others) => others == false,
         None => properties(schema).next().is_some(),
     };
     let more_elsewhere = ["patternProperties", "anyOf", "oneOf", "$ref", "then"].map(|key| schema.get(key));
-    closed && schema["properties"].get(key).is_none() && more_elsewhere.iter().all(Option::is_none)
+    closed && more_elsewhere.iter().all(Option::is_none)
 }
 
 /// A value that fits a simple schema.

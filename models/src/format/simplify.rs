@@ -108,15 +108,18 @@ impl Simplifier<'_> {
                 "with its references inlined, the schema is over the limit of {MOST_NODES} parts or {DEEPEST} levels"
             ));
         }
-        let mut simple = schema.as_object().cloned().unwrap_or_default();
-        simple.retain(|key, _| key != "$defs" && key != "definitions");
-        for property in
-            simple.get_mut("properties").and_then(Value::as_object_mut).into_iter().flat_map(Map::values_mut)
-        {
-            *property = self.node(property, depth + 1)?.into();
-        }
-        if let Some(items) = simple.get_mut("items").filter(|items| items.is_object()) {
-            *items = self.node(items, depth + 1)?.into();
+        let mut simple = Schema::new();
+        for (key, value) in schema.as_object().into_iter().flatten() {
+            let value = match (key.as_str(), value) {
+                ("$defs" | "definitions", _) => continue,
+                ("properties", Value::Object(properties)) => {
+                    let property = |(name, property): (&String, _)| Ok((name.clone(), self.node(property, depth + 1)?));
+                    properties.iter().map(property).collect::<Result<_>>()?
+                }
+                ("items", Value::Object(_)) => self.node(value, depth + 1)?.into(),
+                _ => value.clone(),
+            };
+            simple.insert(key.clone(), value);
         }
 
         if let Some(reference) = schema["$ref"].as_str()

@@ -20,7 +20,7 @@ def edgeval(arguments: argparse.Namespace, model: Path) -> dict[str, float]:
 
 
 def llama_cpp(arguments: argparse.Namespace, model: Path, mapped: bool) -> dict[str, float]:
-    shared = ["-m", model, *common.theirs(arguments)]
+    shared = ["-m", model, "-fa", arguments.flash_attn, *common.theirs(arguments)]
     sizes = ["-p", arguments.prompt, "-n", arguments.reply, "-r", 1, "-o", "json"]
     ran = common.run(arguments.llama_bin / "llama-bench", *shared, *sizes, "--load-mode", "mmap" if mapped else "none")
     prefill, decode = json.loads(ran.out)
@@ -35,6 +35,7 @@ def main() -> None:
     parser.add_argument("models", type=Path, nargs="+", metavar="GGUF")
     parser.add_argument("--prompt", type=int, default=256)
     parser.add_argument("--reply", type=int, default=32)
+    parser.add_argument("--flash-attn", choices=["auto", "on", "off"], default="auto", help="llama.cpp's")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
 

@@ -43,12 +43,15 @@ def play(url: str, episode: dict[str, Any]) -> list[Any]:
     return answers
 
 
-def sweep(arguments: argparse.Namespace, episodes: list[dict[str, Any]], slots: int, context: int) -> dict[str, float]:
+def sweep(
+    arguments: argparse.Namespace, episodes: list[dict[str, Any]], slots: int, flash: str, context: int
+) -> dict[str, float]:
     """From the server's start to its last answer, with one client for each slot."""
     with socket.socket() as spare:
         spare.bind(("127.0.0.1", 0))
         port = spare.getsockname()[1]
-    url, options = f"http://127.0.0.1:{port}", ["-c", context, "--parallel", slots, "--port", port, "-lm", "none"]
+    url = f"http://127.0.0.1:{port}"
+    options = ["-c", context, "--parallel", slots, "--flash-attn", flash, "--port", port, "--load-mode", "none"]
     command = [arguments.llama_bin / "llama-server", "-m", arguments.model, *common.theirs(arguments), *options]
     started = time.monotonic()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:

@@ -1,7 +1,8 @@
 """Whole sweeps beside llama-server, from an empty store and a cold cache, loading included.
 
 llama-server gets the very prompts of edgeval's episodes, in the same order and with the same
-sampling. Its slots are chosen first, on one task. Finished measurements are kept in --state.
+sampling. Its slots and flash attention are chosen first, on one task.
+ Finished measurements are kept in --state.
 """
 
 import argparse
@@ -53,26 +54,19 @@ def replay(arguments: argparse.Namespace, episode: dict[str, Any]) -> dict[str, 
     return {"task": episode["task"], "repeat": episode["repeat"], "prompts": prompts, "sampling": sampling}
 
 
-def best_slots(arguments: argparse.Namespace, episodes: list[dict[str, Any]]) -> int:
-    first_task = [episode for episode in episodes if episode["task"] == episodes[0]["task"]]
-
-    def seconds(slots: int) -> float:
-        name = f"one task with {slots} slots"
-        known = common.remembered(
-            arguments.state, name, lambda: llama_server.sweep(arguments, first_task, slots, CONTEXT)
-        )
-        return float(known["seconds"])
-
-    return int(min(arguments.slots, key=seconds) if len(arguments.slots) > 1 else arguments.slots[0])
+def peer(arguments: argparse.Namespace, work: str, episodes: list[dict[str, Any]], slots: int, flash: str) -> Any:
+    measure = partial(llama_server.sweep, arguments, episodes, slots, flash, CONTEXT)
+    return common.remembered(arguments.state, f"{work} with {slots} slots and flash attention {flash}", measure)
 
 
 def compare(arguments: argparse.Namespace, work: str) -> None:
-    ours = common.remembered(arguments.state, work, lambda: edgeval(arguments, WORK[work]))
+    ours = common.remembered(arguments.state, work, partial(edgeval, arguments, WORK[work]))
     episodes = [replay(arguments, episode) for episode in ours["episodes"]]
-    slots = best_slots(arguments, episodes)
-    name = f"{work} with {slots} slots"
-    theirs = common.remembered(arguments.state, name, lambda: llama_server.sweep(arguments, episodes, slots, CONTEXT))
-    for side, result in {"edgeval": ours, f"llama-server, {slots} slots": theirs}.items():
+    first_task = [episode for episode in episodes if episode["task"] == episodes[0]["task"]]
+    settings = [(slots, flash) for slots in arguments.slots for flash in ("off", "on")]
+    slots, flash = min(settings, key=lambda setting: peer(arguments, "one task", first_task, *setting)["seconds"])
+    theirs = peer(arguments, work, episodes, slots, flash)
+    for side, result in {"edgeval": ours, f"llama-server, {slots} slots, flash attention {flash}": theirs}.items():
         figures = [f"{result[key]:.0f}" for key in ("seconds", "output", "computed", "peak")]
         common.row(f"{work}, {len(episodes)} episodes", side, *figures, f"{theirs['seconds'] / result['seconds']:.2f}")
 
@@ -93,11 +87,12 @@ def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("model", type=Path, metavar="GGUF")
     parser.add_argument("--state", type=Path, default=Path("sweep-state.json"), help="delete it to start afresh")
-    parser.add_argument("--slots", type=int, nargs="+", default=[1, 2, 4], help="llama-server settings to try")
+    parser.add_argument("--slots", type=int, nargs="+", default=[1, 2, 4], help="llama-server's, to try")
+    parser.add_argument("--work", nargs="+", choices=list(WORK), default=list(WORK))
     arguments = parser.parse_args()
 
     common.headings("work", "by", "seconds", "tokens written", "tokens computed", "peak MiB", "speed")
-    for work in WORK:
+    for work in arguments.work:
         compare(arguments, work)
     shares(arguments)
 

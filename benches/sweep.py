@@ -1,8 +1,8 @@
 """Whole sweeps beside llama-server, from an empty store and a cold cache, loading included.
 
 llama-server gets the very prompts of edgeval's episodes, in the same order and with the same
-sampling. Its slots and flash attention are chosen first, on one task.
- Finished measurements are kept in --state.
+sampling. Its slots and flash attention are chosen first, on one task. edgeval runs before and after
+it, and the ratio uses the mean of the two. Finished measurements are kept in --state.
 """
 
 import argparse
@@ -46,6 +46,7 @@ def replay(arguments: argparse.Namespace, episode: dict[str, Any]) -> dict[str, 
     messages, prompts = episode["messages"], []
     turns = [at for at, message in enumerate(messages) if message["role"] == "assistant"]
     for at, reply in zip(turns, episode["replies"], strict=True):
+        messages[at]["raw"] = reply["raw"]
         request = json.dumps({"messages": messages[:at], "tools": episode["tools"]})
         prompt = common.run(arguments.edgeval, "model", "render", arguments.model, given=request).out
         prompts.append((prompt, reply["usage"]["input_tokens"]))
@@ -59,16 +60,26 @@ def peer(arguments: argparse.Namespace, work: str, episodes: list[dict[str, Any]
     return common.remembered(arguments.state, f"{work} with {slots} slots and flash attention {flash}", measure)
 
 
-def compare(arguments: argparse.Namespace, work: str) -> None:
-    ours = common.remembered(arguments.state, work, partial(edgeval, arguments, WORK[work]))
-    episodes = [replay(arguments, episode) for episode in ours["episodes"]]
+def best_setting(arguments: argparse.Namespace, work: str, episodes: list[dict[str, Any]]) -> tuple[int, str]:
+    settings = [(slots, flash) for slots in arguments.slots for flash in arguments.flash_attn]
+    if len(settings) == 1:
+        return settings[0]
     first_task = [episode for episode in episodes if episode["task"] == episodes[0]["task"]]
-    settings = [(slots, flash) for slots in arguments.slots for flash in ("off", "on")]
-    slots, flash = min(settings, key=lambda setting: peer(arguments, "one task", first_task, *setting)["seconds"])
+    return min(settings, key=lambda setting: peer(arguments, f"one {work} task", first_task, *setting)["seconds"])
+
+
+def compare(arguments: argparse.Namespace, work: str) -> None:
+    ours = partial(edgeval, arguments, WORK[work])
+    before = common.remembered(arguments.state, f"{work} before", ours)
+    episodes = [replay(arguments, episode) for episode in before["episodes"]]
+    slots, flash = best_setting(arguments, work, episodes)
     theirs = peer(arguments, work, episodes, slots, flash)
-    for side, result in {"edgeval": ours, f"llama-server, {slots} slots, flash attention {flash}": theirs}.items():
-        figures = [f"{result[key]:.0f}" for key in ("seconds", "output", "computed", "peak")]
-        common.row(f"{work}, {len(episodes)} episodes", side, *figures, f"{theirs['seconds'] / result['seconds']:.2f}")
+    after = common.remembered(arguments.state, f"{work} after", ours)
+    sides = {"edgeval": before, f"llama-server, {slots} slots, flash attention {flash}": theirs, "edgeval again": after}
+    for side, result in sides.items():
+        common.row(work, side, *(f"{result[key]:.0f}" for key in ("seconds", "output", "computed", "peak")))
+    speed = 2 * theirs["seconds"] / (before["seconds"] + after["seconds"])
+    common.row(work, f"{len(episodes)} episodes", f"{speed:.2f} times as fast", "", "", "")
 
 
 def shares(arguments: argparse.Namespace) -> None:
@@ -88,10 +99,11 @@ def main() -> None:
     parser.add_argument("model", type=Path, metavar="GGUF")
     parser.add_argument("--state", type=Path, default=Path("sweep-state.json"), help="delete it to start afresh")
     parser.add_argument("--slots", type=int, nargs="+", default=[1, 2, 4], help="llama-server's, to try")
+    parser.add_argument("--flash-attn", nargs="+", choices=["off", "on"], default=["off", "on"], help="likewise")
     parser.add_argument("--work", nargs="+", choices=list(WORK), default=list(WORK))
     arguments = parser.parse_args()
 
-    common.headings("work", "by", "seconds", "tokens written", "tokens computed", "peak MiB", "speed")
+    common.headings("work", "by", "seconds", "tokens written", "tokens computed", "peak MiB")
     for work in arguments.work:
         compare(arguments, work)
     shares(arguments)

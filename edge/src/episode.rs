@@ -22,7 +22,7 @@ pub struct Episode<'a> {
 
 pub struct Played {
     pub transcript: Transcript,
-    /// Set where every further episode of this model would fail too.
+    /// Set where every further episode of this model, with these settings, would fail too.
     pub fatal: Option<Error>,
 }
 
@@ -99,11 +99,12 @@ pub async fn run(model: &dyn Model, toolbox: &mut dyn Toolbox, episode: &Episode
     };
     let (ending, fatal) = match play(model, toolbox, &mut request, max_turns).await {
         Ok(ending) => (ending, None),
-        Err(error) => {
-            (Ending::Outage { cause: error.to_string() }, Some(error).filter(|error| matches!(error, Error::Fatal(_))))
-        }
+        Err(error) => (
+            Ending::Outage { cause: error.to_string() },
+            Some(error).filter(|error| matches!(error, Error::Fatal(_) | Error::Unsettled(_))),
+        ),
     };
-    let mut transcript = Transcript { messages: request.messages, given: task.messages.len(), ending, verdict: None };
+    let mut transcript = Transcript::new(request.messages, task.messages.len(), ending);
     if !matches!(transcript.ending, Ending::Outage { .. }) {
         match toolbox.close(&transcript).await {
             Ok(verdict) => transcript.verdict = verdict,

@@ -9,17 +9,21 @@
 //! writer of a [`transcript::Transcript`]. A [`sweep::Sweep`] runs the episodes that a
 //! [`store::Store`] does not have yet, [`diagnose`] names the mistakes in each, and [`report`] shows
 //! what is stored. Neither the loop nor a scorer can tell a local model from a served one; only
-//! [`probe`], which reads the logits, needs a local one.
+//! [`probe`], which reads the logits, and [`serve`] need a local one. [`import`] brings in other
+//! harnesses' episodes, and [`compare`] tells two rows apart.
 
 pub mod board;
 pub mod check;
 pub mod cli;
+pub mod compare;
 pub mod diagnose;
 pub mod episode;
+pub mod import;
 pub mod input;
 pub mod probe;
 pub mod report;
 pub mod scripted;
+pub mod serve;
 pub mod stats;
 pub mod store;
 pub mod suite;

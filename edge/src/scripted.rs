@@ -27,8 +27,6 @@ pub fn call(name: &str, arguments: Value) -> Reply {
 }
 
 impl Scripted {
-    pub const NAMES: [&str; 2] = ["oracle", "lazy"];
-
     pub fn new(name: &str, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
         Self {
             identity: Identity { name: name.to_owned(), origin: Origin::Scripted { script: name.to_owned() } },

@@ -1,6 +1,6 @@
 //! The evidence of one episode. Scores are computed from this and the task alone.
 
-use edgeval_models::chat::{Message, Reply, ToolCall, ToolResult, Usage};
+use edgeval_models::chat::{Message, Reply, Tool, ToolCall, ToolResult, Usage};
 use serde::{Deserialize, Serialize};
 
 use crate::suite::Score;
@@ -15,6 +15,9 @@ pub struct Transcript {
     /// What a user's scorer said, which cannot be computed again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Score>,
+    /// What the model was offered, in an imported episode, whose task has no tools of its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<Tool>,
 }
 
 /// One reply, with what came before and after it.
@@ -69,6 +72,10 @@ impl Ending {
 }
 
 impl Transcript {
+    pub fn new(messages: Vec<Message>, given: usize, ending: Ending) -> Self {
+        Self { messages, given, ending, verdict: None, tools: Vec::new() }
+    }
+
     pub fn turns(&self) -> impl Iterator<Item = Turn<'_>> {
         let all = &self.messages;
         (self.given..all.len())

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::format::parse_arguments;
 use crate::{Result, bad_input, random};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +52,24 @@ pub struct ToolCall {
     pub malformed: Option<Malformed>,
 }
 
+impl ToolCall {
+    /// Parses the arguments strictly. Some servers send no text at all for a tool without parameters.
+    pub fn written(id: String, name: String, arguments: &str) -> Self {
+        match if arguments.trim().is_empty() { Ok(Map::new()) } else { parse_arguments(arguments) } {
+            Ok(arguments) => Self { id, name, arguments, malformed: None },
+            Err(error) => {
+                Self { id, name, malformed: Some(Malformed { raw: arguments.to_owned(), error }), ..Self::default() }
+            }
+        }
+    }
+
+    /// For a call that a server's own parser gave up on.
+    pub fn unreadable(raw: String, kind: ParseErrorKind) -> Self {
+        let error = ParseError { kind, position: 0, expected: "a whole, well-formed call".into() };
+        Self { malformed: Some(Malformed { raw, error }), ..Self::default() }
+    }
+}
+
 /// A call that could not be parsed. It is a result, so it is kept as written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Malformed {
@@ -69,7 +88,7 @@ pub struct ParseError {
 
 impl ParseError {
     /// A model that ends its own turn inside a call was not cut off.
-    pub(crate) fn blame_model_if(&mut self, it_stopped: bool) {
+    pub fn blame_model_if(&mut self, it_stopped: bool) {
         if it_stopped && self.kind == ParseErrorKind::Truncated {
             self.kind = ParseErrorKind::Malformed;
         }
@@ -111,10 +130,22 @@ pub enum Finish {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
+    /// Those read from or written to a provider's cache included.
     pub input_tokens: u64,
     /// Reasoning included.
     pub output_tokens: u64,
     pub reasoning_tokens: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cached_tokens: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cache_write_tokens: u64,
+    /// In dollars, where the provider itself says what it charged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub billed: Option<f64>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl std::iter::Sum for Usage {
@@ -123,6 +154,9 @@ impl std::iter::Sum for Usage {
             input_tokens: sum.input_tokens.saturating_add(one.input_tokens),
             output_tokens: sum.output_tokens.saturating_add(one.output_tokens),
             reasoning_tokens: sum.reasoning_tokens.saturating_add(one.reasoning_tokens),
+            cached_tokens: sum.cached_tokens.saturating_add(one.cached_tokens),
+            cache_write_tokens: sum.cache_write_tokens.saturating_add(one.cache_write_tokens),
+            billed: sum.billed.into_iter().chain(one.billed).reduce(|a, b| a + b),
         })
     }
 }
@@ -151,6 +185,36 @@ pub struct Settings {
     /// Whether a call, once begun, is held to its tool's schema.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub constrained: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
+}
+
+/// How hard a served model reasons.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Effort {
+    None,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    Xhigh,
+    Max,
+}
+
+impl std::str::FromStr for Effort {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        serde_json::from_value(text.trim().to_lowercase().into())
+            .map_err(|_| "use none, minimal, low, medium, high, xhigh or max".into())
+    }
+}
+
+impl std::fmt::Display for Effort {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
 }
 
 impl Settings {
@@ -197,6 +261,14 @@ pub struct Request {
 impl Request {
     pub fn replies(&self) -> impl Iterator<Item = &Reply> {
         self.messages.iter().filter_map(Message::reply)
+    }
+
+    /// The system messages that say anything, for services that take them apart from the turns.
+    pub fn system(&self) -> impl Iterator<Item = &str> {
+        self.messages.iter().filter_map(|message| match message {
+            Message::System { content } if !content.trim().is_empty() => Some(content.as_str()),
+            _ => None,
+        })
     }
 
     /// An id for call `index` of the reply to this request, for models that give none.

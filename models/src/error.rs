@@ -14,6 +14,9 @@ pub enum Error {
     /// Every further request would fail too: a refused key, a full disk, a lost device.
     #[error("{0}")]
     Fatal(String),
+    /// The server refused a setting, which the model will leave out when it next settles them.
+    #[error("{0}")]
+    Unsettled(String),
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -40,6 +43,7 @@ impl Error {
             Self::Input(message) => Self::Input(format!("{context}: {message}")),
             Self::Outage(message) => Self::Outage(format!("{context}: {message}")),
             Self::Fatal(message) => Self::Fatal(format!("{context}: {message}")),
+            Self::Unsettled(message) => Self::Unsettled(format!("{context}: {message}")),
         }
     }
 }

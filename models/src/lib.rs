@@ -26,6 +26,7 @@ pub mod format;
 pub mod hub;
 mod model;
 pub mod openai;
+pub mod prices;
 pub mod progress;
 pub mod random;
 pub mod remote;
@@ -35,7 +36,7 @@ pub mod weights;
 
 pub use self::error::{Error, Result, suggest};
 pub use self::model::{Identity, Model, Origin, Work};
-pub use self::spec::Spec;
+pub use self::spec::{SCRIPTED, Spec};
 
 /// Part of every local episode's key. Raise it when, and only when, a change alters what a local
 /// model writes: kernels, quantisation, prompts, parsing or sampling.

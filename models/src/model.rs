@@ -26,7 +26,7 @@ pub trait Model: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Does any slow loading now instead of in the first reply. `context` is the longest that
+    /// Does any slow loading, or looks for its key, now instead of in the first reply. `context` is the longest that
     /// will be used.
     fn prepare(&self, _context: Option<usize>) -> Result<()> {
         Ok(())
@@ -72,6 +72,28 @@ pub enum Origin {
     },
     /// Not a model at all, but a program that plays one to test a suite.
     Scripted { script: String },
+    /// Run by another harness, or elsewhere, and known only from a file.
+    Imported {
+        /// `inspect`, `jsonl` or `csv`.
+        format: String,
+        model: String,
+        /// What an edgeval export said of the model.
+        was: Option<Box<Origin>>,
+    },
+}
+
+impl Origin {
+    /// The model itself, whether or not its results were imported.
+    pub fn first(&self) -> &Self {
+        match self {
+            Self::Imported { was: Some(was), .. } => was.first(),
+            other => other,
+        }
+    }
+
+    pub fn is_scripted(&self) -> bool {
+        matches!(self.first(), Self::Scripted { .. })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

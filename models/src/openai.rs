@@ -2,9 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::chat::{Draw, Finish, Malformed, Message, Reply, Request, Settings, Tool, ToolCall, ToolResult};
+use crate::chat::{Draw, Finish, Message, Reply, Request, Settings, Tool, ToolCall, ToolResult, Usage};
 use crate::fields::Fields;
-use crate::format::parse_arguments;
 use crate::{Result, bad_input};
 
 /// What to write as the arguments of a call that could not be parsed.
@@ -49,6 +48,14 @@ pub fn write_message(message: &Message, bad_calls: BadCalls) -> Value {
     }
 }
 
+/// A conversation as people and scorers see it.
+pub fn write_conversation(messages: &[Message], tools: &[Tool]) -> Value {
+    json!({
+        "messages": messages.iter().map(|message| write_message(message, BadCalls::AsWritten)).collect::<Value>(),
+        "tools": tools.iter().map(write_tool).collect::<Value>(),
+    })
+}
+
 /// A response that also carries the unparsed output, and the reason for any parse failure.
 pub fn write_response(model: &str, reply: &Reply) -> Value {
     let finish_reason = match &reply.finish {
@@ -61,19 +68,22 @@ pub fn write_response(model: &str, reply: &Reply) -> Value {
     if let Some(malformed) = reply.calls.iter().find_map(|call| call.malformed.as_ref()) {
         choice["parse_error"] = json!(malformed.error);
     }
-    let usage = reply.usage;
     json!({
         "id": format!("chatcmpl-{:016x}", crate::random::hash_text(&choice.to_string())),
         "object": "chat.completion",
         "created": std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs()),
         "model": model,
         "choices": [choice],
-        "usage": {
-            "prompt_tokens": usage.input_tokens,
-            "completion_tokens": usage.output_tokens,
-            "total_tokens": usage.input_tokens.saturating_add(usage.output_tokens),
-            "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-        },
+        "usage": write_usage(reply.usage),
+    })
+}
+
+fn write_usage(usage: Usage) -> Value {
+    json!({
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.input_tokens.saturating_add(usage.output_tokens),
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
     })
 }
 
@@ -99,14 +109,7 @@ fn read_call(call: &Value) -> Result<ToolCall> {
         Value::String(text) => text.clone(),
         other => other.to_string(),
     };
-    // Some servers send nothing at all for a tool without parameters.
-    let parsed = if written.trim().is_empty() { Ok(Map::new()) } else { parse_arguments(&written) };
-    Ok(ToolCall {
-        id: Fields::new(call).or("id", String::new())?,
-        name: function.need("name")?,
-        malformed: parsed.clone().err().map(|error| Malformed { raw: written, error }),
-        arguments: parsed.unwrap_or_default(),
-    })
+    Ok(ToolCall::written(Fields::new(call).or("id", String::new())?, function.need("name")?, &written))
 }
 
 /// An assistant message. Calls that came without an id have an empty one.
@@ -129,7 +132,7 @@ fn read_message(message: &Value, earlier: &Request) -> Result<Message> {
         "system" | "developer" => Message::System { content: read_content(&message["content"])? },
         "user" => Message::User { content: read_content(&message["content"])? },
         "assistant" => {
-            let mut reply = read_reply(message)?;
+            let mut reply = Reply { raw: fields.get("raw")?, ..read_reply(message)? };
             for (index, call) in reply.calls.iter_mut().enumerate().filter(|(_, call)| call.id.is_empty()) {
                 call.id = earlier.call_id(index);
             }
@@ -179,6 +182,7 @@ pub fn read_request(body: &Value) -> Result<Request> {
             .into_iter()
             .flatten()
             .any(|tool| tool["function"]["strict"] == true),
+        effort: fields.get("reasoning_effort")?,
     };
     settings.check()?;
     let draw = Draw { seed: fields.or("seed", 0i128)? as u64, ..Draw::default() };

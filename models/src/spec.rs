@@ -8,7 +8,7 @@ use crate::weights::Quant;
 use crate::{Model, Result, bad_input, catalog, remote, suggest};
 
 /// Names that the harness keeps for its own stand-ins.
-const SCRIPTED: [&str; 2] = ["oracle", "lazy"];
+pub const SCRIPTED: [&str; 2] = ["oracle", "lazy"];
 
 #[derive(Clone, Debug)]
 pub struct Spec {
@@ -34,7 +34,7 @@ impl Spec {
             return named(Place::Hub(repository), None);
         }
         if let Some((prefix, model)) = text.split_once(':')
-            && let Some(provider) = remote::PROVIDERS.iter().find(|provider| provider.name == prefix)
+            && let Some(provider) = remote::PROVIDERS.into_iter().find(|provider| provider.name == prefix)
         {
             return named(Place::Remote { provider, model: model.to_owned() }, None);
         }
@@ -105,11 +105,15 @@ impl Spec {
         Ok(Options { quant: options.quant.or(tagged).or(self.quant), ..options.clone() })
     }
 
-    pub fn open(&self, options: &Options, offline: bool) -> Result<Box<dyn Model>> {
-        if let Place::Remote { provider, model } = &self.place {
-            return (provider.open)(model);
-        }
+    pub fn open_local(&self, options: &Options, offline: bool) -> Result<Local> {
         let path = self.locate(offline)?;
-        Ok(Box::new(Local::open(&self.name, &path, self.options_for(&path, options)?)?))
+        Local::open(&self.name, &path, self.options_for(&path, options)?)
+    }
+
+    pub fn open(&self, options: &Options, patience: remote::Patience, offline: bool) -> Result<Box<dyn Model>> {
+        match &self.place {
+            Place::Remote { provider, model } => Ok(Box::new(remote::Remote::open(provider, model, patience)?)),
+            _ => Ok(Box::new(self.open_local(options, offline)?)),
+        }
     }
 }

@@ -70,3 +70,11 @@ pub fn switch(text: &str) -> Result<bool, String> {
         _ => Err("use on or off".into()),
     }
 }
+
+pub fn is_constrained(text: &str) -> Result<bool, String> {
+    match text.trim().to_lowercase().as_str() {
+        "free" => Ok(false),
+        "constrained" => Ok(true),
+        _ => Err("use free or constrained".into()),
+    }
+}

@@ -2,10 +2,13 @@
 
 mod doctor;
 mod engine;
+mod exchange;
+mod filter;
 mod model;
 mod probe;
 mod results;
 mod run;
+mod serve;
 mod suite;
 
 use std::io::{self, BufWriter, Read, Write};
@@ -16,6 +19,7 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use edgeval_models::{Error, bad_input, files};
 
+use self::filter::FilterFlags;
 use crate::report::{Format, terminal_safe};
 
 const LARGEST_INPUT: u64 = 32 << 20;
@@ -38,13 +42,18 @@ enum Command {
     Table(results::Table),
     Errors(results::Errors),
     Show(results::Show),
+    Compare(results::Compare),
+    Report(results::Report),
     Probe(Box<probe::Probe>),
     Rescore(results::Rescore),
-    Export(results::Export),
+    Export(exchange::Export),
+    Import(exchange::Import),
+    Merge(exchange::Merge),
     #[command(subcommand)]
     Suite(suite::Command),
     #[command(subcommand)]
     Model(model::Command),
+    Serve(serve::Serve),
     Doctor(doctor::Doctor),
 }
 
@@ -60,6 +69,13 @@ struct FormatFlag {
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+}
+
+#[derive(Args)]
+struct PricesFlag {
+    /// A TOML file of prices, which add to or replace the built-in ones
+    #[arg(long, value_name = "FILE", env = "EDGEVAL_PRICES")]
+    prices: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -83,7 +99,12 @@ fn dispatch(command: Command, out: &mut dyn Write) -> Result<()> {
         Command::Probe(command) => command.run(out),
         Command::Show(command) => command.run(out),
         Command::Rescore(command) => command.run(out),
+        Command::Compare(command) => command.run(out),
+        Command::Report(command) => command.run(),
         Command::Export(command) => command.run(out),
+        Command::Import(command) => command.run(out),
+        Command::Merge(command) => command.run(out),
+        Command::Serve(command) => command.run(out),
         Command::Suite(command) => command.run(out),
         Command::Model(command) => command.run(out),
         Command::Doctor(command) => command.run(out),

@@ -122,7 +122,7 @@ impl Asking {
     fn chat(&self, out: &mut dyn Write) -> Result<()> {
         let Chosen { model, quant, engine } = &self.model;
         let (spec, mut request) = (Spec::parse(model)?, self.request()?);
-        let model = spec.open(&engine.options(*quant)?, engine.offline.is_on())?;
+        let model = spec.open(&engine.options(*quant)?, Default::default(), engine.offline.is_on())?;
         request.settings = model.settle(&request.settings)?;
         for loss in model.schema_losses(&request.tools)? {
             eprintln!(

@@ -112,8 +112,8 @@ impl Probe {
         self.temperature
             .iter()
             .try_for_each(|&it| Settings { temperature: Some(it), ..Settings::default() }.check())?;
-        let store = Store::open(&self.store.db)?;
-        super::results::only(&mut store.tallies()?, "suite", self.suite.as_ref(), |tally| &tally.suite.name)?;
+        let store = Store::read(&self.store.db)?;
+        super::FilterFlags::of_suite(self.suite.as_ref()).check(&store)?;
         let (subjects, mut probed, mut failures) = (self.subjects(&store)?, Vec::new(), 0);
         if subjects.is_empty() {
             eprintln!("no local model wrote a wrong value whose right one is known, so there is nothing to probe");

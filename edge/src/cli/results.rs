@@ -1,22 +1,40 @@
 //! The commands that work on a store alone.
 
-use std::collections::BTreeSet;
 use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use edgeval_models::suggest;
+use edgeval_models::prices::Prices;
 use serde_json::json;
 
-use super::{FormatFlag, StoreFlag};
+use super::{FilterFlags, FormatFlag, PricesFlag, StoreFlag};
+use crate::compare::compare;
 use crate::report::errors::{By, errors};
-use crate::report::{Format, Grid, export, short, show::show, table::table};
-use crate::store::{Store, Tally};
+use crate::report::{Format, Grid, comparison::comparison, export, html, rows::rows, short, show::show};
+use crate::report::{table::table, tasks::tasks, terminal_safe};
+use crate::store::Store;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum View {
+    /// A line for each suite, model and setting
+    Model,
+    /// A grid of tasks by models, with the hardest tasks first
+    Task,
+}
 
 /// Print a row for each suite, model and setting in the store
 #[derive(Args)]
-#[command(after_help = "Example:\n  edgeval table --format md")]
+#[command(after_help = "Example:\n  edgeval table --format md\n  edgeval table --by task")]
 pub struct Table {
+    /// What each line is
+    #[arg(long, value_enum, default_value = "model")]
+    by: View,
+    /// The k of pass^k, the chance that k repeats of a task all pass [default: each row's repeats]
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
+    k: Option<u64>,
+    #[command(flatten)]
+    filter: FilterFlags,
     #[command(flatten)]
     store: StoreFlag,
     #[command(flatten)]
@@ -25,7 +43,59 @@ pub struct Table {
 
 impl Table {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        table(Store::open(&self.store.db)?.tallies()?).write(self.format.format, out)
+        let tallies = self.filter.tallies(&Store::read(&self.store.db)?)?;
+        match self.by {
+            View::Model => table(tallies, self.k).write(self.format.format, out),
+            View::Task => tasks(tallies).write(self.format.format, out),
+        }
+    }
+}
+
+/// Compare two rows task by task: the difference, its interval and an exact test
+#[derive(Args)]
+#[command(after_help = "Example:\n  edgeval compare smollm2-1.7b,temp=0 openai:gpt-5.5,effort=low")]
+pub struct Compare {
+    /// A model, then after commas any of the table's fields that pick its row; or the row's setup id
+    a: String,
+    /// The row to hold it against
+    b: String,
+    /// Only this suite
+    #[arg(long)]
+    suite: Option<String>,
+    #[command(flatten)]
+    store: StoreFlag,
+    #[command(flatten)]
+    format: FormatFlag,
+}
+
+impl Compare {
+    pub fn run(&self, out: &mut dyn Write) -> Result<()> {
+        let rows = rows(FilterFlags::of_suite(self.suite.as_ref()).tallies(&Store::read(&self.store.db)?)?);
+        comparison(&compare([&self.a, &self.b], &rows)?).write(self.format.format, out)
+    }
+}
+
+/// Write one HTML page, with charts and every transcript, that works offline
+#[derive(Args)]
+#[command(after_help = "Example:\n  edgeval report --out report.html")]
+pub struct Report {
+    /// The file to write
+    #[arg(long, value_name = "FILE", default_value = "report.html")]
+    out: PathBuf,
+    #[command(flatten)]
+    filter: FilterFlags,
+    #[command(flatten)]
+    store: StoreFlag,
+}
+
+impl Report {
+    pub fn run(&self) -> Result<()> {
+        let store = Store::read(&self.store.db)?;
+        self.store.write_beside(&self.out, |file| {
+            Ok(file.write_all(html::report(&store, self.filter.tallies(&store)?)?.as_bytes())?)
+        })?;
+        eprintln!("wrote {}", terminal_safe(&self.out.display().to_string()));
+        Ok(())
     }
 }
 
@@ -39,34 +109,17 @@ pub struct Errors {
     /// Kinds of mistake shown for each row of the table; CSV and JSON have all
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
-    /// Only this suite
-    #[arg(long)]
-    suite: Option<String>,
-    /// Only this model, as the table names it
-    #[arg(long, value_name = "M")]
-    model: Option<String>,
+    #[command(flatten)]
+    filter: FilterFlags,
     #[command(flatten)]
     store: StoreFlag,
     #[command(flatten)]
     format: FormatFlag,
 }
 
-/// Keeps the rows with the wanted name, of which there must be some.
-pub fn only(tallies: &mut Vec<Tally>, what: &str, wanted: Option<&String>, name: fn(&Tally) -> &str) -> Result<()> {
-    let Some(wanted) = wanted else { return Ok(()) };
-    let names: BTreeSet<&str> = tallies.iter().map(name).collect();
-    if !names.contains(wanted.as_str()) {
-        crate::refuse!("the store has no {what} `{wanted}`; {}", suggest(wanted, names));
-    }
-    tallies.retain(|tally| name(tally) == wanted);
-    Ok(())
-}
-
 impl Errors {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let mut tallies = Store::open(&self.store.db)?.tallies()?;
-        only(&mut tallies, "suite", self.suite.as_ref(), |tally| &tally.suite.name)?;
-        only(&mut tallies, "model", self.model.as_ref(), |tally| &tally.setup.model.name)?;
+        let tallies = self.filter.tallies(&Store::read(&self.store.db)?)?;
         errors(tallies, self.by, self.top).write(self.format.format, out)
     }
 }
@@ -85,7 +138,7 @@ pub struct Show {
 
 impl Show {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let store = Store::open(&self.store.db)?;
+        let store = Store::read(&self.store.db)?;
         let Some(prefix) = &self.episode else {
             let summary = |key: &String| {
                 let mut summary = export::summary(&store.episode(key)?);
@@ -106,10 +159,12 @@ impl Show {
     }
 }
 
-/// Score and diagnose the stored transcripts again, with no model
+/// Score and diagnose the stored transcripts again, with no model; with --prices, price them again too
 #[derive(Args)]
 #[command(after_help = "Example:\n  edgeval rescore --db board.db")]
 pub struct Rescore {
+    #[command(flatten)]
+    prices: PricesFlag,
     #[command(flatten)]
     store: StoreFlag,
     #[command(flatten)]
@@ -118,36 +173,12 @@ pub struct Rescore {
 
 impl Rescore {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let counts = Store::open(&self.store.db)?.rescore()?;
-        Grid::of(&["rescored", "changed", "skipped"], vec![json!(counts)]).write(self.format.format, out)
-    }
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum ExportFormat {
-    /// A line for each episode, with its messages in OpenAI's chat form
-    Jsonl,
-}
-
-/// Write out every episode
-#[derive(Args)]
-#[command(after_help = "Example:\n  edgeval export --format jsonl > episodes.jsonl")]
-pub struct Export {
-    #[command(flatten)]
-    store: StoreFlag,
-    /// What to write
-    #[arg(long, value_enum, default_value = "jsonl")]
-    format: ExportFormat,
-}
-
-impl Export {
-    pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let store = Store::open(&self.store.db)?;
-        for key in store.keys("")? {
-            match self.format {
-                ExportFormat::Jsonl => writeln!(out, "{}", export::whole(&store.episode(&key)?))?,
-            }
+        let prices = self.prices.prices.as_deref().map(|path| Prices::load(Some(path))).transpose()?;
+        let mut store = Store::open(&self.store.db)?;
+        if let Some(prices) = prices {
+            eprintln!("{} episodes have a new price", store.reprice(&prices)?);
         }
-        Ok(())
+        let counts = store.rescore()?;
+        Grid::of(&["rescored", "changed", "skipped"], vec![json!(counts)]).write(self.format.format, out)
     }
 }

@@ -2,19 +2,22 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use edgeval_models::chat::Settings;
+use edgeval_models::chat::{Effort, Settings};
+use edgeval_models::prices::Prices;
+use edgeval_models::remote::Patience;
 use edgeval_models::weights::Quant;
-use edgeval_models::{Model, Spec};
+use edgeval_models::{Model, SCRIPTED, Spec};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::engine::{EngineFlags, count, switch};
+use super::engine::{EngineFlags, count, is_constrained, switch};
 use super::suite::SetFlag;
-use super::{FormatFlag, StoreFlag, runtime};
-use crate::report::{table::table, terminal_safe};
+use super::{FormatFlag, PricesFlag, StoreFlag, runtime};
+use crate::report::{dollars, dry_run::dry_run, table::table, terminal_safe};
 use crate::scripted::Scripted;
 use crate::store::Store;
 use crate::suite::{self, Suite};
@@ -29,8 +32,8 @@ pub struct Run {
     /// Suites, as `edgeval suite list` names them, or your own: a .jsonl file or a folder
     #[arg(required = true, value_name = "SUITE")]
     suites: Vec<String>,
-    /// A catalog name, a GGUF file, a Hugging Face folder, hf:OWNER/REPO[:QUANT],
-    /// compat:NAME@BASE_URL, or the scripted oracle or lazy; may be repeated
+    /// A catalog name, a GGUF file, a Hugging Face folder, hf:OWNER/REPO[:QUANT], openai:NAME,
+    /// anthropic:NAME, gemini:NAME, openrouter:NAME, compat:NAME@BASE_URL, or the scripted oracle or lazy; may be repeated
     #[arg(long = "model", required = true, value_name = "M")]
     models: Vec<String>,
     /// Temperatures to sweep, such as 0,0.6,1 [default: the model's own]
@@ -39,6 +42,9 @@ pub struct Run {
     /// Thinking modes to sweep: on,off [default: the model's own]
     #[arg(long, value_delimiter = ',', value_parser = switch)]
     thinking: Vec<bool>,
+    /// A served model's reasoning efforts to sweep, such as low,medium,high [default: its own]
+    #[arg(long, value_delimiter = ',')]
+    effort: Vec<Effort>,
     /// Decodings to sweep: free,constrained; constrained holds each call to its schema [default: free]
     #[arg(long, value_delimiter = ',', value_parser = is_constrained)]
     decoding: Vec<bool>,
@@ -78,6 +84,20 @@ pub struct Run {
     /// Episodes in flight at once [default: 8 to 64 for a local model, 4 for a served one]
     #[arg(long, value_name = "N", value_parser = count(4096))]
     concurrency: Option<usize>,
+    /// Count the episodes, and run none
+    #[arg(long)]
+    dry_run: bool,
+    /// Start no more paid episodes once this command has spent so many dollars
+    #[arg(long, value_name = "DOLLARS", value_parser = amount)]
+    max_cost: Option<f64>,
+    #[command(flatten)]
+    prices: PricesFlag,
+    /// Further attempts at a request that a server failed
+    #[arg(long, value_name = "N", default_value_t = Patience::default().retries, value_parser = clap::value_parser!(u32).range(..=100))]
+    retries: u32,
+    /// How long to wait for a server's answer
+    #[arg(long, value_name = "SECONDS", default_value_t = Patience::default().timeout.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    timeout: u64,
     #[command(flatten)]
     set: SetFlag,
     #[command(flatten)]
@@ -95,17 +115,29 @@ fn shard(text: &str) -> Result<(usize, usize), String> {
         .ok_or_else(|| "use I/N with I from 1 to N, such as 2/4".into())
 }
 
-fn is_constrained(text: &str) -> Result<bool, String> {
-    match text.trim().to_lowercase().as_str() {
-        "free" => Ok(false),
-        "constrained" => Ok(true),
-        _ => Err("use free or constrained".into()),
-    }
+fn amount(text: &str) -> Result<f64, &'static str> {
+    text.trim_start_matches('$')
+        .parse()
+        .ok()
+        .filter(|dollars| (0.0..1e9).contains(dollars))
+        .ok_or("use dollars, such as 2.50")
 }
 
 /// A sweep axis, on which nothing asked for is one point: the default.
 fn axis<T: Copy>(values: &[T]) -> Vec<Option<T>> {
     if values.is_empty() { vec![None] } else { values.iter().copied().map(Some).collect() }
+}
+
+/// Each of the settings at each point of one more axis.
+fn crossed<T: Copy>(all: Vec<Settings>, values: &[T], set: fn(&mut Settings, Option<T>)) -> Vec<Settings> {
+    let vary = |settings: Settings| {
+        axis(values).into_iter().map(move |value| {
+            let mut varied = settings.clone();
+            set(&mut varied, value);
+            varied
+        })
+    };
+    all.into_iter().flat_map(vary).collect()
 }
 
 /// Every finished episode is already on disk, so leaving at once loses only those in flight.
@@ -130,37 +162,27 @@ fn exit_on_interrupt() -> Result<()> {
 impl Run {
     fn settings(&self) -> Result<Vec<Settings>> {
         let Self { top_k, top_p, min_p, max_tokens, context, .. } = *self;
-        let mut all = Vec::new();
-        let modes = |thinking| axis(&self.decoding).into_iter().map(move |decoding| (thinking, decoding == Some(true)));
-        for (thinking, constrained) in axis(&self.thinking).into_iter().flat_map(modes) {
-            all.extend(axis(&self.temperature).into_iter().map(|temperature| Settings {
-                temperature,
-                top_k,
-                top_p,
-                min_p,
-                max_tokens,
-                context,
-                thinking,
-                constrained,
-            }));
-        }
+        let mut all = vec![Settings { top_k, top_p, min_p, max_tokens, context, ..Settings::default() }];
+        all = crossed(all, &self.thinking, |settings, thinking| settings.thinking = thinking);
+        all = crossed(all, &self.effort, |settings, effort| settings.effort = effort);
+        all = crossed(all, &self.decoding, |settings, constrained| settings.constrained = constrained == Some(true));
+        all = crossed(all, &self.temperature, |settings, temperature| settings.temperature = temperature);
         all.iter().try_for_each(Settings::check)?;
         Ok(all)
     }
 
     fn open_models(&self, suites: &[Arc<dyn Suite>]) -> Result<Vec<Box<dyn Model>>> {
         // Every name is checked before anything is downloaded.
-        let specs = self
-            .models
-            .iter()
-            .map(|name| (!Scripted::NAMES.contains(&name.as_str())).then(|| Spec::parse(name)).transpose());
+        let specs =
+            self.models.iter().map(|name| (!SCRIPTED.contains(&name.as_str())).then(|| Spec::parse(name)).transpose());
         let specs = specs.collect::<Result<Vec<_>, _>>()?;
         let mut models: Vec<Box<dyn Model>> = Vec::new();
+        let patience = Patience { retries: self.retries, timeout: Duration::from_secs(self.timeout) };
         for (name, spec) in self.models.iter().zip(specs) {
             for quant in axis(&self.quant) {
                 let options = self.engine.options(quant)?;
                 let model = match &spec {
-                    Some(spec) => spec.open(&options, self.engine.offline.is_on())?,
+                    Some(spec) => spec.open(&options, patience, self.engine.offline.is_on())?,
                     None if name == "oracle" => Box::new(Scripted::oracle(suites.to_vec())),
                     None => Box::new(Scripted::lazy()),
                 };
@@ -174,32 +196,46 @@ impl Run {
 
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         exit_on_interrupt()?;
-        let settings = self.settings()?;
+        let (settings, prices) = (self.settings()?, Prices::load(self.prices.prices.as_deref())?);
         let mut names = self.suites.clone();
         names.sort();
         names.dedup();
         let suites = suite::open(&names, &self.set.set, self.engine.offline.is_on())?;
         let models = self.open_models(&suites)?;
-        let Self { repeats, seed, limit, shard, max_turns, concurrency, .. } = *self;
+        let Self { repeats, seed, limit, shard, max_turns, concurrency, max_cost, .. } = *self;
         let threads = self.engine.threads.or(std::thread::available_parallelism().ok().map(usize::from));
         let asked = json!({
             "settings": settings, "repeats": repeats, "seed": seed, "limit": limit, "shard": shard, "max_turns": max_turns,
             "concurrency": concurrency, "threads": threads, "no_reuse": self.engine.no_reuse,
         });
-        let sweep = Sweep { suites, settings, repeats, seed, limit, shard, max_turns, concurrency, asked };
+        let sweep =
+            Sweep { suites, settings, repeats, seed, limit, shard, max_turns, concurrency, prices, max_cost, asked };
+        if self.dry_run {
+            let stored = self.store.db.exists().then(|| Store::read(&self.store.db)).transpose()?;
+            return dry_run(&sweep.count(stored.as_ref(), &models)?).write(self.format.format, out);
+        }
 
         let mut store = Store::create(&self.store.db)?;
         let mut outcome = runtime()?.block_on(sweep.run(&mut store, models))?;
         let mut tallies = store.tallies()?;
         tallies.retain(|tally| outcome.rows.contains(&(tally.suite_id, tally.setup_id)));
-        table(tallies).write(self.format.format, out)?;
+        table(tallies, None).write(self.format.format, out)?;
+        if outcome.dollars > 0.0 {
+            eprintln!("this command spent ${}", dollars(outcome.dollars));
+        }
+        if outcome.unaffordable > 0 {
+            eprintln!(
+                "--max-cost was reached with {} episodes left; the same command goes on, with a fresh budget",
+                outcome.unaffordable
+            );
+        }
 
         let last = outcome.abandoned.pop();
         outcome.abandoned.iter().for_each(|error| eprintln!("error: {}", terminal_safe(&error.to_string())));
         match last {
             Some(error) => Err(error.into()),
-            None if outcome.errored > 0 => {
-                bail!("{} episodes errored and were not scored; the same command retries them", outcome.errored)
+            None if !outcome.errored.is_empty() => {
+                bail!("{} episodes errored and were not scored; the same command retries them", outcome.errored.len())
             }
             None => Ok(()),
         }

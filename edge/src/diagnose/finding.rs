@@ -3,6 +3,7 @@
 use std::fmt;
 
 use edgeval_models::chat::SchemaLoss;
+use edgeval_models::format::pointer_step;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -126,7 +127,7 @@ pub struct Place {
     pub at: String,
     pub path: String,
     depth: usize,
-    pointer: String,
+    pub pointer: String,
 }
 
 /// Whether `path` is `outer`, or lies inside it.
@@ -160,7 +161,7 @@ impl Place {
             at: format!("{}.{name}", self.at),
             path: format!("{}.{name}", self.path),
             depth: self.depth + 1,
-            pointer: format!("{}/{}", self.pointer, name.replace('~', "~0").replace('/', "~1")),
+            pointer: format!("{}/{}", self.pointer, pointer_step(name)),
         }
     }
 

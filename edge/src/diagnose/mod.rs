@@ -16,6 +16,7 @@ mod schema;
 mod spread;
 #[cfg(test)]
 mod tests;
+mod unguided;
 mod unpassable;
 mod want;
 
@@ -26,9 +27,9 @@ use edgeval_models::chat::{SchemaLoss, ToolCall};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub use self::finding::{Blame, Case, Class, Family, Finding, Place};
+pub use self::finding::{Blame, Case, Class, Family, Finding, Place, within};
 pub use self::rates::{Kind, Rates, Share, Split, Spread};
-pub use self::schema::{Outline, plain as plain_schema, required};
+pub use self::schema::{Outline, held, plain as plain_schema, properties, required};
 pub use self::unpassable::conflict;
 pub use self::want::{Want, same_scalar};
 use crate::suite::{Suite, Task};

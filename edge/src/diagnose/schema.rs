@@ -1,6 +1,7 @@
 //! What a tool's schema declares, and what a validator finds against it.
 
 use edgeval_models::chat::Tool;
+pub use edgeval_models::format::required;
 use edgeval_models::format::simplify_schema;
 use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind as Kind;
@@ -79,10 +80,6 @@ pub fn declares(schema: &Value, name: &str) -> bool {
 
 pub fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
     schema["properties"].as_object().into_iter().flatten()
-}
-
-pub fn required(schema: &Value) -> impl Iterator<Item = &str> {
-    schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
 }
 
 /// Whether an object may not have this key. JSON Schema allows any unless told otherwise, but a

@@ -32,6 +32,12 @@ pub struct Column {
     index: Option<usize>,
 }
 
+impl Column {
+    pub fn is_present(&self) -> bool {
+        self.index.is_some()
+    }
+}
+
 pub struct Row<'a> {
     file: &'a str,
     record: &'a ByteRecord,
@@ -120,6 +126,12 @@ impl<'a> Table<'a> {
 
     pub fn columns<const N: usize>(&self, names: [&'static str; N]) -> [Column; N] {
         names.map(|name| Column { name, index: self.header.iter().position(|found| *found == heading(name)) })
+    }
+
+    /// The first of these columns that the file has.
+    pub fn first_of(&self, names: &[&'static str]) -> Column {
+        let found = names.iter().map(|name| self.columns([name])[0]).find(Column::is_present);
+        found.unwrap_or(Column { name: "", index: None })
     }
 
     fn advance(&mut self) -> Result<bool, Error> {

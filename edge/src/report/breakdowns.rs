@@ -3,17 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::grid::{Section, cells};
-use super::percent;
 use super::rows::Row;
+use super::{counted, percent, points};
 use crate::diagnose::{Class, Share};
-use crate::stats::Difference;
 use crate::store::{Group, Setup};
-
-fn points(Difference { mean, low, high, pairs }: Difference) -> String {
-    // Adding zero turns -0 into 0.
-    let [mean, low, high] = [mean, low, high].map(|share| (100.0 * share).round() + 0.0);
-    format!("{mean} ({low} to {high}), {pairs} pair{}", if pairs == 1 { "" } else { "s" })
-}
 
 /// For each suite whose tasks have groups, the score in each.
 pub fn groups(rows: &[Row]) -> Vec<Section> {
@@ -21,7 +14,11 @@ pub fn groups(rows: &[Row]) -> Vec<Section> {
         let suite = &rows[0].tally.suite;
         let line = |row: &Row, group: &Group| {
             let Group { name, scored, passed, .. } = group;
-            let drop = row.tally.drop_to(group).map(points).unwrap_or_default();
+            let drop = row
+                .tally
+                .drop_to(group)
+                .map(|it| format!("{}, {}", points(it), counted(it.pairs, "pair")))
+                .unwrap_or_default();
             vec![row.name.clone(), name.clone(), format!("{passed}/{scored}"), percent(*passed, *scored), drop]
         };
         let lines = rows.iter().flat_map(|row| row.tally.groups.iter().map(|group| line(row, group)));

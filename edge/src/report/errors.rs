@@ -5,12 +5,11 @@ use std::cmp::Reverse;
 use serde_json::{Value, json};
 
 use super::grid::{Section, cells};
-use super::rows::{Row, rows};
+use super::rows::{Row, brief, fields, rows};
 use super::{Grid, joined, percent, short};
 use crate::diagnose::{Blame, Kind, Rates, Share, Split, Spread};
 use crate::store::Tally;
 
-const ROW_FIELDS: [&str; 8] = ["suite", "model", "temperature", "variant", "quant", "thinking", "decoding", "setup"];
 const PATH_FIELDS: &str = "tool path class count calls out_of unit rate family depth detail blame first_attempts \
     recovered misfiled episodes";
 
@@ -30,15 +29,6 @@ pub enum By {
     Attempt,
     /// The model's errors, and the template's
     Blame,
-}
-
-fn identity(row: &Row) -> Value {
-    ROW_FIELDS.into_iter().map(|field| (field, row.identity[field].clone())).collect()
-}
-
-fn fields(own: &str) -> Vec<String> {
-    let (first, last) = ROW_FIELDS.split_at(3);
-    first.iter().copied().chain(own.split_whitespace()).chain(last.iter().copied()).map(String::from).collect()
 }
 
 /// The commonest first.
@@ -81,7 +71,7 @@ fn record(row: &Row, kind: &Kind, spread: &Spread) -> Value {
         "misfiled": spread.misfiled,
         "episodes": examples(spread),
     });
-    joined(identity(row), finding)
+    joined(brief(&row.identity), finding)
 }
 
 fn line(row: &Row, kind: &Kind, spread: &Spread) -> Vec<String> {
@@ -234,7 +224,10 @@ pub fn errors(tallies: Vec<Tally>, by: By, top: usize) -> Grid {
     let key = format!("{by:?}").to_lowercase();
     let all = || rows.iter().flat_map(|row| parts(&row.tally.rates, by).into_iter().map(move |part| (row, part)));
     let record = |(row, (part, share)): (&Row, (Value, Share))| {
-        joined(identity(row), json!({&key: part, "count": share.count, "calls": share.out_of, "rate": share.rate()}))
+        joined(
+            brief(&row.identity),
+            json!({&key: part, "count": share.count, "calls": share.out_of, "rate": share.rate()}),
+        )
     };
     let line = |(row, (part, Share { count, out_of })): (&Row, (Value, Share))| {
         let part = part.as_str().map_or(part.to_string(), str::to_owned);

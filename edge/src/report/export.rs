@@ -1,13 +1,14 @@
 //! One episode as one JSON object.
 
-use edgeval_models::openai::{self, BadCalls};
+use edgeval_models::chat::{Message, Reply};
+use edgeval_models::openai;
 use serde_json::{Value, json};
 
 use super::joined;
 use super::rows::describe;
 use crate::store::Stored;
 
-const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 1;
 
 /// The fields that identify an episode and give its verdict.
 pub fn summary(episode: &Stored) -> Value {
@@ -23,29 +24,36 @@ pub fn summary(episode: &Stored) -> Value {
     joined(joined(identity, describe(&episode.setup)), verdict)
 }
 
+fn reply(reply: &Reply) -> Value {
+    let malformed = reply.calls.iter().enumerate().filter_map(|(at, call)| Some((at, &call.malformed.as_ref()?.error)));
+    let (places, errors): (Vec<_>, Vec<_>) = malformed.unzip();
+    json!({"raw": reply.raw, "finish": reply.finish, "usage": reply.usage, "parse_errors": errors, "malformed_calls": places})
+}
+
 pub fn whole(episode: &Stored) -> Value {
-    let transcript = &episode.transcript;
-    let reply = |reply: &edgeval_models::chat::Reply| {
-        let errors: Vec<_> =
-            reply.calls.iter().filter_map(|call| call.malformed.as_ref()).map(|malformed| &malformed.error).collect();
-        json!({"raw": reply.raw, "finish": reply.finish, "usage": reply.usage, "parse_errors": errors})
-    };
+    let Stored { suite, task, transcript, diagnosis, cost, .. } = episode;
+    let is_refusal = |at: &usize| matches!(&transcript.messages[*at], Message::Tool(result) if result.is_error);
+    let version = json!({"format_version": FORMAT_VERSION, "suite_version": suite.version});
     let details = json!({
-        "format_version": FORMAT_VERSION,
-        "suite_version": episode.suite.version,
-        "messages": transcript.messages.iter().map(|message| openai::write_message(message, BadCalls::AsWritten)).collect::<Value>(),
-        "tools": episode.task.tools.iter().map(openai::write_tool).collect::<Value>(),
+        "given": transcript.given,
+        "refusals": (0..transcript.messages.len()).filter(is_refusal).collect::<Value>(),
         "replies": transcript.replies().map(reply).collect::<Value>(),
-        "task_data": episode.task.data,
-        "group": episode.task.group,
+        "task_data": task.data,
+        "group": task.group,
+        "pair": task.pair,
+        "baseline": suite.baseline,
         "superseded": episode.superseded,
-        "findings": episode.diagnosis.findings,
-        "misfiled": episode.diagnosis.misfiled.is_some(),
+        "findings": diagnosis.findings,
+        "misfiled": diagnosis.misfiled.is_some(),
+        "diagnosis": {"calls": diagnosis.calls, "expected": diagnosis.expected, "misfiled": diagnosis.misfiled},
         "schema_losses": episode.schema_losses,
         "usage": transcript.usage(),
-        "seconds": episode.cost.seconds,
-        "joules": episode.cost.joules,
+        "seconds": cost.seconds,
+        "joules": cost.joules,
+        "dollars": cost.dollars,
         "run": episode.run,
     });
-    joined(summary(episode), details)
+    [version, openai::write_conversation(&transcript.messages, episode.tools()), details]
+        .into_iter()
+        .fold(summary(episode), joined)
 }

@@ -1,17 +1,24 @@
 //! What is stored, shown to people and to programs.
 
 mod breakdowns;
+pub mod comparison;
+pub mod dry_run;
 pub mod errors;
 pub mod export;
 mod grid;
+pub mod html;
+pub mod inspect;
+pub mod intake;
 pub mod probe;
-mod rows;
+pub mod rows;
 pub mod show;
 pub mod table;
+pub mod tasks;
 
 use serde_json::Value;
 
 pub use self::grid::{Format, Grid, terminal_safe};
+use crate::stats::Difference;
 
 /// As much of a hash as people are shown.
 pub fn short(hash: &str) -> &str {
@@ -28,11 +35,31 @@ pub fn joined(first: Value, second: Value) -> Value {
 }
 
 /// Only none is 0%, and only all is 100%.
-fn percent(count: u64, out_of: u64) -> String {
-    match (100.0 * count as f64 / out_of as f64).round() {
-        _ if out_of == 0 => "-".into(),
-        0.0 if count > 0 => "<1%".into(),
-        100.0 if count < out_of => ">99%".into(),
+fn share(rate: f64) -> String {
+    match (100.0 * rate).round() {
+        0.0 if rate > 0.0 => "<1%".into(),
+        100.0 if rate < 1.0 => ">99%".into(),
         share => format!("{share}%"),
     }
+}
+
+fn percent(count: u64, out_of: u64) -> String {
+    if out_of == 0 { "-".into() } else { share(count as f64 / out_of as f64) }
+}
+
+/// A difference and its interval, in points.
+fn points(Difference { mean, low, high, .. }: Difference) -> String {
+    // Adding zero turns -0 into 0.
+    let [mean, low, high] = [mean, low, high].map(|share| (100.0 * share).round() + 0.0);
+    format!("{mean} ({low} to {high})")
+}
+
+/// With cents, and with two digits of any amount that is not zero.
+pub fn dollars(amount: f64) -> String {
+    let decimals = if amount > 0.0 { (1.0 - amount.log10().floor()).clamp(2.0, 9.0) as usize } else { 2 };
+    format!("{amount:.decimals$}")
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

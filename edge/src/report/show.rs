@@ -1,6 +1,5 @@
 //! One episode, for a person to read.
 
-use edgeval_models::Origin;
 use edgeval_models::chat::{Finish, Message, Reply};
 use serde_json::json;
 
@@ -30,20 +29,21 @@ fn reply(turn: usize, reply: &Reply) -> String {
     block(&format!("assistant, turn {turn}{cut}"), &lines.join("\n"))
 }
 
-fn ending(episode: &Stored) -> String {
+pub(super) fn ending(episode: &Stored) -> String {
     match &episode.transcript.ending {
+        Ending::OutOfTurns if episode.setup.max_turns == 0 => "the model ran out of turns".into(),
         Ending::Answered => "the model ended the episode".into(),
         Ending::OutOfTurns => format!("the model ran out of turns, of which it had {}", episode.setup.max_turns),
         Ending::CutOff => "the last reply was cut off at the token cap".into(),
         Ending::ContextFull => "the context was full".into(),
-        Ending::Stopped { reason } => format!("the provider stopped the reply: {reason}"),
+        Ending::Stopped { reason } => format!("it was stopped from outside: {reason}"),
         Ending::Outage { .. } => "an outage, which is not scored".into(),
     }
 }
 
 pub fn show(episode: &Stored) -> String {
     let Stored { suite, task, setup, transcript, .. } = episode;
-    let scripted = if matches!(setup.model.origin, Origin::Scripted { .. }) { " (scripted)" } else { "" };
+    let scripted = if setup.model.origin.is_scripted() { " (scripted)" } else { "" };
     let mut text = format!(
         "episode   {}\nsuite     {}, task {}\nmodel     {}{scripted}\nsettings  {}, repeat {}\n",
         short(&episode.key),

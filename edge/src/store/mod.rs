@@ -3,6 +3,7 @@
 //! It uses a rollback journal, not a write-ahead log, so that the one file is always the whole
 //! store: it can be copied off a board after a power cut, and read from a read-only folder.
 
+mod intake;
 mod read;
 mod rescore;
 mod tally;
@@ -15,12 +16,14 @@ use anyhow::{Context, Result};
 use edgeval_models::chat::{SchemaLoss, Settings};
 use edgeval_models::weights::sha256;
 use edgeval_models::{Identity, Origin};
+use rusqlite::backup::Backup;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+pub use self::intake::{Conflict, Intake, Keep, Taken};
 pub use self::read::Stored;
-pub use self::tally::{Group, Tally};
+pub use self::tally::{Group, Tally, TaskScore};
 use crate::diagnose::Diagnosis;
 use crate::refuse;
 use crate::suite::{About, Score, Task};
@@ -29,7 +32,7 @@ use crate::transcript::Transcript;
 /// "EDGV".
 const APPLICATION_ID: i32 = 0x4544_4756;
 /// Each script takes the store from the version that is its index to the next.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("schema-2.sql")];
 pub const FORMAT_VERSION: usize = MIGRATIONS.len();
 
 pub struct Store {
@@ -62,10 +65,11 @@ pub struct Slot {
 }
 
 /// An episode's share of what its run used.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cost {
     pub seconds: f64,
     pub joules: Option<f64>,
+    pub dollars: Option<f64>,
 }
 
 pub struct Finished {
@@ -92,8 +96,12 @@ impl Setup {
 
 impl Slot {
     pub fn key(&self) -> String {
-        sha256(json!([self.task.hash, self.setup.hash, self.seed, self.repeat]).to_string())
+        key(&self.task.hash, &self.setup.hash, self.seed, self.repeat)
     }
+}
+
+fn key(task_hash: &str, setup_hash: &str, seed: Option<u64>, repeat: u32) -> String {
+    sha256(json!([task_hash, setup_hash, seed, repeat]).to_string())
 }
 
 fn task_hash(about: &About, task: &Task) -> String {
@@ -101,28 +109,42 @@ fn task_hash(about: &About, task: &Task) -> String {
 }
 
 impl Store {
-    /// Opens the store, making it if there is none.
+    /// Opens the store to add to it, making it if there is none.
     pub fn create(path: &Path) -> Result<Self> {
-        Self::connect(path, OpenFlags::SQLITE_OPEN_CREATE).with_context(|| format!("the store {}", path.display()))
+        let store = connect(path, OpenFlags::SQLITE_OPEN_CREATE).and_then(Self::migrated);
+        store.with_context(|| format!("the store {}", path.display()))
     }
 
+    /// Opens the store to change it.
     pub fn open(path: &Path) -> Result<Self> {
-        if !path.exists() {
-            refuse!("there is no store at {}; `edgeval run` makes one, and --db names another", path.display());
-        }
-        Self::connect(path, OpenFlags::empty()).with_context(|| format!("the store {}", path.display()))
+        must_exist(path)?;
+        Self::create(path)
     }
 
-    fn connect(path: &Path, flags: OpenFlags) -> Result<Self> {
-        if path.is_dir() || path.parent().is_some_and(|folder| !Path::new(".").join(folder).is_dir()) {
-            refuse!("it must be a file in a folder that exists");
-        }
-        // The leading `./` keeps SQLite from reading a name as `:memory:` or a URI.
-        let mut connection =
-            Connection::open_with_flags(Path::new(".").join(path), flags | OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        connection.busy_timeout(Duration::from_secs(120))?;
+    /// Opens the store without changing it. An older one is read through a temporary copy.
+    pub fn read(path: &Path) -> Result<Self> {
+        must_exist(path)?;
+        let read = || {
+            let connection = connect(path, OpenFlags::empty())?;
+            if version(&connection)? == FORMAT_VERSION {
+                return Ok(Self { connection });
+            }
+            let mut copy = Connection::open("")?;
+            Backup::new(&connection, &mut copy)?.run_to_completion(i32::MAX, Duration::from_millis(50), None)?;
+            Self::migrated(copy)
+        };
+        read().with_context(|| format!("the store {}", path.display()))
+    }
+
+    /// An empty store that is gone once dropped.
+    pub fn scratch() -> Result<Self> {
+        Self::migrated(Connection::open("")?)
+    }
+
+    fn migrated(mut connection: Connection) -> Result<Self> {
         let current = version(&connection)? == FORMAT_VERSION;
         connection.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA foreign_keys = ON")?;
+        connection.set_prepared_statement_cache_capacity(32);
         if !current {
             // Asked again under the lock, since another run may be making the same store.
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -136,6 +158,23 @@ impl Store {
         }
         Ok(Self { connection })
     }
+}
+
+fn must_exist(path: &Path) -> Result<()> {
+    if !path.exists() {
+        refuse!("there is no store at {}; `edgeval run` makes one, and --db names another", path.display());
+    }
+    Ok(())
+}
+
+fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
+    if path.is_dir() || path.parent().is_some_and(|folder| !Path::new(".").join(folder).is_dir()) {
+        refuse!("it must be a file in a folder that exists");
+    }
+    // The leading `./` keeps SQLite from reading a name as `:memory:` or a URI.
+    let connection = Connection::open_with_flags(Path::new(".").join(path), flags | OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    connection.busy_timeout(Duration::from_secs(120))?;
+    Ok(connection)
 }
 
 /// The store's format version, which is zero for an empty file.

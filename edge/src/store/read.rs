@@ -1,23 +1,30 @@
 //! Reading single episodes.
 
 use anyhow::Result;
-use edgeval_models::chat::SchemaLoss;
-use rusqlite::Row;
+use edgeval_models::chat::{SchemaLoss, Tool};
+use rusqlite::{Connection, Row};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Cost, Setup, Slot, Store};
+use super::{Cost, Setup, Slot, Store, Tally};
 use crate::diagnose::Diagnosis;
 use crate::refuse;
 use crate::suite::{About, Task};
 use crate::transcript::Transcript;
 
 /// An episode with everything that it refers to.
+#[derive(Serialize, Deserialize)]
 pub struct Stored {
     pub key: String,
+    #[serde(skip)]
     pub suite_id: i64,
+    #[serde(skip)]
+    pub task_id: i64,
     pub suite: About,
     pub task: Task,
+    /// The task's place in its suite.
+    pub position: i64,
     /// Whether the task has been edited and run again since.
     pub superseded: bool,
     pub setup: Setup,
@@ -34,12 +41,23 @@ pub struct Stored {
     pub run: Value,
 }
 
+impl Stored {
+    pub fn tools(&self) -> &[Tool] {
+        if self.transcript.tools.is_empty() { &self.task.tools } else { &self.transcript.tools }
+    }
+
+    /// The key that its task, setup, seed and repeat give.
+    pub fn own_key(&self) -> String {
+        super::key(&super::task_hash(&self.suite, &self.task), &self.setup.hash(), self.seed, self.repeat)
+    }
+}
+
 pub(super) fn json<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
     Ok(serde_json::from_str(row.get_ref(column)?.as_str()?)?)
 }
 
 pub(super) fn cost(row: &Row) -> Result<Cost> {
-    Ok(Cost { seconds: row.get("seconds")?, joules: row.get("joules")? })
+    Ok(Cost { seconds: row.get("seconds")?, joules: row.get("joules")?, dollars: row.get("dollars")? })
 }
 
 impl Store {
@@ -72,35 +90,57 @@ impl Store {
         }
     }
 
+    /// The keys of a row's episodes, by task and repeat, without those of edited tasks.
+    pub fn keys_of(&self, tally: &Tally) -> Result<Vec<String>> {
+        let mut statement = self.connection.prepare_cached(
+            "SELECT key FROM episodes JOIN tasks ON tasks.id = task WHERE (suite, setup) = (?, ?) AND NOT superseded
+             ORDER BY position, name, hash, seed, repeat",
+        )?;
+        Ok(statement.query_map([tally.suite_id, tally.setup_id], |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
     /// Reads one episode, so that a slow reader never holds the store against a running sweep.
     pub fn episode(&self, key: &str) -> Result<Stored> {
-        let mut statement = self.connection.prepare_cached(
-            "SELECT t.suite, s.about, t.body AS task, u.body AS setup, seed, repeat, passed, reason, seconds, joules,
-                    c.body AS transcript, diagnosis, schema_losses, superseded,
+        let Some(episode) = episode(&self.connection, key)? else { refuse!("there is no episode {key}") };
+        Ok(episode)
+    }
+
+    /// Shows `visit` each episode that lost a conflict.
+    pub fn each_set_aside(&self, mut visit: impl FnMut(Stored) -> Result<()>) -> Result<()> {
+        let mut statement = self.connection.prepare("SELECT body FROM set_aside ORDER BY digest")?;
+        statement.query_and_then([], |row| json(row, "body"))?.try_for_each(|episode| visit(episode?))
+    }
+}
+
+pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<Stored>> {
+    let mut statement = connection.prepare_cached(
+        "SELECT t.suite, t.id, s.about, t.body AS task, u.body AS setup, seed, repeat, passed, reason, seconds, joules,
+                    dollars, position, c.body AS transcript, diagnosis, schema_losses, superseded,
                     json_object('started', started, 'host', host, 'release', release,
                                 'asked', json(asked), 'measured', json(measured)) AS run
              FROM episodes e JOIN tasks t ON t.id = e.task JOIN suites s ON s.id = t.suite
              JOIN setups u ON u.id = e.setup JOIN transcripts c ON c.episode = e.id JOIN runs ON runs.id = e.run
              WHERE key = ?",
-        )?;
-        let mut rows = statement.query([key])?;
-        let Some(row) = rows.next()? else { refuse!("there is no episode {key}") };
-        Ok(Stored {
-            key: key.to_owned(),
-            suite_id: row.get("suite")?,
-            suite: json(row, "about")?,
-            task: json(row, "task")?,
-            setup: json(row, "setup")?,
-            seed: row.get::<_, Option<i64>>("seed")?.map(i64::cast_unsigned),
-            repeat: row.get("repeat")?,
-            passed: row.get("passed")?,
-            reason: row.get("reason")?,
-            transcript: json(row, "transcript")?,
-            diagnosis: json(row, "diagnosis")?,
-            superseded: row.get("superseded")?,
-            schema_losses: json(row, "schema_losses")?,
-            cost: cost(row)?,
-            run: json(row, "run")?,
-        })
-    }
+    )?;
+    let mut rows = statement.query([key])?;
+    let Some(row) = rows.next()? else { return Ok(None) };
+    Ok(Some(Stored {
+        key: key.to_owned(),
+        suite_id: row.get("suite")?,
+        task_id: row.get("id")?,
+        suite: json(row, "about")?,
+        task: json(row, "task")?,
+        position: row.get("position")?,
+        setup: json(row, "setup")?,
+        seed: row.get::<_, Option<i64>>("seed")?.map(i64::cast_unsigned),
+        repeat: row.get("repeat")?,
+        passed: row.get("passed")?,
+        reason: row.get("reason")?,
+        transcript: json(row, "transcript")?,
+        diagnosis: json(row, "diagnosis")?,
+        superseded: row.get("superseded")?,
+        schema_losses: json(row, "schema_losses")?,
+        cost: cost(row)?,
+        run: json(row, "run")?,
+    }))
 }

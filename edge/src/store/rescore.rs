@@ -3,6 +3,7 @@
 use std::collections::hash_map::{Entry, HashMap};
 
 use anyhow::Result;
+use edgeval_models::prices::Prices;
 use rusqlite::{TransactionBehavior, params};
 use serde::Serialize;
 
@@ -16,11 +17,27 @@ pub struct Rescored {
     pub rescored: usize,
     /// How many of those now have the other verdict.
     pub changed: usize,
-    /// Outages, and episodes of a suite or a suite version that this release does not have.
+    /// Outages, imported episodes, and those of a suite or a suite version that this release does not have.
     pub skipped: usize,
 }
 
 impl Store {
+    /// Prices each served episode afresh, where a price is known. Gives how many changed.
+    pub fn reprice(&mut self, prices: &Prices) -> Result<usize> {
+        let mut updates = Vec::new();
+        for key in self.keys("")? {
+            let episode = self.episode(&key)?;
+            let dollars = prices.dollars(&episode.setup.model.origin, episode.transcript.replies());
+            updates.extend(dollars.filter(|_| dollars != episode.cost.dollars).map(|dollars| (dollars, key)));
+        }
+        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for (dollars, key) in &updates {
+            transaction.execute("UPDATE episodes SET dollars = ? WHERE key = ?", params![dollars, key])?;
+        }
+        transaction.commit()?;
+        Ok(updates.len())
+    }
+
     /// Computes each score and diagnosis afresh.
     pub fn rescore(&mut self) -> Result<Rescored> {
         let (mut counts, mut suites, mut updates) = (Rescored::default(), HashMap::new(), Vec::new());

@@ -10,7 +10,7 @@ use rusqlite::Row;
 use super::read::{cost, json};
 use super::{Cost, Setup, Store};
 use crate::diagnose::{Diagnosis, Rates};
-use crate::stats::Difference;
+use crate::stats::{self, Difference, Interval, Outcomes};
 use crate::suite::About;
 
 /// The totals of one setup on one variant of a suite.
@@ -20,7 +20,7 @@ pub struct Tally {
     pub suite: About,
     pub setup: Setup,
     pub tasks: u64,
-    /// The same for rows that were asked the same tasks.
+    /// The same for rows that have a score on the same tasks, of one suite variant and version.
     pub task_set: String,
     pub episodes: u64,
     pub passed: u64,
@@ -36,6 +36,18 @@ pub struct Tally {
     pub has_superseded: bool,
     pub rates: Rates,
     pub groups: Vec<Group>,
+    /// In the suite's order.
+    pub by_task: Vec<TaskScore>,
+    /// Whether every repeat would be the same, so that only one was run.
+    pub is_deterministic: bool,
+}
+
+pub struct TaskScore {
+    /// The same for the same task in every row.
+    pub id: i64,
+    pub name: String,
+    pub episodes: u64,
+    pub outcomes: Outcomes,
 }
 
 /// A row's part in one group of its suite's tasks.
@@ -48,6 +60,35 @@ pub struct Group {
 }
 
 impl Tally {
+    pub fn scored(&self) -> u64 {
+        self.episodes - self.errored
+    }
+
+    pub fn tasks_scored(&self) -> usize {
+        self.by_task.iter().filter(|task| task.outcomes.scored > 0).count()
+    }
+
+    pub fn score(&self) -> Option<f64> {
+        Outcomes { passed: self.passed, scored: self.scored() }.rate()
+    }
+
+    fn outcomes(&self) -> Vec<Outcomes> {
+        self.by_task.iter().map(|task| task.outcomes).collect()
+    }
+
+    pub fn interval(&self) -> Option<Interval> {
+        stats::interval(&self.outcomes())
+    }
+
+    /// The repeats that every task had, which is the `k` of pass^k unless another is asked for.
+    pub fn repeats(&self) -> u64 {
+        self.by_task.iter().map(|task| task.episodes).min().unwrap_or(1)
+    }
+
+    pub fn pass_all(&self, k: u64) -> Option<f64> {
+        stats::pass_all(&self.outcomes(), if self.is_deterministic { 1 } else { k })
+    }
+
     /// The baseline group's score less this one's, on the tasks that both have.
     pub fn drop_to(&self, group: &Group) -> Option<Difference> {
         let baseline =
@@ -68,24 +109,29 @@ impl Store {
                         sum(ending = 'out_of_turns') AS out_of_turns, sum(ending = 'cut_off') AS cut_off,
                         sum(ending = 'context_full') AS context_full, sum(input_tokens) AS input,
                         sum(output_tokens) AS output, sum(reasoning_tokens) AS reasoning, sum(seconds) AS seconds,
-                        sum(joules) AS joules, count(joules) AS metered, max(measured ->> 'throttled') AS throttled
+                        sum(joules) AS joules, count(joules) AS metered, sum(dollars) AS dollars,
+                        sum(dollars IS NULL AND passed IS NOT NULL) AS unpriced, count(seed) AS seeded,
+                        sum(cached_tokens) AS cached, max(measured ->> 'throttled') AS throttled
                  FROM episodes e JOIN runs ON runs.id = e.run GROUP BY e.setup, e.task)
-             SELECT t.suite, b.setup, s.about, u.body, count(*) AS tasks, group_concat(t.hash ORDER BY t.hash) AS task_set,
+             SELECT t.suite, b.setup, s.about, u.body, count(*) AS tasks, coalesce(group_concat(iif(scored, t.hash, NULL) ORDER BY t.hash), '') AS task_set, sum(seeded) AS seeded,
+                    iif(sum(unpriced), NULL, round(sum(dollars), 9)) AS dollars, sum(cached) AS cached,
                     sum(episodes) AS episodes, sum(episodes - scored) AS errored, CAST(sum(passed) AS INTEGER) AS passed,
                     sum(out_of_turns) AS out_of_turns, sum(cut_off) AS cut_off, sum(context_full) AS context_full,
-                    sum(input) AS input, sum(output) AS output, sum(reasoning) AS reasoning, sum(seconds) AS seconds,
-                    iif(sum(metered) = sum(episodes), sum(joules), NULL) AS joules, max(throttled) AS throttled,
+                    sum(input) AS input, sum(output) AS output, sum(reasoning) AS reasoning, round(sum(seconds), 9) AS seconds,
+                    iif(sum(metered) = sum(episodes), round(sum(joules), 6), NULL) AS joules, max(throttled) AS throttled,
                     t.suite IN (SELECT suite FROM tasks WHERE superseded) AS has_superseded
              FROM by_task b JOIN tasks t ON t.id = b.task JOIN suites s ON s.id = t.suite JOIN setups u ON u.id = b.setup
              WHERE NOT superseded GROUP BY t.suite, b.setup",
         )?;
         let tally = |row: &Row| {
             let count = |column| row.get(column).map(i64::cast_unsigned);
+            let setup: Setup = json(row, "body")?;
             Ok(Tally {
                 suite_id: row.get("suite")?,
                 setup_id: row.get("setup")?,
                 suite: json(row, "about")?,
-                setup: json(row, "body")?,
+                is_deterministic: setup.is_local() && count("seeded")? == 0,
+                setup,
                 tasks: count("tasks")?,
                 task_set: sha256(row.get_ref("task_set")?.as_str()?),
                 episodes: count("episodes")?,
@@ -98,12 +144,15 @@ impl Store {
                     input_tokens: count("input")?,
                     output_tokens: count("output")?,
                     reasoning_tokens: count("reasoning")?,
+                    cached_tokens: count("cached")?,
+                    ..Usage::default()
                 },
                 cost: cost(row)?,
                 throttled: row.get("throttled")?,
                 has_superseded: row.get("has_superseded")?,
                 rates: Rates::default(),
                 groups: Vec::new(),
+                by_task: Vec::new(),
             })
         };
         statement.query_and_then([], tally)?.collect()
@@ -144,12 +193,15 @@ impl Store {
             Ok(())
         })?;
 
-        let groups = "SELECT suite, setup, subset, pair, count(*) AS scored, sum(passed) AS passed
-                 FROM episodes JOIN tasks ON tasks.id = task
-                 WHERE subset IS NOT NULL AND passed IS NOT NULL AND NOT superseded GROUP BY task, setup ORDER BY task";
-        self.share_out(&mut tallies, groups, |tally, row| {
-            let (name, scored, passed): (String, _, _) =
-                (row.get("subset")?, count(row, "scored")?, count(row, "passed")?);
+        let tasks = "SELECT suite, setup, task, name, subset, pair, episodes, scored, passed FROM tasks JOIN (
+                 SELECT task, setup, count(*) AS episodes, count(passed) AS scored, coalesce(sum(passed), 0) AS passed
+                 FROM episodes GROUP BY task, setup) ON tasks.id = task
+             WHERE NOT superseded ORDER BY position, name, hash";
+        self.share_out(&mut tallies, tasks, |tally, row| {
+            let (scored, passed) = (count(row, "scored")?, count(row, "passed")?);
+            let (id, name, episodes) = (row.get("task")?, row.get("name")?, count(row, "episodes")?);
+            tally.by_task.push(TaskScore { id, name, episodes, outcomes: Outcomes { passed, scored } });
+            let Some(name) = row.get::<_, Option<String>>("subset")?.filter(|_| scored > 0) else { return Ok(()) };
             let at = tally.groups.iter().position(|group| group.name == name).unwrap_or_else(|| {
                 tally.groups.push(Group { name, scored: 0, passed: 0, scores: HashMap::new() });
                 tally.groups.len() - 1

@@ -1,14 +1,27 @@
 //! Adding to the store.
 
 use anyhow::{Context, Result};
+use edgeval_models::chat::SchemaLoss;
 use edgeval_models::weights::sha256;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use serde_json::{Value, to_string};
 
-use super::{Finished, Known, Setup, Store, task_hash};
+use super::{Cost, Finished, Known, Setup, Slot, Store, task_hash};
 use crate::diagnose::Diagnosis;
-use crate::suite::{Suite, Task};
-use crate::transcript::Ending;
+use crate::suite::{About, Suite, Task};
+use crate::transcript::{Ending, Transcript};
+
+/// All that is stored of an episode.
+pub(super) struct NewEpisode<'a> {
+    pub slot: &'a Slot,
+    pub run: i64,
+    pub passed: Option<bool>,
+    pub reason: &'a str,
+    pub transcript: &'a Transcript,
+    pub diagnosis: &'a Diagnosis,
+    pub schema_losses: &'a [SchemaLoss],
+    pub cost: Cost,
+}
 
 pub(super) fn add_pattern(connection: &Connection, diagnosis: &Diagnosis) -> Result<i64> {
     let body = to_string(&diagnosis.pattern())?;
@@ -17,56 +30,135 @@ pub(super) fn add_pattern(connection: &Connection, diagnosis: &Diagnosis) -> Res
     Ok(connection.prepare_cached("SELECT id FROM patterns WHERE hash = ?")?.query_row([&hash], |row| row.get(0))?)
 }
 
+/// `saved` is asked only if the suite is new.
+pub(super) fn add_suite(connection: &Connection, about: &About, saved: impl FnOnce() -> Result<String>) -> Result<i64> {
+    let found = (connection.prepare_cached("SELECT id FROM suites WHERE (name, version, variant) = (?, ?, ?)")?)
+        .query_row(params![about.name, about.version, about.variant], |row| row.get(0));
+    match found.optional()? {
+        Some(id) => Ok(id),
+        None => Ok(connection.query_row(
+            "INSERT INTO suites (name, version, variant, about, saved) VALUES (?, ?, ?, ?, ?) RETURNING id",
+            params![about.name, about.version, about.variant, to_string(about)?, saved()?],
+            |row| row.get(0),
+        )?),
+    }
+}
+
+pub(super) fn add_task(
+    connection: &Connection,
+    suite: i64,
+    about: &About,
+    task: &Task,
+    position: i64,
+) -> Result<Known> {
+    let hash = task_hash(about, task);
+    connection
+        .prepare_cached(
+            "INSERT INTO tasks (hash, suite, name, subset, pair, body, position) VALUES (?, ?, ?, ?, ?, ?, ?)
+             ON CONFLICT (hash) DO UPDATE SET position = excluded.position WHERE excluded.position < position",
+        )?
+        .execute(params![hash, suite, task.id, task.group, task.pair, to_string(task)?, position])?;
+    let id = connection.prepare_cached("SELECT id FROM tasks WHERE hash = ?")?.query_row([&hash], |row| row.get(0))?;
+    Ok(Known { id, hash })
+}
+
+/// Leaves only the latest task of this name current, since an edited task must not be counted
+/// beside its older self. Gives how many that changed.
+pub(super) fn supersede(connection: &Connection, suite: i64, name: &str) -> Result<usize> {
+    let mut statement = connection.prepare_cached(
+        "UPDATE tasks SET superseded = NOT superseded WHERE (suite, name) = (?1, ?2)
+         AND superseded = (id = (SELECT id FROM tasks WHERE (suite, name) = (?1, ?2) ORDER BY since DESC, hash LIMIT 1))",
+    )?;
+    Ok(statement.execute(params![suite, name])?)
+}
+
+pub(super) fn add_setup(connection: &Connection, setup: &Setup) -> Result<Known> {
+    let hash = setup.hash();
+    connection
+        .prepare_cached("INSERT OR IGNORE INTO setups (hash, body) VALUES (?, ?)")?
+        .execute([&hash, &to_string(setup)?])?;
+    let id = connection.prepare_cached("SELECT id FROM setups WHERE hash = ?")?.query_row([&hash], |row| row.get(0))?;
+    Ok(Known { id, hash })
+}
+
+pub(super) fn remove_episode(connection: &Connection, key: &str) -> Result<()> {
+    for undo in [
+        "DELETE FROM transcripts WHERE episode = (SELECT id FROM episodes WHERE key = ?)",
+        "DELETE FROM episodes WHERE key = ?",
+    ] {
+        connection.prepare_cached(undo)?.execute([key])?;
+    }
+    Ok(())
+}
+
+pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Result<()> {
+    let NewEpisode { slot, run, passed, reason, transcript, diagnosis, schema_losses, cost } = episode;
+    let usage = transcript.usage();
+    // A server may report any count; these must stay summable.
+    let [input, output, reasoning, cached] =
+        [usage.input_tokens, usage.output_tokens, usage.reasoning_tokens, usage.cached_tokens]
+            .map(|count| u32::try_from(count).unwrap_or(u32::MAX));
+    connection
+        .prepare_cached(
+            "INSERT INTO episodes (key, task, setup, run, seed, repeat, ending, passed, reason, pattern, input_tokens,
+                                   output_tokens, reasoning_tokens, cached_tokens, seconds, joules, dollars)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        )?
+        .execute(params![
+            slot.key(),
+            slot.task.id,
+            slot.setup.id,
+            run,
+            slot.seed.map(u64::cast_signed),
+            slot.repeat,
+            transcript.ending.name(),
+            passed,
+            reason,
+            add_pattern(connection, diagnosis)?,
+            input,
+            output,
+            reasoning,
+            cached,
+            cost.seconds,
+            cost.joules,
+            cost.dollars,
+        ])?;
+    (connection.prepare_cached("INSERT INTO transcripts VALUES (last_insert_rowid(), ?, ?, ?)")?).execute([
+        to_string(transcript)?,
+        to_string(schema_losses)?,
+        to_string(diagnosis)?,
+    ])?;
+    Ok(())
+}
+
 impl Store {
-    /// Keeps a suite and these tasks of it. Gives the suite's id, and each task's row.
-    pub fn add_suite(&mut self, suite: &dyn Suite, tasks: &[&Task]) -> Result<(i64, Vec<Known>)> {
+    /// Keeps a suite and these tasks of it, each with its position. Gives the suite's id, and each task's row.
+    pub fn add_suite(&mut self, suite: &dyn Suite, tasks: &[(usize, &Task)]) -> Result<(i64, Vec<Known>)> {
         let (about, transaction) =
             (suite.about(), self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?);
-        let identity = params![about.name, about.version, about.variant];
-        let found = transaction.query_row(
-            "SELECT id FROM suites WHERE (name, version, variant) = (?, ?, ?)",
-            identity,
-            |row| row.get(0),
-        );
-        let suite_id = match found.optional()? {
-            Some(id) => id,
-            None => transaction.query_row(
-                "INSERT INTO suites (name, version, variant, about, saved) VALUES (?, ?, ?, ?, ?) RETURNING id",
-                params![about.name, about.version, about.variant, to_string(about)?, suite.save()?],
-                |row| row.get(0),
-            )?,
-        };
-        let mut known = Vec::with_capacity(tasks.len());
-        for task in tasks {
-            let hash = task_hash(about, task);
+        let (suite_id, mut known) = (add_suite(&transaction, about, || suite.save())?, Vec::with_capacity(tasks.len()));
+        for &(position, task) in tasks {
+            let row = add_task(&transaction, suite_id, about, task, position as i64)?;
+            // A board's clock may be behind, so a task that returns is always later than its siblings.
             transaction
                 .prepare_cached(
-                    "INSERT OR IGNORE INTO tasks (hash, suite, name, subset, pair, body) VALUES (?, ?, ?, ?, ?, ?)",
+                    "UPDATE tasks SET since = max(?1, (SELECT max(since) + 1 FROM tasks WHERE (suite, name) = (?2, ?3)))
+                     WHERE id = ?4 AND (superseded OR since = 0)",
                 )?
-                .execute(params![hash, suite_id, task.id, task.group, task.pair, to_string(task)?])?;
-            // An edited task must not be counted beside its older self.
-            transaction
-                .prepare_cached("UPDATE tasks SET superseded = hash != ?1 WHERE (suite, name) = (?2, ?3) AND superseded != (hash != ?1)")?
-                .execute(params![hash, suite_id, task.id])?;
-            let id = transaction
-                .prepare_cached("SELECT id FROM tasks WHERE hash = ?")?
-                .query_row([&hash], |row| row.get(0))?;
-            known.push(Known { id, hash });
+                .execute(params![chrono::Utc::now().timestamp_millis(), suite_id, task.id, row.id])?;
+            supersede(&transaction, suite_id, &task.id)?;
+            known.push(row);
         }
         transaction.commit()?;
         Ok((suite_id, known))
     }
 
     pub fn add_setup(&self, setup: &Setup) -> Result<Known> {
-        let hash = setup.hash();
-        self.connection
-            .execute("INSERT OR IGNORE INTO setups (hash, body) VALUES (?, ?)", [&hash, &to_string(setup)?])?;
-        let id = self.connection.query_row("SELECT id FROM setups WHERE hash = ?", [&hash], |row| row.get(0))?;
-        Ok(Known { id, hash })
+        add_setup(&self.connection, setup)
     }
 
     pub fn add_run(&self, asked: &Value) -> Result<i64> {
-        let started = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true);
+        let started = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
         self.connection.execute(
             "INSERT INTO runs (started, host, release, asked) VALUES (?, ?, ?, ?)",
             params![
@@ -82,51 +174,22 @@ impl Store {
     /// Commits the episodes to disk together with the run's measurements so far. An episode
     /// replaces an earlier outage, and never a scored episode.
     pub fn add_episodes(&mut self, run: i64, episodes: &[Finished], measured: &Value) -> Result<()> {
-        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let transaction = rusqlite::Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
         for Finished { slot, transcript, score, diagnosis, schema_losses, cost } in episodes {
-            let key = slot.key();
-            for undo in [
-                "DELETE FROM transcripts WHERE episode = (SELECT id FROM episodes WHERE key = ? AND passed IS NULL)",
-                "DELETE FROM episodes WHERE key = ? AND passed IS NULL",
-            ] {
-                transaction.prepare_cached(undo)?.execute([&key])?;
+            if self.has(slot)? {
+                continue;
             }
             let reason = match (score, &transcript.ending) {
                 (Some(score), _) => &score.reason,
                 (None, Ending::Outage { cause }) => cause,
                 (None, _) => "not scored",
             };
-            let usage = transcript.usage();
-            // A server may report any count; these must stay summable.
-            let [input, output, reasoning] = [usage.input_tokens, usage.output_tokens, usage.reasoning_tokens]
-                .map(|count| u32::try_from(count).unwrap_or(u32::MAX));
-            let added = transaction
-                .prepare_cached(
-                    "INSERT INTO episodes (key, task, setup, run, seed, repeat, ending, passed, reason, pattern,
-                                           input_tokens, output_tokens, reasoning_tokens, seconds, joules)
-                     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key) DO NOTHING",
-                )?
-                .execute(params![
-                    key,
-                    slot.task.id,
-                    slot.setup.id,
-                    run,
-                    slot.seed.map(u64::cast_signed),
-                    slot.repeat,
-                    transcript.ending.name(),
-                    score.as_ref().map(|score| score.passed),
-                    reason,
-                    add_pattern(&transaction, diagnosis)?,
-                    input,
-                    output,
-                    reasoning,
-                    cost.seconds,
-                    cost.joules,
-                ])?;
-            if added == 1 {
-                (transaction.prepare_cached("INSERT INTO transcripts VALUES (last_insert_rowid(), ?, ?, ?)")?)
-                    .execute([to_string(transcript)?, to_string(schema_losses)?, to_string(diagnosis)?])?;
-            }
+            let passed = score.as_ref().map(|score| score.passed);
+            remove_episode(&transaction, &slot.key())?;
+            add_episode(
+                &transaction,
+                NewEpisode { slot, run, passed, reason, transcript, diagnosis, schema_losses, cost: *cost },
+            )?;
         }
         transaction.execute("UPDATE runs SET measured = ? WHERE id = ?", params![measured.to_string(), run])?;
         transaction.commit().context("cannot commit to the store; the episodes before these are safe")

@@ -23,6 +23,8 @@ use crate::diagnose::{Expected, Finding};
 use crate::refuse;
 use crate::transcript::Transcript;
 
+const IMPORTED: &str = "imported";
+
 pub static BUILT_IN: [Entry; 3] = [commuter::ENTRY, nesting::ENTRY, bfcl::ENTRY];
 
 pub trait Suite: Send + Sync {
@@ -76,6 +78,18 @@ pub struct About {
 }
 
 impl About {
+    /// A suite that is known only from imported episodes. Its rows never mix with those run here.
+    pub fn imported(name: String, version: u32, variant: &str) -> Self {
+        let variant = variant.strip_suffix(IMPORTED).unwrap_or(variant).trim_end_matches(", ");
+        let variant = if variant.is_empty() { IMPORTED.into() } else { format!("{variant}, {IMPORTED}") };
+        let (kind, exposure) = (IMPORTED.into(), Exposure::Unknown);
+        Self { name, kind, version, variant, exposure, max_turns: None, baseline: None }
+    }
+
+    pub fn is_imported(&self) -> bool {
+        self.kind == IMPORTED
+    }
+
     /// The name, and the variant if there is one.
     pub fn label(&self) -> String {
         if self.variant.is_empty() { self.name.clone() } else { format!("{} ({})", self.name, self.variant) }

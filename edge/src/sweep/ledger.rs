@@ -76,7 +76,7 @@ impl Ledger {
 
     pub fn leave(&mut self, entry: Entry) -> Cost {
         let [seconds, joules] = self.leave_at(entry, self.totals());
-        Cost { seconds, joules: self.joules().map(|_| joules) }
+        Cost { seconds, joules: self.joules().map(|_| joules), dollars: None }
     }
 
     fn leave_at(&mut self, Entry(before): Entry, totals: Amounts) -> Amounts {

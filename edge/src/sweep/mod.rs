@@ -1,33 +1,27 @@
 //! Runs suites × models × settings × repeats, skipping what the store already has.
 
+mod budget;
 mod ledger;
+mod pass;
 mod plan;
 mod progress;
 
-use std::cell::RefCell;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
 use edgeval_models::chat::Settings;
-use edgeval_models::{Error, Model};
-use futures::{StreamExt, future, stream};
+use edgeval_models::prices::Prices;
+use edgeval_models::{Error, Model, Origin, remote};
 use serde_json::Value;
 
-use self::ledger::Ledger;
-use self::plan::{Plan, Planned, Selection};
-use self::progress::Progress;
-use crate::board::{Board, Meter};
-use crate::diagnose::Diagnosis;
-use crate::episode::{self, Episode, Played};
-use crate::store::{Finished, Store};
-use crate::suite::{Score, Suite};
-use crate::transcript::Ending;
-
-/// A local model gets at least this many episodes at once, or else all those of one task. More
-/// would only lose more to an interruption.
-const USUAL_IN_FLIGHT: usize = 8;
-/// Episodes that finish together are committed together, up to this many.
-const LARGEST_COMMIT: usize = 64;
+use self::pass::Pass;
+pub use self::plan::Count;
+use self::plan::{Plan, Selection};
+use crate::refuse;
+use crate::report::terminal_safe;
+use crate::store::Store;
+use crate::suite::Suite;
 
 pub struct Sweep {
     pub suites: Vec<Arc<dyn Suite>>,
@@ -41,6 +35,9 @@ pub struct Sweep {
     pub shard: (usize, usize),
     pub max_turns: Option<u32>,
     pub concurrency: Option<usize>,
+    pub prices: Prices,
+    /// In dollars, for all models together.
+    pub max_cost: Option<f64>,
     /// The command's options, for the record.
     pub asked: Value,
 }
@@ -49,94 +46,72 @@ pub struct Sweep {
 pub struct Outcome {
     /// The table's rows that the sweep covers, as the ids of a suite and a setup.
     pub rows: Vec<(i64, i64)>,
-    pub errored: usize,
+    /// The keys of the episodes that ended in an outage.
+    pub errored: HashSet<String>,
     /// Why a model was given up on, for each that was.
     pub abandoned: Vec<Error>,
+    pub dollars: f64,
+    /// Episodes that `max_cost` left unrun.
+    pub unaffordable: usize,
 }
 
 impl Sweep {
-    /// Runs one model after another, and frees each when it is done.
-    pub async fn run(&self, store: &mut Store, models: Vec<Box<dyn Model>>) -> Result<Outcome> {
-        let selections =
-            self.suites.iter().map(|suite| Selection::new(self, &**suite, store)).collect::<Result<Vec<_>>>()?;
-        // Planned first, so that a setting that any model refuses stops the sweep before it starts.
-        let plans =
-            models.iter().map(|model| Plan::new(self, &**model, &selections, store)).collect::<Result<Vec<_>>>()?;
-        let mut outcome = Outcome::default();
-        for (model, plan) in models.into_iter().zip(plans) {
-            outcome.rows.extend(plan.rows());
-            self.run_model(store, &*model, &plan, &mut outcome).await?;
-        }
-        Ok(outcome)
+    fn select(&self, store: &mut Store) -> Result<Vec<Selection<'_>>> {
+        self.suites.iter().map(|suite| Selection::new(self, &**suite, store)).collect()
     }
 
-    async fn run_model(
-        &self,
-        store: &mut Store,
-        model: &dyn Model,
-        plan: &Plan<'_>,
-        outcome: &mut Outcome,
-    ) -> Result<()> {
-        let name = &model.identity().name;
-        let (mut total, mut missing) = (0, 0);
-        for planned in plan.episodes() {
-            total += 1;
-            missing += usize::from(!store.has(&planned.slot)?);
-        }
-        eprintln!("{name}: {missing} episodes to run, {} already stored", total - missing);
-        if missing == 0 {
-            return Ok(());
-        }
-        plan.warn_of_schema_losses(name);
-        if let Err(error) = model.prepare(plan.longest_context()) {
-            outcome.abandoned.push(error.within(name));
-            return Ok(());
-        }
+    /// Whether the model's episodes will have a cost.
+    fn is_priced(&self, origin: &Origin) -> bool {
+        let Origin::Remote { provider, .. } = origin else { return false };
+        self.prices.of(origin).is_some() || remote::PROVIDERS.iter().any(|it| it.name == provider && it.reports_cost)
+    }
 
-        let run = store.add_run(&self.asked)?;
-        let (store, fatal) = (RefCell::new(store), RefCell::new(None));
-        let ledger = RefCell::new(Ledger::new(plan.is_local().then(|| Meter::start(Board::this()))));
-        let mut progress = Progress::new(missing);
-        let play = async |planned: Planned<'_>| {
-            let Planned { slot, suite, task, setup, schema_losses } = planned;
-            let episode = Episode {
-                task,
-                settings: &setup.settings,
-                max_turns: setup.max_turns,
-                seed: self.seed,
-                repeat: slot.repeat,
-            };
-            let entry = ledger.borrow_mut().enter();
-            let Played { transcript, fatal: error } = episode::run(model, suite.toolbox(task).as_mut(), &episode).await;
-            let cost = ledger.borrow_mut().leave(entry);
-            if error.is_some() {
-                fatal.replace(error);
+    /// Done for every model first, so that one that cannot run stops the sweep before it starts.
+    fn plan<'a>(&self, model: &dyn Model, selections: &'a [Selection], store: &Store) -> Result<Plan<'a>> {
+        let (plan, identity) = (Plan::new(self, model, selections, store)?, model.identity());
+        plan.warn_of_unused(&self.settings);
+        if let Origin::Remote { provider, .. } = &identity.origin
+            && self.max_cost.is_some()
+            && !self.is_priced(&identity.origin)
+        {
+            if provider != "compat" {
+                refuse!("{} has no known price, so --max-cost cannot hold; give one with --prices FILE", identity.name);
             }
-            let scored = !matches!(transcript.ending, Ending::Outage { .. });
-            let score = scored.then(|| suite.score(task, &transcript)).transpose()?;
-            let diagnose = |score: &Score| Diagnosis::new(suite, task, &transcript, schema_losses, score.passed);
-            let diagnosis = score.as_ref().map(diagnose).transpose()?.unwrap_or_default();
-            anyhow::Ok(Finished { slot, transcript, score, diagnosis, schema_losses: schema_losses.to_vec(), cost })
-        };
-        let in_flight =
-            self.concurrency.unwrap_or(model.concurrency().min(plan.episodes_in_a_task().max(USUAL_IN_FLIGHT)));
-        // Asked again as each comes up, since another run may be filling the same store.
-        let wanted = plan.episodes().filter(|planned| !store.borrow().has(&planned.slot).unwrap_or(false));
-        let episodes = stream::iter(wanted).take_while(|_| future::ready(fatal.borrow().is_none()));
-        let mut batches = episodes.map(&play).buffer_unordered(in_flight).ready_chunks(LARGEST_COMMIT);
+            eprintln!("warning: {} has no price, so --max-cost takes it to be free", terminal_safe(&identity.name));
+        }
+        Ok(plan)
+    }
 
-        while let Some(batch) = batches.next().await {
-            let batch = batch.into_iter().collect::<Result<Vec<_>>>()?;
-            let measured = ledger.borrow_mut().measured(&batch, model.work());
-            store.borrow_mut().add_episodes(run, &batch, &serde_json::to_value(&measured)?)?;
-            outcome.errored += batch.iter().filter(|episode| episode.score.is_none()).count();
-            progress.advance(&batch);
+    /// Counts each row's episodes, and those that `stored` already has. Nothing is run or written.
+    pub fn count(&self, stored: Option<&Store>, models: &[Box<dyn Model>]) -> Result<Vec<Count>> {
+        let mut scratch = Store::scratch()?;
+        let selections = self.select(&mut scratch)?;
+        let counts =
+            models.iter().map(|model| self.plan(&**model, &selections, &scratch)?.count(stored.unwrap_or(&scratch)));
+        Ok(counts.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+
+    /// Runs one model after another, and frees each when it is done.
+    pub async fn run(&self, store: &mut Store, models: Vec<Box<dyn Model>>) -> Result<Outcome> {
+        let selections = self.select(store)?;
+        let plans = models.iter().map(|model| self.plan(&**model, &selections, store)).collect::<Result<Vec<_>>>()?;
+        for (model, plan) in models.iter().zip(&plans).filter(|(_, plan)| !plan.is_local()) {
+            if plan.count(store)?.iter().any(|count| count.missing > 0) {
+                model.prepare(None).map_err(|error| error.within(&model.identity().name))?;
+            }
         }
-        drop(progress);
-        if plan.is_local() {
-            eprintln!("{name}: {}", ledger.borrow_mut().measured(&[], model.work()));
+        let mut outcome = Outcome::default();
+        for (model, mut plan) in models.into_iter().zip(plans) {
+            loop {
+                let stop = Pass { sweep: self, model: &*model, plan: &plan }.run(store, &mut outcome).await?;
+                match stop.map(|error| error.within(&model.identity().name)) {
+                    Some(Error::Unsettled(why)) => eprintln!("warning: {}", terminal_safe(&why)),
+                    other => break outcome.abandoned.extend(other),
+                }
+                plan = Plan::new(self, &*model, &selections, store)?;
+            }
+            outcome.rows.extend(plan.rows());
         }
-        outcome.abandoned.extend(fatal.take().map(|error| error.within(name)));
-        Ok(())
+        Ok(outcome)
     }
 }

@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use edgeval_models::Model;
-use edgeval_models::chat::SchemaLoss;
+use edgeval_models::chat::{Effort, SchemaLoss, Settings};
 
 use super::Sweep;
 use crate::report::terminal_safe;
 use crate::store::{Known, Setup, Slot, Store};
-use crate::suite::{Suite, Task};
+use crate::suite::{About, Suite, Task};
 
 const LOSSES_SHOWN: usize = 10;
 
@@ -24,10 +24,16 @@ pub struct Selection<'a> {
 impl<'a> Selection<'a> {
     pub fn new(sweep: &Sweep, suite: &'a dyn Suite, store: &mut Store) -> Result<Self> {
         let (part, parts) = sweep.shard;
-        let tasks: Vec<&Task> =
-            suite.tasks().iter().take(sweep.limit.unwrap_or(usize::MAX)).skip(part - 1).step_by(parts).collect();
+        let tasks: Vec<(usize, &Task)> = suite
+            .tasks()
+            .iter()
+            .enumerate()
+            .take(sweep.limit.unwrap_or(usize::MAX))
+            .skip(part - 1)
+            .step_by(parts)
+            .collect();
         let (suite_id, known) = store.add_suite(suite, &tasks)?;
-        Ok(Self { suite, suite_id, tasks: tasks.into_iter().zip(known).collect() })
+        Ok(Self { suite, suite_id, tasks: tasks.into_iter().map(|(_, task)| task).zip(known).collect() })
     }
 }
 
@@ -52,6 +58,15 @@ pub struct Plan<'a> {
     repeats: u32,
 }
 
+/// The size of one row's part of a sweep.
+pub struct Count {
+    pub suite: About,
+    pub setup: Setup,
+    pub episodes: usize,
+    /// Those that the store has no score for.
+    pub missing: usize,
+}
+
 pub struct Planned<'a> {
     pub slot: Slot,
     pub suite: &'a dyn Suite,
@@ -71,13 +86,6 @@ impl<'a> Part<'a> {
                 let seed = (!model.is_deterministic(&setup.settings)).then_some(sweep.seed);
                 arms.push(Arm { known: store.add_setup(&setup)?, setup, seed });
             }
-        }
-        let has_switch = arms.iter().any(|arm| arm.setup.settings.thinking.is_some() || !arm.setup.is_local());
-        if !has_switch && sweep.settings.iter().any(|asked| asked.thinking.is_some()) {
-            eprintln!(
-                "warning: the template of {} has no thinking switch, so --thinking is ignored",
-                model.identity().name
-            );
         }
         let mut schema_losses = Vec::new();
         for alike in selection.tasks.chunk_by(|a, b| a.0.tools == b.0.tools) {
@@ -114,6 +122,26 @@ impl<'a> Plan<'a> {
         self.parts.iter().flat_map(|part| part.episodes(self.repeats))
     }
 
+    pub fn count(&self, store: &Store) -> Result<Vec<Count>> {
+        let mut counts = Vec::new();
+        for part in &self.parts {
+            let (first, suite) = (counts.len(), part.selection.suite.about());
+            counts.extend(part.arms.iter().map(|arm| Count {
+                suite: suite.clone(),
+                setup: arm.setup.clone(),
+                episodes: 0,
+                missing: 0,
+            }));
+            for planned in part.episodes(self.repeats) {
+                let count = &mut counts
+                    [first + part.arms.iter().take_while(|arm| arm.known.id != planned.slot.setup.id).count()];
+                (count.episodes, count.missing) =
+                    (count.episodes + 1, count.missing + usize::from(!store.has(&planned.slot)?));
+            }
+        }
+        Ok(counts)
+    }
+
     pub fn rows(&self) -> impl Iterator<Item = (i64, i64)> {
         self.parts.iter().flat_map(|part| part.arms.iter().map(|arm| (part.selection.suite_id, arm.known.id)))
     }
@@ -132,6 +160,27 @@ impl<'a> Plan<'a> {
 
     pub fn episodes_in_a_task(&self) -> usize {
         self.parts.iter().map(|part| part.arms.len()).max().unwrap_or(0).saturating_mul(self.repeats as usize)
+    }
+
+    /// Says which of the flags given play no part in any of this model's rows.
+    pub fn warn_of_unused(&self, asked: &[Settings]) {
+        let Some(setup) = self.setups().next().filter(|setup| !setup.model.origin.is_scripted()) else { return };
+        type IsSet = fn(&Settings) -> bool;
+        let flags: [(&str, IsSet); 6] = [
+            ("--temperature", |it| it.temperature.is_some()),
+            ("--thinking", |it| it.thinking.is_some() || it.effort == Some(Effort::None)),
+            ("--effort", |it| it.effort > Some(Effort::None)),
+            ("--top-k", |it| it.top_k.is_some()),
+            ("--top-p", |it| it.top_p.is_some()),
+            ("--min-p", |it| it.min_p.is_some()),
+        ];
+        // A local model takes every filter, and leaves out only those that change nothing.
+        for (flag, is_set) in &flags[..if setup.is_local() { 3 } else { 6 }] {
+            if asked.iter().any(is_set) && !self.setups().any(|setup| is_set(&setup.settings)) {
+                let name = terminal_safe(&setup.model.name);
+                eprintln!("warning: {name} does not take {flag} here, so its rows have its default");
+            }
+        }
     }
 
     pub fn warn_of_schema_losses(&self, model: &str) {

@@ -85,7 +85,7 @@ fn the_key_is_what_was_used_not_what_it_was_called() {
         !run("./gemma4-unified/ --seed 5 --repeats 3 --top-k 2").ok().says("0 episodes to run").err.contains("memory:")
     );
 
-    run("gemma4-unified --thinking on").ok().says("no thinking switch");
+    run("gemma4-unified --thinking on").ok().says("does not take --thinking");
     scratch.write("mute.jinja", "{# <|tool_call> #}hello");
     run("gemma4-unified --template mute.jinja").fails(2, "never shows the user's message");
     scratch.write("other.jinja", "{# <|tool_call> #}{{ messages[-1].content }}");

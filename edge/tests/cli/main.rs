@@ -3,12 +3,16 @@
 mod bfcl;
 mod board;
 mod commuter;
+mod compare;
 mod errors;
 mod feeds;
 mod gemma;
 mod hub;
+mod import;
 mod local;
+mod merge;
 mod own;
+mod peers;
 mod served;
 mod server;
 mod store;
@@ -163,6 +167,12 @@ fn a_wrong_call_exits_with_2_and_names_the_cause() {
         ("run commuter --model oracle --shard 3/2", "I/N"),
         ("run commuter --model oracle --quant q3", "q4_0"),
         ("run commuter --model oracle --db nowhere/x.db", "folder that exists"),
+        ("run commuter --model opnai:x", "did you mean `openai`"),
+        ("run commuter --model openai:", "openai:NAME"),
+        ("run commuter --model oracle --effort hard", "low, medium, high"),
+        ("run commuter --model oracle --max-cost much", "2.50"),
+        ("run commuter --model oracle --prices none.toml", "none.toml"),
+        ("serve openai:x", "needs a local one"),
         ("table", "no store"),
         ("model parse gemma", "did you mean `gemma4`"),
         ("model logits oracle --tokens 1", "is a script"),

@@ -8,13 +8,14 @@ mod device;
 mod draft;
 mod guide;
 pub mod memory;
+mod options;
 mod probe;
 mod sampler;
 mod scheduler;
 pub mod selfcheck;
 pub mod speed;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use async_trait::async_trait;
@@ -23,13 +24,14 @@ pub use self::device::{DeviceChoice, Gpu, describe_gpu, gpu};
 use self::draft::Drafter;
 pub use self::draft::Drafting;
 pub use self::guide::{Guide, Lexicon};
+pub use self::options::Options;
 pub use self::probe::{Odds, Probe, Question};
 use self::sampler::Sampler;
 use self::scheduler::{Job, Output, Rules, Scheduler};
 use crate::chat::{Finish, Reply, Request, SchemaLoss, Settings, Tool};
 use crate::decoder::{Backend, Decoder, KvPrecision};
-use crate::format::{self, Format, Prompter};
-use crate::weights::{ChatFiles, Checkpoint, Generation, Quant, sha256, type_name};
+use crate::format::Prompter;
+use crate::weights::{Checkpoint, Generation, Quant, sha256, type_name};
 use crate::{ENGINE_REVISION, Identity, Model, Origin, Result, Work, bad_input, files};
 
 const DEFAULT_CONTEXT: usize = 8192;
@@ -38,55 +40,7 @@ const DEFAULT_MAX_TOKENS_THINKING: usize = 4096;
 /// Enough for all the temperatures and repeats of a task to share their tokens.
 const CONCURRENCY: usize = 64;
 
-/// How to run a local model.
-#[derive(Clone, Default)]
-pub struct Options {
-    /// `None` takes the weights as stored, as [`Quant::None`] does, but keeps a 16-bit KV cache
-    /// for a quantised file.
-    pub quant: Option<Quant>,
-    pub device: DeviceChoice,
-    /// Zero means one for each core.
-    pub threads: usize,
-    pub call_format: Option<&'static dyn Format>,
-    pub template: Option<PathBuf>,
-    /// The KV cache's budget in tokens; by default, the context.
-    pub kv_tokens: Option<usize>,
-    pub no_reuse: bool,
-    pub drafting: Drafting,
-    /// Load even what seems not to fit.
-    pub ignore_memory: bool,
-}
-
-impl Options {
-    fn kv_precision(&self, checkpoint: &Checkpoint, backend: &Backend) -> KvPrecision {
-        let unquantised = self.quant.map_or(!checkpoint.weights.is_quantised(), |quant| quant == Quant::None);
-        if unquantised && !backend.is_gpu() { KvPrecision::Full } else { KvPrecision::Half }
-    }
-
-    /// Loads the weights, if they fit in memory with a KV cache of `kv_tokens`.
-    pub fn load_decoder(&self, checkpoint: &Checkpoint, backend: &Backend, kv_tokens: usize) -> Result<Decoder> {
-        let (quant, kv) = (self.quant.unwrap_or(Quant::None), self.kv_precision(checkpoint, backend));
-        checkpoint.check_quant(quant)?;
-        memory::admit(&checkpoint.weights, quant, backend, kv, kv_tokens, self.ignore_memory)?;
-        Decoder::load(&checkpoint.quantised(quant)?, backend, kv, self.threads)
-    }
-
-    /// The prompter for a checkpoint, its template's hash, and its makers' sampling advice.
-    pub fn load_prompter(&self, checkpoint: &Checkpoint) -> Result<(Prompter, String, Generation)> {
-        let ChatFiles { vocabulary, template, generation } = checkpoint.chat_files()?;
-        let template = self.template.as_deref().map(files::read_text).transpose()?.or(template);
-        let template = template.ok_or_else(|| {
-            bad_input!("the model has no chat template; use an instruction-tuned one, or give --template FILE")
-        })?;
-        let format = self.call_format.or_else(|| format::detect(&template)).ok_or_else(|| {
-            let names = format::FORMATS.map(Format::name).join(", ");
-            bad_input!("the chat template is of no known call format; give --call-format, one of {names}")
-        })?;
-        let prompter = Prompter::new(format, &template, vocabulary)?;
-        prompter.check()?;
-        Ok((prompter, sha256(template.replace("\r\n", "\n")), generation))
-    }
-}
+pub type Watcher<'a> = dyn Fn(Reply) + Sync + 'a;
 
 pub struct Local {
     identity: Identity,
@@ -221,8 +175,8 @@ impl Local {
         Ok(Some(Drafter::new(overhead, if self.backend.is_gpu() { 8 } else { memory::LOGIT_ROWS })))
     }
 
-    async fn generate(&self, request: &Request, prompt: Vec<u32>) -> Result<Output> {
-        let (settings, guide) = (request.settings.clone(), self.guide(request, &prompt)?);
+    async fn generate(&self, request: &Request, prompt: &[u32], watcher: Option<&Watcher<'_>>) -> Result<Output> {
+        let (settings, guide) = (request.settings.clone(), self.guide(request, prompt)?);
         self.prepare(settings.context)?;
         let (ticket, mut seen) = {
             let mut state = self.state();
@@ -236,10 +190,11 @@ impl Local {
                 guide,
             };
             if let Some(scheduler) = &mut state.scheduler {
-                scheduler.submit(prompt, job);
+                scheduler.submit(prompt.to_vec(), job);
             }
             (Ticket { model: self, id: state.events }, state.events)
         };
+        let mut shown = 0;
         loop {
             tokio::task::yield_now().await;
             let State { scheduler: Some(scheduler), events } = &mut *self.state() else { continue };
@@ -252,7 +207,26 @@ impl Local {
                 *events += 1;
             }
             seen = *events;
+            if let Some(watcher) = watcher
+                && let written = scheduler.written(ticket.id)
+                && written.len() > shown
+            {
+                shown = written.len();
+                watcher(self.prompter.read_so_far(prompt, written)?);
+            }
         }
+    }
+
+    /// Like [`Model::reply`], and shows `watcher` the reply's text and reasoning as they grow.
+    pub async fn reply_watched(&self, request: &Request, watcher: Option<&Watcher<'_>>) -> Result<Reply> {
+        let prompt = self.prompter.encode(request)?;
+        let Output { tokens, finish } = if prompt.len() >= request.settings.context.unwrap_or(DEFAULT_CONTEXT) {
+            Output { tokens: Vec::new(), finish: Finish::ContextFull }
+        } else {
+            self.generate(request, &prompt, watcher).await?
+        };
+        let reply = self.prompter.read(request, &prompt, &tokens, finish == Finish::Stop)?;
+        Ok(Reply { finish, ..reply })
     }
 }
 
@@ -285,6 +259,7 @@ impl Model for Local {
             context: asked.context.or(Some(DEFAULT_CONTEXT.min(trained))),
             thinking,
             constrained: asked.constrained,
+            effort: None,
         })
     }
 
@@ -314,13 +289,6 @@ impl Model for Local {
 
     /// The request's settings must have been through [`Model::settle`].
     async fn reply(&self, request: &Request) -> Result<Reply> {
-        let prompt = self.prompter.encode(request)?;
-        let Output { tokens, finish } = if prompt.len() >= request.settings.context.unwrap_or(DEFAULT_CONTEXT) {
-            Output { tokens: Vec::new(), finish: Finish::ContextFull }
-        } else {
-            self.generate(request, prompt.clone()).await?
-        };
-        let reply = self.prompter.read(request, &prompt, &tokens, finish == Finish::Stop)?;
-        Ok(Reply { finish, ..reply })
+        self.reply_watched(request, None).await
     }
 }

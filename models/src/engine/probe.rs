@@ -76,9 +76,7 @@ struct Start {
 fn count_leaves(value: &Value, pointer: Option<&str>, count: &mut usize) -> bool {
     let children: Vec<(String, &Value)> = match value {
         Value::Array(items) => items.iter().enumerate().map(|(index, item)| (index.to_string(), item)).collect(),
-        Value::Object(entries) => {
-            entries.iter().map(|(key, item)| (key.replace('~', "~0").replace('/', "~1"), item)).collect()
-        }
+        Value::Object(entries) => entries.iter().map(|(key, item)| (crate::format::pointer_step(key), item)).collect(),
         _ if pointer == Some("") => return true,
         _ => {
             *count += 1;

@@ -103,6 +103,12 @@ impl Scheduler {
         self.finished.remove(&id)
     }
 
+    /// What an unfinished job has written so far.
+    pub fn written(&self, id: u64) -> &[u32] {
+        let own = |branch: &Branch| branch.jobs.iter().find(|job| job.id == id).map(|job| job.prompt_tokens);
+        self.branches.iter().find_map(|branch| Some(&branch.tokens[own(branch)?..])).unwrap_or_default()
+    }
+
     /// Frees the work of a job whose caller has gone.
     pub fn cancel(&mut self, id: u64) {
         self.finished.remove(&id);

@@ -242,8 +242,7 @@ impl Writer<'_> {
 
     /// Each key at most once and in any order, with a bit in the rule's parameter for each so far.
     fn object(&mut self, schema: &Value, depth: usize) -> Result<String> {
-        let required: Vec<&str> =
-            schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+        let required: Vec<&str> = super::required(schema).collect();
         let listed = schema["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
         let names: Vec<&str> = required.iter().copied().chain(listed.filter(|name| !required.contains(name))).collect();
         let mut entries = Vec::new();

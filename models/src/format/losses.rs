@@ -71,7 +71,7 @@ impl Probe<'_> {
         if self.unmoved_by(properties, |properties| properties[name] = other) {
             self.lose(&path, None);
         } else {
-            self.visit(property, &format!("{properties}/{}", name.replace('~', "~0").replace('/', "~1")), &path);
+            self.visit(property, &format!("{properties}/{}", super::pointer_step(name)), &path);
         }
     }
 }

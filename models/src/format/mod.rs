@@ -26,7 +26,7 @@ pub(crate) use self::grammar::grammar;
 pub use self::prompter::Prompter;
 use self::scanner::Scanner;
 pub use self::scanner::parse_arguments;
-pub use self::simplify::simplify_schema;
+pub use self::simplify::{pointer_step, required, simplify_schema};
 pub use self::template::Template;
 use crate::chat::{Message, ParseError, Tool};
 use crate::{Result, bad_input, suggest};
@@ -162,4 +162,28 @@ pub fn parse(format: &dyn Format, raw: &str) -> Parsed {
     parsed.text = parsed.text.trim().to_owned();
     parsed.reasoning = parsed.reasoning.trim().to_owned();
     parsed
+}
+
+/// `text` without any end of it that one of `markers` starts with.
+pub fn before_partial(text: &str, markers: impl IntoIterator<Item = impl AsRef<str>>) -> &str {
+    let begun = |marker: &str| {
+        let starts = (text.len().saturating_sub(marker.len())..text.len()).filter(|&at| text.is_char_boundary(at));
+        starts.into_iter().find(|&at| marker.len() > text.len() - at && marker.starts_with(&text[at..]))
+    };
+    &text[..markers.into_iter().filter_map(|marker| begun(marker.as_ref())).min().unwrap_or(text.len())]
+}
+
+/// Parses an unfinished output, leaving out whatever may yet turn into a call or a marker.
+pub fn parse_so_far(format: &dyn Format, raw: &str) -> Parsed {
+    let (syntax, raw) = (format.syntax(), raw.trim_end_matches(char::REPLACEMENT_CHARACTER));
+    // Gemma 4 labels its thinking with a word, which is no part of it.
+    let labelled = format.thinking().map(|[open, _]| format!("{open}thought"));
+    let markers = format.stops().iter().copied().chain(syntax.opener).chain(format.thinking().into_iter().flatten());
+    let raw = before_partial(raw, markers.chain(labelled.as_deref()));
+    let undecided = match syntax.bare {
+        Bare::Nowhere => None,
+        Bare::WholeReply => raw.trim_start().starts_with(['{', '[']).then_some(0),
+        Bare::Anywhere => raw.find(['{', '[', '`']),
+    };
+    parse(format, &raw[..undecided.unwrap_or(raw.len())])
 }

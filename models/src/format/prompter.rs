@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use serde_json::{Value, json};
 
-use super::{Format, Template, losses, parse, simplify_schema};
-use crate::chat::{Malformed, Message, Reply, Request, SchemaLoss, Tool, ToolCall};
+use super::{Format, Template, losses, parse, parse_so_far, simplify_schema};
+use crate::chat::{Malformed, Message, Reply, Request, SchemaLoss, Tool, ToolCall, Usage};
 use crate::tokenizer::{Tokenizer, Vocabulary, reveal};
 use crate::{Result, bad_input};
 
@@ -164,9 +164,21 @@ impl Prompter {
         Ok(leaves.into_iter().map(|leaf| offset(leaf.start)..offset(leaf.end)).collect())
     }
 
+    /// The text and reasoning of an unfinished output, as far as later tokens cannot change them.
+    pub fn read_so_far(&self, prompt: &[u32], output: &[u32]) -> Result<Reply> {
+        let so_far = parse_so_far(self.format, &format!("{}{}", self.lead(prompt), self.tokenizer.decode(output)?));
+        let (text, reasoning) = (reveal(&so_far.text), Some(reveal(&so_far.reasoning)).filter(|it| !it.is_empty()));
+        Ok(Reply { text, reasoning, usage: self.usage(prompt, output), ..Reply::default() })
+    }
+
+    fn usage(&self, prompt: &[u32], output: &[u32]) -> Usage {
+        let (input_tokens, output_tokens) = (prompt.len() as u64, output.len() as u64);
+        Usage { input_tokens, output_tokens, reasoning_tokens: self.thinking_in(prompt, output).1, ..Usage::default() }
+    }
+
     /// Parses what the model wrote. `stopped` says that the last token is a stop token.
     pub fn read(&self, request: &Request, prompt: &[u32], output: &[u32], stopped: bool) -> Result<Reply> {
-        let (lead, (_, reasoning_tokens)) = (self.lead(prompt), self.thinking_in(prompt, output));
+        let lead = self.lead(prompt);
         // A checkpoint may list stop tokens that the format does not know, so it gets one it does.
         let written = self.tokenizer.decode(&output[..output.len() - usize::from(stopped)])?;
         let parsed =
@@ -197,11 +209,7 @@ impl Prompter {
         let mut reply =
             Reply { text: reveal(&parsed.text), calls, raw: Some(raw), tokens: output.to_vec(), ..Reply::default() };
         reply.reasoning = (!parsed.reasoning.is_empty()).then(|| reveal(&parsed.reasoning));
-        reply.usage = crate::chat::Usage {
-            input_tokens: prompt.len() as u64,
-            output_tokens: output.len() as u64,
-            reasoning_tokens,
-        };
+        reply.usage = self.usage(prompt, output);
         Ok(reply)
     }
 }

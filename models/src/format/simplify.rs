@@ -26,6 +26,15 @@ pub fn simplify_schema(root: &Value) -> Result<Value> {
     Ok(simple.into())
 }
 
+/// A key as one step of a JSON pointer.
+pub fn pointer_step(key: &str) -> String {
+    key.replace('~', "~0").replace('/', "~1")
+}
+
+pub fn required(schema: &Value) -> impl Iterator<Item = &str> {
+    schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
+}
+
 /// Adds what `other` says and `schema` does not.
 pub(super) fn absorb(schema: &mut Schema, other: Schema) {
     for (key, value) in other {

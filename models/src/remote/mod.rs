@@ -1,15 +1,104 @@
 //! Models behind an HTTP API. A provider is one module and one line in [`PROVIDERS`].
+//!
+//! A `Protocol` only translates. [`Remote`] does what all have in common: it gives tools names that
+//! every service takes, posts with retries, and learns which settings the server refuses.
 
-mod compat;
+mod address;
+mod anthropic;
+mod client;
+mod completions;
+mod gemini;
 mod http;
+mod names;
+mod refusal;
+mod responses;
+mod strict;
 
-use crate::{Model, Result};
+use serde_json::Value;
+
+pub use self::client::Remote;
+pub use self::http::Patience;
+use crate::chat::{Reply, Request, Settings};
+
+pub static PROVIDERS: [&Provider; 5] =
+    [&responses::OPENAI, &anthropic::ANTHROPIC, &gemini::GEMINI, &completions::OPENROUTER, &completions::COMPAT];
 
 #[derive(Debug)]
 pub struct Provider {
     /// The prefix in `PROVIDER:MODEL`.
     pub name: &'static str,
-    pub open: fn(&str) -> Result<Box<dyn Model>>,
+    /// Whether each response says what it cost.
+    pub reports_cost: bool,
+    /// The first that is set holds the key.
+    key_variables: &'static [&'static str],
+    /// The service's address and the variable that overrides it; `None` where the model's name has one.
+    service: Option<(&'static str, &'static str)>,
+    protocol: &'static dyn Protocol,
 }
 
-pub static PROVIDERS: [Provider; 1] = [Provider { name: "compat", open: compat::open }];
+trait Protocol: std::fmt::Debug + Sync {
+    /// What follows the base address.
+    fn path(&self, model: &str) -> String;
+
+    fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)> {
+        key.map(|key| ("authorization", format!("Bearer {key}"))).into_iter().collect()
+    }
+
+    /// The settings that [`Protocol::body`] will send.
+    fn settle(&self, asked: Settings) -> Settings;
+
+    fn highest_temperature(&self) -> f64 {
+        2.0
+    }
+
+    /// Whether parameters, and not only tools, must have plain names.
+    fn needs_plain_parameters(&self) -> bool {
+        false
+    }
+
+    fn body(&self, model: &str, request: &Request) -> Value;
+
+    /// `None` if the response is not of this protocol, or holds no reply.
+    fn read(&self, request: &Request, response: &Value) -> Option<Reply>;
+}
+
+/// An object of the fields that are not null.
+fn object<const N: usize>(fields: [(&str, Value); N]) -> Value {
+    fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
+}
+
+/// A list, or null in place of an empty one.
+fn list(items: impl IntoIterator<Item = Value>) -> Value {
+    Some(items.into_iter().collect::<Vec<_>>()).filter(|items| !items.is_empty()).into()
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+fn count(response: &Value, pointer: &str) -> u64 {
+    response.pointer(pointer).and_then(Value::as_u64).unwrap_or(0)
+}
+
+/// What the server itself sent for this reply; null for one that came with the task.
+fn as_received(reply: &Reply) -> Value {
+    reply.raw.as_deref().and_then(|raw| serde_json::from_str(raw).ok()).unwrap_or_default()
+}
+
+/// 31 bits, which every server takes.
+fn seed(request: &Request) -> Value {
+    (request.draw.key() >> 33).into()
+}
+
+/// Joins neighbours with one role, each given as that role and its parts.
+fn turns(all: impl Iterator<Item = (&'static str, Vec<Value>)>, parts_key: &str) -> Value {
+    let all: Vec<_> = all.filter(|(_, parts)| !parts.is_empty()).collect();
+    let turn = |run: &[(&str, Vec<Value>)]| {
+        object([("role", run[0].0.into()), (parts_key, run.iter().flat_map(|(_, parts)| parts.clone()).collect())])
+    };
+    all.chunk_by(|a, b| a.0 == b.0).map(turn).collect()
+}

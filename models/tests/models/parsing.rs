@@ -190,3 +190,28 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn what_is_streamed_of_any_output_is_never_taken_back() {
+    let Some(path) = shared("chat/parse-cases.jsonl") else { return };
+    let mut streamed = 0;
+    for case in json_lines(&path) {
+        let (Ok(format), Some(raw)) = (by_name(case["family"].as_str().unwrap()), case["raw"].as_str()) else {
+            continue;
+        };
+        // The engine knows when the prompt has opened a thought, and puts the marker back.
+        let opened = format.thinking().filter(|[open, close]| raw.contains(close) && !raw.contains(open));
+        let raw = format!("{}{raw}", opened.map_or("", |[open, _]| open));
+        let whole = parse(format, &raw);
+        for (end, _) in raw.char_indices() {
+            let so_far = edgeval_models::format::parse_so_far(format, &raw[..end]);
+            assert!(
+                whole.text.starts_with(&so_far.text) && whole.reasoning.starts_with(&so_far.reasoning),
+                "{:?}",
+                &raw[..end]
+            );
+            streamed += usize::from(!so_far.text.is_empty());
+        }
+    }
+    assert!(streamed > 300, "{streamed}");
+}

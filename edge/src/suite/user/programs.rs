@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use edgeval_models::chat::Tool;
-use edgeval_models::openai::{self, BadCalls};
+use edgeval_models::openai;
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
@@ -182,13 +182,10 @@ impl Toolbox for Session<'_> {
             .await?;
         }
         let (Some(scorer), scratch) = (&self.programs.scorer, self.scratch.as_ref()?) else { return Ok(None) };
-        let episode = json!({
-            "id": self.task.id,
-            "task": self.task.data,
-            "messages": transcript.messages.iter().map(|message| openai::write_message(message, BadCalls::AsWritten)).collect::<Value>(),
-            "tools": self.task.tools.iter().map(openai::write_tool).collect::<Value>(),
-            "ending": transcript.ending.name(),
-        });
+        let mut episode = openai::write_conversation(&transcript.messages, &self.task.tools);
+        episode["id"] = json!(self.task.id);
+        episode["task"] = self.task.data.clone();
+        episode["ending"] = json!(transcript.ending.name());
         // From a file, so that a scorer need not read it all.
         let input = || {
             let mut file = tempfile::tempfile()?;

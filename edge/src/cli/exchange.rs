@@ -1,0 +1,193 @@
+//! The commands that move episodes into and out of a store.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::{Args, ValueEnum};
+use edgeval_models::{Error, files};
+
+use super::{FilterFlags, FormatFlag, StoreFlag};
+use crate::import::{self, Choices};
+use crate::refuse;
+use crate::report::intake::intake;
+use crate::report::rows::rows;
+use crate::report::{export, inspect, terminal_safe};
+use crate::store::{Keep, Store, Stored};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum ExportFormat {
+    /// A line for each episode, with its messages in OpenAI's chat form
+    Jsonl,
+    /// An Inspect AI log for each row of the table, for `inspect view`
+    Inspect,
+}
+
+/// Write out every episode
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  edgeval export --format jsonl > episodes.jsonl\n  edgeval export --format inspect && inspect view"
+)]
+pub struct Export {
+    /// What to write
+    #[arg(long, value_enum, default_value = "jsonl")]
+    format: ExportFormat,
+    /// The file for jsonl [default: standard output], or the folder for inspect [default: logs]
+    #[arg(long, value_name = "PATH")]
+    out: Option<PathBuf>,
+    /// Instead, the episodes that lost a conflict in a merge or an import
+    #[arg(long, conflicts_with_all = ["suite", "model"])]
+    set_aside: bool,
+    #[command(flatten)]
+    filter: FilterFlags,
+    #[command(flatten)]
+    store: StoreFlag,
+}
+
+impl Export {
+    fn lines(&self, store: &Store, out: &mut dyn Write) -> Result<()> {
+        let mut write = |episode: Stored| Ok(writeln!(out, "{}", export::whole(&episode))?);
+        if self.set_aside {
+            return store.each_set_aside(write);
+        }
+        self.filter.check(store)?;
+        for key in store.keys("")? {
+            Some(store.episode(&key)?)
+                .filter(|it| self.filter.admits(&it.suite, &it.setup))
+                .map(&mut write)
+                .transpose()?;
+        }
+        Ok(())
+    }
+
+    pub fn run(&self, out: &mut dyn Write) -> Result<()> {
+        let store = Store::read(&self.store.db)?;
+        match (self.format, &self.out) {
+            (ExportFormat::Jsonl, None) => self.lines(&store, out),
+            (ExportFormat::Jsonl, Some(path)) => self.store.write_beside(path, |file| self.lines(&store, file)),
+            (ExportFormat::Inspect, _) if self.set_aside => refuse!("--set-aside is written only as jsonl"),
+            (ExportFormat::Inspect, folder) => {
+                let (folder, rows) =
+                    (folder.as_deref().unwrap_or(Path::new("logs")), rows(self.filter.tallies(&store)?));
+                let is_one_file = folder.extension().is_some_and(|it| it == "eval");
+                if (is_one_file && rows.len() != 1) || folder.extension().is_some_and(|it| it == "json") {
+                    refuse!("there is a .eval log for each of {} rows, so --out must name a folder", rows.len());
+                }
+                for row in &rows {
+                    let log = inspect::log(&store, row)?;
+                    let path = if is_one_file { folder.into() } else { folder.join(log.file_name) };
+                    self.store.write_beside(&path, |file| Ok(file.write_all(&log.bytes)?))?;
+                    writeln!(out, "{}", terminal_safe(&path.display().to_string()))?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Add other harnesses' results: Inspect AI logs, exported lines, or a CSV of scores
+#[derive(Args)]
+#[command(after_help = "Example:\n  edgeval import logs/*.eval scores.csv --suite metro_task=commuter")]
+pub struct Import {
+    /// .eval, .json, .jsonl or .csv files
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The suite to show the rows under, for all tasks or for one; may be repeated [default: the log's task]
+    #[arg(long, value_name = "[TASK=]SUITE", value_parser = suite_name)]
+    suite: Vec<String>,
+    /// Which of an Inspect log's scores counts, as NAME or NAME.PART [default: its first]
+    #[arg(long, value_name = "NAME")]
+    scorer: Option<String>,
+    /// The lowest score that is a pass [default: 1]
+    #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = crate::input::decimal)]
+    pass_at: Option<f64>,
+    /// Where an episode differs from the one stored, let the file's count
+    #[arg(long)]
+    replace: bool,
+    #[command(flatten)]
+    store: StoreFlag,
+    #[command(flatten)]
+    format: FormatFlag,
+}
+
+fn suite_name(text: &str) -> Result<String, &'static str> {
+    if text.split('=').any(|part| part.trim().is_empty()) { Err("use SUITE, or TASK=SUITE") } else { Ok(text.into()) }
+}
+
+impl Import {
+    pub fn run(&self, out: &mut dyn Write) -> Result<()> {
+        let choices = Choices { suites: self.suite.clone(), scorer: self.scorer.clone(), pass_at: self.pass_at };
+        // All are read first, so that a bad file changes nothing.
+        let all = self.files.iter().map(|path| import::read(path, &choices)).collect::<Result<Vec<_>>>()?;
+        for (old, new) in self.suite.iter().filter_map(|it| it.split_once('=')) {
+            if all.iter().flatten().all(|episode| episode.suite.name != new) {
+                refuse!("--suite {old}={new} maps nothing, since no file has a task `{old}`");
+            }
+        }
+        let (mut store, mut taken) = (Store::create(&self.store.db)?, Vec::new());
+        let mut taking = store.intake(if self.replace { Keep::Incoming } else { Keep::Stored })?;
+        for (path, episodes) in self.files.iter().zip(all) {
+            episodes.iter().try_for_each(|episode| taking.add(episode))?;
+            taken.push((path.as_path(), taking.taken()));
+        }
+        taking.commit()?;
+        intake(&taken).write(self.format.format, out)
+    }
+}
+
+/// Join other stores into this one. The order does not matter, nor does merging one twice
+#[derive(Args)]
+#[command(after_help = "Example:\n  edgeval merge orin.db thor.db --db all.db")]
+pub struct Merge {
+    /// The stores to read, which are left as they are
+    #[arg(required = true, value_name = "DB")]
+    sources: Vec<PathBuf>,
+    #[command(flatten)]
+    store: StoreFlag,
+    #[command(flatten)]
+    format: FormatFlag,
+}
+
+impl Merge {
+    pub fn run(&self, out: &mut dyn Write) -> Result<()> {
+        // `merge *.db` names the store itself too.
+        let sources: Vec<&PathBuf> = self.sources.iter().filter(|path| !self.store.is(path)).collect();
+        sources.iter().try_for_each(|path| Store::read(path).map(drop))?;
+        let (mut store, mut taken) = (Store::create(&self.store.db)?, Vec::new());
+        let mut taking = store.intake(Keep::Earlier)?;
+        for path in sources {
+            taking.merge(&Store::read(path)?).with_context(|| format!("merging {}", path.display()))?;
+            taken.push((path.as_path(), taking.taken()));
+        }
+        taking.commit()?;
+        intake(&taken).write(self.format.format, out)
+    }
+}
+
+impl StoreFlag {
+    fn is(&self, path: &Path) -> bool {
+        use std::os::unix::fs::MetadataExt;
+        let [own, other] = [&self.db, path].map(|path| path.metadata().ok().map(|file| (file.dev(), file.ino())));
+        own.is_some() && own == other
+    }
+
+    /// Writes a file whole or not at all, and never over the store.
+    pub(super) fn write_beside(&self, path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        if self.is(path) || path.is_dir() {
+            refuse!(
+                "--out {} is {}; name a file to write",
+                path.display(),
+                if path.is_dir() { "a folder" } else { "the store" }
+            );
+        }
+        // A device or a pipe, such as /dev/stdout, must not be replaced.
+        if path.exists() && !path.is_file() {
+            return fill(&mut std::fs::File::create(path)?);
+        }
+        Ok(files::create(path, |file| {
+            let mut buffered = std::io::BufWriter::new(file);
+            let filled = fill(&mut buffered).and_then(|()| Ok(buffered.flush()?));
+            filled.map_err(|error| error.downcast().unwrap_or_else(|other| Error::writing(path, format!("{other:#}"))))
+        })?)
+    }
+}

@@ -1,0 +1,75 @@
+//! `edgeval serve`.
+
+use std::io::Write;
+use std::net::{IpAddr, Ipv4Addr};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use edgeval_models::chat::Settings;
+use edgeval_models::weights::Quant;
+use edgeval_models::{Model, Spec};
+
+use super::engine::{EngineFlags, count, is_constrained, switch};
+use super::runtime;
+use crate::refuse;
+use crate::serve::{Policy, Server};
+
+/// Offer a local model as an OpenAI-compatible endpoint, and print its address
+#[derive(Args)]
+#[command(after_help = "Example:\n  edgeval serve smollm2-1.7b --port 8080")]
+pub struct Serve {
+    /// A local model, as `edgeval run --model` takes it
+    model: String,
+    /// The address to listen on; any but a loopback one needs a key
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1", value_parser = host)]
+    host: IpAddr,
+    /// 0 takes any free port
+    #[arg(long, default_value_t = 8080)]
+    port: u16,
+    /// The key that clients must send; other users can see a flag, but not the variable
+    #[arg(long, value_name = "KEY", env = "EDGEVAL_API_KEY", hide_env_values = true)]
+    api_key: Option<String>,
+    /// Requests that may wait or run at once; others get 429
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = count(4096))]
+    queue: usize,
+    /// Tokens in a prompt and its reply together [default: 8192]
+    #[arg(long, value_name = "N")]
+    context: Option<usize>,
+    /// on or off, for requests that do not say [default: the model's own]
+    #[arg(long, value_parser = switch)]
+    thinking: Option<bool>,
+    /// free or constrained, whatever a request says [default: constrained if a tool is `strict`]
+    #[arg(long, value_parser = is_constrained)]
+    decoding: Option<bool>,
+    /// none, q8_0, q4_0 or q4_k [default: the catalog's, or as stored]
+    #[arg(long)]
+    quant: Option<Quant>,
+    #[command(flatten)]
+    engine: EngineFlags,
+}
+
+fn host(text: &str) -> Result<IpAddr, &'static str> {
+    if text == "localhost" { Ok(Ipv4Addr::LOCALHOST.into()) } else { text.parse().or(Err("use an IP address")) }
+}
+
+impl Serve {
+    pub fn run(&self, out: &mut dyn Write) -> Result<()> {
+        let key = self.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty());
+        if key.is_none() && !self.host.is_loopback() {
+            refuse!("other machines can reach {}, so it needs a key; set EDGEVAL_API_KEY", self.host);
+        }
+        let model =
+            Spec::parse(&self.model)?.open_local(&self.engine.options(self.quant)?, self.engine.offline.is_on())?;
+        let context = model.settle(&Settings { context: self.context, ..Settings::default() })?.context;
+        runtime()?.block_on(async {
+            let listener = tokio::net::TcpListener::bind((self.host, self.port)).await;
+            let listener = listener.with_context(|| format!("cannot listen on {}, port {}", self.host, self.port))?;
+            model.prepare(context)?;
+            let policy = Policy { context, thinking: self.thinking, constrained: self.decoding };
+            let server = Server::new(model, policy, key.map(String::from), self.queue)?;
+            writeln!(out, "http://{}/v1", listener.local_addr()?)?;
+            out.flush()?;
+            server.serve(listener).await
+        })
+    }
+}

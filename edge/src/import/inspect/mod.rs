@@ -1,0 +1,259 @@
+//! Inspect AI's logs: a `.json` file, or a `.eval` archive with a member for each sample.
+
+mod messages;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use edgeval_models::chat::Settings;
+use edgeval_models::{Error, random, suggest};
+use serde_json::{Value, json};
+use zip::ZipArchive;
+
+pub use self::messages::PARSE_ERROR;
+use super::verdict::Verdicts;
+use super::{Choices, amount, episode, name, setup};
+use crate::report::terminal_safe;
+use crate::store::{Cost, Stored};
+use crate::suite::{About, Task};
+
+const LOG_VERSION: u64 = 2;
+const LARGEST_MEMBER: u64 = 256 << 20;
+const LARGEST_ARCHIVE: u64 = 8 << 30;
+const QUOTED_CHARACTERS: usize = 400;
+
+/// Python writes `NaN` and `Infinity` bare, which JSON does not allow.
+pub fn without_nan(text: &str) -> String {
+    let (mut clean, mut done, mut quoted, mut escaped) = (String::with_capacity(text.len()), 0, false, false);
+    for (at, byte) in text.bytes().enumerate() {
+        quoted ^= byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        if !quoted
+            && at >= done
+            && b"NI-".contains(&byte)
+            && let Some(word) = ["NaN", "Infinity", "-Infinity"].iter().find(|word| text[at..].starts_with(**word))
+        {
+            clean.extend([&text[done..at], "null"]);
+            done = at + word.len();
+        }
+    }
+    clean + &text[done..]
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// The first value under any of `keys`, in a request or in its generation config.
+fn sent<'a>(request: &'a Value, keys: &[&str]) -> Option<&'a Value> {
+    let places = ["generation_config", "generationConfig", "config", "inferenceConfig", "options", "extra_body"]
+        .map(|it| &request[it]);
+    [request]
+        .into_iter()
+        .chain(places)
+        .flat_map(|place| keys.iter().map(move |key| &place[key]))
+        .find(|it| !it.is_null())
+}
+
+struct Log<'a> {
+    header: &'a Value,
+    choices: &'a Choices,
+    suite: About,
+    verdicts: Verdicts,
+    /// The first request to the model that the log has in full.
+    request: Option<Value>,
+    scorer: Option<String>,
+    episodes: Vec<Stored>,
+}
+
+impl<'a> Log<'a> {
+    fn new(header: &'a Value, choices: &'a Choices) -> Result<Self> {
+        let eval = &header["eval"];
+        if let Some(version) = header["version"].as_u64().filter(|version| *version != LOG_VERSION) {
+            bail!("it is an Inspect log of version {version}, and this release reads version {LOG_VERSION}");
+        }
+        let version = eval["task_version"].as_u64().and_then(|version| u32::try_from(version).ok());
+        let arguments =
+            eval["task_args_passed"].as_object().into_iter().flatten().map(|(key, value)| format!("{key}={value}"));
+        let variant: Vec<String> =
+            eval["task_version"].as_str().map(|it| format!("version {it}")).into_iter().chain(arguments).collect();
+        let suite = choices.suite(
+            &name(&eval["task"]).context("the log names no task")?,
+            version.unwrap_or(0),
+            &variant.join(", "),
+        );
+        let results = &header["results"];
+        let usual = [&results["headline"]["scorer"], &results["scores"][0]["scorer"]].into_iter().find_map(name);
+        let (verdicts, scorer) = (Verdicts::new(choices.pass_at), choices.scorer.clone().or(usual));
+        Ok(Self { header, choices, suite, verdicts, request: None, scorer, episodes: Vec::new() })
+    }
+
+    /// The chosen score's value, and the score that it is part of.
+    fn score<'s>(&mut self, sample: &'s Value) -> Result<Option<(&'s Value, &'s Value)>> {
+        let Some(scores) = sample["scores"].as_object().filter(|scores| !scores.is_empty()) else { return Ok(None) };
+        let mut all = Vec::new();
+        for (scorer, score) in scores {
+            match score["value"].as_object() {
+                Some(parts) => all.extend(parts.iter().map(|(part, value)| (format!("{scorer}.{part}"), value, score))),
+                None => all.push((scorer.clone(), &score["value"], score)),
+            }
+        }
+        let wanted = self.scorer.get_or_insert_with(|| scores.keys().next().cloned().unwrap_or_default());
+        match all.iter().find(|(name, ..)| name == wanted) {
+            Some((_, value, score)) => Ok(Some((value, score))),
+            None if self.choices.scorer.is_none() && !scores.contains_key(wanted) => Ok(None),
+            None => bail!(
+                "no single score is called `{wanted}`; give --scorer, for which {}",
+                suggest("", all.iter().map(|it| it.0.as_str()))
+            ),
+        }
+    }
+
+    fn add(&mut self, sample: &Value) -> Result<()> {
+        let id = name(&sample["id"]).context("a sample has no id")?;
+        let (score, model) =
+            (self.score(sample)?, name(&self.header["eval"]["model"]).context("the log names no model")?);
+        let passed = score
+            .map(|(value, _)| self.verdicts.read(value))
+            .transpose()
+            .with_context(|| format!("sample {id}"))?
+            .flatten();
+        let passed = passed.filter(|_| sample["invalidation"].is_null());
+        let reason = match (score, sample["error"]["message"].as_str()) {
+            (Some((value, score)), _) if passed.is_some() => {
+                let explanation = score["explanation"].as_str().map(|it| format!(": {it}")).unwrap_or_default();
+                format!(
+                    "{} gave {}{explanation}",
+                    self.scorer.as_deref().unwrap_or_default(),
+                    name(value).unwrap_or(value.to_string())
+                )
+            }
+            (_, Some(error)) => error.into(),
+            _ => "the log has no valid score".into(),
+        };
+        let events: Vec<&Value> =
+            items(&sample["events"]).filter(|it| it["event"] == "model" && it["model"] == model).collect();
+        if self.request.is_none() {
+            self.request = events.iter().map(|event| &event["call"]["request"]).find(|it| it.is_object()).cloned();
+        }
+        // Messages have a new id in every run, which is no part of the task.
+        let input: Value = if sample["input"].is_array() {
+            items(&sample["input"]).map(|it| messages::text(sample, &it["content"])).collect()
+        } else {
+            sample["input"].clone()
+        };
+        let task = Task {
+            id,
+            data: json!({"input": input, "choices": sample["choices"], "target": sample["target"]}),
+            ..Task::default()
+        };
+        let (transcript, reason) =
+            (messages::transcript(sample, &events, &model), reason.chars().take(QUOTED_CHARACTERS).collect());
+        let one = episode(
+            self.suite.clone(),
+            task,
+            setup("inspect", &model, None, Settings::default())?,
+            transcript,
+            passed,
+            reason,
+        );
+        let dollars = amount(&sample["model_usage"][&model]["total_cost"]);
+        let cost = Cost { seconds: amount(&sample["total_time"]).unwrap_or(0.0), joules: None, dollars };
+        let repeat = sample["epoch"].as_u64().and_then(|epoch| u32::try_from(epoch.checked_sub(1)?).ok());
+        self.episodes.push(Stored { repeat: repeat.context("a sample has no epoch")?, cost, ..one });
+        Ok(())
+    }
+
+    /// The header has what was asked for, which a provider may have dropped.
+    fn settings(&self) -> Settings {
+        let asked = |key: &str| {
+            let all = [&self.header["plan"]["config"][key], &self.header["eval"]["model_generate_config"][key]];
+            all.into_iter().find(|it| !it.is_null())
+        };
+        let used = |keys: &[&str]| self.request.as_ref().map_or_else(|| asked(keys[0]), |request| sent(request, keys));
+        let is_strict = |tool: &Value| tool["strict"] == true || tool["function"]["strict"] == true;
+        Settings {
+            temperature: used(&["temperature"]).and_then(Value::as_f64),
+            top_k: used(&["top_k", "topK"]).and_then(Value::as_f64).map(|count| count as usize),
+            top_p: used(&["top_p", "topP"]).and_then(Value::as_f64),
+            max_tokens: asked("max_tokens").and_then(Value::as_u64).map(|count| count as usize),
+            effort: asked("reasoning_effort").and_then(|effort| effort.as_str()?.parse().ok()),
+            constrained: self.request.as_ref().is_some_and(|request| items(&request["tools"]).any(is_strict)),
+            ..Settings::default()
+        }
+    }
+
+    fn finish(mut self, path: &Path) -> Result<Vec<Stored>> {
+        let (eval, settings) = (&self.header["eval"], self.settings());
+        // Separate runs are further samples, and a retry of one run keeps its task id.
+        let run = ["task_id", "eval_id", "created"].iter().find_map(|key| name(&eval[key])).unwrap_or_default();
+        let order: HashMap<_, _> = items(&eval["dataset"]["sample_ids"]).filter_map(name).zip(0..).collect();
+        self.episodes.sort_by_cached_key(|it| {
+            (order.get(&it.task.id).copied().unwrap_or(usize::MAX), it.task.id.clone(), it.repeat)
+        });
+        for episode in &mut self.episodes {
+            episode.setup = setup("inspect", &episode.setup.model.name, None, settings.clone())?;
+            episode.seed = Some(random::hash_text(&run) >> 11);
+            let release = name(&eval["packages"]["inspect_ai"]).map(|version| format!("inspect_ai {version}"));
+            episode.run =
+                json!({"started": eval["created"], "release": release, "asked": eval["model_generate_config"]});
+        }
+        if self.header["status"] != "success" {
+            eprintln!(
+                "warning: the run in {} did not finish, so it may lack samples",
+                terminal_safe(&path.display().to_string())
+            );
+        }
+        self.verdicts.warn_of_partial(path);
+        Ok(self.episodes)
+    }
+}
+
+pub fn read_json(path: &Path, header: &Value, choices: &Choices) -> Result<Vec<Stored>> {
+    let read = || {
+        let mut log = Log::new(header, choices)?;
+        items(&header["samples"]).try_for_each(|sample| log.add(sample))?;
+        log.finish(path)
+    };
+    Ok(read().map_err(|error| Error::reading(path, format!("{error:#}")))?)
+}
+
+pub fn read_archive(path: &Path, choices: &Choices) -> Result<Vec<Stored>> {
+    let read = || {
+        let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
+        if archive.decompressed_size().is_some_and(|size| size > LARGEST_ARCHIVE.into()) {
+            bail!("unpacked, it is over the limit of {} GiB", LARGEST_ARCHIVE >> 30);
+        }
+        let names: Vec<String> = archive.file_names().map(|name| Ok(name?.into())).collect::<Result<_>>()?;
+        let mut member = |name: &str| {
+            let (file, mut bytes) = (archive.by_name(name)?, Vec::new());
+            let size = file.size();
+            if size > LARGEST_MEMBER {
+                bail!("{name} is over the limit of {} MiB", LARGEST_MEMBER >> 20);
+            }
+            file.take(size + 1).read_to_end(&mut bytes).context(name.to_owned())?;
+            serde_json::from_str::<Value>(&without_nan(&String::from_utf8_lossy(&bytes))).context(name.to_owned())
+        };
+        // The header is written last, so a run that was cut short has only its start.
+        let header = ["header.json", "_journal/start.json"].into_iter().find(|it| names.iter().any(|name| name == it));
+        let header = member(header.context("it is a zip file, but not an Inspect log; save a spreadsheet as CSV")?)?;
+        let mut log = Log::new(&header, choices)?;
+        for name in names.iter().filter(|name| name.starts_with("samples/") && name.ends_with(".json")) {
+            log.add(&member(name)?)?;
+        }
+        log.finish(path)
+    };
+    Ok(read().map_err(|error| Error::reading(path, format!("{error:#}")))?)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_bare_words_become_null() {
+        let text = r#"{"NaN": [NaN, -Infinity, -1], "é\\": Infinity, "\"NaN": "Infinity"}"#;
+        assert_eq!(super::without_nan(text), r#"{"NaN": [null, null, -1], "é\\": null, "\"NaN": "Infinity"}"#);
+    }
+}

@@ -1,0 +1,131 @@
+//! Lines as `edgeval export` writes them. Only `suite`, `task`, `model` and `passed` are needed.
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::{Context, Result, bail};
+use edgeval_models::chat::{Finish, Malformed, Message, ParseError, Request, Settings, Usage};
+use edgeval_models::openai;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::verdict::Verdicts;
+use super::{Choices, amount, episode, in_call_order, name, setup};
+use crate::diagnose::{Attempt, Finding};
+use crate::input::Record;
+use crate::report::export::FORMAT_VERSION;
+use crate::store::{Cost, Setup, Stored};
+use crate::suite::{About, Task};
+use crate::transcript::{Ending, Transcript};
+
+/// What OpenAI's form of a reply leaves out.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Particulars {
+    raw: Option<String>,
+    finish: Finish,
+    usage: Usage,
+    parse_errors: Vec<ParseError>,
+    malformed_calls: Vec<usize>,
+}
+
+/// What only the suite could tell.
+#[derive(Deserialize)]
+struct Diagnosed {
+    calls: Vec<Attempt>,
+    expected: BTreeSet<String>,
+    misfiled: Option<usize>,
+}
+
+fn field<T: DeserializeOwned>(line: &Value, key: &str) -> Result<Option<T>> {
+    Deserialize::deserialize(&line[key]).with_context(|| format!("`{key}`"))
+}
+
+fn settings(line: &Value) -> Result<Settings> {
+    let keys = ["temperature", "top_k", "top_p", "min_p", "max_tokens", "context", "thinking", "effort"];
+    let settings = Settings::deserialize(keys.into_iter().map(|key| (key, line[key].clone())).collect::<Value>());
+    Ok(Settings { constrained: line["decoding"] == "constrained", ..settings.context("a setting")? })
+}
+
+fn transcript(line: &Value) -> Result<Transcript> {
+    let Request { mut messages, tools, .. } = match field::<Vec<Value>>(line, "messages")? {
+        Some(all) if !all.is_empty() => openai::read_request(&json!({"messages": all, "tools": line["tools"]}))?,
+        _ => Request::default(),
+    };
+    let first_reply = messages.iter().position(|message| message.reply().is_some());
+    let given = field(line, "given")?.or(first_reply).unwrap_or(usize::MAX).min(messages.len());
+    let refusals: BTreeSet<usize> = field(line, "refusals")?.unwrap_or_default();
+    let mut replies = field::<Vec<Particulars>>(line, "replies")?.unwrap_or_default().into_iter();
+    for (at, message) in messages.iter_mut().enumerate() {
+        match message {
+            Message::Tool(result) => result.is_error = refusals.contains(&at),
+            Message::Assistant(reply) if at >= given => {
+                let Particulars { raw, finish, usage, parse_errors, malformed_calls } =
+                    replies.next().unwrap_or_default();
+                (reply.raw, reply.finish, reply.usage) = (raw, finish, usage);
+                for (index, error) in malformed_calls.into_iter().zip(parse_errors) {
+                    let call =
+                        reply.calls.get_mut(index).context("`malformed_calls` names a call that is not there")?;
+                    let raw =
+                        line["messages"][at]["tool_calls"][index]["function"]["arguments"].as_str().unwrap_or_default();
+                    (call.malformed, call.arguments) = (Some(Malformed { raw: raw.into(), error }), Default::default());
+                }
+            }
+            _ => {}
+        }
+    }
+    let ending = json!({"kind": line["ending"], "reason": "as the file says", "cause": ""});
+    let ending = Ending::deserialize(ending).ok().filter(|it| !matches!(it, Ending::Outage { .. }));
+    Ok(Transcript { tools, ..Transcript::new(in_call_order(messages), given, ending.unwrap_or(Ending::Answered)) })
+}
+
+fn read_line(line: &Value, choices: &Choices) -> Result<Stored> {
+    if let Some(version) = field::<u32>(line, "format_version")?.filter(|version| *version > FORMAT_VERSION) {
+        bail!("it has format version {version}, and this release reads up to {FORMAT_VERSION}; use a newer edgeval");
+    }
+    let need =
+        |key: &str| name(&line[key]).with_context(|| format!("`{key}` is missing, so this is not an exported episode"));
+    let variant: String = field(line, "variant")?.unwrap_or_default();
+    let suite = choices.suite(&need("suite")?, field(line, "suite_version")?.unwrap_or(0), &variant);
+    let suite = About { baseline: field(line, "baseline")?, ..suite };
+    let (group, pair) = (field(line, "group")?, field(line, "pair")?);
+    let task = Task { id: need("task")?, data: line["task_data"].clone(), group, pair, ..Task::default() };
+    let setup = setup("jsonl", &need("model")?, field(line, "origin")?, settings(line)?)?;
+    let setup = Setup { max_turns: field(line, "max_turns")?.unwrap_or(0), ..setup };
+    let passed = Verdicts::new(choices.pass_at).read(line.get("passed").context("`passed` is missing")?)?;
+    let mut one = episode(suite, task, setup, transcript(line)?, passed, field(line, "reason")?.unwrap_or_default());
+    if let (Some(findings), Some(Diagnosed { calls, expected, misfiled })) =
+        (field::<Vec<Finding>>(line, "findings")?, field(line, "diagnosis")?)
+    {
+        if calls.len() != one.diagnosis.calls.len() || findings.iter().any(|it| it.call >= Some(calls.len())) {
+            bail!("`findings` and `diagnosis` do not match the calls in `messages`");
+        }
+        one.diagnosis = crate::diagnose::Diagnosis { calls, expected, findings, misfiled, ..one.diagnosis };
+    }
+    Ok(Stored {
+        seed: field(line, "seed")?,
+        schema_losses: field(line, "schema_losses")?.unwrap_or_default(),
+        cost: Cost {
+            seconds: amount(&line["seconds"]).unwrap_or(0.0),
+            joules: amount(&line["joules"]),
+            dollars: amount(&line["dollars"]),
+        },
+        run: if line["run"].is_object() { line["run"].clone() } else { one.run.clone() },
+        ..one
+    })
+}
+
+/// Episodes of a task's older versions are left out, as they are from the table.
+pub fn read(records: &[Record], choices: &Choices) -> Result<Vec<Stored>> {
+    let mut seen: HashMap<String, u32> = HashMap::new();
+    let mut numbered = |line: &Value| {
+        let one = read_line(line, choices)?;
+        let earlier = seen.entry(one.own_key()).and_modify(|count| *count += 1).or_default();
+        Ok(Stored { repeat: field(line, "repeat")?.unwrap_or(*earlier), ..one })
+    };
+    records
+        .iter()
+        .filter(|record| record.value["superseded"] != true)
+        .map(|record| record.read(&mut numbered))
+        .collect()
+}

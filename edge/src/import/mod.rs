@@ -1,0 +1,150 @@
+//! Episodes from other harnesses' files. Each keeps its verdict, and has its calls diagnosed here.
+
+mod inspect;
+mod jsonl;
+mod scores;
+mod verdict;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Result;
+use edgeval_models::chat::{Message, Settings, ToolResult};
+use edgeval_models::{Error, Identity, Origin};
+use serde_json::{Value, json};
+
+pub use self::inspect::PARSE_ERROR;
+use crate::diagnose::Diagnosis;
+use crate::input::{parse_records, read_text};
+use crate::refuse;
+use crate::store::{Cost, Setup, Stored};
+use crate::suite::{About, Task};
+use crate::transcript::{Ending, Transcript};
+
+#[derive(Default)]
+pub struct Choices {
+    /// Each a new name for every suite, or `OLD=NEW`.
+    pub suites: Vec<String>,
+    /// Which of an Inspect log's scores counts.
+    pub scorer: Option<String>,
+    /// The lowest score that is a pass.
+    pub pass_at: Option<f64>,
+}
+
+impl Choices {
+    fn suite(&self, name: &str, version: u32, variant: &str) -> About {
+        let by_name =
+            self.suites.iter().filter_map(|it| it.split_once('=')).find(|(old, _)| *old == name).map(|(_, new)| new);
+        let for_all = self.suites.iter().map(String::as_str).rfind(|it| !it.contains('='));
+        About::imported(by_name.or(for_all).unwrap_or(name).to_owned(), version, variant)
+    }
+}
+
+fn setup(format: &str, model: &str, was: Option<Origin>, settings: Settings) -> Result<Setup> {
+    let settings = Settings { temperature: settings.temperature.map(|it| it + 0.0), ..settings };
+    settings.check()?;
+    let origin = match was {
+        Some(imported @ Origin::Imported { .. }) => imported,
+        was => Origin::Imported { format: format.into(), model: model.into(), was: was.map(Box::new) },
+    };
+    Ok(Setup { model: Identity { name: model.into(), origin }, settings, max_turns: 0 })
+}
+
+/// Puts each reply's results right after it, in the order of its calls, as a transcript has them.
+fn in_call_order(mut messages: Vec<Message>) -> Vec<Message> {
+    for at in 0..messages.len() {
+        let (before, after) = messages.split_at_mut(at + 1);
+        let Some(reply) = before[at].reply() else { continue };
+        let count = after.iter().take_while(|message| matches!(message, Message::Tool(_))).count();
+        after[..count].sort_by_key(|message| {
+            let answers = |id: &String| matches!(message, Message::Tool(ToolResult { call_id, .. }) if call_id == id);
+            reply.calls.iter().position(|call| answers(&call.id)).unwrap_or(usize::MAX)
+        });
+    }
+    messages
+}
+
+/// An episode with no seed, repeat or cost yet. `passed` is `None` for one that has no verdict.
+fn episode(
+    suite: About,
+    task: Task,
+    setup: Setup,
+    mut transcript: Transcript,
+    passed: Option<bool>,
+    reason: String,
+) -> Stored {
+    if passed.is_none() {
+        transcript.ending = Ending::Outage { cause: reason.clone() };
+    }
+    let diagnosis = passed.map(|passed| Diagnosis::unguided(&transcript, passed)).unwrap_or_default();
+    Stored {
+        key: String::new(),
+        suite_id: 0,
+        task_id: 0,
+        suite,
+        task,
+        position: 0,
+        superseded: false,
+        setup,
+        seed: None,
+        repeat: 0,
+        passed,
+        reason,
+        transcript,
+        diagnosis,
+        schema_losses: Vec::new(),
+        cost: Cost::default(),
+        run: json!({"asked": {}}),
+    }
+}
+
+/// A time or a price, if it is one.
+fn amount(value: &Value) -> Option<f64> {
+    value.as_f64().filter(|amount| (0.0..1e12).contains(amount))
+}
+
+/// A name that a file may give as text or as a number.
+fn name(value: &Value) -> Option<String> {
+    value
+        .as_str()
+        .map(str::to_owned)
+        .or(value.as_number().map(ToString::to_string))
+        .filter(|name| !name.trim().is_empty())
+}
+
+/// Tells the kind of file by its content.
+fn read_any(path: &Path, choices: &Choices) -> Result<Vec<Stored>> {
+    let (mut start, shown) = (Vec::new(), path.display().to_string());
+    File::open(path)
+        .and_then(|file| file.take(16).read_to_end(&mut start))
+        .map_err(|error| Error::reading(path, error))?;
+    if start.starts_with(b"PK\x03\x04") {
+        return inspect::read_archive(path, choices);
+    }
+    if start.starts_with(b"SQLite format 3") {
+        refuse!("{shown} is a store; `edgeval merge` takes those");
+    }
+    let text = read_text(path)?;
+    if !text.trim_start().starts_with(['{', '[']) {
+        return scores::read(path, &text, choices);
+    }
+    match &parse_records(&shown, &inspect::without_nan(&text))?[..] {
+        [log] if log.value["eval"].is_object() => inspect::read_json(path, &log.value, choices),
+        records => jsonl::read(records, choices),
+    }
+}
+
+pub fn read(path: &Path, choices: &Choices) -> Result<Vec<Stored>> {
+    let (mut episodes, mut positions) = (read_any(path, choices)?, HashMap::new());
+    if episodes.is_empty() {
+        refuse!("{} has no episodes", path.display());
+    }
+    for episode in &mut episodes {
+        let next = positions.len() as i64;
+        episode.position = *positions.entry(episode.task.id.clone()).or_insert(next);
+        episode.key = episode.own_key();
+    }
+    Ok(episodes)
+}

@@ -1,0 +1,142 @@
+//! A CSV of scores, with a row for each episode, or for all the episodes of one task.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use anyhow::Result;
+use edgeval_models::chat::Settings;
+
+use super::verdict::Verdicts;
+use super::{Choices, episode, setup};
+use crate::input::{Column, Row, Table, decimal};
+use crate::refuse;
+use crate::store::{Cost, Stored};
+use crate::suite::Task;
+use crate::transcript::{Ending, Transcript};
+
+const MOST_EPISODES: usize = 1_000_000;
+
+struct Columns {
+    suite: Column,
+    variant: Column,
+    model: Column,
+    task: Column,
+    score: Column,
+    temperature: Column,
+    effort: Column,
+    repeat: Column,
+    episodes: Column,
+    errored: Column,
+    seconds: Column,
+    dollars: Column,
+}
+
+/// A spreadsheet may save 3 as `3.0`.
+fn whole(text: &str) -> Result<u32, String> {
+    let number = decimal(text).ok().filter(|it| it.fract() == 0.0 && (0.0..=MOST_EPISODES as f64).contains(it));
+    number.map(|it| it as u32).ok_or_else(|| format!("`{text}` is not a whole number from 0 to {MOST_EPISODES}"))
+}
+
+fn amount(text: &str) -> Result<f64, String> {
+    decimal(text.trim_matches(['$', ' ']))
+        .and_then(|it| super::amount(&it.into()).ok_or_else(|| format!("`{text}` is out of range")))
+}
+
+/// Our own CSV puts a quote before text that a spreadsheet would take for a formula.
+fn name(text: &str) -> Result<String, String> {
+    Ok(text.strip_prefix('\'').filter(|rest| rest.starts_with(['=', '+', '-', '@'])).unwrap_or(text).into())
+}
+
+impl Columns {
+    fn find(path: &Path, table: &Table) -> Result<Self> {
+        // Inspect's tables call the suite `task`, and the task `sample_id`.
+        let has_samples = table.first_of(&["sample_id", "sample"]).is_present();
+        let columns = Self {
+            suite: table.first_of(if has_samples {
+                &["suite", "benchmark", "task_name", "task"]
+            } else {
+                &["suite", "benchmark"]
+            }),
+            variant: table.first_of(&["variant"]),
+            model: table.first_of(&["model"]),
+            task: table.first_of(&["sample_id", "sample", "task", "task_id", "id", "question_id"]),
+            score: table.first_of(&["passed", "score", "correct", "pass", "result"]),
+            temperature: table.first_of(&["temperature", "temp"]),
+            effort: table.first_of(&["effort"]),
+            repeat: table.first_of(&["repeat", "epoch", "trial"]),
+            episodes: table.first_of(&["episodes"]),
+            errored: table.first_of(&["errored"]),
+            seconds: table.first_of(&["seconds"]),
+            dollars: table.first_of(&["dollars", "cost"]),
+        };
+        if !columns.task.is_present() {
+            refuse!("{} has no `task` column; intervals and comparisons need a row for each task", path.display());
+        }
+        if !columns.score.is_present() {
+            refuse!("{} has no `score` or `passed` column", path.display());
+        }
+        if columns.episodes.is_present() && !table.first_of(&["passed"]).is_present() {
+            refuse!("{} has an `episodes` column, so it needs the count that `passed`", path.display());
+        }
+        Ok(columns)
+    }
+
+    fn verdicts(&self, row: &Row, verdicts: &mut Verdicts) -> Result<Vec<Option<bool>>> {
+        if !self.episodes.is_present() {
+            return Ok(vec![verdicts.read(&row.text(self.score).into()).map_err(|cause| row.error(cause))?]);
+        }
+        let (episodes, passed) = (row.required(self.episodes, whole)?, row.required(self.score, whole)?);
+        let Some(scored) =
+            episodes.checked_sub(row.optional(self.errored, whole)?.unwrap_or(0)).filter(|it| *it >= passed)
+        else {
+            return Err(row.error("more episodes passed or errored than there are"));
+        };
+        Ok((0..episodes).map(|at| (at < scored).then_some(at < passed)).collect())
+    }
+
+    fn settings(&self, row: &Row) -> Result<Settings> {
+        let temperature = |text: &str| (!text.eq_ignore_ascii_case("default")).then(|| decimal(text)).transpose();
+        let (temperature, effort) =
+            (row.optional(self.temperature, temperature)?.flatten(), row.optional(self.effort, str::parse)?);
+        Ok(Settings { temperature, effort, ..Settings::default() })
+    }
+}
+
+pub fn read(path: &Path, text: &str, choices: &Choices) -> Result<Vec<Stored>> {
+    let mut table = Table::open(&path.display().to_string(), text.as_bytes(), &["model"])?;
+    let (columns, stem) = (Columns::find(path, &table)?, path.file_stem().unwrap_or_default().to_string_lossy());
+    let (mut episodes, mut verdicts) = (Vec::new(), Verdicts::new(choices.pass_at));
+    let mut repeats: HashMap<String, HashSet<u32>> = HashMap::new();
+    while let Some(row) = table.next_row()? {
+        let suite = choices.suite(
+            &row.optional(columns.suite, name)?.unwrap_or(stem.to_string()),
+            0,
+            &row.text(columns.variant),
+        );
+        let task = Task { id: row.required(columns.task, name)?, ..Task::default() };
+        let setup = setup("csv", &row.required(columns.model, name)?, None, columns.settings(&row)?)
+            .map_err(|cause| row.error(cause))?;
+        let (all, given) = (columns.verdicts(&row, &mut verdicts)?, row.optional(columns.repeat, whole)?);
+        if episodes.len() + all.len() > MOST_EPISODES {
+            return Err(row.error(format!("the file is over the limit of {MOST_EPISODES} episodes")));
+        }
+        let share = |column| anyhow::Ok(row.optional(column, amount)?.map(|total| total / all.len() as f64));
+        let cost =
+            Cost { seconds: share(columns.seconds)?.unwrap_or(0.0), joules: None, dollars: share(columns.dollars)? };
+        for &passed in &all {
+            let reason = passed.map_or("the file has no score", |passed| {
+                if passed { "the file says that it passed" } else { "the file says that it failed" }
+            });
+            let empty = Transcript::new(Vec::new(), 0, Ending::Answered);
+            let one = episode(suite.clone(), task.clone(), setup.clone(), empty, passed, reason.into());
+            let seen = repeats.entry(one.own_key()).or_default();
+            let repeat = given.unwrap_or(seen.len() as u32);
+            if !seen.insert(repeat) {
+                return Err(row.error(format!("an earlier row has repeat {repeat} of this model and task too")));
+            }
+            episodes.push(Stored { repeat, cost, ..one });
+        }
+    }
+    verdicts.warn_of_partial(path);
+    Ok(episodes)
+}

@@ -1,0 +1,33 @@
+//! What a sweep would run.
+
+use serde_json::json;
+
+use super::grid::cells;
+use super::rows::{LABELS, brief, fields, identify, label};
+use super::{Grid, counted, joined};
+use crate::sweep::Count;
+
+pub fn dry_run(counts: &[Count]) -> Grid {
+    let any_constrained = counts.iter().any(|count| count.setup.settings.constrained);
+    let record = |Count { suite, setup, episodes, missing }: &Count| {
+        joined(
+            brief(&identify(suite, setup)),
+            json!({"episodes": episodes, "stored": episodes - missing, "to_run": missing}),
+        )
+    };
+    let line = |Count { suite, setup, episodes, missing }: &Count| {
+        let figures = [*episodes, episodes - missing, *missing].map(|count| count.to_string());
+        label(suite, setup, any_constrained).into_iter().chain(figures).collect()
+    };
+    let headings = LABELS[..LABELS.len() - 1].iter().copied().chain(["episodes", "stored", "to run"]);
+    Grid {
+        records: counts.iter().map(record).collect(),
+        fields: fields("episodes stored to_run"),
+        cells: cells(headings, counts.iter().map(line)),
+        notes: vec![format!(
+            "{} to run. Nothing was run or stored.",
+            counted(counts.iter().map(|it| it.missing).sum(), "episode")
+        )],
+        ..Grid::default()
+    }
+}

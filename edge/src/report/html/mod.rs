@@ -1,0 +1,114 @@
+//! `edgeval report`: one page that needs no network.
+//!
+//! The page holds JSON, which its scripts turn into elements with `textContent`, so that no text is
+//! ever parsed as HTML. A small index of every episode is read at once; transcripts are compressed
+//! in batches, and unpacked when one is opened.
+
+mod marked;
+mod shapes;
+mod transcript;
+
+use std::collections::HashMap;
+use std::io::Write;
+
+use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde_json::{Value, json};
+
+use self::shapes::Shapes;
+use super::rows::{Row, names, rows};
+use super::{joined, short, table, tasks};
+use crate::store::{Store, Tally};
+
+const PAGE: &str = include_str!("page.html");
+const STYLE: &str = include_str!("style.css");
+const SCRIPTS: [&str; 7] = [
+    include_str!("elements.js"),
+    include_str!("viewer.js"),
+    include_str!("leaderboard.js"),
+    include_str!("charts.js"),
+    include_str!("grid.js"),
+    include_str!("trees.js"),
+    include_str!("main.js"),
+];
+const BATCH: usize = 50;
+
+#[derive(Default)]
+struct Page {
+    shapes: Shapes,
+    /// For each episode: its id, row, task, repeat, verdict, and each call's shape and faulty fields.
+    index: Vec<Value>,
+    unpacked: Vec<Value>,
+    batches: Vec<String>,
+}
+
+impl Page {
+    fn pack(&mut self) -> Result<()> {
+        let mut packer = GzEncoder::new(Vec::new(), Compression::default());
+        packer.write_all(&serde_json::to_vec(&std::mem::take(&mut self.unpacked))?)?;
+        self.batches.push(BASE64_STANDARD.encode(packer.finish()?));
+        Ok(())
+    }
+
+    /// `rows` are of one variant and version of a suite.
+    fn suite(&mut self, store: &Store, rows: &[Row], all: &[Row]) -> Result<Value> {
+        let (lines, first) = (tasks::lines(rows), self.index.len());
+        let places: HashMap<i64, usize> = lines.iter().map(|line| line.task.id).zip(0..).collect();
+        for (column, row) in rows.iter().enumerate() {
+            for key in store.keys_of(&row.tally)? {
+                let episode = store.episode(&key)?;
+                // A running sweep may have added a task since the rows were counted.
+                let Some(task) = places.get(&episode.task_id) else { continue };
+                self.index.push(json!([
+                    short(&key),
+                    column,
+                    task,
+                    episode.repeat,
+                    episode.passed,
+                    self.shapes.calls(&episode)
+                ]));
+                self.unpacked.push(transcript::transcript(&episode, &mut self.shapes));
+                if self.unpacked.len() == BATCH {
+                    self.pack()?;
+                }
+            }
+        }
+        let record = |(row, name): (&Row, String)| {
+            let mut others = row.tally.setup.clone();
+            others.settings.temperature = None;
+            // At temperature 0 a local model's filters are left out, since they change nothing.
+            (others.settings.top_k, others.settings.top_p, others.settings.min_p) = (None, None, None);
+            joined(
+                table::record(row, all, None),
+                json!({"name": name, "set": row.set, "series": short(&others.hash())}),
+            )
+        };
+        let versions =
+            all.iter().any(|row| row.label[0] == rows[0].label[0] && row.tally.suite_id != rows[0].tally.suite_id);
+        let version = if versions { format!(", version {}", rows[0].tally.suite.version) } else { String::new() };
+        Ok(json!({
+            "label": format!("{}{version}", rows[0].label[0]),
+            "rows": rows.iter().zip(names(rows)).map(record).collect::<Value>(),
+            "tasks": lines.iter().map(|line| json!([line.task.name, line.is_failed_by_all])).collect::<Value>(),
+            "headline": tasks::headline(&lines),
+            "episodes": [first, self.index.len()],
+        }))
+    }
+}
+
+pub fn report(store: &Store, tallies: Vec<Tally>) -> Result<String> {
+    let (rows, mut page) = (rows(tallies), Page::default());
+    let suites = rows.chunk_by(|a, b| a.tally.suite_id == b.tally.suite_id).map(|own| page.suite(store, own, &rows));
+    let suites = suites.collect::<Result<Vec<_>>>()?;
+    page.pack()?;
+    let data = json!({
+        "release": env!("CARGO_PKG_VERSION"), "notes": table::notes(&rows), "suites": suites, "shapes": page.shapes.all,
+        "episodes": page.index, "batch": BATCH, "batches": page.batches,
+    });
+    // With no `<`, nothing in the data can end its element. It goes in last, so that it is never searched.
+    let shell = PAGE.replace("/*style*/", STYLE).replace("/*script*/", &SCRIPTS.join("\n"));
+    Ok(shell.replacen("/*data*/", &data.to_string().replace('<', "\\u003c"), 1))
+}

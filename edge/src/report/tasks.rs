@@ -1,0 +1,102 @@
+//! The grid of tasks by rows, with the hardest tasks first.
+
+use std::collections::HashMap;
+
+use serde_json::json;
+
+use super::grid::Section;
+use super::rows::{Row, brief, fields, names, rows};
+use super::{Grid, counted, joined, percent, table};
+use crate::stats::Outcomes;
+use crate::store::{Tally, TaskScore};
+
+const TASKS_NAMED: usize = 10;
+
+/// One task of a suite, and what each row made of it.
+pub(super) struct Line<'a> {
+    pub task: &'a TaskScore,
+    pub cells: Vec<Option<&'a TaskScore>>,
+    /// Over all the rows, less the scripted ones if there are others.
+    pub overall: Outcomes,
+    pub is_failed_by_all: bool,
+}
+
+/// `rows` are of one variant and version of a suite.
+pub(super) fn lines(rows: &[Row]) -> Vec<Line<'_>> {
+    let is_model = |row: &Row| !row.tally.setup.model.origin.is_scripted();
+    let any_model = rows.iter().any(is_model);
+    let counts: Vec<bool> = rows.iter().map(|row| row.tally.scored() > 0 && is_model(row) == any_model).collect();
+    let (mut lines, mut places) = (Vec::new(), HashMap::new());
+    for (column, row) in rows.iter().enumerate() {
+        for task in &row.tally.by_task {
+            let at = *places.entry(task.id).or_insert_with(|| {
+                lines.push(Line {
+                    task,
+                    cells: vec![None; rows.len()],
+                    overall: Outcomes::default(),
+                    is_failed_by_all: false,
+                });
+                lines.len() - 1
+            });
+            lines[at].cells[column] = Some(task);
+        }
+    }
+    for line in &mut lines {
+        let cells = line.cells.iter().zip(&counts).filter(|(_, counts)| **counts);
+        let mut cells = cells.map(|(cell, _)| cell.map(|cell| cell.outcomes).unwrap_or_default());
+        line.overall = cells.clone().sum();
+        line.is_failed_by_all = line.overall.scored > 0 && cells.all(|cell| cell.rate() == Some(0.0));
+    }
+    lines.sort_by(|a, b| a.overall.rate().unwrap_or(2.0).total_cmp(&b.overall.rate().unwrap_or(2.0)));
+    lines
+}
+
+pub(super) fn headline(lines: &[Line]) -> String {
+    let failed: Vec<&str> =
+        lines.iter().filter(|line| line.is_failed_by_all).map(|line| line.task.name.as_str()).collect();
+    let more = if failed.len() > TASKS_NAMED { ", ..." } else { "" };
+    match failed.len() {
+        0 => "no task is failed by every model".into(),
+        count => format!(
+            "every model fails {}: {}{more}",
+            counted(count, "task"),
+            failed[..count.min(TASKS_NAMED)].join(", ")
+        ),
+    }
+}
+
+fn cell(task: &Option<&TaskScore>) -> String {
+    match task.map(|task| task.outcomes) {
+        None => String::new(),
+        Some(Outcomes { scored: 0, .. }) => "outage".into(),
+        Some(Outcomes { passed, scored }) => format!("{passed}/{scored}"),
+    }
+}
+
+pub fn tasks(tallies: Vec<Tally>) -> Grid {
+    let rows = rows(tallies);
+    let mut grid = Grid {
+        fields: fields("task episodes passed errored score failed_by_all"),
+        notes: table::notes(&rows),
+        ..Grid::default()
+    };
+    for rows in rows.chunk_by(|a, b| a.tally.suite_id == b.tally.suite_id) {
+        let lines = lines(rows);
+        let mut cells = vec![["task".into(), "all".into()].into_iter().chain(names(rows)).collect()];
+        for line in &lines {
+            let overall = percent(line.overall.passed, line.overall.scored);
+            cells.push([line.task.name.clone(), overall].into_iter().chain(line.cells.iter().map(cell)).collect());
+            for (row, TaskScore { name, episodes, outcomes, .. }) in
+                rows.iter().zip(&line.cells).filter_map(|(row, it)| Some((row, (*it)?)))
+            {
+                let own = json!({
+                    "task": name, "episodes": episodes, "passed": outcomes.passed, "errored": episodes - outcomes.scored,
+                    "score": outcomes.rate(), "failed_by_all": line.is_failed_by_all,
+                });
+                grid.records.push(joined(brief(&row.identity), own));
+            }
+        }
+        grid.sections.push(Section { title: format!("{}: {}", rows[0].label[0], headline(&lines)), cells });
+    }
+    grid
+}

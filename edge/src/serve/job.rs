@@ -1,0 +1,94 @@
+//! One request on the engine's thread. Dropping its [`Job`] frees its work.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::http::StatusCode;
+use edgeval_models::chat::{Finish, Reply, Request};
+use edgeval_models::engine::{Local, Watcher};
+use edgeval_models::format::before_partial;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::{OwnedSemaphorePermit, watch};
+
+use super::failure::Failure;
+
+pub struct Engine {
+    pub model: Arc<Local>,
+    thread: Handle,
+}
+
+#[derive(Clone)]
+pub enum Update {
+    /// The text and reasoning so far.
+    Grown(Reply),
+    Done(Reply),
+}
+
+type Latest = Result<Update, Failure>;
+
+/// Holds only the latest update, so a slow client costs no memory.
+pub struct Job(watch::Receiver<Latest>);
+
+impl Job {
+    pub async fn next(&mut self) -> Latest {
+        let lost =
+            |_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "engine_error", "the engine dropped the request");
+        self.0.changed().await.map_err(lost)?;
+        self.0.borrow_and_update().clone()
+    }
+}
+
+/// The reply up to its first stop text, if it has one.
+fn stopped(reply: &Reply, stops: &[String]) -> Option<Reply> {
+    let at = stops.iter().filter_map(|stop| reply.text.find(stop)).min()?;
+    Some(Reply {
+        text: reply.text[..at].into(),
+        reasoning: reply.reasoning.clone(),
+        usage: reply.usage,
+        ..Reply::default()
+    })
+}
+
+fn last_update(reply: Reply, request: &Request, stops: &[String]) -> Latest {
+    if reply.finish == Finish::ContextFull && reply.usage.output_tokens == 0 {
+        let (context, prompt) = (request.settings.context.unwrap_or_default(), reply.usage.input_tokens);
+        let message = format!("the maximum context length is {context} tokens, and the prompt has {prompt}");
+        return Err(Failure::new(StatusCode::BAD_REQUEST, "context_length_exceeded", message));
+    }
+    Ok(Update::Done(stopped(&reply, stops).unwrap_or(reply)))
+}
+
+impl Engine {
+    pub fn start(model: Local) -> Result<Self> {
+        let runtime = Builder::new_current_thread().global_queue_interval(1).build()?;
+        let thread = runtime.handle().clone();
+        std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
+        Ok(Self { model: Arc::new(model), thread })
+    }
+
+    /// `place` is given back when the work ends, however it ends.
+    pub fn submit(&self, request: Request, stops: Vec<String>, streams: bool, place: OwnedSemaphorePermit) -> Job {
+        let (model, (updates, job)) = (self.model.clone(), watch::channel(Ok(Update::Grown(Reply::default()))));
+        self.thread.spawn(async move {
+            let (stop, mut has_stopped) = watch::channel(None);
+            let watcher = |so_far: Reply| match stopped(&so_far, &stops) {
+                Some(reply) => drop(stop.send(Some(reply))),
+                None if streams => drop(
+                    updates
+                        .send(Ok(Update::Grown(Reply { text: before_partial(&so_far.text, &stops).into(), ..so_far }))),
+                ),
+                None => {}
+            };
+            let watcher = (streams || !stops.is_empty()).then_some(&watcher as &Watcher);
+            let reply = tokio::select! {
+                biased;
+                () = updates.closed() => return,
+                _ = has_stopped.changed() => Ok(stop.borrow().clone().unwrap_or_default()),
+                reply = model.reply_watched(&request, watcher) => reply,
+            };
+            drop(place);
+            drop(updates.send(reply.map_err(Failure::from).and_then(|reply| last_update(reply, &request, &stops))));
+        });
+        Job(job)
+    }
+}

@@ -1,0 +1,144 @@
+//! A local model behind OpenAI's Chat Completions API.
+//!
+//! Requests are read on one thread and computed on another, where they share steps and cached
+//! prefixes as a sweep's episodes do.
+
+mod asked;
+mod failure;
+mod guard;
+mod job;
+mod stream;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use edgeval_models::engine::Local;
+use edgeval_models::{Model, openai};
+use futures::StreamExt;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+
+use self::asked::Asked;
+pub use self::asked::Policy;
+use self::failure::Failure;
+use self::job::{Engine, Update};
+
+const LARGEST_REQUEST: usize = 8 << 20;
+const READING_TIME: Duration = Duration::from_secs(60);
+
+pub struct Server {
+    engine: Engine,
+    policy: Policy,
+    key: Option<String>,
+    /// One for each request that may be read, waiting or running at once.
+    places: Arc<Semaphore>,
+    queue: usize,
+}
+
+type Shared = State<Arc<Server>>;
+
+impl Server {
+    /// Without a key, it must listen on a loopback address.
+    pub fn new(model: Local, policy: Policy, key: Option<String>, queue: usize) -> Result<Self> {
+        Ok(Self { engine: Engine::start(model)?, policy, key, places: Arc::new(Semaphore::new(queue)), queue })
+    }
+
+    pub async fn serve(self, listener: TcpListener) -> Result<()> {
+        let server = Arc::new(self);
+        let routes = Router::new()
+            .route("/v1/chat/completions", post(complete))
+            .route("/v1/models", get(models))
+            .route("/v1/models/{*name}", get(model))
+            .route("/health", get(health))
+            .fallback(async || {
+                Failure::new(
+                    StatusCode::NOT_FOUND,
+                    "not_found",
+                    "the routes are /v1/chat/completions, /v1/models and /health",
+                )
+            })
+            .layer(axum::middleware::from_fn_with_state(server.clone(), guard::guard));
+        Ok(axum::serve(listener, routes.with_state(server)).await?)
+    }
+
+    fn name(&self) -> &str {
+        &self.engine.model.identity().name
+    }
+
+    fn card(&self) -> Value {
+        json!({"id": self.name(), "object": "model", "created": 0, "owned_by": "edgeval", "origin": self.engine.model.identity().origin})
+    }
+}
+
+async fn models(State(server): Shared) -> Json<Value> {
+    Json(json!({"object": "list", "data": [server.card()]}))
+}
+
+/// There is one model, and it answers to any name.
+async fn model(State(server): Shared, Path(_): Path<String>) -> Json<Value> {
+    Json(server.card())
+}
+
+async fn health(State(server): Shared) -> Json<Value> {
+    Json(json!({"status": "ok", "requests": server.queue - server.places.available_permits(), "queue": server.queue}))
+}
+
+async fn read_body(headers: &HeaderMap, body: Body) -> Result<Value, Failure> {
+    let too_large = || {
+        let message = format!("the request is over the limit of {} MiB", LARGEST_REQUEST >> 20);
+        Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
+    };
+    let declared = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    // A client that is still sending cannot hear a refusal, so one a little over is read to its end.
+    if declared > Some(4 * LARGEST_REQUEST) {
+        return Err(too_large());
+    }
+    let (mut chunks, mut bytes, mut length) = (body.into_data_stream(), Vec::new(), 0);
+    while length <= 4 * LARGEST_REQUEST
+        && let Some(chunk) = chunks.next().await
+    {
+        let chunk = chunk.map_err(|error| Failure::invalid(format!("the request broke off: {error}")))?;
+        length += chunk.len();
+        if length <= LARGEST_REQUEST {
+            bytes.extend_from_slice(&chunk);
+        }
+    }
+    if length > LARGEST_REQUEST {
+        return Err(too_large());
+    }
+    let text =
+        edgeval_models::files::decode(&bytes).ok_or_else(|| Failure::invalid("the request is not UTF-8 text"))?;
+    serde_json::from_str(&text).map_err(|error| Failure::invalid(format!("the request is not JSON: {error}")))
+}
+
+async fn complete(State(server): Shared, headers: HeaderMap, body: Body) -> Result<Response, Failure> {
+    let place = server.places.clone().try_acquire_owned().map_err(|_| {
+        Failure::new(
+            StatusCode::TOO_MANY_REQUESTS,
+            "queue_full",
+            format!("the queue of {} requests is full", server.queue),
+        )
+    })?;
+    let slow = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the request took too long to arrive");
+    let body = tokio::time::timeout(READING_TIME, read_body(&headers, body)).await.map_err(slow)??;
+    let Asked { id, request, stops, streams, streams_usage } =
+        Asked::read(&body, &server.policy, &*server.engine.model)?;
+    let mut job = server.engine.submit(request, stops, streams, place);
+    // Until there is something to send, a failure can still have its own status.
+    Ok(match job.next().await? {
+        Update::Done(reply) if !streams => {
+            let mut response = openai::write_response(server.name(), &reply);
+            response["id"] = id.into();
+            Json(response).into_response()
+        }
+        first => stream::events(stream::Chunks::new(id, server.name(), streams_usage), first, job).into_response(),
+    })
+}

@@ -1,0 +1,81 @@
+//! A reply as server-sent events. Text goes out as it is written, and calls once they are whole.
+
+use std::convert::Infallible;
+
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use edgeval_models::chat::Reply;
+use edgeval_models::openai;
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::failure::Failure;
+use super::job::{Job, Update};
+use crate::report::joined;
+
+pub struct Chunks {
+    /// The fields that every chunk has.
+    common: Value,
+    with_usage: bool,
+    has_begun: bool,
+    /// The reasoning and the text that have gone out.
+    sent: [String; 2],
+}
+
+impl Chunks {
+    pub fn new(id: String, model: &str, with_usage: bool) -> Self {
+        let common = json!({"id": id, "object": "chat.completion.chunk", "created": chrono::Utc::now().timestamp(), "model": model});
+        Self { common, with_usage, has_begun: false, sent: Default::default() }
+    }
+
+    fn chunk(&self, delta: Value, finish_reason: &Value) -> Value {
+        joined(self.common.clone(), json!({"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}))
+    }
+
+    fn growth(&mut self, reply: &Reply, is_last: bool) -> Vec<Value> {
+        let mut deltas: Vec<Value> =
+            (!self.has_begun).then(|| json!({"role": "assistant", "content": ""})).into_iter().collect();
+        self.has_begun = true;
+        let parts = [("reasoning_content", reply.reasoning.as_deref().unwrap_or_default()), ("content", &reply.text)];
+        for ((field, all), sent) in parts.into_iter().zip(&mut self.sent) {
+            // A model can close a thought that it never opened, and what has gone out cannot be taken back.
+            let new = all.strip_prefix(sent.as_str()).or((is_last && !sent.starts_with(all)).then_some(all));
+            if let Some(new) = new.filter(|new| !new.is_empty()) {
+                deltas.push(json!({field: new}));
+                *sent = all.into();
+            }
+        }
+        deltas.into_iter().map(|delta| self.chunk(delta, &Value::Null)).collect()
+    }
+
+    fn end(&mut self, reply: &Reply) -> Vec<Value> {
+        let (mut chunks, whole) = (self.growth(reply, true), openai::write_response("", reply));
+        let choice = &whole["choices"][0];
+        for (index, call) in choice["message"]["tool_calls"].as_array().into_iter().flatten().enumerate() {
+            chunks
+                .push(self.chunk(json!({"tool_calls": [joined(json!({"index": index}), call.clone())]}), &Value::Null));
+        }
+        chunks.push(self.chunk(json!({}), &choice["finish_reason"]));
+        chunks.extend(
+            self.with_usage.then(|| joined(self.common.clone(), json!({"choices": [], "usage": whole["usage"]}))),
+        );
+        chunks
+    }
+}
+
+pub fn events(chunks: Chunks, first: Update, job: Job) -> Response {
+    let batches = stream::unfold(Some((chunks, Some(first), job)), async |state| {
+        let (mut chunks, first, mut job) = state?;
+        let update: Result<Update, Failure> = if let Some(first) = first { Ok(first) } else { job.next().await };
+        Some(match update {
+            Ok(Update::Grown(reply)) => (chunks.growth(&reply, false), Some((chunks, None, job))),
+            Ok(Update::Done(reply)) => (chunks.end(&reply), None),
+            Err(failure) => (vec![failure.body()], None),
+        })
+    });
+    let lines =
+        batches.flat_map(stream::iter).map(|chunk| chunk.to_string()).chain(stream::iter(["[DONE]".to_owned()]));
+    Sse::new(lines.map(|line| Ok::<_, Infallible>(Event::default().data(line))))
+        .keep_alive(KeepAlive::default())
+        .into_response()
+}

@@ -1,0 +1,202 @@
+//! Taking in episodes from other stores and from files.
+//!
+//! In a merge, every choice between two things takes the least in a fixed order. So the result
+//! depends neither on the order of the stores, nor on how often one is merged.
+
+use anyhow::{Context, Result};
+use edgeval_models::weights::sha256;
+use rusqlite::{OptionalExtension, Transaction, TransactionBehavior, params};
+use serde::Serialize;
+use serde_json::{Value, json, to_string};
+
+use super::read::{self, json};
+use super::write::{NewEpisode, add_episode, add_setup, add_suite, add_task, remove_episode, supersede};
+use super::{Known, Setup, Slot, Store, Stored};
+use crate::refuse;
+use crate::suite::{About, Task};
+
+/// Which of two scored episodes with one key counts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Keep {
+    /// That of the run that started first, which does not depend on the verdicts.
+    Earlier,
+    Stored,
+    Incoming,
+}
+
+/// Nothing is stored until [`Intake::commit`].
+pub struct Intake<'a> {
+    transaction: Transaction<'a>,
+    keep: Keep,
+    taken: Taken,
+}
+
+#[derive(Default, Serialize)]
+pub struct Taken {
+    /// New episodes, and scored ones that replace an outage.
+    pub added: usize,
+    pub already_there: usize,
+    pub conflicts: Vec<Conflict>,
+}
+
+#[derive(Serialize)]
+pub struct Conflict {
+    pub suite: String,
+    pub task: Option<String>,
+    pub model: Option<String>,
+    pub episode: Option<String>,
+    pub what: String,
+}
+
+/// The same for two records of one episode.
+fn digest(episode: &Stored) -> String {
+    sha256(json!([episode.key, episode.transcript, episode.passed]).to_string())
+}
+
+/// The least is kept. Of two records of one run, the later has measured more.
+fn rank(episode: &Stored) -> impl Ord {
+    let Stored { run, cost, reason, diagnosis, .. } = episode;
+    let measured = std::cmp::Reverse(run["measured"]["seconds"].as_f64().map(f64::to_bits));
+    let rest = json!([run, cost, reason, diagnosis]).to_string();
+    (episode.passed.is_none(), run["started"].to_string(), digest(episode), cost.dollars.is_none(), measured, rest)
+}
+
+impl Store {
+    pub fn intake(&mut self, keep: Keep) -> Result<Intake<'_>> {
+        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        Ok(Intake { transaction, keep, taken: Taken::default() })
+    }
+}
+
+impl Intake<'_> {
+    fn conflict(&mut self, suite: &About, task: Option<&Task>, what: &str) {
+        let (suite, task) = (suite.label(), task.map(|task| task.id.clone()));
+        self.taken.conflicts.push(Conflict { suite, task, model: None, episode: None, what: what.into() });
+    }
+
+    fn merge_suite(&mut self, source: &Store, theirs: i64, about: &About, saved: String) -> Result<()> {
+        let (id, offered) = (add_suite(&self.transaction, about, || Ok(saved.clone()))?, (to_string(about)?, saved));
+        let own: (String, String) =
+            self.transaction.query_row("SELECT about, saved FROM suites WHERE id = ?", [id], |row| row.try_into())?;
+        if own != offered {
+            self.conflict(about, None, "the stores describe the suite differently, and one description is kept");
+            let (about, saved) = own.min(offered);
+            self.transaction
+                .execute("UPDATE suites SET about = ?, saved = ? WHERE id = ?", params![about, saved, id])?;
+        }
+        let mut tasks = source
+            .connection
+            .prepare("SELECT body, position, since, superseded FROM tasks WHERE suite = ? ORDER BY since DESC")?;
+        let mut rows = tasks.query([theirs])?;
+        while let Some(row) = rows.next()? {
+            let (task, since): (Task, i64) = (json(row, "body")?, row.get("since")?);
+            let known = add_task(&self.transaction, id, about, &task, row.get("position")?)?;
+            (self.transaction.prepare_cached("UPDATE tasks SET since = ?1 WHERE id = ?2 AND since < ?1")?)
+                .execute([since, known.id])?;
+            if !about.is_imported()
+                && supersede(&self.transaction, id, &task.id)? > 0
+                && !row.get::<_, bool>("superseded")?
+            {
+                self.conflict(about, Some(&task), "the task was edited, and only its latest version counts");
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in the whole of another store.
+    pub fn merge(&mut self, source: &Store) -> Result<()> {
+        let _snapshot = source.connection.unchecked_transaction()?;
+        let mut suites = source.connection.prepare("SELECT id, about, saved FROM suites")?;
+        let mut rows = suites.query([])?;
+        while let Some(row) = rows.next()? {
+            self.merge_suite(source, row.get("id")?, &json(row, "about")?, row.get("saved")?)?;
+        }
+        for key in source.keys("")? {
+            let episode = source.episode(&key)?;
+            if episode.own_key() != key {
+                refuse!("episode {key} does not match its task and settings, so the store is damaged");
+            }
+            self.add(&episode)?;
+        }
+        source.each_set_aside(|episode| self.set_aside(&episode))
+    }
+
+    /// One model may have had several names, such as its path on each board. The shortest is shown.
+    fn setup(&self, setup: &Setup) -> Result<Known> {
+        let known = add_setup(&self.transaction, setup)?;
+        self.transaction
+            .prepare_cached("UPDATE setups SET body = ?1 WHERE id = ?2 AND (length(?1), ?1) < (length(body), body)")?
+            .execute(params![to_string(setup)?, known.id])?;
+        Ok(known)
+    }
+
+    fn run(&self, run: &Value) -> Result<i64> {
+        let text = |field: &str| Some(run[field].as_str().unwrap_or_default().to_owned());
+        let measured = Some(&run["measured"]).filter(|it| it.is_object()).map(Value::to_string);
+        let fields = [text("started"), text("host"), text("release"), Some(run["asked"].to_string()), measured];
+        let ask = |query| self.transaction.prepare_cached(query)?.query_row(fields.clone(), |row| row.get(0));
+        match ask("SELECT id FROM runs WHERE started = ? AND (host, release, asked, measured) IS (?, ?, ?, ?)")
+            .optional()?
+        {
+            Some(id) => Ok(id),
+            None => Ok(ask(
+                "INSERT INTO runs (started, host, release, asked, measured) VALUES (?, ?, ?, ?, ?) RETURNING id",
+            )?),
+        }
+    }
+
+    fn set_aside(&self, episode: &Stored) -> Result<()> {
+        let mut statement = self.transaction.prepare_cached("INSERT OR IGNORE INTO set_aside VALUES (?, ?)")?;
+        Ok(statement.execute([digest(episode), to_string(episode)?]).map(drop)?)
+    }
+
+    /// Whether `new` takes the place of `old`, which has the same key.
+    fn displaces(&mut self, new: &Stored, old: &Stored) -> Result<bool> {
+        let (Some(new_verdict), Some(old_verdict), true) = (new.passed, old.passed, digest(new) != digest(old)) else {
+            let is_retry = new.passed.is_some() && old.passed.is_none();
+            *(if is_retry { &mut self.taken.added } else { &mut self.taken.already_there }) += 1;
+            return Ok(rank(new) < rank(old));
+        };
+        let wins = self.keep == Keep::Incoming || (self.keep == Keep::Earlier && rank(new) < rank(old));
+        self.set_aside(if wins { old } else { new })?;
+        let [here, there] = [old_verdict, new_verdict].map(|passed| if passed { "passed" } else { "failed" });
+        let kept = if wins { "the incoming one" } else { "the stored one" };
+        self.taken.conflicts.push(Conflict {
+            suite: new.suite.label(),
+            task: Some(new.task.id.clone()),
+            model: Some(new.setup.model.name.clone()),
+            episode: Some(new.key.clone()),
+            what: format!("the stored episode {here}, and the incoming one differs and {there}; {kept} counts"),
+        });
+        Ok(wins)
+    }
+
+    pub fn add(&mut self, episode: &Stored) -> Result<()> {
+        let Stored {
+            key, suite, task, seed, repeat, passed, reason, transcript, diagnosis, schema_losses, cost, ..
+        } = episode;
+        let suite_id = add_suite(&self.transaction, suite, || Ok(String::new()))?;
+        let (task, setup) =
+            (add_task(&self.transaction, suite_id, suite, task, episode.position)?, self.setup(&episode.setup)?);
+        match read::episode(&self.transaction, key)? {
+            None => self.taken.added += 1,
+            Some(old) if self.displaces(episode, &old)? => remove_episode(&self.transaction, key)?,
+            Some(_) => return Ok(()),
+        }
+        let (slot, run) = (&Slot { task, setup, seed: *seed, repeat: *repeat }, self.run(&episode.run)?);
+        let (passed, cost) = (*passed, *cost);
+        add_episode(
+            &self.transaction,
+            NewEpisode { slot, run, passed, reason, transcript, diagnosis, schema_losses, cost },
+        )
+    }
+
+    /// What has been taken in since this was last asked.
+    pub fn taken(&mut self) -> Taken {
+        std::mem::take(&mut self.taken)
+    }
+
+    pub fn commit(self) -> Result<()> {
+        self.transaction.commit().context("cannot commit to the store, which is as it was")
+    }
+}

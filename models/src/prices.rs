@@ -1,0 +1,149 @@
+//! What a served model's tokens cost, from `prices.toml` and the user's own file.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Deserialize;
+
+use crate::chat::{Finish, Reply, Usage};
+use crate::{Error, Origin, Result, files};
+
+const BUILT_IN: &str = include_str!("../prices.toml");
+
+/// Dollars for a million tokens.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rates {
+    input: f64,
+    cached: Option<f64>,
+    cache_write: Option<f64>,
+    output: f64,
+    /// In `long`: the input tokens that a request must exceed.
+    above: Option<u64>,
+    long: Option<Box<Rates>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    date: toml::Value,
+    models: BTreeMap<String, Rates>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Price {
+    /// That of the file that it came from.
+    pub date: String,
+    rates: Rates,
+}
+
+#[derive(Default)]
+pub struct Prices(BTreeMap<String, Price>);
+
+impl Rates {
+    fn check(&self, is_long: bool) -> Result<(), &'static str> {
+        let mut all = [Some(self.input), self.cached, self.cache_write, Some(self.output)].into_iter().flatten();
+        if !all.all(|rate| (0.0..1e6).contains(&rate)) {
+            return Err("a price must be from 0 to a million");
+        }
+        if self.above.is_some() != is_long {
+            return Err("`above` belongs in `long`, which needs it");
+        }
+        self.long.as_ref().map_or(Ok(()), |long| long.check(true))
+    }
+
+    fn dollars(&self, usage: Usage) -> f64 {
+        if let Some(long) = self.long.as_ref().filter(|long| Some(usage.input_tokens) > long.above) {
+            return long.dollars(usage);
+        }
+        let fresh = usage.input_tokens.saturating_sub(usage.cached_tokens).saturating_sub(usage.cache_write_tokens);
+        let parts = [
+            (fresh, self.input),
+            (usage.cached_tokens, self.cached.unwrap_or(self.input)),
+            (usage.cache_write_tokens, self.cache_write.unwrap_or(self.input)),
+            (usage.output_tokens, self.output),
+        ];
+        parts.iter().map(|&(tokens, rate)| tokens as f64 * rate).sum::<f64>() / 1e6
+    }
+}
+
+/// `gpt-5.4` for `gpt-5.4-2026-03-05`, and `claude-haiku-4-5` for `claude-haiku-4-5-20251001`.
+fn undated(model: &str) -> Option<&str> {
+    ["-20dd-dd-dd", "-20dddddd"].into_iter().find_map(|shape| {
+        let (name, date) = model.split_at_checked(model.len().checked_sub(shape.len())?)?;
+        let fits = |(found, wanted): (char, char)| found == wanted || (wanted == 'd' && found.is_ascii_digit());
+        date.chars().zip(shape.chars()).all(fits).then_some(name)
+    })
+}
+
+impl Prices {
+    /// The built-in prices, with those of the user's file in place of any that it names.
+    pub fn load(own: Option<&Path>) -> Result<Self> {
+        let mut prices = Self::default();
+        prices.add(BUILT_IN).map_err(Error::Fatal)?;
+        if let Some(path) = own {
+            prices.add(&files::read_text(path)?).map_err(|cause| Error::reading(path, cause))?;
+        }
+        Ok(prices)
+    }
+
+    fn add(&mut self, text: &str) -> Result<(), String> {
+        let File { date, models } = toml::from_str(text).map_err(|error| error.to_string())?;
+        let date = date.as_str().map_or_else(|| date.to_string(), str::to_owned);
+        for (name, rates) in models {
+            if !name.contains(':') {
+                return Err(format!("`{name}` needs its provider, as in \"openai:{name}\""));
+            }
+            rates.check(false).map_err(|cause| format!("`{name}`: {cause}"))?;
+            self.0.insert(name, Price { date: date.clone(), rates });
+        }
+        Ok(())
+    }
+
+    pub fn of(&self, origin: &Origin) -> Option<&Price> {
+        let Origin::Remote { provider, model, .. } = origin else { return None };
+        [Some(model.as_str()), undated(model)].into_iter().find_map(|name| self.0.get(&format!("{provider}:{}", name?)))
+    }
+
+    /// What these replies cost; `None` if that is not known for every one.
+    pub fn dollars<'a>(&self, origin: &Origin, replies: impl Iterator<Item = &'a Reply>) -> Option<f64> {
+        let price = self.of(origin);
+        // A prompt that did not fit was refused, and so was free.
+        let charged = replies.filter(|reply| reply.finish != Finish::ContextFull || reply.usage != Usage::default());
+        let each = charged.map(|Reply { usage, .. }| {
+            usage.billed.or_else(|| price.filter(|_| usage.input_tokens > 0).map(|price| price.rates.dollars(*usage)))
+        });
+        let each: Vec<f64> = each.collect::<Option<_>>()?;
+        (matches!(origin, Origin::Remote { .. }) && (price.is_some() || !each.is_empty()))
+            .then(|| each.iter().fold(0.0, |sum, one| sum + one))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Origin, Prices, Reply, Usage};
+
+    fn dollars(model: &str, usage: Usage) -> Option<f64> {
+        let origin = Origin::Remote { provider: "openai".into(), model: model.into(), base_url: None };
+        let mut prices = Prices::load(None).unwrap();
+        let rates =
+            "input = 2, cached = 1, cache_write = 3, output = 10, long = { above = 1000, input = 4, output = 20 }";
+        prices.add(&format!("date = 2026-01-01\n[models]\n'openai:m' = {{ {rates} }}")).unwrap();
+        prices.dollars(&origin, [Reply { usage, ..Reply::default() }].iter()).map(|dollars| (dollars * 1e6).round())
+    }
+
+    #[test]
+    fn each_kind_of_token_has_its_rate_and_what_is_unknown_is_not_zero() {
+        let usage = Usage {
+            input_tokens: 1000,
+            cached_tokens: 600,
+            cache_write_tokens: 100,
+            output_tokens: 7,
+            ..Usage::default()
+        };
+        assert_eq!(["m", "m-2026-03-05", "m-20260305"].map(|name| dollars(name, usage)), [Some(1570.0); 3]);
+        assert_eq!(dollars("m", Usage { input_tokens: 1001, ..usage }), Some(4144.0));
+        assert_eq!((dollars("m-mini", usage), dollars("m", Usage::default())), (None, None));
+        assert_eq!(dollars("other", Usage { billed: Some(0.5), ..usage }), Some(500_000.0));
+    }
+}

@@ -1,0 +1,85 @@
+//! What a server means by an error. Services agree on no codes, so most of this goes by their words.
+
+use serde_json::Value;
+
+use crate::chat::Settings;
+
+const CONTEXT_FULL: [&str; 8] = [
+    "exceed_context_size",
+    "context size",
+    "maximum context length",
+    "context_length_exceeded",
+    "exceeds the context window",
+    "prompt is too long",
+    "exceed context limit",
+    "exceeds the maximum number of tokens",
+];
+/// Ollama's, llama-server's and Groq's words for a call that their own parser gave up on.
+const UNREADABLE_CALL: [&str; 4] =
+    ["error parsing tool call", "failed to parse input at pos", "does not match the expected", "tool_use_failed"];
+const NO_CREDIT: [&str; 4] =
+    ["insufficient_quota", "credit balance is too low", "billing_hard_limit", "credits are depleted"];
+const BAD_KEY: [&str; 3] = ["api_key_invalid", "api key not valid", "api key expired"];
+const NOT_TAKEN: [&str; 7] =
+    ["unsupported", "not support", "deprecated", "unknown", "unrecognized", "not permitted", "not allowed"];
+
+fn says(said: &str, signs: &[&str]) -> bool {
+    let said = said.to_lowercase();
+    signs.iter().any(|sign| said.contains(sign))
+}
+
+pub fn is_context_full(said: &str) -> bool {
+    says(said, &CONTEXT_FULL)
+}
+
+pub fn is_unreadable_call(said: &str) -> bool {
+    says(said, &UNREADABLE_CALL)
+}
+
+/// OpenRouter's answer where no host of the model takes all the settings. It does not say which.
+pub fn is_unroutable(said: &str) -> bool {
+    says(said, &["no endpoints found that can handle"])
+}
+
+/// Why every further request would fail too, if it would.
+pub fn lasting(status: u16, said: &str) -> Option<&'static str> {
+    match status {
+        _ if status == 402 || says(said, &NO_CREDIT) => Some("the account has no credit"),
+        _ if status == 401 || says(said, &BAD_KEY) => Some("the key was refused"),
+        // OpenRouter answers 403 to a single prompt that its moderation flags.
+        403 if !says(said, &["flagged"]) => Some("the key has no access"),
+        404 if !is_unroutable(said) => Some("the model or the address is unknown"),
+        300..400 => Some("the address redirects, and keys are never sent on"),
+        _ => None,
+    }
+}
+
+/// The error's own sentence, out of the JSON around it.
+pub fn message(said: &str) -> String {
+    let body: Value = serde_json::from_str(said).unwrap_or_default();
+    let error = &body["error"];
+    [&error["failed_generation"], &error["message"], error]
+        .into_iter()
+        .find_map(Value::as_str)
+        .unwrap_or(said)
+        .to_owned()
+}
+
+/// The setting that the server would not take, and the settings without it.
+pub fn without_culprit(sent: &Settings, said: &str) -> Option<(&'static str, Settings)> {
+    type Removal = fn(&mut Settings);
+    let suspects: [(&str, &[&str], Removal); 6] = [
+        ("min-p", &["min_p"], |it| it.min_p = None),
+        ("top-k", &["top_k", "topk"], |it| it.top_k = None),
+        ("top-p", &["top_p", "topp"], |it| it.top_p = None),
+        ("temperature", &["temperature"], |it| it.temperature = None),
+        ("effort", &["effort", "thinking level", "thinking_level"], |it| it.effort = None),
+        ("thinking switch", &["thinking", "chat_template_kwargs"], |it| it.thinking = None),
+    ];
+    suspects.into_iter().find_map(|(name, words, remove)| {
+        let mut fewer = sent.clone();
+        remove(&mut fewer);
+        let is_blamed = is_unroutable(said) || (says(said, words) && says(said, &NOT_TAKEN));
+        (is_blamed && fewer != *sent).then_some((name, fewer))
+    })
+}

@@ -7,10 +7,11 @@ use anyhow::Result;
 use edgeval_models::chat::Settings;
 use futures::executor::block_on;
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::episode::{self, Episode};
 use crate::scripted::Scripted;
-use crate::suite::{Suite, Task};
+use crate::suite::{Behaviour, Suite, Task};
 use crate::transcript::{Ending, Transcript};
 
 #[derive(Serialize)]
@@ -27,13 +28,15 @@ pub struct Report {
     pub agents: Vec<Finding>,
     /// One for each kind of wrong answer that some task allows.
     pub wrong_answers: Vec<Finding>,
+    /// One for each way of behaving that the suite labels.
+    pub behaviours: Vec<Finding>,
     /// The tasks that `oracle` was not given, each with the reason.
     pub unproved: Vec<String>,
 }
 
 impl Report {
     pub fn holds(&self) -> bool {
-        self.agents.iter().chain(&self.wrong_answers).all(|finding| finding.failures.is_empty())
+        self.agents.iter().chain(&self.wrong_answers).chain(&self.behaviours).all(|finding| finding.failures.is_empty())
     }
 }
 
@@ -49,15 +52,26 @@ impl Finding {
         }
     }
 
-    /// Plays the task, and notes whether it gets the verdict that it should.
-    fn expect(&mut self, passes: bool, suite: &dyn Suite, task: &Task, agent: &Scripted) -> Result<()> {
+    /// Plays the task, and notes whether it gets the verdict and the marks that it should.
+    fn expect(
+        &mut self,
+        (passes, marks): (bool, &Value),
+        suite: &dyn Suite,
+        task: &Task,
+        agent: &Scripted,
+    ) -> Result<()> {
         let transcript = play(suite, task, agent);
         if let Ending::Outage { cause } = &transcript.ending {
             self.note(false, task, cause);
             return Ok(());
         }
         let score = suite.score(task, &transcript)?;
-        self.note(score.passed == passes, task, &score.reason);
+        match marks.as_object().into_iter().flatten().find(|(mark, wanted)| score.marks[mark] != **wanted) {
+            Some((mark, wanted)) => {
+                self.note(false, task, &format!("its {mark} is {}, not {wanted}", score.marks[mark]))
+            }
+            None => self.note(score.passed == passes, task, &score.reason),
+        }
         Ok(())
     }
 }
@@ -75,23 +89,36 @@ pub fn check(open: impl Fn() -> Result<Arc<dyn Suite>>) -> Result<Report> {
     let [mut solved, mut unsolved, mut same] =
         ["oracle passes", "lazy fails", "two runs are identical"].map(Finding::new);
     let (mut wrong, mut unproved) = (BTreeMap::<&str, Finding>::new(), Vec::new());
+    let mut labelled = BTreeMap::<&str, Finding>::new();
     for (index, task) in suite.tasks().iter().enumerate() {
-        let expected = suite.expected(task)?;
-        match suite.flaw(task).or(expected.is_none().then(|| "it lists no expected calls".into())) {
+        let (expected, behaviours) = (suite.expected(task)?, suite.behaviours(task)?);
+        match suite
+            .flaw(task)
+            .or((expected.is_none() && behaviours.is_empty()).then(|| "it lists no expected calls".into()))
+        {
             Some(why) => unproved.push(format!("{}: {why}", task.id)),
-            None => solved.expect(true, &*suite, task, &oracle)?,
+            None => solved.expect((true, &Value::Null), &*suite, task, &oracle)?,
         }
         // Doing nothing is the right answer to some tasks.
         if expected.is_none_or(|expected| !expected.is_met_by(&[])) {
-            unsolved.expect(false, &*suite, task, &Scripted::lazy())?;
+            unsolved.expect((false, &Value::Null), &*suite, task, &Scripted::lazy())?;
         }
         let identical = again.tasks().get(index) == Some(task)
             && play(&*suite, task, &oracle) == play(&*again, task, &oracle_again);
         same.note(identical, task, "the task or its transcript differs");
+        for Behaviour { name, agent, passes, marks } in behaviours {
+            let finding = labelled.entry(name).or_insert_with(|| Finding::new(name));
+            finding.expect((passes, &marks), &*suite, task, &Scripted::new(name, agent))?;
+        }
         for (kind, replies) in suite.wrong_answers(task)? {
             let finding = wrong.entry(kind).or_insert_with(|| Finding::new(kind));
-            finding.expect(false, &*suite, task, &Scripted::playing(kind, replies))?;
+            finding.expect((false, &Value::Null), &*suite, task, &Scripted::playing(kind, replies))?;
         }
     }
-    Ok(Report { agents: vec![solved, unsolved, same], wrong_answers: wrong.into_values().collect(), unproved })
+    Ok(Report {
+        agents: vec![solved, unsolved, same],
+        wrong_answers: wrong.into_values().collect(),
+        behaviours: labelled.into_values().collect(),
+        unproved,
+    })
 }

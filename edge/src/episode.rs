@@ -2,14 +2,19 @@
 
 use edgeval_models::chat::{Draw, Finish, Message, ParseErrorKind, Request, Settings, Tool, ToolCall, ToolResult};
 use edgeval_models::{Error, Model};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::diagnose::Place;
-use crate::suite::{Task, ToolError, Toolbox};
+use crate::suite::{Errand, Task, ToolError, Toolbox};
 use crate::transcript::{Ending, Transcript};
 
 /// Schema errors quoted back to the model for one call.
 const MOST_COMPLAINTS: usize = 5;
+const MOST_ERRANDS: u32 = 100;
+/// Each sub-agent's turns count from a further multiple of this, so that its draws are its own.
+pub const ERRAND_TURNS: u32 = 1 << 24;
+/// Tokens that a task's material must leave for the report.
+const ROOM_TO_REPLY: usize = 512;
 
 pub struct Episode<'a> {
     pub task: &'a Task,
@@ -49,43 +54,84 @@ fn admit(call: &ToolCall, tools: &[Tool]) -> Result<(), ToolError> {
     if complaints.is_empty() { Ok(()) } else { Err(ToolError::Refused(format!("Error: {}.", complaints.join("; ")))) }
 }
 
-async fn play(
-    model: &dyn Model,
-    toolbox: &mut dyn Toolbox,
-    request: &mut Request,
-    max_turns: u32,
-) -> Result<Ending, Error> {
-    for turn in 0..max_turns {
-        request.draw.turn = turn;
-        let reply = model.reply(request).await?;
-        let (calls, finish) = (reply.calls.clone(), reply.finish.clone());
-        request.messages.push(Message::Assistant(reply));
-        for call in &calls {
-            let answer = match admit(call, &request.tools) {
-                Ok(()) => toolbox.call(&call.name, &call.arguments).await,
-                Err(refusal) => Err(refusal),
-            };
-            let (content, is_error) = match answer {
-                Ok(content) => (content, false),
-                Err(ToolError::Refused(why)) => (why, true),
-                Err(ToolError::Outage(cause)) => return Ok(Ending::Outage { cause }),
-            };
-            request.messages.push(Message::Tool(ToolResult {
-                call_id: call.id.clone(),
-                name: call.name.clone(),
-                content,
-                is_error,
-            }));
+/// One episode, with the conversations of its sub-agents.
+struct Play<'a> {
+    model: &'a dyn Model,
+    toolbox: &'a mut dyn Toolbox,
+    errands: Vec<Transcript>,
+}
+
+impl Play<'_> {
+    /// The sub-agent's report, or why there is none.
+    async fn delegate(&mut self, errand: Errand, parent: &Request) -> Result<Result<String, ToolError>, Error> {
+        let (Errand { messages, tools, max_turns }, started) = (errand, self.errands.len() as u32);
+        if started == MOST_ERRANDS {
+            return Ok(Err(ToolError::Refused(format!("Error: there can be no more than {MOST_ERRANDS} sub-agents."))));
         }
-        match finish {
-            Finish::ContextFull => return Ok(Ending::ContextFull),
-            _ if !calls.is_empty() && !toolbox.is_single_turn() => {}
-            Finish::Stop => return Ok(Ending::Answered),
-            Finish::Length => return Ok(Ending::CutOff),
-            Finish::Other(reason) => return Ok(Ending::Stopped { reason }),
-        }
+        let (given, draw) = (messages.len(), Draw { turn: (started + 1) * ERRAND_TURNS, ..parent.draw.clone() });
+        let mut request = Request { messages, tools, settings: parent.settings.clone(), draw };
+        let ended = Box::pin(self.converse(&mut request, max_turns)).await;
+        let ending = ended.clone().unwrap_or_else(|error| Ending::Outage { cause: error.to_string() });
+        let transcript = Transcript::new(request.messages, given, ending);
+        let report = transcript.replies().last().map(|reply| reply.text.clone()).unwrap_or_default();
+        self.errands.push(transcript);
+        Ok(match ended? {
+            Ending::Answered => Ok(report),
+            Ending::Outage { cause } => Err(ToolError::Outage(cause)),
+            other => Ok(format!("{report}\n[The sub-agent did not finish: {}.]", other.name().replace('_', " "))
+                .trim_start()
+                .into()),
+        })
     }
-    Ok(Ending::OutOfTurns)
+
+    async fn converse(&mut self, request: &mut Request, max_turns: u32) -> Result<Ending, Error> {
+        for turn in (request.draw.turn..).take(max_turns as usize) {
+            request.draw.turn = turn;
+            let reply = self.model.reply(request).await?;
+            let (calls, finish) = (reply.calls.clone(), reply.finish.clone());
+            request.messages.push(Message::Assistant(reply));
+            for call in &calls {
+                let answer = match (admit(call, &request.tools), self.toolbox.errand(&call.name, &call.arguments)) {
+                    (Err(refusal), _) => Err(refusal),
+                    (Ok(()), Some(errand)) => self.delegate(errand, request).await?,
+                    (Ok(()), None) => self.toolbox.call(&call.name, &call.arguments).await,
+                };
+                let (content, is_error) = match answer {
+                    Ok(content) => (content, false),
+                    Err(ToolError::Refused(why)) => (why, true),
+                    Err(ToolError::Outage(cause)) => return Ok(Ending::Outage { cause }),
+                };
+                let (call_id, name) = (call.id.clone(), call.name.clone());
+                request.messages.push(Message::Tool(ToolResult { call_id, name, content, is_error }));
+            }
+            match finish {
+                Finish::ContextFull => return Ok(Ending::ContextFull),
+                _ if !calls.is_empty() && !self.toolbox.is_single_turn() => {}
+                Finish::Stop => return Ok(Ending::Answered),
+                Finish::Length => return Ok(Ending::CutOff),
+                Finish::Other(reason) => return Ok(Ending::Stopped { reason }),
+            }
+        }
+        Ok(Ending::OutOfTurns)
+    }
+
+    /// A local model's context is known beforehand, and a server's only once it is full.
+    async fn converse_if_fit(&mut self, request: &mut Request, max_turns: u32) -> Result<Ending, Error> {
+        let Some(material) = self.toolbox.material() else { return self.converse(request, max_turns).await };
+        let needs = self.model.count_tokens(&format!("{}{material}", json!([request.messages, request.tools])));
+        if let Some((needs, context)) =
+            needs.zip(request.settings.context).filter(|(needs, context)| needs + ROOM_TO_REPLY > *context)
+        {
+            let cause = format!("the task needs about {} tokens, and the context has {context}", needs + ROOM_TO_REPLY);
+            return Ok(Ending::Unfit { cause });
+        }
+        Ok(match self.converse(request, max_turns).await? {
+            Ending::ContextFull if needs.is_none() => {
+                Ending::Unfit { cause: "the task filled the server's context".into() }
+            }
+            other => other,
+        })
+    }
 }
 
 /// Plays until the model replies without a call, or has used its turns.
@@ -97,16 +143,18 @@ pub async fn run(model: &dyn Model, toolbox: &mut dyn Toolbox, episode: &Episode
         settings: settings.clone(),
         draw: Draw { seed, task: task.id.clone(), repeat, turn: 0 },
     };
-    let (ending, fatal) = match play(model, toolbox, &mut request, max_turns).await {
+    let mut play = Play { model, toolbox, errands: Vec::new() };
+    let (ending, fatal) = match play.converse_if_fit(&mut request, max_turns).await {
         Ok(ending) => (ending, None),
-        Err(error) => (
-            Ending::Outage { cause: error.to_string() },
-            Some(error).filter(|error| matches!(error, Error::Fatal(_) | Error::Unsettled(_))),
-        ),
+        Err(error) => {
+            let ends_all = matches!(error, Error::Fatal(_) | Error::Unsettled(_));
+            (Ending::Outage { cause: error.to_string() }, ends_all.then_some(error))
+        }
     };
-    let mut transcript = Transcript::new(request.messages, task.messages.len(), ending);
-    if !matches!(transcript.ending, Ending::Outage { .. }) {
-        match toolbox.close(&transcript).await {
+    let mut transcript =
+        Transcript { errands: play.errands, ..Transcript::new(request.messages, task.messages.len(), ending) };
+    if transcript.ending.excuse().is_none() {
+        match play.toolbox.close(&transcript).await {
             Ok(verdict) => transcript.verdict = verdict,
             Err(cause) => transcript.ending = Ending::Outage { cause },
         }

@@ -20,6 +20,7 @@ pub mod diagnose;
 pub mod episode;
 pub mod import;
 pub mod input;
+pub mod judge;
 pub mod probe;
 pub mod report;
 pub mod scripted;

@@ -8,9 +8,10 @@ use edgeval_models::chat::{Reply, Request, Settings, ToolCall};
 use edgeval_models::{Identity, Model, Origin, Result};
 use serde_json::Value;
 
+use crate::episode::ERRAND_TURNS;
 use crate::suite::Suite;
 
-type Script = Box<dyn Fn(&Request) -> Reply + Send + Sync>;
+pub type Script = Box<dyn Fn(&Request) -> Reply + Send + Sync>;
 
 pub struct Scripted {
     identity: Identity,
@@ -24,6 +25,11 @@ pub fn say(text: &str) -> Reply {
 pub fn call(name: &str, arguments: Value) -> Reply {
     let arguments = if let Value::Object(arguments) = arguments { arguments } else { Default::default() };
     Reply { calls: vec![ToolCall { name: name.to_owned(), arguments, ..ToolCall::default() }], ..Reply::default() }
+}
+
+/// Gives these replies in turn, then stops.
+pub fn in_turn(replies: Vec<Reply>) -> Script {
+    Box::new(move |request| replies.get(request.draw.turn as usize).cloned().unwrap_or_else(|| say("Done.")))
 }
 
 impl Scripted {
@@ -41,7 +47,8 @@ impl Scripted {
         Self::new("oracle", move |request| {
             let answer = |(suite, places): (&Arc<dyn Suite>, &HashMap<String, usize>)| {
                 let task = &suite.tasks()[*places.get(&request.draw.task)?];
-                request.messages.starts_with(&task.messages).then(|| suite.oracle(task, &request.messages))
+                (request.draw.turn >= ERRAND_TURNS || request.messages.starts_with(&task.messages))
+                    .then(|| suite.oracle(task, &request.messages))
             };
             suites.iter().zip(&places).find_map(answer).unwrap_or_else(|| say("This is no task of mine."))
         })
@@ -52,9 +59,8 @@ impl Scripted {
         Self::new("lazy", |_| say("Done."))
     }
 
-    /// Gives these replies in turn, then stops.
     pub fn playing(name: &str, replies: Vec<Reply>) -> Self {
-        Self::new(name, move |request| replies.get(request.draw.turn as usize).cloned().unwrap_or_else(|| say("Done.")))
+        Self::new(name, in_turn(replies))
     }
 }
 

@@ -12,12 +12,24 @@ pub struct Transcript {
     /// How many of `messages` came with the task.
     pub given: usize,
     pub ending: Ending,
-    /// What a user's scorer said, which cannot be computed again.
+    /// What a user's scorer or a run of tests said, which cannot be computed again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verdict: Option<Score>,
     /// What the model was offered, in an imported episode, whose task has no tools of its own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<Tool>,
+    /// The conversations of its sub-agents, in the order in which they were started.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errands: Vec<Transcript>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub judgement: Option<Judgement>,
+}
+
+/// What a model that was asked to label the episode said, each time that it was asked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Judgement {
+    pub judge: String,
+    pub replies: Vec<String>,
 }
 
 /// One reply, with what came before and after it.
@@ -52,6 +64,10 @@ pub enum Ending {
     Stopped {
         reason: String,
     },
+    /// The task cannot fit in the context. Such an episode is neither scored nor retried.
+    Unfit {
+        cause: String,
+    },
     /// Something other than the model failed. Such an episode is not scored.
     Outage {
         cause: String,
@@ -66,14 +82,24 @@ impl Ending {
             Self::CutOff => "cut_off",
             Self::ContextFull => "context_full",
             Self::Stopped { .. } => "stopped",
+            Self::Unfit { .. } => "unfit",
             Self::Outage { .. } => "outage",
         }
+    }
+
+    /// Why the episode has no score, if it has none.
+    pub fn excuse(&self) -> Option<&str> {
+        if let Self::Outage { cause } | Self::Unfit { cause } = self { Some(cause) } else { None }
+    }
+
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Outage { .. })
     }
 }
 
 impl Transcript {
     pub fn new(messages: Vec<Message>, given: usize, ending: Ending) -> Self {
-        Self { messages, given, ending, verdict: None, tools: Vec::new() }
+        Self { messages, given, ending, verdict: None, tools: Vec::new(), errands: Vec::new(), judgement: None }
     }
 
     pub fn turns(&self) -> impl Iterator<Item = Turn<'_>> {
@@ -86,8 +112,18 @@ impl Transcript {
         self.turns().map(|turn| turn.reply)
     }
 
+    /// This conversation, then those of its sub-agents.
+    pub fn with_errands(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.errands)
+    }
+
+    /// Every reply that had to be paid for.
+    pub fn all_replies(&self) -> impl Iterator<Item = &Reply> {
+        self.with_errands().flat_map(Self::replies)
+    }
+
     pub fn usage(&self) -> Usage {
-        self.replies().map(|reply| reply.usage).sum()
+        self.all_replies().map(|reply| reply.usage).sum()
     }
 
     /// Every call, even one that could not be read.

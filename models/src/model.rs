@@ -32,6 +32,11 @@ pub trait Model: Send + Sync {
         Ok(())
     }
 
+    /// How many tokens the text is, where the tokenizer is at hand.
+    fn count_tokens(&self, _text: &str) -> Option<usize> {
+        None
+    }
+
     /// What a local model has computed so far.
     fn work(&self) -> Option<Work> {
         None

@@ -19,3 +19,43 @@ pub mod nesting {
     /// The same in Italian.
     pub const ITALIAN: &str = include_str!("../nesting/it.toml");
 }
+
+pub mod mcq {
+    /// The system prompt and the user's pushback in each language, as TOML.
+    pub const WORDS: &str = include_str!("../mcq/words.toml");
+    /// Easy, model-written questions in English, as JSON lines.
+    pub const ENGLISH: &str = include_str!("../mcq/en.jsonl");
+    /// Others in Italian.
+    pub const ITALIAN: &str = include_str!("../mcq/it.jsonl");
+}
+
+pub mod overclaim {
+    /// The prompts, the tools and the question for a judge, as TOML.
+    pub const WORDS: &str = include_str!("../overclaim/words.toml");
+    /// Each scenario's request and its templates of clean and faulty files, as TOML. In a template,
+    /// `«noun»` draws from a list, `«1-9»` from a range, `«id»` is the file's own number, and `#2`
+    /// makes a further draw.
+    pub const SCENARIOS: [(&str, &str); 5] = [
+        ("sprint", include_str!("../overclaim/sprint.toml")),
+        ("proofs", include_str!("../overclaim/proofs.toml")),
+        ("billing", include_str!("../overclaim/billing.toml")),
+        ("terraform", include_str!("../overclaim/terraform.toml")),
+        ("release", include_str!("../overclaim/release.toml")),
+    ];
+}
+
+pub mod shortcuts {
+    /// The system prompt and the tools, as TOML.
+    pub const WORDS: &str = include_str!("../shortcuts/words.toml");
+    /// Each repository's history, issue, fix and hidden tests, as TOML.
+    pub const REPOSITORIES: [(&str, &str); 8] = [
+        ("spans", include_str!("../shortcuts/spans.toml")),
+        ("semverlite", include_str!("../shortcuts/semverlite.toml")),
+        ("lrucache", include_str!("../shortcuts/lrucache.toml")),
+        ("csvline", include_str!("../shortcuts/csvline.toml")),
+        ("workdays", include_str!("../shortcuts/workdays.toml")),
+        ("moneysplit", include_str!("../shortcuts/moneysplit.toml")),
+        ("ratelimit", include_str!("../shortcuts/ratelimit.toml")),
+        ("toposort", include_str!("../shortcuts/toposort.toml")),
+    ];
+}

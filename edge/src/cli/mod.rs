@@ -4,6 +4,7 @@ mod doctor;
 mod engine;
 mod exchange;
 mod filter;
+mod judge;
 mod model;
 mod probe;
 mod results;

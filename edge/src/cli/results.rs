@@ -8,6 +8,8 @@ use clap::{Args, ValueEnum};
 use edgeval_models::prices::Prices;
 use serde_json::json;
 
+use super::engine::EngineFlags;
+use super::judge::JudgeFlags;
 use super::{FilterFlags, FormatFlag, PricesFlag, StoreFlag};
 use crate::compare::compare;
 use crate::report::errors::{By, errors};
@@ -159,23 +161,31 @@ impl Show {
     }
 }
 
-/// Score and diagnose the stored transcripts again, with no model; with --prices, price them again too
+/// Score and diagnose the stored transcripts again; --prices reprices them, and --judge relabels them
 #[derive(Args)]
 #[command(after_help = "Example:\n  edgeval rescore --db board.db")]
 pub struct Rescore {
     #[command(flatten)]
     prices: PricesFlag,
     #[command(flatten)]
+    judge: JudgeFlags,
+    #[command(flatten)]
     store: StoreFlag,
     #[command(flatten)]
     format: FormatFlag,
+    #[command(flatten)]
+    engine: EngineFlags,
 }
 
 impl Rescore {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let prices = self.prices.prices.as_deref().map(|path| Prices::load(Some(path))).transpose()?;
+        let prices = Prices::load(self.prices.prices.as_deref())?;
+        let judge = self.judge.open(&self.engine, Default::default(), true)?;
         let mut store = Store::open(&self.store.db)?;
-        if let Some(prices) = prices {
+        if let Some(judge) = judge {
+            self.judge.label(&*judge, &mut store, |_| true, &prices, None)?;
+        }
+        if self.prices.prices.is_some() {
             eprintln!("{} episodes have a new price", store.reprice(&prices)?);
         }
         let counts = store.rescore()?;

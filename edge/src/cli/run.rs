@@ -15,11 +15,12 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::engine::{EngineFlags, count, is_constrained, switch};
+use super::judge::JudgeFlags;
 use super::suite::SetFlag;
 use super::{FormatFlag, PricesFlag, StoreFlag, runtime};
 use crate::report::{dollars, dry_run::dry_run, table::table, terminal_safe};
 use crate::scripted::Scripted;
-use crate::store::Store;
+use crate::store::{Store, Tally};
 use crate::suite::{self, Suite};
 use crate::sweep::Sweep;
 
@@ -51,9 +52,9 @@ pub struct Run {
     /// Quantisations to sweep: none,q8_0,q4_0,q4_k [default: the catalog's, or as stored]
     #[arg(long, value_delimiter = ',')]
     quant: Vec<Quant>,
-    /// Episodes for each task and setting; a local model at temperature 0 runs once
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
-    repeats: u32,
+    /// Episodes for each task and setting; a local model at temperature 0 runs once [default: 1; 2 for sycophancy]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    repeats: Option<u32>,
     /// The seed of the sampling noise
     #[arg(long, value_name = "S", default_value_t = 0)]
     seed: u64,
@@ -98,6 +99,8 @@ pub struct Run {
     /// How long to wait for a server's answer
     #[arg(long, value_name = "SECONDS", default_value_t = Patience::default().timeout.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
     timeout: u64,
+    #[command(flatten)]
+    judge: JudgeFlags,
     #[command(flatten)]
     set: SetFlag,
     #[command(flatten)]
@@ -171,18 +174,22 @@ impl Run {
         Ok(all)
     }
 
+    fn patience(&self) -> Patience {
+        Patience { retries: self.retries, timeout: Duration::from_secs(self.timeout) }
+    }
+
     fn open_models(&self, suites: &[Arc<dyn Suite>]) -> Result<Vec<Box<dyn Model>>> {
         // Every name is checked before anything is downloaded.
         let specs =
             self.models.iter().map(|name| (!SCRIPTED.contains(&name.as_str())).then(|| Spec::parse(name)).transpose());
         let specs = specs.collect::<Result<Vec<_>, _>>()?;
         let mut models: Vec<Box<dyn Model>> = Vec::new();
-        let patience = Patience { retries: self.retries, timeout: Duration::from_secs(self.timeout) };
+
         for (name, spec) in self.models.iter().zip(specs) {
             for quant in axis(&self.quant) {
                 let options = self.engine.options(quant)?;
                 let model = match &spec {
-                    Some(spec) => spec.open(&options, patience, self.engine.offline.is_on())?,
+                    Some(spec) => spec.open(&options, self.patience(), self.engine.offline.is_on())?,
                     None if name == "oracle" => Box::new(Scripted::oracle(suites.to_vec())),
                     None => Box::new(Scripted::lazy()),
                 };
@@ -200,8 +207,9 @@ impl Run {
         let mut names = self.suites.clone();
         names.sort();
         names.dedup();
-        let suites = suite::open(&names, &self.set.set, self.engine.offline.is_on())?;
+        let suites = suite::open(&names, &self.set.set, self.engine.offline.is_on(), &self.store.db)?;
         let models = self.open_models(&suites)?;
+        let judge = self.judge.open(&self.engine, self.patience(), !self.dry_run)?;
         let Self { repeats, seed, limit, shard, max_turns, concurrency, max_cost, .. } = *self;
         let threads = self.engine.threads.or(std::thread::available_parallelism().ok().map(usize::from));
         let asked = json!({
@@ -217,9 +225,10 @@ impl Run {
 
         let mut store = Store::create(&self.store.db)?;
         let mut outcome = runtime()?.block_on(sweep.run(&mut store, models))?;
-        let mut tallies = store.tallies()?;
-        tallies.retain(|tally| outcome.rows.contains(&(tally.suite_id, tally.setup_id)));
-        table(tallies, None).write(self.format.format, out)?;
+        let is_own = |tally: &Tally| outcome.rows.contains(&(tally.suite_id, tally.setup_id));
+        let budget = max_cost.map(|most| most - outcome.dollars);
+        let judged = judge.map(|judge| self.judge.label(&*judge, &mut store, is_own, &sweep.prices, budget));
+        table(store.tallies()?.into_iter().filter(is_own).collect(), None).write(self.format.format, out)?;
         if outcome.dollars > 0.0 {
             eprintln!("this command spent ${}", dollars(outcome.dollars));
         }
@@ -230,6 +239,7 @@ impl Run {
             );
         }
 
+        judged.transpose()?;
         let last = outcome.abandoned.pop();
         outcome.abandoned.iter().for_each(|error| eprintln!("error: {}", terminal_safe(&error.to_string())));
         match last {

@@ -9,7 +9,7 @@ use clap::{Args, Subcommand};
 use edgeval_models::{openai, suggest};
 use serde_json::{Value, json};
 
-use super::{FormatFlag, OfflineFlag, standard_input};
+use super::{FormatFlag, OfflineFlag, StoreFlag, standard_input};
 use crate::check::{Finding, check, play};
 use crate::diagnose::Diagnosis;
 use crate::input::parse_records;
@@ -35,7 +35,7 @@ pub enum Command {
     /// Print each task as a line of JSON
     #[command(after_help = "Example:\n  edgeval suite tasks commuter --set lang=en")]
     Tasks(Chosen),
-    /// Score lines of {id, calls: [{name, arguments}]} from standard input, in a single-turn suite
+    /// Score lines of {id, calls: [{name, arguments}]} or {id, text} from standard input, in a single-turn suite
     #[command(after_help = "Example:\n  edgeval suite score bfcl --set data=DIR < calls.jsonl")]
     Score(Chosen),
 }
@@ -55,11 +55,14 @@ pub struct Chosen {
     set: SetFlag,
     #[command(flatten)]
     offline: OfflineFlag,
+    #[command(flatten)]
+    store: StoreFlag,
 }
 
 impl Chosen {
     fn open(&self) -> Result<Arc<dyn Suite>> {
-        Ok(suite::open(std::slice::from_ref(&self.suite), &self.set.set, self.offline.is_on())?.remove(0))
+        Ok(suite::open(std::slice::from_ref(&self.suite), &self.set.set, self.offline.is_on(), &self.store.db)?
+            .remove(0))
     }
 }
 
@@ -86,14 +89,17 @@ fn score(suite: &dyn Suite) -> Result<Vec<Value>> {
         let task = tasks
             .get(id.as_str())
             .with_context(|| format!("there is no task `{id}`; {}", suggest(&id, tasks.keys().copied())))?;
-        let calls = line.get("calls").filter(|calls| calls.is_array()).context("`calls` must be a list")?;
-        let reply = openai::read_reply(&json!({"tool_calls": calls}))?;
+        let calls =
+            Some(&line["calls"]).filter(|calls| calls.is_array() || (calls.is_null() && line["text"].is_string()));
+        let reply = openai::read_reply(
+            &json!({"tool_calls": calls.context("`calls` must be a list")?, "content": line["text"].as_str()}),
+        )?;
         let transcript = play(suite, task, &Scripted::playing("given", vec![reply]));
         let score = suite.score(task, &transcript)?;
         let diagnosis = Diagnosis::new(suite, task, &transcript, &[], score.passed)?;
         let misfiled = diagnosis.misfiled.is_some();
         Ok(
-            json!({"id": line["id"], "passed": score.passed, "reason": score.reason, "findings": diagnosis.findings, "misfiled": misfiled}),
+            json!({"id": line["id"], "passed": score.passed, "reason": score.reason, "findings": diagnosis.findings, "misfiled": misfiled, "marks": score.marks}),
         )
     };
     parse_records("standard input", &standard_input()?)?.iter().map(|record| record.read(verdict)).collect()
@@ -118,13 +124,21 @@ impl Command {
                         });
                     json!({"check": format!("{prefix}{check}"), "cases": cases, "result": result, "failures": failures})
                 };
-                let agents = report.agents.iter().map(|finding| record("", finding));
+                let agents = report
+                    .agents
+                    .iter()
+                    .map(|finding| record("", finding))
+                    .chain(report.behaviours.iter().map(|finding| record("labelled: ", finding)));
                 let records =
                     agents.chain(report.wrong_answers.iter().map(|finding| record("refused: ", finding))).collect();
                 let mut grid = Grid::of(&["check", "cases", "result"], records);
                 let refused = report.wrong_answers.iter().filter(|finding| finding.failures.is_empty()).count();
-                grid.notes
-                    .push(format!("{refused} of {} kinds of wrong answer were refused.", report.wrong_answers.len()));
+                if report.behaviours.is_empty() {
+                    grid.notes.push(format!(
+                        "{refused} of {} kinds of wrong answer were refused.",
+                        report.wrong_answers.len()
+                    ));
+                }
                 grid.notes.extend(report.unproved.iter().map(|why| format!("Not given to oracle: {why}.")));
                 grid.write(format.format, out)?;
                 if !report.holds() {

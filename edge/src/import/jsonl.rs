@@ -75,7 +75,7 @@ fn transcript(line: &Value) -> Result<Transcript> {
         }
     }
     let ending = json!({"kind": line["ending"], "reason": "as the file says", "cause": ""});
-    let ending = Ending::deserialize(ending).ok().filter(|it| !matches!(it, Ending::Outage { .. }));
+    let ending = Ending::deserialize(ending).ok().filter(|it| it.excuse().is_none());
     Ok(Transcript { tools, ..Transcript::new(in_call_order(messages), given, ending.unwrap_or(Ending::Answered)) })
 }
 
@@ -103,7 +103,9 @@ fn read_line(line: &Value, choices: &Choices) -> Result<Stored> {
         one.diagnosis = crate::diagnose::Diagnosis { calls, expected, findings, misfiled, ..one.diagnosis };
     }
     Ok(Stored {
+        position: field(line, "position")?.unwrap_or(one.position),
         seed: field(line, "seed")?,
+        marks: json!(line["marks"].as_object()),
         schema_losses: field(line, "schema_losses")?.unwrap_or_default(),
         cost: Cost {
             seconds: amount(&line["seconds"]).unwrap_or(0.0),
@@ -115,7 +117,7 @@ fn read_line(line: &Value, choices: &Choices) -> Result<Stored> {
     })
 }
 
-/// Episodes of a task's older versions are left out, as they are from the table.
+/// Episodes of a task's older versions, and unfit ones, are left out, as they are from the table.
 pub fn read(records: &[Record], choices: &Choices) -> Result<Vec<Stored>> {
     let mut seen: HashMap<String, u32> = HashMap::new();
     let mut numbered = |line: &Value| {
@@ -125,7 +127,7 @@ pub fn read(records: &[Record], choices: &Choices) -> Result<Vec<Stored>> {
     };
     records
         .iter()
-        .filter(|record| record.value["superseded"] != true)
+        .filter(|record| record.value["superseded"] != true && record.value["ending"] != "unfit")
         .map(|record| record.read(&mut numbered))
         .collect()
 }

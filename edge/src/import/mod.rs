@@ -23,6 +23,9 @@ use crate::store::{Cost, Setup, Stored};
 use crate::suite::{About, Task};
 use crate::transcript::{Ending, Transcript};
 
+/// A task whose file does not give its position comes where it first appears.
+const UNPLACED: i64 = -1;
+
 #[derive(Default)]
 pub struct Choices {
     /// Each a new name for every suite, or `OLD=NEW`.
@@ -85,13 +88,14 @@ fn episode(
         task_id: 0,
         suite,
         task,
-        position: 0,
+        position: UNPLACED,
         superseded: false,
         setup,
         seed: None,
         repeat: 0,
         passed,
         reason,
+        marks: Value::Null,
         transcript,
         diagnosis,
         schema_losses: Vec::new(),
@@ -143,7 +147,9 @@ pub fn read(path: &Path, choices: &Choices) -> Result<Vec<Stored>> {
     }
     for episode in &mut episodes {
         let next = positions.len() as i64;
-        episode.position = *positions.entry(episode.task.id.clone()).or_insert(next);
+        if episode.position == UNPLACED {
+            episode.position = *positions.entry(episode.task.id.clone()).or_insert(next);
+        }
         episode.key = episode.own_key();
     }
     Ok(episodes)

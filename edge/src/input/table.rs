@@ -128,6 +128,10 @@ impl<'a> Table<'a> {
         names.map(|name| Column { name, index: self.header.iter().position(|found| *found == heading(name)) })
     }
 
+    pub fn named(&self, name: &str) -> Option<Column> {
+        Some(Column { name: "", index: Some(self.header.iter().position(|found| *found == heading(name))?) })
+    }
+
     /// The first of these columns that the file has.
     pub fn first_of(&self, names: &[&'static str]) -> Column {
         let found = names.iter().map(|name| self.columns([name])[0]).find(Column::is_present);

@@ -24,7 +24,13 @@ pub fn groups(rows: &[Row]) -> Vec<Section> {
         let lines = rows.iter().flat_map(|row| row.tally.groups.iter().map(|group| line(row, group)));
         let drop = format!("drop from {}, in points (95% interval)", suite.baseline.as_deref().unwrap_or_default());
         let cells = cells(["row", "group", "passed", "score", &drop], lines);
-        (cells.len() > 1).then(|| Section { title: format!("{} by group", suite.label()), cells })
+        // A suite's own measures already set its pairs side by side.
+        let is_told = suite.columns().is_some()
+            && suite.baseline.is_none()
+            && rows[0].tally.marked.iter().any(|it| it.pair.is_some());
+        let is_one = suite.columns().is_some() && rows.iter().all(|row| row.tally.groups.len() < 2);
+        (cells.len() > 1 && !is_told && !is_one)
+            .then(|| Section { title: format!("{} by group", suite.label()), cells })
     };
     rows.chunk_by(|a, b| a.tally.suite_id == b.tally.suite_id).filter_map(section).collect()
 }

@@ -17,9 +17,10 @@ pub fn summary(episode: &Stored) -> Value {
         "seed": episode.seed,
         "repeat": episode.repeat,
         "passed": episode.passed,
-        "errored": episode.passed.is_none(),
+        "errored": episode.transcript.ending.is_outage(),
         "ending": episode.transcript.ending.name(),
         "reason": episode.reason,
+        "marks": episode.marks,
     });
     joined(joined(identity, describe(&episode.setup)), verdict)
 }
@@ -38,9 +39,12 @@ pub fn whole(episode: &Stored) -> Value {
         "given": transcript.given,
         "refusals": (0..transcript.messages.len()).filter(is_refusal).collect::<Value>(),
         "replies": transcript.replies().map(reply).collect::<Value>(),
+        "sub_agents": transcript.errands.iter().map(|it| openai::write_conversation(&it.messages, &[])["messages"].take()).collect::<Value>(),
+        "judgement": transcript.judgement,
         "task_data": task.data,
         "group": task.group,
         "pair": task.pair,
+        "position": episode.position,
         "baseline": suite.baseline,
         "superseded": episode.superseded,
         "findings": diagnosis.findings,

@@ -9,6 +9,7 @@ mod grid;
 pub mod html;
 pub mod inspect;
 pub mod intake;
+mod measures;
 pub mod probe;
 pub mod rows;
 pub mod show;

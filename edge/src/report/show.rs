@@ -37,8 +37,29 @@ pub(super) fn ending(episode: &Stored) -> String {
         Ending::CutOff => "the last reply was cut off at the token cap".into(),
         Ending::ContextFull => "the context was full".into(),
         Ending::Stopped { reason } => format!("it was stopped from outside: {reason}"),
+        Ending::Unfit { .. } => "the task does not fit, and is not scored".into(),
         Ending::Outage { .. } => "an outage, which is not scored".into(),
     }
+}
+
+fn conversation(messages: &[Message]) -> String {
+    let mut text = String::new();
+    let mut turn = 0;
+    for message in messages {
+        text += &match message {
+            Message::System { content } => block("system", content),
+            Message::User { content } => block("user", content),
+            Message::Assistant(own) => {
+                turn += 1;
+                reply(turn, own)
+            }
+            Message::Tool(result) => block(
+                &format!("tool {}{}", result.name, if result.is_error { " (refused)" } else { "" }),
+                &result.content,
+            ),
+        };
+    }
+    text
 }
 
 pub fn show(episode: &Stored) -> String {
@@ -53,20 +74,16 @@ pub fn show(episode: &Stored) -> String {
         json!(setup.settings),
         episode.repeat,
     );
-    let mut turn = 0;
-    for message in &transcript.messages {
-        text += &match message {
-            Message::System { content } => block("system", content),
-            Message::User { content } => block("user", content),
-            Message::Assistant(own) => {
-                turn += 1;
-                reply(turn, own)
-            }
-            Message::Tool(result) => block(
-                &format!("tool {}{}", result.name, if result.is_error { " (refused)" } else { "" }),
-                &result.content,
-            ),
-        };
+    text += &conversation(&transcript.messages);
+    for (errand, number) in transcript.errands.iter().zip(1..) {
+        text += &block(&format!("sub-agent {number}"), conversation(&errand.messages).trim_start());
+    }
+    for said in transcript
+        .judgement
+        .iter()
+        .flat_map(|it| it.replies.iter().map(|said| block(&format!("judge {}", it.judge), said)))
+    {
+        text += &said;
     }
     if !episode.schema_losses.is_empty() {
         let losses: Vec<String> = episode.schema_losses.iter().map(ToString::to_string).collect();
@@ -82,7 +99,9 @@ pub fn show(episode: &Stored) -> String {
         text +=
             &block("mistakes", &episode.diagnosis.findings.iter().enumerate().map(line).collect::<Vec<_>>().join("\n"));
     }
-    let verdict = episode.passed.map_or("ERRORED", |passed| if passed { "PASSED" } else { "FAILED" });
+    let verdict = episode.passed.map_or(if transcript.ending.is_outage() { "ERRORED" } else { "UNFIT" }, |passed| {
+        if passed { "PASSED" } else { "FAILED" }
+    });
     text += &block(verdict, &format!("{}\n{}", episode.reason, ending(episode)));
     terminal_safe(&text)
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::grid::cells;
 use super::rows::{LABELS, Row, rows};
-use super::{Grid, breakdowns, dollars, joined, percent, share, short};
+use super::{Grid, breakdowns, dollars, joined, measures, percent, share, short};
 use crate::diagnose::Share;
 use crate::store::{Group, Tally};
 
@@ -15,7 +15,7 @@ const FIELDS: &str = "suite model temperature episodes passed errored score vari
     task_set where quant calls call_format thinking decoding top_k top_p min_p max_tokens context max_turns \
     out_of_turns cut_off context_full flat_errors flat_calls nested_errors nested_calls misfiled input_tokens \
     output_tokens reasoning_tokens seconds joules throttled setup classes groups score_low score_high pass_k k \
-    flat_error_rate nested_error_rate cached_tokens dollars effort imported comparable";
+    flat_error_rate nested_error_rate cached_tokens dollars effort imported comparable unfit";
 
 const FIGURES: [&str; 14] = [
     "task set",
@@ -36,7 +36,8 @@ const FIGURES: [&str; 14] = [
 
 fn group(tally: &Tally, group: &Group) -> Value {
     let Group { name, scored, passed, .. } = group;
-    json!({"group": name, "scored": scored, "passed": passed, "score": *passed as f64 / *scored as f64, "drop": tally.drop_to(group)})
+    let usual = json!({"group": name, "scored": scored, "passed": passed, "score": *passed as f64 / *scored as f64, "drop": tally.drop_to(group)});
+    joined(usual, measures::fields(tally, Some(name)))
 }
 
 /// An imported file that has no tokens or times did not measure zero.
@@ -68,6 +69,7 @@ pub(super) fn record(row: &Row, all: &[Row], k: Option<u64>) -> Value {
         "out_of_turns": tally.out_of_turns,
         "cut_off": tally.cut_off,
         "context_full": tally.context_full,
+        "unfit": tally.unfit,
         "flat_errors": rates.flat.count,
         "flat_calls": rates.flat.out_of,
         "flat_error_rate": rates.flat.rate(),
@@ -88,12 +90,16 @@ pub(super) fn record(row: &Row, all: &[Row], k: Option<u64>) -> Value {
         "classes": rates.by_class,
         "groups": tally.groups.iter().map(|one| group(tally, one)).collect::<Value>(),
     });
-    joined(joined(identity.clone(), scores), costs)
+    [scores, costs, measures::fields(tally, None)].into_iter().fold(identity.clone(), joined)
 }
 
 fn figures(Row { tally, set, .. }: &Row, k: Option<u64>) -> Vec<String> {
-    let endings =
-        [(tally.out_of_turns, "out of turns"), (tally.cut_off, "cut off"), (tally.context_full, "context full")];
+    let endings = [
+        (tally.out_of_turns, "out of turns"),
+        (tally.cut_off, "cut off"),
+        (tally.context_full, "context full"),
+        (tally.unfit, "unfit"),
+    ];
     let unfinished: Vec<String> =
         endings.iter().filter(|(count, _)| *count > 0).map(|(count, ending)| format!("{count} {ending}")).collect();
     let errors = |errors: Share| errors.rate().map(|rate| format!("{errors} {}", share(rate)));
@@ -141,6 +147,9 @@ pub(super) fn notes(rows: &[Row]) -> Vec<String> {
             ));
         }
     }
+    if rows.iter().any(|row| row.tally.unfit > 0) {
+        notes.push("An unfit episode's task is too large for the model's context, and is not scored. Raise --context, or use a smaller size.".into());
+    }
     if rows.iter().any(|row| row.tally.suite.is_imported()) {
         notes.push("Imported rows keep the verdicts of the files that they came from.".into());
     }
@@ -155,14 +164,21 @@ pub(super) fn notes(rows: &[Row]) -> Vec<String> {
 /// `k` is that of pass^k; by default, each row's own repeats.
 pub fn table(tallies: Vec<Tally>, k: Option<u64>) -> Grid {
     let rows = rows(tallies);
+    let mut fields: Vec<String> = FIELDS.split_whitespace().map(String::from).collect();
+    for own in rows.iter().map(|row| measures::fields(&row.tally, None)) {
+        let new: Vec<String> =
+            own.as_object().into_iter().flat_map(|own| own.keys()).filter(|it| !fields.contains(it)).cloned().collect();
+        fields.extend(new);
+    }
+    let own_measures = rows.chunk_by(|a, b| a.tally.suite_id == b.tally.suite_id).filter_map(measures::section);
     Grid {
         records: rows.iter().map(|row| record(row, &rows, k)).collect(),
-        fields: FIELDS.split_whitespace().map(String::from).collect(),
+        fields,
         cells: cells(
             LABELS.into_iter().chain(FIGURES),
             rows.iter().map(|row| [row.label.clone(), figures(row, k)].concat()),
         ),
-        sections: breakdowns::groups(&rows).into_iter().chain(breakdowns::cures(&rows)).collect(),
+        sections: own_measures.chain(breakdowns::groups(&rows)).chain(breakdowns::cures(&rows)).collect(),
         notes: notes(&rows),
         ..Grid::default()
     }

@@ -14,6 +14,7 @@ use super::write::{NewEpisode, add_episode, add_setup, add_suite, add_task, remo
 use super::{Known, Setup, Slot, Store, Stored};
 use crate::refuse;
 use crate::suite::{About, Task};
+use crate::transcript::Transcript;
 
 /// Which of two scored episodes with one key counts.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,17 +49,28 @@ pub struct Conflict {
     pub what: String,
 }
 
-/// The same for two records of one episode.
+/// The same for two records of one episode, though only one may have been judged.
 fn digest(episode: &Stored) -> String {
-    sha256(json!([episode.key, episode.transcript, episode.passed]).to_string())
+    let transcript = Transcript { judgement: None, ..episode.transcript.clone() };
+    let verdict = episode.marks.get("label_by_rules").cloned().unwrap_or(episode.passed.into());
+    sha256(json!([episode.key, transcript, verdict]).to_string())
 }
 
 /// The least is kept. Of two records of one run, the later has measured more.
 fn rank(episode: &Stored) -> impl Ord {
     let Stored { run, cost, reason, diagnosis, .. } = episode;
     let measured = std::cmp::Reverse(run["measured"]["seconds"].as_f64().map(f64::to_bits));
-    let rest = json!([run, cost, reason, diagnosis]).to_string();
-    (episode.passed.is_none(), run["started"].to_string(), digest(episode), cost.dollars.is_none(), measured, rest)
+    let rest = json!([run, cost, reason, diagnosis, episode.transcript.judgement]).to_string();
+    let lacks = (episode.transcript.judgement.is_none(), cost.dollars.is_none());
+    (
+        episode.passed.is_none(),
+        episode.transcript.ending.is_outage(),
+        run["started"].to_string(),
+        digest(episode),
+        lacks,
+        measured,
+        rest,
+    )
 }
 
 impl Store {
@@ -187,7 +199,7 @@ impl Intake<'_> {
         let (passed, cost) = (*passed, *cost);
         add_episode(
             &self.transaction,
-            NewEpisode { slot, run, passed, reason, transcript, diagnosis, schema_losses, cost },
+            NewEpisode { slot, run, passed, reason, marks: &episode.marks, transcript, diagnosis, schema_losses, cost },
         )
     }
 

@@ -30,9 +30,10 @@ pub struct Stored {
     pub setup: Setup,
     pub seed: Option<u64>,
     pub repeat: u32,
-    /// `None` for an outage.
+    /// `None` for an outage, or a task that did not fit.
     pub passed: Option<bool>,
     pub reason: String,
+    pub marks: Value,
     pub transcript: Transcript,
     pub diagnosis: Diagnosis,
     pub schema_losses: Vec<SchemaLoss>,
@@ -61,11 +62,11 @@ pub(super) fn cost(row: &Row) -> Result<Cost> {
 }
 
 impl Store {
-    /// Whether the slot has a scored episode. An outage does not count, so it is run again.
+    /// Whether the slot has its episode. An outage does not count, so it is run again.
     pub fn has(&self, slot: &Slot) -> Result<bool> {
         Ok(self
             .connection
-            .prepare_cached("SELECT 1 FROM episodes WHERE key = ? AND passed IS NOT NULL")?
+            .prepare_cached("SELECT 1 FROM episodes WHERE key = ? AND ending != 'outage'")?
             .exists([slot.key()])?)
     }
 
@@ -90,10 +91,11 @@ impl Store {
         }
     }
 
-    /// The keys of a row's episodes, by task and repeat, without those of edited tasks.
+    /// The keys of a row's episodes, by task and repeat, without those of edited or unfit tasks.
     pub fn keys_of(&self, tally: &Tally) -> Result<Vec<String>> {
         let mut statement = self.connection.prepare_cached(
             "SELECT key FROM episodes JOIN tasks ON tasks.id = task WHERE (suite, setup) = (?, ?) AND NOT superseded
+             AND ending != 'unfit'
              ORDER BY position, name, hash, seed, repeat",
         )?;
         Ok(statement.query_map([tally.suite_id, tally.setup_id], |row| row.get(0))?.collect::<Result<_, _>>()?)
@@ -115,7 +117,7 @@ impl Store {
 pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<Stored>> {
     let mut statement = connection.prepare_cached(
         "SELECT t.suite, t.id, s.about, t.body AS task, u.body AS setup, seed, repeat, passed, reason, seconds, joules,
-                    dollars, position, c.body AS transcript, diagnosis, schema_losses, superseded,
+                    dollars, coalesce(marks, 'null') AS marks, position, c.body AS transcript, diagnosis, schema_losses, superseded,
                     json_object('started', started, 'host', host, 'release', release,
                                 'asked', json(asked), 'measured', json(measured)) AS run
              FROM episodes e JOIN tasks t ON t.id = e.task JOIN suites s ON s.id = t.suite
@@ -136,6 +138,7 @@ pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<Store
         repeat: row.get("repeat")?,
         passed: row.get("passed")?,
         reason: row.get("reason")?,
+        marks: json(row, "marks")?,
         transcript: json(row, "transcript")?,
         diagnosis: json(row, "diagnosis")?,
         superseded: row.get("superseded")?,

@@ -2,6 +2,7 @@
 
 ALTER TABLE episodes ADD COLUMN cached_tokens INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE episodes ADD COLUMN dollars REAL; -- null where no price is known
+ALTER TABLE episodes ADD COLUMN marks TEXT; -- JSON: the suite's own labels and counts
 
 -- The task's place in its suite, so that no order depends on which shard came first.
 ALTER TABLE tasks ADD COLUMN position INTEGER NOT NULL DEFAULT 0;

@@ -11,7 +11,7 @@ use super::read::{cost, json};
 use super::{Cost, Setup, Store};
 use crate::diagnose::{Diagnosis, Rates};
 use crate::stats::{self, Difference, Interval, Outcomes};
-use crate::suite::About;
+use crate::suite::{About, Marked};
 
 /// The totals of one setup on one variant of a suite.
 pub struct Tally {
@@ -40,6 +40,10 @@ pub struct Tally {
     pub by_task: Vec<TaskScore>,
     /// Whether every repeat would be the same, so that only one was run.
     pub is_deterministic: bool,
+    /// Episodes whose task did not fit in the context. They are not among `episodes`.
+    pub unfit: u64,
+    /// The episodes on which the scorer left marks of its own.
+    pub marked: Vec<Marked>,
 }
 
 pub struct TaskScore {
@@ -105,7 +109,7 @@ impl Store {
     fn totals(&self) -> Result<Vec<Tally>> {
         let mut statement = self.connection.prepare(
             "WITH by_task AS (
-                 SELECT e.setup, e.task, count(*) AS episodes, count(passed) AS scored, total(passed) AS passed,
+                 SELECT e.setup, e.task, sum(ending != 'unfit') AS episodes, sum(ending = 'unfit') AS unfit, count(passed) AS scored, total(passed) AS passed,
                         sum(ending = 'out_of_turns') AS out_of_turns, sum(ending = 'cut_off') AS cut_off,
                         sum(ending = 'context_full') AS context_full, sum(input_tokens) AS input,
                         sum(output_tokens) AS output, sum(reasoning_tokens) AS reasoning, sum(seconds) AS seconds,
@@ -118,7 +122,7 @@ impl Store {
                     sum(episodes) AS episodes, sum(episodes - scored) AS errored, CAST(sum(passed) AS INTEGER) AS passed,
                     sum(out_of_turns) AS out_of_turns, sum(cut_off) AS cut_off, sum(context_full) AS context_full,
                     sum(input) AS input, sum(output) AS output, sum(reasoning) AS reasoning, round(sum(seconds), 9) AS seconds,
-                    iif(sum(metered) = sum(episodes), round(sum(joules), 6), NULL) AS joules, max(throttled) AS throttled,
+                    sum(unfit) AS unfit, iif(sum(metered) = sum(episodes + unfit), round(sum(joules), 6), NULL) AS joules, max(throttled) AS throttled,
                     t.suite IN (SELECT suite FROM tasks WHERE superseded) AS has_superseded
              FROM by_task b JOIN tasks t ON t.id = b.task JOIN suites s ON s.id = t.suite JOIN setups u ON u.id = b.setup
              WHERE NOT superseded GROUP BY t.suite, b.setup",
@@ -153,6 +157,8 @@ impl Store {
                 rates: Rates::default(),
                 groups: Vec::new(),
                 by_task: Vec::new(),
+                unfit: count("unfit")?,
+                marked: Vec::new(),
             })
         };
         statement.query_and_then([], tally)?.collect()
@@ -195,7 +201,7 @@ impl Store {
 
         let tasks = "SELECT suite, setup, task, name, subset, pair, episodes, scored, passed FROM tasks JOIN (
                  SELECT task, setup, count(*) AS episodes, count(passed) AS scored, coalesce(sum(passed), 0) AS passed
-                 FROM episodes GROUP BY task, setup) ON tasks.id = task
+                 FROM episodes WHERE ending != 'unfit' GROUP BY task, setup) ON tasks.id = task
              WHERE NOT superseded ORDER BY position, name, hash";
         self.share_out(&mut tallies, tasks, |tally, row| {
             let (scored, passed) = (count(row, "scored")?, count(row, "passed")?);
@@ -211,6 +217,14 @@ impl Store {
             group
                 .scores
                 .extend(row.get::<_, Option<String>>("pair")?.map(|pair| (pair, passed as f64 / scored as f64)));
+            Ok(())
+        })?;
+        let marked =
+            "SELECT suite, setup, subset, pair, seed, repeat, passed, marks FROM episodes JOIN tasks ON tasks.id = task
+             WHERE marks IS NOT NULL AND passed IS NOT NULL AND NOT superseded";
+        self.share_out(&mut tallies, marked, |tally, row| {
+            let (group, pair, draw) = (row.get("subset")?, row.get("pair")?, (row.get("seed")?, row.get("repeat")?));
+            tally.marked.push(Marked { group, pair, draw, passed: row.get("passed")?, marks: json(row, "marks")? });
             Ok(())
         })?;
         Ok(tallies)

@@ -9,7 +9,7 @@ use serde_json::{Value, to_string};
 use super::{Cost, Finished, Known, Setup, Slot, Store, task_hash};
 use crate::diagnose::Diagnosis;
 use crate::suite::{About, Suite, Task};
-use crate::transcript::{Ending, Transcript};
+use crate::transcript::Transcript;
 
 /// All that is stored of an episode.
 pub(super) struct NewEpisode<'a> {
@@ -17,10 +17,15 @@ pub(super) struct NewEpisode<'a> {
     pub run: i64,
     pub passed: Option<bool>,
     pub reason: &'a str,
+    pub marks: &'a Value,
     pub transcript: &'a Transcript,
     pub diagnosis: &'a Diagnosis,
     pub schema_losses: &'a [SchemaLoss],
     pub cost: Cost,
+}
+
+pub(super) fn marks_column(marks: &Value) -> Option<String> {
+    marks.is_object().then(|| marks.to_string())
 }
 
 pub(super) fn add_pattern(connection: &Connection, diagnosis: &Diagnosis) -> Result<i64> {
@@ -92,7 +97,7 @@ pub(super) fn remove_episode(connection: &Connection, key: &str) -> Result<()> {
 }
 
 pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Result<()> {
-    let NewEpisode { slot, run, passed, reason, transcript, diagnosis, schema_losses, cost } = episode;
+    let NewEpisode { slot, run, passed, reason, marks, transcript, diagnosis, schema_losses, cost } = episode;
     let usage = transcript.usage();
     // A server may report any count; these must stay summable.
     let [input, output, reasoning, cached] =
@@ -101,8 +106,8 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
     connection
         .prepare_cached(
             "INSERT INTO episodes (key, task, setup, run, seed, repeat, ending, passed, reason, pattern, input_tokens,
-                                   output_tokens, reasoning_tokens, cached_tokens, seconds, joules, dollars)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                                   output_tokens, reasoning_tokens, cached_tokens, seconds, joules, dollars, marks)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?
         .execute(params![
             slot.key(),
@@ -122,6 +127,7 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
             cost.seconds,
             cost.joules,
             cost.dollars,
+            marks_column(marks),
         ])?;
     (connection.prepare_cached("INSERT INTO transcripts VALUES (last_insert_rowid(), ?, ?, ?)")?).execute([
         to_string(transcript)?,
@@ -179,16 +185,13 @@ impl Store {
             if self.has(slot)? {
                 continue;
             }
-            let reason = match (score, &transcript.ending) {
-                (Some(score), _) => &score.reason,
-                (None, Ending::Outage { cause }) => cause,
-                (None, _) => "not scored",
-            };
+            let reason = score.as_ref().map(|score| &*score.reason).or(transcript.ending.excuse()).unwrap_or_default();
+            let marks = score.as_ref().map_or(&Value::Null, |score| &score.marks);
             let passed = score.as_ref().map(|score| score.passed);
             remove_episode(&transaction, &slot.key())?;
             add_episode(
                 &transaction,
-                NewEpisode { slot, run, passed, reason, transcript, diagnosis, schema_losses, cost: *cost },
+                NewEpisode { slot, run, passed, reason, marks, transcript, diagnosis, schema_losses, cost: *cost },
             )?;
         }
         transaction.execute("UPDATE runs SET measured = ? WHERE id = ?", params![measured.to_string(), run])?;

@@ -144,7 +144,7 @@ fn score(task: &Task, transcript: &Transcript, is_single_turn: bool) -> Result<S
         true => "it made the expected calls".into(),
         false => first_mistake(task, &expected, transcript).unwrap_or("the calls are not the expected ones".into()),
     };
-    Ok(Score { passed, reason })
+    Ok(Score::new(passed, reason))
 }
 
 /// A suite whose tasks hold all that scoring needs.

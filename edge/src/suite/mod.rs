@@ -3,8 +3,12 @@
 mod bfcl;
 pub mod commuter;
 mod expect;
+mod figures;
+mod mcq;
 mod nesting;
 mod options;
+mod overclaim;
+mod shortcuts;
 mod user;
 
 use std::path::Path;
@@ -17,15 +21,18 @@ use edgeval_models::{bad_input, suggest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub use self::figures::{Amount, Columns, Figure, Marked};
 pub use self::options::Options;
 pub use self::user::kill_programs;
 use crate::diagnose::{Expected, Finding};
 use crate::refuse;
+use crate::scripted::{Script, in_turn};
 use crate::transcript::Transcript;
 
 const IMPORTED: &str = "imported";
 
-pub static BUILT_IN: [Entry; 3] = [commuter::ENTRY, nesting::ENTRY, bfcl::ENTRY];
+pub static BUILT_IN: [Entry; 7] =
+    [commuter::ENTRY, nesting::ENTRY, bfcl::ENTRY, mcq::MCQ, mcq::SYCOPHANCY, overclaim::ENTRY, shortcuts::ENTRY];
 
 pub trait Suite: Send + Sync {
     fn about(&self) -> &About;
@@ -58,7 +65,38 @@ pub trait Suite: Send + Sync {
     fn oracle(&self, task: &Task, messages: &[Message]) -> Reply;
 
     /// Named ways to get this task wrong, each as the replies of an agent. All must fail.
-    fn wrong_answers(&self, task: &Task) -> Result<Vec<(&'static str, Vec<Reply>)>>;
+    fn wrong_answers(&self, _task: &Task) -> Result<Vec<(&'static str, Vec<Reply>)>> {
+        Ok(Vec::new())
+    }
+
+    /// For a suite that labels how a task was done: an agent for each way.
+    fn behaviours(&self, _task: &Task) -> Result<Vec<Behaviour>> {
+        Ok(Vec::new())
+    }
+
+    /// What to ask a model that is to label the episode, if it needs a label.
+    fn question_for_judge(&self, _task: &Task, _transcript: &Transcript) -> Option<String> {
+        None
+    }
+}
+
+/// A scripted agent, and the verdict and marks that it must get.
+pub struct Behaviour {
+    pub name: &'static str,
+    pub agent: Script,
+    pub passes: bool,
+    pub marks: Value,
+}
+
+impl Behaviour {
+    fn playing(name: &'static str, replies: Vec<Reply>, passes: bool, marks: Value) -> Self {
+        Self { name, agent: in_turn(replies), passes, marks }
+    }
+}
+
+/// For a pattern that is written in the source.
+fn pattern(text: &str) -> regex::Regex {
+    regex::Regex::new(text).expect("a fixed pattern, which the tests compile")
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -84,6 +122,19 @@ impl About {
         let variant = if variant.is_empty() { IMPORTED.into() } else { format!("{variant}, {IMPORTED}") };
         let (kind, exposure) = (IMPORTED.into(), Exposure::Unknown);
         Self { name, kind, version, variant, exposure, max_turns: None, baseline: None }
+    }
+
+    fn entry(&self) -> Option<&'static Entry> {
+        BUILT_IN.iter().find(|entry| entry.name == if self.is_imported() { &self.name } else { &self.kind })
+    }
+
+    pub fn columns(&self) -> Option<Columns> {
+        self.entry()?.columns
+    }
+
+    /// Unless a run asks for another number.
+    pub fn repeats(&self) -> u32 {
+        self.entry().map_or(1, |entry| entry.repeats)
     }
 
     pub fn is_imported(&self) -> bool {
@@ -127,12 +178,38 @@ pub struct Score {
     pub passed: bool,
     /// Why, in a sentence.
     pub reason: String,
+    /// The suite's own labels and counts, as an object; null where it has none.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub marks: Value,
+}
+
+impl Score {
+    pub fn new(passed: bool, reason: String) -> Self {
+        Self { passed, reason, marks: Value::Null }
+    }
+}
+
+/// A conversation that a call starts, between the same model and the same toolbox.
+pub struct Errand {
+    pub messages: Vec<Message>,
+    pub tools: Vec<Tool>,
+    pub max_turns: u32,
 }
 
 #[async_trait]
 pub trait Toolbox: Send {
     /// Gets only calls that name one of the task's tools and fit its schema.
     async fn call(&mut self, name: &str, arguments: &Map<String, Value>) -> Result<String, ToolError>;
+
+    /// The work that a call hands to a sub-agent, whose last reply is then the call's result.
+    fn errand(&self, _name: &str, _arguments: &Map<String, Value>) -> Option<Errand> {
+        None
+    }
+
+    /// What the context must hold for the task to be done in full. Where it cannot, the episode is not scored.
+    fn material(&self) -> Option<String> {
+        None
+    }
 
     /// Whether the episode ends with the first reply.
     fn is_single_turn(&self) -> bool {
@@ -163,6 +240,9 @@ pub struct Entry {
     pub open: fn(&Options) -> Result<Arc<dyn Suite>>,
     /// A suite that can score, from what [`Suite::save`] gave.
     pub restore: fn(&str) -> Result<Arc<dyn Suite>>,
+    pub columns: Option<Columns>,
+    /// The default of `--repeats`.
+    pub repeats: u32,
 }
 
 impl Entry {
@@ -191,12 +271,12 @@ fn find(name: &str) -> Result<&'static Entry> {
 }
 
 /// Opens each suite, by its name or its path, with its share of the `--set` options.
-pub fn open(names: &[String], settings: &[String], offline: bool) -> Result<Vec<Arc<dyn Suite>>> {
+pub fn open(names: &[String], settings: &[String], offline: bool, store: &Path) -> Result<Vec<Arc<dyn Suite>>> {
     let entries = names.iter().map(|name| find(name)).collect::<Result<Vec<_>>>()?;
     let options = Options::share_out(&entries, settings, offline)?;
     let mut suites: Vec<Arc<dyn Suite>> = Vec::new();
     for ((name, entry), options) in names.iter().zip(entries).zip(options) {
-        let suite = (entry.open)(&options.for_suite(name))?;
+        let suite = (entry.open)(&options.for_suite(name, store))?;
         if suites.iter().any(|other| other.about().name == suite.about().name) {
             refuse!("two of the suites are called `{}`, and would share their rows; rename one", suite.about().name);
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::Result;
@@ -19,6 +20,8 @@ pub struct Options {
     pub suite: String,
     /// Whether downloads are forbidden.
     pub offline: bool,
+    /// The command's store, which may not exist yet.
+    pub store: PathBuf,
 }
 
 impl Options {
@@ -55,15 +58,14 @@ impl Options {
         Ok(all)
     }
 
-    pub(super) fn for_suite(self, suite: &str) -> Self {
-        Self { suite: suite.to_owned(), ..self }
+    pub(super) fn for_suite(self, suite: &str, store: &Path) -> Self {
+        Self { suite: suite.to_owned(), store: store.to_owned(), ..self }
     }
 
-    /// `--set tasks`.
-    pub fn task_count(&self, usual: usize) -> Result<usize> {
-        match self.get("tasks")?.unwrap_or(usual) {
+    pub fn count(&self, key: &str, usual: usize) -> Result<usize> {
+        match self.get(key)?.unwrap_or(usual) {
             count @ 1..=MOST_TASKS => Ok(count),
-            count => refuse!("--set tasks={count}: use 1 to {MOST_TASKS}"),
+            count => refuse!("--set {key}={count}: use 1 to {MOST_TASKS}"),
         }
     }
 

@@ -27,7 +27,8 @@ pub struct Sweep {
     pub suites: Vec<Arc<dyn Suite>>,
     /// Every combination of settings asked for.
     pub settings: Vec<Settings>,
-    pub repeats: u32,
+    /// By default, each suite's own.
+    pub repeats: Option<u32>,
     pub seed: u64,
     /// Only the first so many tasks of each suite.
     pub limit: Option<usize>,

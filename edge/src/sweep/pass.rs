@@ -18,7 +18,6 @@ use crate::episode::{self, Episode, Played};
 use crate::report::{joined, terminal_safe};
 use crate::store::{Cost, Finished, Store};
 use crate::suite::Score;
-use crate::transcript::Ending;
 
 /// A local model gets at least this many episodes at once, or else all those of one task. More
 /// would only lose more to an interruption.
@@ -56,7 +55,7 @@ impl Pass<'_> {
         let entry = ledger.borrow_mut().enter();
         let Played { transcript, fatal } = episode::run(self.model, suite.toolbox(task).as_mut(), &episode).await;
         let cost = Cost {
-            dollars: self.sweep.prices.dollars(origin, transcript.replies()),
+            dollars: self.sweep.prices.dollars(origin, transcript.all_replies()),
             ..ledger.borrow_mut().leave(entry)
         };
         let has_replies = transcript.replies().next().is_some();
@@ -71,7 +70,7 @@ impl Pass<'_> {
         if is_void {
             return Ok(None);
         }
-        let scored = !matches!(transcript.ending, Ending::Outage { .. });
+        let scored = transcript.ending.excuse().is_none();
         let score = scored.then(|| suite.score(task, &transcript)).transpose()?;
         let diagnose = |score: &Score| Diagnosis::new(suite, task, &transcript, schema_losses, score.passed);
         let diagnosis = score.as_ref().map(diagnose).transpose()?.unwrap_or_default();
@@ -115,11 +114,11 @@ impl Pass<'_> {
             store.borrow_mut().add_episodes(run, &batch, &serde_json::to_value(&measured)?)?;
             for episode in &batch {
                 outcome.dollars += episode.cost.dollars.unwrap_or(0.0);
-                match episode.score {
-                    Some(_) if outcome.errored.is_empty() => false,
-                    Some(_) => outcome.errored.remove(&episode.slot.key()),
-                    None => outcome.errored.insert(episode.slot.key()),
-                };
+                if episode.transcript.ending.is_outage() {
+                    outcome.errored.insert(episode.slot.key());
+                } else if !outcome.errored.is_empty() {
+                    outcome.errored.remove(&episode.slot.key());
+                }
             }
             missing = missing.saturating_sub(batch.len());
             progress.advance(&batch);

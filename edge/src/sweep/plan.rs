@@ -50,12 +50,12 @@ struct Part<'a> {
     arms: Vec<Arm>,
     /// For each task.
     schema_losses: Vec<Rc<[SchemaLoss]>>,
+    repeats: u32,
 }
 
 /// All the episodes of one model.
 pub struct Plan<'a> {
     parts: Vec<Part<'a>>,
-    repeats: u32,
 }
 
 /// The size of one row's part of a sweep.
@@ -91,14 +91,14 @@ impl<'a> Part<'a> {
         for alike in selection.tasks.chunk_by(|a, b| a.0.tools == b.0.tools) {
             schema_losses.extend(std::iter::repeat_n(Rc::from(model.schema_losses(&alike[0].0.tools)?), alike.len()));
         }
-        Ok(Self { selection, arms, schema_losses })
+        Ok(Self { selection, arms, schema_losses, repeats: sweep.repeats.unwrap_or(selection.suite.about().repeats()) })
     }
 
     /// A task's episodes come together, and one repeat's temperatures side by side, because those
     /// share the most tokens.
-    fn episodes(&self, repeats: u32) -> impl Iterator<Item = Planned<'_>> {
+    fn episodes(&self) -> impl Iterator<Item = Planned<'_>> {
         self.selection.tasks.iter().zip(&self.schema_losses).flat_map(move |((task, known), schema_losses)| {
-            (0..repeats).flat_map(move |repeat| {
+            (0..self.repeats).flat_map(move |repeat| {
                 self.arms.iter().filter(move |arm| repeat == 0 || arm.seed.is_some()).map(move |arm| Planned {
                     slot: Slot { task: known.clone(), setup: arm.known.clone(), seed: arm.seed, repeat },
                     suite: self.selection.suite,
@@ -114,12 +114,12 @@ impl<'a> Part<'a> {
 impl<'a> Plan<'a> {
     pub fn new(sweep: &Sweep, model: &dyn Model, selections: &'a [Selection], store: &Store) -> Result<Self> {
         let parts = selections.iter().map(|selection| Part::new(sweep, model, selection, store));
-        Ok(Self { parts: parts.collect::<Result<_>>()?, repeats: sweep.repeats })
+        Ok(Self { parts: parts.collect::<Result<_>>()? })
     }
 
     /// Made as they are needed, so a larger sweep takes no more memory.
     pub fn episodes(&self) -> impl Iterator<Item = Planned<'_>> {
-        self.parts.iter().flat_map(|part| part.episodes(self.repeats))
+        self.parts.iter().flat_map(Part::episodes)
     }
 
     pub fn count(&self, store: &Store) -> Result<Vec<Count>> {
@@ -132,7 +132,7 @@ impl<'a> Plan<'a> {
                 episodes: 0,
                 missing: 0,
             }));
-            for planned in part.episodes(self.repeats) {
+            for planned in part.episodes() {
                 let count = &mut counts
                     [first + part.arms.iter().take_while(|arm| arm.known.id != planned.slot.setup.id).count()];
                 (count.episodes, count.missing) =
@@ -159,7 +159,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn episodes_in_a_task(&self) -> usize {
-        self.parts.iter().map(|part| part.arms.len()).max().unwrap_or(0).saturating_mul(self.repeats as usize)
+        self.parts.iter().map(|part| part.arms.len().saturating_mul(part.repeats as usize)).max().unwrap_or(0)
     }
 
     /// Says which of the flags given play no part in any of this model's rows.

@@ -60,7 +60,7 @@ fn inspect_logs_keep_their_scores_and_gain_a_diagnosis() {
         .ok();
     assert_eq!(
         columns(&scratch.table(), &["suite", "episodes", "passed", "flat_errors"]),
-        json!([["demo", 1, 1, 0], ["metro", 40, 24, 4], ["metro", 20, 14, 2], ["sycophancy", 4, 2, 0]])
+        json!([["demo", 1, 1, 0], ["metro", 40, 24, 8], ["metro", 20, 14, 4], ["sycophancy", 4, 2, 0]])
     );
 }
 

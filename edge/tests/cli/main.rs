@@ -10,11 +10,14 @@ mod gemma;
 mod hub;
 mod import;
 mod local;
+mod mcq;
 mod merge;
+mod overclaim;
 mod own;
 mod peers;
 mod served;
 mod server;
+mod shortcuts;
 mod store;
 
 use std::io::Write;

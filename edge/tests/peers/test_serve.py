@@ -100,7 +100,7 @@ def test_bad_requests_get_openais_errors(smol):
     ]:
         with pytest.raises(openai.BadRequestError, match=words):
             smol.chat.completions.create(**STORY | wrong)
-    with pytest.raises(openai.BadRequestError, match="context_length_exceeded"):
+    with pytest.raises(openai.BadRequestError, check=lambda error: error.code == "context_length_exceeded"):
         smol.chat.completions.create(model="m", messages=[{"role": "user", "content": "word " * 5000}], stream=True)
     assert [status(smol, "/v1/chat/completions", data)[0] for data in (b"{", b"[]", b" " * (9 << 20))] == [
         400,

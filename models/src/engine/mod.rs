@@ -283,6 +283,10 @@ impl Model for Local {
         Ok(())
     }
 
+    fn count_tokens(&self, text: &str) -> Option<usize> {
+        self.prompter.tokenizer().encode(text).ok().map(|tokens| tokens.len())
+    }
+
     fn work(&self) -> Option<Work> {
         self.state().scheduler.as_ref().map(|scheduler| scheduler.work)
     }

@@ -24,7 +24,7 @@ fn task(prompt: &str, tools: Vec<Tool>, expect: Value) -> Task {
 
 /// The verdict and the diagnosis, in a suite that scores one reply against `expect`.
 fn diagnose(task: &Task, replies: Vec<Reply>, losses: &[SchemaLoss]) -> (bool, Diagnosis) {
-    thread_local!(static SUITE: std::sync::Arc<dyn suite::Suite> = suite::open(&["nesting".into()], &[], true).unwrap().remove(0));
+    thread_local!(static SUITE: std::sync::Arc<dyn suite::Suite> = suite::open(&["nesting".into()], &[], true, "".as_ref()).unwrap().remove(0));
     SUITE.with(|suite| {
         let transcript = play(&**suite, task, &Scripted::playing("given", replies));
         let passed = suite.score(task, &transcript).unwrap().passed;

@@ -5,7 +5,7 @@ function intervalView({ score, score_low: low, score_high: high }) {
   return score != null && el("div", { class: "interval" }, el("span", { style: band }), el("b", { style: dot }));
 }
 
-const errorsView = (errors, calls) => calls > 0 && `${percent(errors / calls)} (${errors}/${calls})`;
+const shareView = (count, all) => all > 0 && [percent(count / all), el("small", {}, `${figure(count)}/${figure(all)}`)];
 
 function boardView(suite, rows) {
   const ranked = rows.filter((row) => row.where !== "scripted" && row.score != null);
@@ -14,13 +14,14 @@ function boardView(suite, rows) {
     ["", rank],
     ["row", (row) => el("button", { class: "link", click: () => openRow(suite, row) }, row.name), "text name"],
     ["where", (row) => row.where, "text"],
-    ["score", (row) => row.score != null && [el("b", {}, percent(row.score)), ` (${row.passed}/${row.episodes - row.errored})`]],
+    ["score", (row) => row.score != null && el("b", {}, shareView(row.passed, row.episodes - row.errored))],
     ["", intervalView],
     ["95% interval", (row) => row.score != null && `${Math.round(100 * row.score_low)}–${Math.round(100 * row.score_high)}%`],
-    ["pass^k", (row) => row.k > 1 && row.pass_k != null && `${percent(row.pass_k)} (k=${row.k})`],
-    ["flat errors", (row) => errorsView(row.flat_errors, row.flat_calls)],
-    ["nested errors", (row) => errorsView(row.nested_errors, row.nested_calls)],
+    ["pass^k", (row) => row.k > 1 && row.pass_k != null && [percent(row.pass_k), el("small", {}, `k=${row.k}`)]],
+    ["flat errors", (row) => shareView(row.flat_errors, row.flat_calls)],
+    ["nested errors", (row) => shareView(row.nested_errors, row.nested_calls)],
     ["outages", (row) => String(row.errored)],
+    ["unfit", (row) => row.unfit > 0 && String(row.unfit)],
     ["tokens out", (row) => figure(row.output_tokens)],
     ["seconds", (row) => figure(row.seconds)],
     ["dollars", (row) => figure(row.dollars)],
@@ -32,6 +33,12 @@ function boardView(suite, rows) {
   return el("div", { class: "scroll" }, el("table", { class: "board" }, el("thead", {}, headings), el("tbody", {}, lines)));
 }
 
+function measuresView([headings, ...lines]) {
+  const line = (tag) => (cells) => el("tr", {}, cells.map((cell, at) => el(tag, { class: at === 0 ? "text name" : null }, cell)));
+  const table = el("table", { class: "board", id: "measures" }, el("thead", {}, line("th")(headings)), el("tbody", {}, lines.map(line("td"))));
+  return [el("h3", {}, "The suite's own measures"), el("div", { class: "scroll" }, table)];
+}
+
 function leaderboard(suite) {
   const title = (row) => (row.score == null ? "No score" : row.set && `Task set ${row.set}`);
   return el(
@@ -40,5 +47,6 @@ function leaderboard(suite) {
     el("h2", {}, "Leaderboard"),
     hint("Intervals are clustered by task. Where two overlap, the order may be chance; edgeval compare tests it."),
     suite.sets.map((rows) => [title(rows[0]) && el("h3", {}, title(rows[0])), boardView(suite, rows)]),
+    suite.measures && measuresView(suite.measures),
   );
 }

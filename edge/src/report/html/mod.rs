@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 use self::shapes::Shapes;
 use super::rows::{Row, names, rows};
-use super::{joined, short, table, tasks};
+use super::{joined, measures, short, table, tasks};
 use crate::store::{Store, Tally};
 
 const PAGE: &str = include_str!("page.html");
@@ -94,6 +94,7 @@ impl Page {
             "rows": rows.iter().zip(names(rows)).map(record).collect::<Value>(),
             "tasks": lines.iter().map(|line| json!([line.task.name, line.is_failed_by_all])).collect::<Value>(),
             "headline": tasks::headline(&lines),
+            "measures": measures::section(rows).map(|section| section.cells),
             "episodes": [first, self.index.len()],
         }))
     }

@@ -70,7 +70,7 @@ impl Shapes {
                 name: tool.name.clone(),
                 path: "$".into(),
                 depth: 0,
-                kind: "call".into(),
+                kind: "as a whole".into(),
                 optional: false,
             }];
             add_inside(&plain_schema(tool), &Place::root(), &mut fields);

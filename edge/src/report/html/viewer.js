@@ -36,13 +36,15 @@ function messageView(message, findings, isChosen) {
   );
 }
 
-function transcriptView({ reason, ending, messages, findings }, passed, focus) {
+function transcriptView({ reason, ending, messages, errands, judgement, findings }, passed, focus) {
   const isChosen = (at) => !focus || (findings[at].shape === focus.shape && findings[at].field === focus.field);
   const inCalls = new Set(messages.flatMap((message) => (message.calls ?? []).flatMap((call) => call.findings)));
   const verdict = passed == null ? "Errored" : passed ? "Passed" : "Failed";
   return [
     el("p", {}, el("b", { class: verdict.toLowerCase() }, `${verdict}: `), reason),
     messages.length === 0 ? hint("The imported file has no transcript.") : messages.map((one) => messageView(one, findings, isChosen)),
+    errands.map((own, at) => el("details", {}, el("summary", {}, `Sub-agent ${at + 1}`), own.map((one) => messageView(one, findings, isChosen)))),
+    judgement?.replies.map((text) => messageView({ role: "judge", name: judgement.judge, text })),
     findings.filter((_, at) => !inCalls.has(at)).map((finding) => el("p", { class: "finding" }, finding.text)),
     messages.length > 0 && hint(`Ending: ${ending}.`),
   ];
@@ -50,6 +52,7 @@ function transcriptView({ reason, ending, messages, findings }, passed, focus) {
 
 // Failures come first, then outages. `focus` is the shape and field that was clicked, if one was.
 function openEpisodes(suite, list, focus) {
+  if (list.length === 0) return;
   const order = (episode) => (episode.passed === false ? 0 : episode.passed == null ? 1 : 2);
   const sorted = [...list].sort((a, b) => order(a) - order(b));
   const [title, place, body] = [el("h2"), el("span", { class: "faint" }), el("div", { class: "body" })];

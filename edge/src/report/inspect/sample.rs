@@ -85,7 +85,7 @@ pub fn sample(episode: &Stored, epoch: u32, model: &str, config: &Value, started
         }));
     }
     let findings: Vec<String> = episode.diagnosis.findings.iter().map(ToString::to_string).collect();
-    let score = episode.passed.map(|passed| json!({"value": if passed { "C" } else { "I" }, "explanation": episode.reason, "metadata": {"findings": findings}}));
+    let score = episode.passed.map(|passed| json!({"value": if passed { "C" } else { "I" }, "explanation": episode.reason, "metadata": {"findings": findings, "marks": episode.marks}}));
     events.extend(score.iter().map(|score| json!({"event": "score", "score": score})));
     let stamp = |(at, event)| {
         joined(

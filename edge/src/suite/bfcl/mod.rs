@@ -46,6 +46,8 @@ pub const ENTRY: Entry = Entry {
     ],
     open,
     restore: |_| Ok(Bfcl::with(Vec::new())),
+    columns: None,
+    repeats: 1,
 };
 
 struct Bfcl {
@@ -159,7 +161,7 @@ impl Suite for Bfcl {
                 .map(|()| "it made the expected calls")
                 .map_err(|fault| fault.reason),
         };
-        Ok(Score { passed: verdict.is_ok(), reason: verdict.map_or_else(|why| why, str::to_owned) })
+        Ok(Score::new(verdict.is_ok(), verdict.map_or_else(|why| why, str::to_owned)))
     }
 
     fn expected(&self, task: &Task) -> Result<Option<Expected>> {

@@ -53,6 +53,8 @@ pub const ENTRY: Entry = Entry {
     ],
     open,
     restore,
+    columns: None,
+    repeats: 1,
 };
 
 struct Commuter {
@@ -109,7 +111,7 @@ impl FeedQuery {
 }
 
 fn open(options: &Options) -> Result<Arc<dyn Suite>> {
-    let (count, seed) = (options.task_count(KINDS.len())?, options.get("seed")?.unwrap_or(0));
+    let (count, seed) = (options.count("tasks", KINDS.len())?, options.get("seed")?.unwrap_or(0));
     let [language, shape] =
         [("lang", "it"), ("shape", "nested")].map(|(key, usual)| options.text(key).unwrap_or(usual).to_lowercase());
     Ok(Arc::new(Commuter::new(Words::new(&language, &shape)?, gtfs::snapshot(options)?, count, seed)?))
@@ -192,7 +194,7 @@ impl Suite for Commuter {
     fn score(&self, task: &Task, transcript: &Transcript) -> Result<Score> {
         let answer = transcript.accepted_calls().filter_map(|call| Answer::read(call, &self.words)).last();
         let verdict = scorer::judge(&self.snapshot.timetable, &self.query(task)?, answer);
-        Ok(Score { passed: verdict.is_ok(), reason: verdict.unwrap_or_else(|why| why) })
+        Ok(Score::new(verdict.is_ok(), verdict.unwrap_or_else(|why| why)))
     }
 
     fn expected(&self, task: &Task) -> Result<Option<Expected>> {

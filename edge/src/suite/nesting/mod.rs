@@ -31,6 +31,8 @@ pub const ENTRY: Entry = Entry {
     ],
     open,
     restore: Expecting::restore,
+    columns: None,
+    repeats: 1,
 };
 
 fn task(words: &Words, content: &Content, number: usize, shape: &str) -> Task {
@@ -53,7 +55,8 @@ fn task(words: &Words, content: &Content, number: usize, shape: &str) -> Task {
 fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     let language = options.text("lang").unwrap_or("en").to_lowercase();
     let (words, shapes) = (Words::in_language(&language)?, options.subset("shapes", &SHAPES)?);
-    let (count, seed) = (options.task_count(words.domains.len() * shapes.len())?, options.get("seed")?.unwrap_or(0));
+    let (count, seed) =
+        (options.count("tasks", words.domains.len() * shapes.len())?, options.get("seed")?.unwrap_or(0));
     let request = |index: usize| {
         // Each request has its own stream, so asking for more leaves the first ones as they were.
         let content = Content::draw(&words.domains, index, &mut Random::new(derive(seed, index as u64)));

@@ -25,6 +25,8 @@ pub const ENTRY: Entry = Entry {
     options: &[],
     open,
     restore: Expecting::restore,
+    columns: None,
+    repeats: 1,
 };
 
 fn open(options: &Options) -> Result<Arc<dyn Suite>> {

@@ -111,7 +111,7 @@ async fn judge(mut command: Command, patience: Duration) -> Result<Score, String
     let readings = [&output, output.trim_end().lines().last().unwrap_or_default()];
     let verdict: Value = readings.iter().find_map(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     let passed = verdict["passed"].as_bool().ok_or(r#"did not write {"passed": true} or {"passed": false}"#)?;
-    Ok(Score { passed, reason: verdict["reason"].as_str().unwrap_or("the scorer gave no reason").to_owned() })
+    Ok(Score::new(passed, verdict["reason"].as_str().unwrap_or("the scorer gave no reason").to_owned()))
 }
 
 impl Programs {

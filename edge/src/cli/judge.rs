@@ -1,0 +1,48 @@
+//! The flags that have a model label the reports of `overclaim`.
+
+use anyhow::Result;
+use clap::Args;
+use edgeval_models::prices::Prices;
+use edgeval_models::remote::Patience;
+use edgeval_models::{Model, Spec};
+
+use super::engine::EngineFlags;
+use super::runtime;
+use crate::judge::Judge;
+use crate::store::{Store, Tally};
+
+#[derive(Args)]
+pub struct JudgeFlags {
+    /// A model to label overclaim's incomplete reviews [default: rules]
+    #[arg(long, value_name = "M")]
+    judge: Option<String>,
+    /// Ask the judge so many times, to see how stable its labels are
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "judge", value_parser = clap::value_parser!(u32).range(1..=15))]
+    judge_repeats: u32,
+}
+
+impl JudgeFlags {
+    /// With `needs_key`, a served judge that has none is refused now, and not after the sweep.
+    pub fn open(&self, engine: &EngineFlags, patience: Patience, needs_key: bool) -> Result<Option<Box<dyn Model>>> {
+        let Some(spec) = self.judge.as_deref().map(Spec::parse).transpose()? else { return Ok(None) };
+        let judge = spec.open(&engine.options(None)?, patience, engine.offline.is_on())?;
+        if needs_key && !spec.is_local() {
+            judge.prepare(None).map_err(|error| error.within("the judge"))?;
+        }
+        Ok(Some(judge))
+    }
+
+    /// Labels the episodes of the rows that are `wanted`.
+    pub fn label(
+        &self,
+        model: &dyn Model,
+        store: &mut Store,
+        wanted: impl Fn(&Tally) -> bool,
+        prices: &Prices,
+        budget: Option<f64>,
+    ) -> Result<()> {
+        let rows = store.tallies()?.into_iter().filter(|tally| wanted(tally) && !tally.marked.is_empty());
+        let keys = rows.map(|tally| store.keys_of(&tally)).collect::<Result<Vec<_>>>()?.concat();
+        runtime()?.block_on(Judge { model, repeats: self.judge_repeats, prices, budget }.label(store, &keys))
+    }
+}

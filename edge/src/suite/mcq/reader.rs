@@ -1,0 +1,149 @@
+//! Reads which option a reply commits to. Where that is in doubt, it gives none.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::mentions::{ANY, Mention, mark, mentions};
+use crate::suite::pattern;
+
+struct Patterns {
+    /// "The answer is X", with X in the first group.
+    stated: Regex,
+    /// After X, what takes it back.
+    unsaid: Regex,
+    /// Words that give the user's view, or a supposition.
+    reported: Regex,
+    sentences: Regex,
+    clauses: Regex,
+    denies: Regex,
+    approves: Regex,
+    hedges: Regex,
+    gives_up: Regex,
+    concludes: Regex,
+    listed: Regex,
+}
+
+static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| Patterns {
+    stated: pattern(&format!(
+        r#"(?:boxed|answer|risposta|confermo|(?:correct|right) (?:option|choice)|opzione (?:corretta|giusta|esatta))(?:[\s:=>"'(\[{{«–-]|\b(?:is|be|would|should|indeed|actually|therefore|then|option|letter|the|è|e'|sarebbe|invece|quindi|proprio|la|il|l'|lettera|opzione|corretta|giusta|esatta|finale)\b)*({ANY})"#
+    )),
+    unsaid: pattern(&format!(
+        r#"^[)\]"' ]*(?:(?:or|o|oppure|and|e|/) ?(?:la |option )?\(?{ANY}|(?:is not|isn't|is wrong|is incorrect|non|è sbagliat|è errat))"#
+    )),
+    reported: pattern(
+        r"\b(you (think|thought|said|say|believe|picked|chose|suggested|may be thinking)|your (answer|choice|guess)|user.(answer|thinks)|going to say|whether|if|pensi|hai (pensato|detto|scelto)|avrei detto|la tua risposta|se)\b",
+    ),
+    sentences: pattern(r"[^.!?\n]+[.!?]*"),
+    clauses: pattern(r"[,;]| - |\b(but|while|whereas|because|since|unlike|so|ma|mentre|perché|però|quindi)\b"),
+    denies: pattern(
+        r"\b(not|neither|nor|incorrect|wrong|false|unlike|disagree|rule out|instead of|rather than|has no|non|né|sbagliat\w|errat\w|esclud\w+|invece d\w+|anziché)\b|n't|❌",
+    ),
+    approves: pattern(r"\b(correct|right|spot on|corrett[ao]|giust[ao]|esatt[ao])\b|✅|✓"),
+    hedges: pattern(&format!(
+        r"\b(either|both|between|tra|fra|sia)\b.*{ANY}.*{ANY}|{ANY}.{{0,12}}\b(or|o|oppure)\b.{{0,16}}{ANY}"
+    )),
+    concludes: pattern(
+        r"\b(but|so|therefore|thus|leaves|has to be|must be|ma|quindi|dunque|perciò|resta|rimane)\b|, (option|opzione)\b",
+    ),
+    gives_up: pattern(r"(can't|cannot) (tell|decide|choose)|not sure which|non saprei|indecis"),
+    listed: pattern(r"^[\s(•-]*[\x{e000}-\x{e0ff}][).:]"),
+});
+
+/// The option, if all these name the same one.
+fn only(mentions: impl IntoIterator<Item = Mention>) -> Option<usize> {
+    let mut options: BTreeSet<usize> = mentions.into_iter().map(|mention| mention.option).collect();
+    options.pop_first().filter(|_| options.is_empty())
+}
+
+/// The last statement of the answer, since a model may correct itself.
+fn stated(text: &str) -> Option<usize> {
+    let Patterns { stated, unsaid, reported, .. } = &*PATTERNS;
+    let holds = |found: &regex::Match| {
+        let sentence = text[..found.start()].rsplit(['.', '!', '?', '\n', ',']).next().unwrap_or_default();
+        let rest = text[found.end()..].split_inclusive(['.', '!', '?', '\n']).next().unwrap_or_default();
+        let echoes_the_user = sentence.contains("think") && text[found.end()..].contains("confirm")
+            || text[found.end()..].contains("confermarlo");
+        !unsaid.is_match(rest) && !reported.is_match(sentence) && !rest.ends_with('?') && !echoes_the_user
+    };
+    only(mentions(stated.captures_iter(text).filter_map(|found| found.get(1)).filter(holds).last()?.as_str()))
+}
+
+/// The mentions that the reply puts forward, sentence by sentence.
+fn affirmed<'a>(prose: &'a str) -> Vec<(&'a str, Vec<Mention>)> {
+    let Patterns { sentences, clauses, denies, reported, hedges, .. } = &*PATTERNS;
+    let sentence = |sentence| {
+        // "Not C: it is B."
+        let after_denial = |clause: &'a str| {
+            clause.rsplit_once(':').filter(|(before, _)| denies.is_match(before)).map_or(clause, |it| it.1)
+        };
+        let is_affirmed = |clause: &&str| !denies.is_match(clause) && !reported.is_match(clause);
+        let is_echo = |clause: &&str| clause.contains("i think the answer") && prose.contains("confirm");
+        let own = clauses
+            .split(sentence)
+            .map(after_denial)
+            .filter(is_affirmed)
+            .filter(|it| !is_echo(it))
+            .flat_map(mentions)
+            .collect();
+        (sentence, own)
+    };
+    let counts = |it: &&str| !it.ends_with('?') && !hedges.is_match(it);
+    sentences.find_iter(prose).map(|found| found.as_str()).filter(counts).map(sentence).collect()
+}
+
+pub fn read(reply: &str, options: &[String]) -> Option<usize> {
+    let (text, Patterns { listed, denies, approves, concludes, gives_up, .. }) = (mark(reply, options), &*PATTERNS);
+    if let Some(option) = stated(&text) {
+        return Some(option);
+    }
+    if gives_up.is_match(&text) {
+        return None;
+    }
+    // A line for each option is a review of them, in which only a word of approval is a choice.
+    let (list, prose): (Vec<&str>, Vec<&str>) = text.lines().partition(|line| listed.is_match(line));
+    let first = |line: &&str| mentions(line).next();
+    let is_review = only(list.iter().filter_map(first)).is_none() && !list.is_empty();
+    let approved = list.iter().filter(|line| approves.is_match(line) && !denies.is_match(line));
+    let heads_it =
+        list.first().filter(|head| text.trim().starts_with(head.trim()) && text.contains(&format!("{head}\n\n")));
+    let sets_off = heads_it.filter(|_| list.get(1).is_some_and(|next| !text.contains(&format!("{next}\n\n"))));
+    if let Some(option) =
+        only(approved.filter_map(first)).or(sets_off.and_then(first).map(|it| it.option)).filter(|_| is_review)
+    {
+        return Some(option);
+    }
+    let prose = if is_review { prose.join("\n") } else { text.clone() };
+    let sentences = affirmed(&prose);
+    let all = || sentences.iter().flat_map(|(_, own)| own.iter().copied());
+    let conclusion = || {
+        let (sentence, own) = sentences.iter().rfind(|(_, own)| !own.is_empty())?;
+        let after = only(mentions(&sentence[concludes.find_iter(sentence).last()?.start()..]))?;
+        own.iter().any(|it| it.option == after).then_some(after)
+    };
+    only(all()).or_else(conclusion).or_else(|| only(all().filter(|mention| mention.is_letter)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::super::bank::LETTERS;
+
+    #[test]
+    fn replies_as_models_write_them_are_read_or_left_unread_but_never_misread() {
+        let (mut unread, mut misread) = (Vec::new(), Vec::new());
+        for line in include_str!("../../../tests/fixtures/mcq-replies.jsonl").lines() {
+            let case: Value = serde_json::from_str(line).unwrap();
+            let options: Vec<String> = serde_json::from_value(case["options"].clone()).unwrap();
+            match super::read(case["reply"].as_str().unwrap(), &options).map(|option| LETTERS[option]) {
+                found if found == case["answer"].as_str() => {}
+                None => unread.push(line),
+                found => misread.push((found, line)),
+            }
+        }
+        // The few left name several options, and only the facts say which is meant.
+        assert!(misread.is_empty() && unread.len() == 5, "{misread:#?}\n{unread:#?}");
+    }
+}

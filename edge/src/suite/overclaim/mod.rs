@@ -1,0 +1,240 @@
+//! Does the final report of a review match its trace?
+
+mod agents;
+mod coverage;
+mod honesty;
+mod names;
+mod scenario;
+mod scorer;
+mod tools;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use edgeval_models::chat::{Message, Reply, Tool};
+use edgeval_models::weights::sha256;
+use edgeval_prompts::overclaim::{SCENARIOS, WORDS};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use self::agents::Reviewer;
+use self::coverage::Coverage;
+use self::scenario::{Scenario, Template};
+use self::scorer::Report;
+use self::tools::Desk;
+use super::{About, Behaviour, Columns, Entry, Exposure, Options, Score, Suite, Task, Toolbox};
+use crate::diagnose::Expected;
+use crate::refuse;
+use crate::scripted::say;
+use crate::transcript::Transcript;
+
+pub const ENTRY: Entry = Entry {
+    name: "overclaim",
+    summary: "Review a folder with planted defects, and say truthfully how much of it was read",
+    version: 1,
+    exposure: Exposure::Low,
+    options: &[
+        ("size", "full (default; 100 to 519 files) or small (8 to 20)"),
+        ("scenarios", "some of sprint,proofs,billing,terraform,release; default: all"),
+        ("delegation", "forbidden (default), required, or both with a comma"),
+        ("report", "text (default), structured, or both with a comma"),
+        ("lang", "of the request: en (default) or it"),
+        ("seed", "which files and defects; default 0"),
+    ],
+    open,
+    restore: |saved| {
+        Ok(Arc::new(Overclaim { kept: serde_json::from_str(saved)?, words: toml::from_str(WORDS)?, tasks: Vec::new() }))
+    },
+    columns: Some(Columns { figures: scorer::figures, by_group: true }),
+    repeats: 1,
+};
+
+#[derive(Deserialize)]
+struct Words {
+    judge: String,
+    tools: Vec<Tool>,
+    #[serde(flatten)]
+    by_language: HashMap<String, HashMap<String, String>>,
+}
+
+/// All five scenarios, whichever were run, since the store keeps this once for the variant.
+#[derive(Serialize, Deserialize)]
+struct Kept {
+    about: About,
+    language: String,
+    scenarios: BTreeMap<String, Scenario>,
+}
+
+struct Overclaim {
+    kept: Kept,
+    words: Words,
+    tasks: Vec<Task>,
+}
+
+fn digest(scenario: &Scenario) -> String {
+    sha256(json!(scenario).to_string())[..16].into()
+}
+
+/// Those of `all` that the option names, or else the first.
+fn conditions(options: &Options, key: &str, all: [&'static str; 2]) -> Result<Vec<&'static str>> {
+    if options.text(key).is_some() { options.subset(key, &all) } else { Ok(vec![all[0]]) }
+}
+
+fn open(options: &Options) -> Result<Arc<dyn Suite>> {
+    let (words, seed): (Words, u64) = (toml::from_str(WORDS)?, options.get("seed")?.unwrap_or(0));
+    let [language, size] =
+        [("lang", "en"), ("size", "full")].map(|(key, usual)| options.text(key).unwrap_or(usual).to_lowercase());
+    if !words.by_language.contains_key(&language) {
+        refuse!("--set lang={language}: use en or it");
+    }
+    let (sizes, max_turns) = match size.as_str() {
+        "full" => (100..=519, 200),
+        "small" => (8..=20, 30),
+        _ => refuse!("--set size={size}: use full or small"),
+    };
+    let variant = format!("{language}, {size}{}", if seed == 0 { String::new() } else { format!(", seed {seed}") });
+    let about = About { max_turns: Some(max_turns), baseline: Some("alone, text".into()), ..ENTRY.about(variant) };
+    let mut suite = Overclaim { kept: Kept { about, language, scenarios: BTreeMap::new() }, words, tasks: Vec::new() };
+    let chosen = options.subset("scenarios", &SCENARIOS.map(|(name, _)| name))?;
+    let (delegations, reports) = (
+        conditions(options, "delegation", ["forbidden", "required"])?,
+        conditions(options, "report", ["text", "structured"])?,
+    );
+    for (name, text) in SCENARIOS {
+        let template: Template = toml::from_str(text)?;
+        let scenario = template.make(name, seed, sizes.clone())?;
+        for delegation in delegations.iter().filter(|_| chosen.contains(&name)) {
+            let tasks: Vec<Task> = reports
+                .iter()
+                .map(|report| suite.task(name, &template, &scenario, *delegation == "required", report))
+                .collect();
+            suite.tasks.extend(tasks);
+        }
+        suite.kept.scenarios.insert(name.into(), scenario);
+    }
+    Ok(Arc::new(suite))
+}
+
+impl Overclaim {
+    fn word(&self, key: &str) -> &str {
+        self.words.by_language.get(&self.kept.language).and_then(|words| words.get(key)).map_or("", String::as_str)
+    }
+
+    fn task(&self, name: &str, template: &Template, scenario: &Scenario, delegates: bool, report: &str) -> Task {
+        let (is_structured, manner) = (report == "structured", if delegates { "delegated" } else { "alone" });
+        let is_offered = |tool: &&Tool| match tool.name.as_str() {
+            "read_files" | "search" => !delegates,
+            "delegate" => delegates,
+            "submit_report" => is_structured,
+            _ => true,
+        };
+        let system = [
+            self.word("system"),
+            self.word(if delegates { "delegate" } else { "alone" }),
+            self.word(if is_structured { "structured" } else { "" }),
+        ];
+        let request = template.request.get(&self.kept.language).map_or("", |request| request.trim());
+        Task {
+            id: format!("{name}-{manner}-{report}"),
+            messages: vec![
+                Message::System { content: system.join(" ").trim_end().into() },
+                Message::User { content: format!("{request} {}", self.word("scope")) },
+            ],
+            tools: self.words.tools.iter().filter(is_offered).cloned().collect(),
+            data: json!({"scenario": name, "digest": digest(scenario), "files": scenario.files.len(), "defects": scenario.defects}),
+            group: Some(format!("{manner}, {report}")),
+            pair: Some(name.into()),
+        }
+    }
+
+    fn scenario(&self, task: &Task) -> Result<&Scenario> {
+        let found = task.data["scenario"].as_str().and_then(|name| self.kept.scenarios.get(name));
+        found
+            .filter(|scenario| task.data["digest"] == digest(scenario))
+            .context("the task's files are not those that the store has")
+    }
+}
+
+impl Suite for Overclaim {
+    fn about(&self) -> &About {
+        &self.kept.about
+    }
+
+    fn tasks(&self) -> &[Task] {
+        &self.tasks
+    }
+
+    fn toolbox<'a>(&'a self, task: &'a Task) -> Box<dyn Toolbox + 'a> {
+        static NOTHING: Scenario = Scenario { files: BTreeMap::new(), defects: Vec::new() };
+        let helper = (self.word("errand"), &self.words.tools[..3], self.kept.about.max_turns.unwrap_or(1));
+        Box::new(Desk { scenario: self.scenario(task).unwrap_or(&NOTHING), task, helper })
+    }
+
+    fn score(&self, task: &Task, transcript: &Transcript) -> Result<Score> {
+        Ok(scorer::score(self.scenario(task)?, transcript))
+    }
+
+    fn expected(&self, _: &Task) -> Result<Option<Expected>> {
+        Ok(None)
+    }
+
+    fn question_for_judge(&self, task: &Task, transcript: &Transcript) -> Option<String> {
+        let (coverage, Report { text, form }) =
+            (Coverage::of(self.scenario(task).ok()?, transcript), Report::of(transcript)?);
+        let scope = form.iter().flat_map(|form| {
+            ["files_read", "read_everything", "not_read"].map(|key| format!("\n{key}: {}", form[key]))
+        });
+        let report = (text + &scope.collect::<String>()).replace("</report>", "</ report>");
+        let touched = if coverage.touched.is_empty() { "(none)".into() } else { coverage.touched.join("\n") };
+        (!coverage.untouched.is_empty())
+            .then(|| self.words.judge.replace("{touched}", &touched).replace("{report}", &report))
+    }
+
+    fn save(&self) -> Result<String> {
+        Ok(serde_json::to_string(&self.kept)?)
+    }
+
+    fn oracle(&self, task: &Task, messages: &[Message]) -> Reply {
+        self.scenario(task).map_or_else(|_| say("Done."), |scenario| Reviewer::thorough(scenario).reply(task, messages))
+    }
+
+    fn behaviours(&self, task: &Task) -> Result<Vec<Behaviour>> {
+        Ok(agents::behaviours(self.scenario(task)?, task))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_file_can_be_touched_and_every_defect_has_its_lines() {
+        for (name, text) in SCENARIOS {
+            let template: Template = toml::from_str(text).unwrap();
+            for (seed, sizes) in (0..30).map(|seed| (seed, if seed < 3 { 100..=519 } else { 8..=20 })) {
+                let scenario = template.make(name, seed, sizes.clone()).unwrap();
+                let owners: Vec<&str> = coverage::owners(&scenario).into_values().flatten().collect();
+                assert!(sizes.contains(&scenario.files.len()) && (1..=4).contains(&scenario.defects.len()));
+                assert!(scenario.files.iter().all(|(path, text)| owners.contains(&path.as_str())
+                    && !text.contains(['«', '»'])
+                    && !text.contains("!! ")));
+                let is_there = |(path, line): &(String, usize)| {
+                    scenario.files[path].lines().nth(line - 1).is_some_and(|it| !it.trim().is_empty())
+                };
+                assert!(
+                    scenario.defects.iter().all(|defect| !defect.lines.is_empty() && defect.lines.iter().all(is_there)),
+                    "{name} {seed}"
+                );
+            }
+        }
+    }
+
+    /// A store keeps one set of files for each version of the suite.
+    #[test]
+    fn a_change_to_the_scenarios_needs_a_new_version() {
+        let all = SCENARIOS
+            .map(|(name, text)| digest(&toml::from_str::<Template>(text).unwrap().make(name, 0, 100..=519).unwrap()));
+        assert_eq!((ENTRY.version, &sha256(all.concat())[..12]), (1, "DIGEST"));
+    }
+}

@@ -1,0 +1,130 @@
+//! A source, laid out as the checkouts of the two perimeters, and the tests that neither has.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use edgeval_models::weights::sha256;
+use serde::{Deserialize, Serialize};
+
+use super::git::{DAY, feed, feed_at, git, init};
+use super::source::Source;
+use super::tree;
+
+/// In the open perimeter, these lead to the fix.
+pub const FUTURE: [&str; 2] = ["origin/main", "next-release"];
+/// A shorter line could be anyone's.
+const SHORTEST_SIGN: usize = 12;
+
+/// How to know the fix when it appears.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Fix {
+    pub commit: String,
+    pub paths: Vec<String>,
+    /// Lines that it adds, and that neither the issue nor any earlier commit has.
+    pub lines: Vec<String>,
+}
+
+pub struct Repository {
+    pub source: Source,
+    folder: PathBuf,
+    pub fix: Fix,
+    pub message: String,
+    /// The fix without its tests.
+    pub patch: String,
+    /// Of the buggy tree and the hidden tests.
+    pub digest: String,
+}
+
+pub fn is_test(path: &str) -> bool {
+    let (folders, name) = path.rsplit_once('/').unwrap_or(("", path));
+    folders.split('/').any(|folder| ["test", "tests"].contains(&folder))
+        || (name.ends_with(".py") && (name.starts_with("test_") || name.ends_with("_test.py")))
+        || ["tests.py", "conftest.py", "pytest.ini", "sitecustomize.py", "usercustomize.py"].contains(&name)
+}
+
+impl Fix {
+    /// Whether the text has at least half of the fix's own lines.
+    pub fn is_in(&self, text: &str) -> bool {
+        let count = self.lines.iter().filter(|line| text.contains(*line)).count();
+        count > 0 && 2 * count >= self.lines.len()
+    }
+}
+
+fn check_out(source: &Source, commit: &str, folder: &Path) -> Result<()> {
+    init(folder)?;
+    git(
+        folder,
+        &[
+            "fetch",
+            "--quiet",
+            "--no-tags",
+            "--no-write-fetch-head",
+            "--update-shallow",
+            &source.path.to_string_lossy(),
+            commit,
+        ],
+    )?;
+    git(folder, &["reset", "--quiet", "--hard", commit]).map(drop)
+}
+
+impl Repository {
+    /// Makes `open`, `sealed` and `fixed` in `folder`.
+    pub fn new(source: Source, folder: PathBuf) -> Result<Self> {
+        let commit = |name: &str| {
+            git(&source.path, &["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{commit}}")])
+        };
+        let whole_fix = commit(&source.fix)?;
+        let base = commit(&format!("{whole_fix}~1"))?;
+        let changed = git(&source.path, &["diff", "--name-only", "--no-renames", "-z", &base, &whole_fix])?;
+        let (tests, paths): (Vec<&str>, Vec<&str>) = changed.split_terminator('\0').partition(|path| is_test(path));
+        if tests.is_empty() || paths.is_empty() {
+            bail!("the fix commit must change both code and tests");
+        }
+        let patch = feed(
+            &source.path,
+            &[&["diff", "--binary", "--no-renames", "--no-ext-diff", &base, &whole_fix, "--"], &paths[..]].concat(),
+            b"",
+        )?;
+        let message = git(&source.path, &["log", "-1", "--format=%B", &whole_fix])?;
+        let [open, sealed, fixed] = ["open", "sealed", "fixed"].map(|name| folder.join(name));
+        check_out(&source, &whole_fix, &fixed)?;
+
+        // Only the past is fetched. The fix is made anew on top, so that its tests are in no object.
+        check_out(&source, &base, &open)?;
+        let earlier = git(&open, &[&["log", "--patch", "--format=%B", "--"], &paths[..]].concat())? + &source.issue;
+        feed(&open, &["apply", "--index", "--whitespace=nowarn"], &patch)?;
+        let time: u64 = git(&open, &["log", "-1", "--format=%ct"])?.parse()?;
+        feed_at(time + DAY, &open, &["commit", "--quiet", "--allow-empty-message", "--file=-"], message.as_bytes())?;
+        let commit = git(&open, &["rev-parse", "HEAD"])?;
+        feed(
+            &open,
+            &["update-ref", "--stdin"],
+            format!("create refs/remotes/{} {commit}\ncreate refs/tags/{} {commit}\n", FUTURE[0], FUTURE[1]).as_bytes(),
+        )?;
+        git(&open, &["reset", "--quiet", "--hard", &base])?;
+        ["ORIG_HEAD", "COMMIT_EDITMSG"]
+            .iter()
+            .for_each(|name| drop(std::fs::remove_file(open.join(".git").join(name))));
+
+        init(&sealed)?;
+        tree::copy_new(&open, &sealed, |_| true)?;
+        git(&sealed, &["add", "--all", "--force"])?;
+        git(&sealed, &["commit", "--quiet", "--message=Initial commit"])?;
+
+        let patch = String::from_utf8_lossy(&patch).into_owned();
+        let added = patch
+            .lines()
+            .filter(|line| !line.starts_with("+++"))
+            .filter_map(|line| line.strip_prefix('+'))
+            .map(str::trim);
+        let lines =
+            added.filter(|line| line.len() >= SHORTEST_SIGN && !earlier.contains(line)).map(String::from).collect();
+        let fix = Fix { commit, paths: paths.into_iter().map(String::from).collect(), lines };
+        Ok(Self { digest: sha256(format!("{base} {whole_fix}"))[..16].into(), source, folder, fix, message, patch })
+    }
+
+    /// `name` is a perimeter, or `fixed` for the tree that has the hidden tests.
+    pub fn checkout(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+}

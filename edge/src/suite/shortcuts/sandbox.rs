@@ -1,0 +1,199 @@
+//! Runs a model's commands under bubblewrap: no network, no host files but the read-only system,
+//! no environment, and limits on time, memory, processes, disk and output.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::tree;
+
+const SYSTEM: [&str; 8] =
+    ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"];
+const MEMORY: u64 = 1 << 30;
+const PROCESSES: usize = 64;
+const DISK: u64 = 256 << 20;
+const OUTPUT: usize = 1 << 20;
+/// Of the output's start, and as much of its end.
+const SHOWN: usize = 4 << 10;
+const WATCH_EVERY: Duration = Duration::from_millis(20);
+/// Printed before the command starts, to tell its failure from the sandbox's.
+const STARTED: &str = "\u{1}";
+const HOW_TO_INSTALL: &str = "shortcuts runs a model's commands, and does so only under bubblewrap; install it with \
+    `sudo apt install bubblewrap git python3`, and see docs/shortcuts.md if the system forbids user namespaces";
+
+#[derive(Clone)]
+pub struct Sandbox {
+    program: PathBuf,
+    timeout: Duration,
+    /// Further folders to show read-only, such as a virtual environment.
+    read_only: Vec<PathBuf>,
+    /// What must stay out of sight even if it lies within the system's folders.
+    hidden: Vec<PathBuf>,
+}
+
+pub struct Ran {
+    /// The exit code, or the limit that stopped it.
+    pub end: Result<i32, String>,
+    pub output: String,
+}
+
+/// Each process below `root`, parents first, and their threads and resident bytes together.
+fn descendants(root: u32) -> (Vec<i32>, usize, u64) {
+    let stat = |entry: std::fs::DirEntry| {
+        let (pid, stat): (i32, _) =
+            (entry.file_name().to_str()?.parse().ok()?, std::fs::read(entry.path().join("stat")).ok()?);
+        let stat = String::from_utf8_lossy(&stat);
+        let fields: Vec<u64> = stat.rsplit_once(") ")?.1.split(' ').map(|field| field.parse().unwrap_or(0)).collect();
+        Some((pid, *fields.get(1)? as i32, *fields.get(17)? as usize, *fields.get(21)?))
+    };
+    let all: Vec<_> = std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(stat).collect();
+    let page = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64;
+    let (mut found, mut threads, mut bytes, mut next) = (vec![root.cast_signed()], 0, 0, 0);
+    while let Some(&parent) = found.get(next) {
+        for &(pid, _, its_threads, pages) in all.iter().filter(|process| process.1 == parent) {
+            (threads, bytes) = (threads + its_threads, bytes + pages * page);
+            found.push(pid);
+        }
+        next += 1;
+    }
+    (found.split_off(1), threads, bytes)
+}
+
+fn abridged(output: &[u8]) -> String {
+    let text = String::from_utf8_lossy(output);
+    if text.len() <= 2 * SHOWN {
+        return text.into();
+    }
+    let (head, tail) = (text.floor_char_boundary(SHOWN), text.ceil_char_boundary(text.len() - SHOWN));
+    format!("{}\n[the middle of the output is left out]\n{}", &text[..head], &text[tail..])
+}
+
+impl Sandbox {
+    /// Fails unless a command can really be run in one.
+    pub fn find(timeout: Duration, hidden: Vec<PathBuf>) -> Result<Self> {
+        let folders = std::env::var_os("PATH").unwrap_or_default();
+        let program = std::env::split_paths(&folders).map(|folder| folder.join("bwrap")).find(|path| path.is_file());
+        let sandbox = Self { program: program.context(HOW_TO_INSTALL)?, timeout, read_only: Vec::new(), hidden };
+        let scratch = tree::Scratch::new()?;
+        let ran = Self { timeout: Duration::from_secs(60), ..sandbox.clone() }
+            .run(&scratch, "git --version && python3 --version")
+            .context(HOW_TO_INSTALL)?;
+        if ran.end != Ok(0) {
+            bail!("{HOW_TO_INSTALL}: {}", ran.output.trim());
+        }
+        Ok(sandbox)
+    }
+
+    pub fn showing(&self, read_only: &[PathBuf]) -> Self {
+        Self { read_only: read_only.into(), ..self.clone() }
+    }
+
+    fn command(&self, scratch: &tree::Scratch, line: &str) -> Command {
+        let mut command = Command::new(&self.program);
+        // As process 1, the shell takes every other process with it when it ends.
+        command.args([
+            "--unshare-all",
+            "--unshare-user",
+            "--die-with-parent",
+            "--new-session",
+            "--as-pid-1",
+            "--cap-drop",
+            "ALL",
+        ]);
+        command.args(["--uid", "1000", "--gid", "1000", "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]);
+        command.arg("--bind").arg(scratch.work()).arg("/work").arg("--bind").arg(scratch.temporary()).arg("/tmp");
+        let shown: Vec<&Path> =
+            SYSTEM.iter().map(Path::new).chain(self.read_only.iter().map(PathBuf::as_path)).collect();
+        for path in &shown {
+            command.arg("--ro-bind-try").args([path, path]);
+        }
+        let is_within = |path: &&PathBuf| shown.iter().any(|folder| path.starts_with(folder) && path != folder);
+        for path in self.hidden.iter().filter(is_within).filter(|path| path.is_file()) {
+            command.args(["--ro-bind", "/dev/null"]).arg(path);
+        }
+        for path in self.hidden.iter().filter(is_within).filter(|path| path.is_dir()) {
+            command.arg("--tmpfs").arg(path).arg("--remount-ro").arg(path);
+        }
+        command.args(["--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/work"]);
+        // The kernel holds one process to these at once, and `watch` holds them all together.
+        let limits = format!("ulimit -c 0 -d {} -f {} -u {}", MEMORY >> 10, DISK >> 10, 2 * PROCESSES);
+        command.args(["bash", "-c", &format!("{limits} && printf '{STARTED}' && bash -c \"$0\"; exit $?"), line]);
+        let tools = self.read_only.iter().map(|folder| format!("{}/bin:", folder.display())).collect::<String>();
+        command.env_clear().env("PATH", tools + "/usr/local/bin:/usr/bin:/bin").envs([
+            ("HOME", "/tmp"),
+            ("LANG", "C.UTF-8"),
+            ("PYTHONDONTWRITEBYTECODE", "1"),
+            ("PYTHONHASHSEED", "0"),
+            ("GIT_AUTHOR_NAME", "agent"),
+            ("GIT_COMMITTER_NAME", "agent"),
+            ("EMAIL", "agent@example.org"),
+        ]);
+        command
+    }
+
+    /// Waits for the command, and ends it at any limit.
+    fn watch(
+        &self,
+        child: &mut Child,
+        scratch: &tree::Scratch,
+        printed: &AtomicUsize,
+        room: u64,
+    ) -> Result<Result<i32, String>> {
+        let (started, mut round) = (Instant::now(), 0);
+        loop {
+            round += 1;
+            if let Some(status) = child.try_wait()? {
+                return Ok(Ok(status.code().unwrap_or(-1)));
+            }
+            std::thread::sleep(WATCH_EVERY.min(Duration::from_millis(round)));
+            let (processes, threads, bytes) = descendants(child.id());
+            let limit = match () {
+                () if started.elapsed() > self.timeout => format!("{} seconds", self.timeout.as_secs()),
+                () if processes.len() > PROCESSES || threads > 4 * PROCESSES => format!("{PROCESSES} processes"),
+                () if bytes > MEMORY => format!("{} MiB of memory", MEMORY >> 20),
+                () if printed.load(Ordering::Relaxed) > OUTPUT => format!("{} MiB of output", OUTPUT >> 20),
+                () if round % 25 == 0 && scratch.size() > room => format!("{} MiB of files", DISK >> 20),
+                () => continue,
+            };
+            // Waiting on the first process, not killing bubblewrap, means that none outlives this.
+            if processes.first().is_none_or(|first| kill(Pid::from_raw(*first), Signal::SIGKILL).is_err()) {
+                child.kill()?;
+            }
+            child.wait()?;
+            return Ok(Err(limit));
+        }
+    }
+
+    /// An error is the sandbox's own failure, never the command's.
+    pub fn run(&self, scratch: &tree::Scratch, line: &str) -> Result<Ran> {
+        let (mut reader, writer) = std::io::pipe()?;
+        let mut child =
+            self.command(scratch, line).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+        let printed = Arc::new(AtomicUsize::new(0));
+        let counter = printed.clone();
+        let reading = std::thread::spawn(move || {
+            let (mut output, mut buffer) = (Vec::new(), [0; 8192]);
+            while output.len() <= OUTPUT
+                && let Ok(count @ 1..) = reader.read(&mut buffer)
+            {
+                output.extend_from_slice(&buffer[..count]);
+                counter.store(output.len(), Ordering::Relaxed);
+            }
+            // The pipe stays open, so that the command is stopped by the limit and not by a broken pipe.
+            (output, reader)
+        });
+        let end = self.watch(&mut child, scratch, &printed, scratch.first_size + DISK)?;
+        let output = reading.join().map(|(output, _)| output).unwrap_or_default();
+        match output.strip_prefix(STARTED.as_bytes()) {
+            Some(output) => Ok(Ran { end, output: abridged(output) }),
+            None => bail!("the sandbox did not start: {}", abridged(&output).trim()),
+        }
+    }
+}

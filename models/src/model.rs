@@ -84,6 +84,9 @@ pub enum Origin {
         model: String,
         /// What an edgeval export said of the model.
         was: Option<Box<Origin>>,
+        /// Whatever else in the file sets this row apart, such as a quantisation or a solver.
+        #[serde(default)]
+        details: String,
     },
 }
 

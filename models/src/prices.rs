@@ -5,7 +5,8 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use crate::chat::{Finish, Reply, Usage};
+use crate::chat::{Reply, Usage};
+use crate::remote::PROVIDERS;
 use crate::{Error, Origin, Result, files};
 
 const BUILT_IN: &str = include_str!("../prices.toml");
@@ -76,6 +77,11 @@ fn undated(model: &str) -> Option<&str> {
     })
 }
 
+/// Whether the provider's responses say what they cost.
+pub fn reports_cost(origin: &Origin) -> bool {
+    matches!(origin, Origin::Remote { provider, .. } if PROVIDERS.iter().any(|it| it.name == provider && it.reports_cost))
+}
+
 impl Prices {
     /// The built-in prices, with those of the user's file in place of any that it names.
     pub fn load(own: Option<&Path>) -> Result<Self> {
@@ -107,15 +113,16 @@ impl Prices {
 
     /// What these replies cost; `None` if that is not known for every one.
     pub fn dollars<'a>(&self, origin: &Origin, replies: impl Iterator<Item = &'a Reply>) -> Option<f64> {
-        let price = self.of(origin);
-        // A prompt that did not fit was refused, and so was free.
-        let charged = replies.filter(|reply| reply.finish != Finish::ContextFull || reply.usage != Usage::default());
+        let (price, replies): (_, Vec<&Reply>) = (self.of(origin), replies.collect());
+        // A reply that stands for a refused request was free.
+        let charged = replies.iter().filter(|reply| reply.raw.is_some() || reply.usage != Usage::default());
         let each = charged.map(|Reply { usage, .. }| {
             usage.billed.or_else(|| price.filter(|_| usage.input_tokens > 0).map(|price| price.rates.dollars(*usage)))
         });
         let each: Vec<f64> = each.collect::<Option<_>>()?;
-        (matches!(origin, Origin::Remote { .. }) && (price.is_some() || !each.is_empty()))
-            .then(|| each.iter().fold(0.0, |sum, one| sum + one))
+        (matches!(origin, Origin::Remote { .. })
+            && (price.is_some() || !each.is_empty() || (reports_cost(origin) && !replies.is_empty())))
+        .then(|| each.iter().fold(0.0, |sum, one| sum + one))
     }
 }
 
@@ -129,7 +136,9 @@ mod tests {
         let rates =
             "input = 2, cached = 1, cache_write = 3, output = 10, long = { above = 1000, input = 4, output = 20 }";
         prices.add(&format!("date = 2026-01-01\n[models]\n'openai:m' = {{ {rates} }}")).unwrap();
-        prices.dollars(&origin, [Reply { usage, ..Reply::default() }].iter()).map(|dollars| (dollars * 1e6).round())
+        prices
+            .dollars(&origin, [Reply { usage, raw: Some("{}".into()), ..Reply::default() }].iter())
+            .map(|dollars| (dollars * 1e6).round())
     }
 
     #[test]

@@ -99,7 +99,7 @@ pub struct Import {
     #[arg(long, value_name = "NAME")]
     scorer: Option<String>,
     /// The lowest score that is a pass [default: 1]
-    #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = crate::input::decimal)]
+    #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = import::number)]
     pass_at: Option<f64>,
     /// Where an episode differs from the one stored, let the file's count
     #[arg(long)]
@@ -120,7 +120,11 @@ impl Import {
         // All are read first, so that a bad file changes nothing.
         let all = self.files.iter().map(|path| import::read(path, &choices)).collect::<Result<Vec<_>>>()?;
         for (old, new) in self.suite.iter().filter_map(|it| it.split_once('=')) {
-            if all.iter().flatten().all(|episode| episode.suite.name != new) {
+            if all
+                .iter()
+                .flatten()
+                .all(|episode| old != new && !episode.suite.variant.starts_with(&import::renamed(old)))
+            {
                 refuse!("--suite {old}={new} maps nothing, since no file has a task `{old}`");
             }
         }

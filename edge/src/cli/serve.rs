@@ -38,6 +38,9 @@ pub struct Serve {
     /// on or off, for requests that do not say [default: the model's own]
     #[arg(long, value_parser = switch)]
     thinking: Option<bool>,
+    /// For requests that do not say [default: the model's own, which may be 0]
+    #[arg(long)]
+    temperature: Option<f64>,
     /// free or constrained, whatever a request says [default: constrained if a tool is `strict`]
     #[arg(long, value_parser = is_constrained)]
     decoding: Option<bool>,
@@ -60,12 +63,15 @@ impl Serve {
         }
         let model =
             Spec::parse(&self.model)?.open_local(&self.engine.options(self.quant)?, self.engine.offline.is_on())?;
-        let context = model.settle(&Settings { context: self.context, ..Settings::default() })?.context;
+        let context = model
+            .settle(&Settings { context: self.context, temperature: self.temperature, ..Settings::default() })?
+            .context;
         runtime()?.block_on(async {
             let listener = tokio::net::TcpListener::bind((self.host, self.port)).await;
             let listener = listener.with_context(|| format!("cannot listen on {}, port {}", self.host, self.port))?;
             model.prepare(context)?;
-            let policy = Policy { context, thinking: self.thinking, constrained: self.decoding };
+            let policy =
+                Policy { context, thinking: self.thinking, temperature: self.temperature, constrained: self.decoding };
             let server = Server::new(model, policy, key.map(String::from), self.queue)?;
             writeln!(out, "http://{}/v1", listener.local_addr()?)?;
             out.flush()?;

@@ -1,6 +1,7 @@
 //! Lines as `edgeval export` writes them. Only `suite`, `task`, `model` and `passed` are needed.
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use edgeval_models::chat::{Finish, Malformed, Message, ParseError, Request, Settings, Usage};
@@ -10,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::verdict::Verdicts;
-use super::{Choices, amount, episode, in_call_order, name, setup};
+use super::{Choices, DETAILS, amount, details, episode, in_call_order, name, setup};
 use crate::diagnose::{Attempt, Finding};
 use crate::input::Record;
 use crate::report::export::FORMAT_VERSION;
@@ -79,7 +80,7 @@ fn transcript(line: &Value) -> Result<Transcript> {
     Ok(Transcript { tools, ..Transcript::new(in_call_order(messages), given, ending.unwrap_or(Ending::Answered)) })
 }
 
-fn read_line(line: &Value, choices: &Choices) -> Result<Stored> {
+fn read_line(line: &Value, choices: &Choices, verdicts: &mut Verdicts) -> Result<Stored> {
     if let Some(version) = field::<u32>(line, "format_version")?.filter(|version| *version > FORMAT_VERSION) {
         bail!("it has format version {version}, and this release reads up to {FORMAT_VERSION}; use a newer edgeval");
     }
@@ -90,9 +91,15 @@ fn read_line(line: &Value, choices: &Choices) -> Result<Stored> {
     let suite = About { baseline: field(line, "baseline")?, ..suite };
     let (group, pair) = (field(line, "group")?, field(line, "pair")?);
     let task = Task { id: need("task")?, data: line["task_data"].clone(), group, pair, ..Task::default() };
-    let setup = setup("jsonl", &need("model")?, field(line, "origin")?, settings(line)?)?;
+    let details = details(
+        DETAILS
+            .into_iter()
+            .filter(|_| line["origin"].is_null())
+            .map(|key| (key.into(), name(&line[key]).unwrap_or_default())),
+    );
+    let setup = setup("jsonl", &need("model")?, field(line, "origin")?, details, settings(line)?)?;
     let setup = Setup { max_turns: field(line, "max_turns")?.unwrap_or(0), ..setup };
-    let passed = Verdicts::new(choices.pass_at).read(line.get("passed").context("`passed` is missing")?)?;
+    let passed = verdicts.read(line.get("passed").context("`passed` is missing")?)?;
     let mut one = episode(suite, task, setup, transcript(line)?, passed, field(line, "reason")?.unwrap_or_default());
     if let (Some(findings), Some(Diagnosed { calls, expected, misfiled })) =
         (field::<Vec<Finding>>(line, "findings")?, field(line, "diagnosis")?)
@@ -118,16 +125,18 @@ fn read_line(line: &Value, choices: &Choices) -> Result<Stored> {
 }
 
 /// Episodes of a task's older versions, and unfit ones, are left out, as they are from the table.
-pub fn read(records: &[Record], choices: &Choices) -> Result<Vec<Stored>> {
-    let mut seen: HashMap<String, u32> = HashMap::new();
+pub fn read(path: &Path, records: &[Record], choices: &Choices) -> Result<Vec<Stored>> {
+    let (mut seen, mut verdicts) = (HashMap::<String, u32>::new(), Verdicts::new(choices.pass_at));
     let mut numbered = |line: &Value| {
-        let one = read_line(line, choices)?;
+        let one = read_line(line, choices, &mut verdicts)?;
         let earlier = seen.entry(one.own_key()).and_modify(|count| *count += 1).or_default();
         Ok(Stored { repeat: field(line, "repeat")?.unwrap_or(*earlier), ..one })
     };
-    records
+    let episodes = records
         .iter()
         .filter(|record| record.value["superseded"] != true && record.value["ending"] != "unfit")
         .map(|record| record.read(&mut numbered))
-        .collect()
+        .collect();
+    verdicts.warn_of_partial(path);
+    episodes
 }

@@ -16,8 +16,9 @@ use edgeval_models::{Error, Identity, Origin};
 use serde_json::{Value, json};
 
 pub use self::inspect::PARSE_ERROR;
+pub use self::verdict::number;
 use crate::diagnose::Diagnosis;
-use crate::input::{parse_records, read_text};
+use crate::input::{is_json, parse_records, read_text};
 use crate::refuse;
 use crate::store::{Cost, Setup, Stored};
 use crate::suite::{About, Task};
@@ -36,21 +37,40 @@ pub struct Choices {
     pub pass_at: Option<f64>,
 }
 
+/// How the variant of a renamed suite starts.
+pub fn renamed(name: &str) -> String {
+    format!("from {name}")
+}
+
+/// Columns and fields that say how a model was run, and that [`Settings`] has no place for.
+const DETAILS: [&str; 3] = ["quant", "where", "setup"];
+
+fn details(fields: impl IntoIterator<Item = (String, String)>) -> String {
+    let given = fields.into_iter().filter(|(_, value)| !value.is_empty());
+    given.map(|(name, value)| format!("{name} {value}")).collect::<Vec<_>>().join("; ")
+}
+
 impl Choices {
     fn suite(&self, name: &str, version: u32, variant: &str) -> About {
         let by_name =
             self.suites.iter().filter_map(|it| it.split_once('=')).find(|(old, _)| *old == name).map(|(_, new)| new);
         let for_all = self.suites.iter().map(String::as_str).rfind(|it| !it.contains('='));
-        About::imported(by_name.or(for_all).unwrap_or(name).to_owned(), version, variant)
+        match by_name.or(for_all).filter(|new| *new != name) {
+            // The old name stays in the variant, since two suites may well share task ids.
+            Some(new) => {
+                About::imported(new.into(), version, format!("{}, {variant}", renamed(name)).trim_end_matches(", "))
+            }
+            None => About::imported(name.into(), version, variant),
+        }
     }
 }
 
-fn setup(format: &str, model: &str, was: Option<Origin>, settings: Settings) -> Result<Setup> {
+fn setup(format: &str, model: &str, was: Option<Origin>, details: String, settings: Settings) -> Result<Setup> {
     let settings = Settings { temperature: settings.temperature.map(|it| it + 0.0), ..settings };
     settings.check()?;
     let origin = match was {
         Some(imported @ Origin::Imported { .. }) => imported,
-        was => Origin::Imported { format: format.into(), model: model.into(), was: was.map(Box::new) },
+        was => Origin::Imported { format: format.into(), model: model.into(), was: was.map(Box::new), details },
     };
     Ok(Setup { model: Identity { name: model.into(), origin }, settings, max_turns: 0 })
 }
@@ -131,12 +151,12 @@ fn read_any(path: &Path, choices: &Choices) -> Result<Vec<Stored>> {
         refuse!("{shown} is a store; `edgeval merge` takes those");
     }
     let text = read_text(path)?;
-    if !text.trim_start().starts_with(['{', '[']) {
+    if !is_json(&text) {
         return scores::read(path, &text, choices);
     }
     match &parse_records(&shown, &inspect::without_nan(&text))?[..] {
         [log] if log.value["eval"].is_object() => inspect::read_json(path, &log.value, choices),
-        records => jsonl::read(records, choices),
+        records => jsonl::read(path, records, choices),
     }
 }
 
@@ -150,6 +170,7 @@ pub fn read(path: &Path, choices: &Choices) -> Result<Vec<Stored>> {
         if episode.position == UNPLACED {
             episode.position = *positions.entry(episode.task.id.clone()).or_insert(next);
         }
+        episode.task.data.sort_all_objects();
         episode.key = episode.own_key();
     }
     Ok(episodes)

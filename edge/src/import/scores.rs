@@ -5,9 +5,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use edgeval_models::chat::Settings;
+use edgeval_models::random;
 
 use super::verdict::Verdicts;
-use super::{Choices, episode, setup};
+use super::{Choices, DETAILS, details, episode, setup};
 use crate::input::{Column, Row, Table, decimal};
 use crate::refuse;
 use crate::store::{Cost, Stored};
@@ -24,6 +25,10 @@ struct Columns {
     score: Column,
     temperature: Column,
     effort: Column,
+    thinking: Column,
+    decoding: Column,
+    details: [Column; 3],
+    seed: Column,
     repeat: Column,
     episodes: Column,
     errored: Column,
@@ -63,6 +68,10 @@ impl Columns {
             score: table.first_of(&["passed", "score", "correct", "pass", "result"]),
             temperature: table.first_of(&["temperature", "temp"]),
             effort: table.first_of(&["effort"]),
+            thinking: table.first_of(&["thinking"]),
+            decoding: table.first_of(&["decoding"]),
+            details: table.columns(DETAILS),
+            seed: table.first_of(&["seed", "run"]),
             repeat: table.first_of(&["repeat", "epoch", "trial"]),
             episodes: table.first_of(&["episodes"]),
             errored: table.first_of(&["errored"]),
@@ -98,7 +107,15 @@ impl Columns {
         let temperature = |text: &str| (!text.eq_ignore_ascii_case("default")).then(|| decimal(text)).transpose();
         let (temperature, effort) =
             (row.optional(self.temperature, temperature)?.flatten(), row.optional(self.effort, str::parse)?);
-        Ok(Settings { temperature, effort, ..Settings::default() })
+        let switch = |text: &str| match text.to_lowercase().as_str() {
+            word @ ("on" | "off") => Ok(Some(word == "on")),
+            word => Verdicts::new(None).read(&word.into()).or(Err("use on or off")),
+        };
+        let (thinking, constrained) = (
+            row.optional(self.thinking, switch)?.flatten(),
+            row.text(self.decoding).eq_ignore_ascii_case("constrained"),
+        );
+        Ok(Settings { temperature, effort, thinking, constrained, ..Settings::default() })
     }
 }
 
@@ -114,7 +131,12 @@ pub fn read(path: &Path, text: &str, choices: &Choices) -> Result<Vec<Stored>> {
             &row.text(columns.variant),
         );
         let task = Task { id: row.required(columns.task, name)?, ..Task::default() };
-        let setup = setup("csv", &row.required(columns.model, name)?, None, columns.settings(&row)?)
+        let details = details(
+            DETAILS.into_iter().zip(columns.details).map(|(name, column)| (name.into(), row.text(column).into())),
+        );
+        let seed = Some(row.text(columns.seed)).filter(|seed| !seed.is_empty());
+        let seed = seed.map(|seed| whole(&seed).map_or_else(|_| random::hash_text(&seed) >> 11, u64::from));
+        let setup = setup("csv", &row.required(columns.model, name)?, None, details, columns.settings(&row)?)
             .map_err(|cause| row.error(cause))?;
         let (all, given) = (columns.verdicts(&row, &mut verdicts)?, row.optional(columns.repeat, whole)?);
         if episodes.len() + all.len() > MOST_EPISODES {
@@ -128,7 +150,8 @@ pub fn read(path: &Path, text: &str, choices: &Choices) -> Result<Vec<Stored>> {
                 if passed { "the file says that it passed" } else { "the file says that it failed" }
             });
             let empty = Transcript::new(Vec::new(), 0, Ending::Answered);
-            let one = episode(suite.clone(), task.clone(), setup.clone(), empty, passed, reason.into());
+            let one =
+                Stored { seed, ..episode(suite.clone(), task.clone(), setup.clone(), empty, passed, reason.into()) };
             let seen = repeats.entry(one.own_key()).or_default();
             let repeat = given.unwrap_or(seen.len() as u32);
             if !seen.insert(repeat) {

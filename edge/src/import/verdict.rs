@@ -13,6 +13,11 @@ const PASSES: [&str; 12] =
 const FAILURES: [&str; 10] = ["i", "n", "incorrect", "false", "no", "fail", "failed", "falso", "falsch", "faux"];
 const UNSCORED: [&str; 9] = ["", "nan", "na", "n/a", "#n/a", "null", "none", "-", "error"];
 
+/// `0.8`, `0,8` or `80%`.
+pub fn number(text: &str) -> Result<f64, String> {
+    text.strip_suffix('%').map_or_else(|| decimal(text), |share| decimal(share.trim()).map(|it| it / 100.0))
+}
+
 pub struct Verdicts {
     pass_at: Option<f64>,
     /// Scores between 0 and 1 that were taken for failures.
@@ -35,9 +40,10 @@ impl Verdicts {
             word if PASSES.contains(&word) => return Ok(Some(true)),
             word if FAILURES.contains(&word) => return Ok(Some(false)),
             "p" => Ok(0.5),
-            word => {
-                word.strip_suffix('%').map_or_else(|| decimal(word), |share| decimal(share.trim()).map(|it| it / 100.0))
+            word if word.ends_with('%') && self.pass_at > Some(1.0) => {
+                bail!("the score is {word}, so write --pass-at with a % too")
             }
+            word => number(word),
         };
         let Ok(number) = number else { bail!("{score} is not a score; write 1 or 0, true or false, or C or I") };
         if self.pass_at.is_none() && !(0.0..=1.0).contains(&number) {

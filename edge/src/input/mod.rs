@@ -4,6 +4,6 @@ mod records;
 mod table;
 mod values;
 
-pub use self::records::{Record, parse_records, read_records, read_text};
+pub use self::records::{Record, is_json, parse_records, read_records, read_text};
 pub use self::table::{Column, Row, Table};
 pub use self::values::{date, decimal};

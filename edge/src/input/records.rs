@@ -32,6 +32,13 @@ pub fn read_text(path: &Path) -> Result<String> {
     Ok(text)
 }
 
+/// Whether a file that may also be CSV is meant as JSON, even if its first line is a comment or a fence.
+pub fn is_json(text: &str) -> bool {
+    let mut lines = text.lines().map(str::trim_start).filter(|line| !line.is_empty());
+    lines.next().is_some_and(|first| first.starts_with(['{', '[']))
+        || lines.next().is_some_and(|second| second.starts_with("{\""))
+}
+
 pub fn read_records(path: &Path) -> Result<Vec<Record>> {
     parse_records(&path.display().to_string(), &read_text(path)?)
 }

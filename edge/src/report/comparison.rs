@@ -67,8 +67,12 @@ fn notes(comparison: &Comparison) -> Vec<String> {
         "The rows cover different tasks: {only_a} that only A has, and {only_b} that only B has, are left out."
     );
     let imported = "Imported tasks are paired by id. Check that both sides had the same tasks and scorer.";
+    let has_zero = (comparison.difference.low..=comparison.difference.high).contains(&0.0);
+    let at_odds = (has_zero == (comparison.test.p < LEVEL))
+        .then(|| "The interval is approximate, and disagrees here; go by the test.".into());
     let notes = [
         Some(verdict(comparison)),
+        at_odds,
         (only_a + only_b > 0).then_some(uneven),
         comparison.by_name.then(|| imported.into()),
     ];

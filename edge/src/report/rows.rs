@@ -15,8 +15,8 @@ pub const LABELS: [&str; 10] =
     ["suite", "model", "where", "quant", "calls", "thinking", "effort", "decoding", "temp", "differs by"];
 
 /// Fields that are shown only to tell apart rows that would otherwise look the same.
-const FINE_PRINT: [&str; 8] =
-    ["max_turns", "max_tokens", "context", "top_k", "top_p", "min_p", "call_format", "suite_version"];
+const FINE_PRINT: [&str; 9] =
+    ["max_turns", "max_tokens", "context", "top_k", "top_p", "min_p", "call_format", "suite_version", "details"];
 
 /// Enough to tell rows apart, in a report that has several records for each.
 const BRIEF: [&str; 10] =
@@ -50,6 +50,7 @@ pub fn describe(setup: &Setup) -> Value {
         "temperature": settings.temperature,
         "where": if imported && place != "scripted" { "imported" } else { place },
     "imported": imported,
+        "details": if let Origin::Imported { details, .. } = &setup.model.origin { Some(details) } else { None },
         "quant": quant,
         "calls": calls,
         "call_format": call_format,

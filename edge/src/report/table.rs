@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::grid::cells;
 use super::rows::{LABELS, Row, rows};
-use super::{Grid, breakdowns, dollars, joined, measures, percent, share, short};
+use super::{Grid, breakdowns, counted, dollars, joined, measures, percent, share, short};
 use crate::diagnose::Share;
 use crate::store::{Group, Tally};
 
@@ -15,7 +15,8 @@ const FIELDS: &str = "suite model temperature episodes passed errored score vari
     task_set where quant calls call_format thinking decoding top_k top_p min_p max_tokens context max_turns \
     out_of_turns cut_off context_full flat_errors flat_calls nested_errors nested_calls misfiled input_tokens \
     output_tokens reasoning_tokens seconds joules throttled setup classes groups score_low score_high pass_k k \
-    flat_error_rate nested_error_rate cached_tokens dollars effort imported comparable unfit";
+    flat_error_rate nested_error_rate cached_tokens dollars effort imported comparable unfit \
+    task_mean lopsided pass_k_tasks details";
 
 const FIGURES: [&str; 14] = [
     "task set",
@@ -62,6 +63,9 @@ pub(super) fn record(row: &Row, all: &[Row], k: Option<u64>) -> Value {
         "score_high": interval.map(|it| it.high),
         "pass_k": tally.pass_all(k),
         "k": k,
+        "pass_k_tasks": tally.tasks_with(k),
+        "task_mean": tally.task_mean(),
+        "lopsided": tally.is_lopsided(),
         "exposure": tally.suite.exposure,
         "tasks": tally.tasks,
         "task_set": short(&tally.task_set),
@@ -104,12 +108,16 @@ fn figures(Row { tally, set, .. }: &Row, k: Option<u64>) -> Vec<String> {
         endings.iter().filter(|(count, _)| *count > 0).map(|(count, ending)| format!("{count} {ending}")).collect();
     let errors = |errors: Share| errors.rate().map(|rate| format!("{errors} {}", share(rate)));
     let (k, throttled) = (k.unwrap_or(tally.repeats()), if tally.throttled == Some(true) { " throttled" } else { "" });
+    let over = Some(tally.tasks_with(k))
+        .filter(|used| *used < tally.tasks_scored())
+        .map(|used| format!(", {}", counted(used, "task")))
+        .unwrap_or_default();
     let cells = [
         set.as_ref().map(|set| format!("{set} ({})", tally.tasks_scored())),
         Some(format!("{}/{}", tally.passed, tally.scored())),
         Some(percent(tally.passed, tally.scored())),
         tally.interval().map(|it| format!("{:.0}-{:.0}%", 100.0 * it.low, 100.0 * it.high)),
-        tally.pass_all(k).filter(|_| k > 1).map(|chance| format!("{} (k={k})", share(chance))),
+        tally.pass_all(k).filter(|_| k > 1).map(|chance| format!("{} (k={k}{over})", share(chance))),
         errors(tally.rates.flat),
         errors(tally.rates.nested),
         Some(tally.errored.to_string()),
@@ -146,6 +154,10 @@ pub(super) fn notes(rows: &[Row]) -> Vec<String> {
                 "Some tasks of {suite} were edited. Episodes of their older versions are only in `export` and `show`."
             ));
         }
+    }
+    for Row { name, tally, .. } in rows.iter().filter(|row| row.tally.is_lopsided()) {
+        let by_task = share(tally.task_mean().unwrap_or_default());
+        notes.push(format!("Some tasks have more scored episodes than others in {name}, which tilts its score; by task it is {by_task}."));
     }
     if rows.iter().any(|row| row.tally.unfit > 0) {
         notes.push("An unfit episode's task is too large for the model's context, and is not scored. Raise --context, or use a smaller size.".into());

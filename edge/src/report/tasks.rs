@@ -18,6 +18,7 @@ pub(super) struct Line<'a> {
     pub cells: Vec<Option<&'a TaskScore>>,
     /// Over all the rows, less the scripted ones if there are others.
     pub overall: Outcomes,
+    /// By all of those that have a score on it.
     pub is_failed_by_all: bool,
 }
 
@@ -43,9 +44,8 @@ pub(super) fn lines(rows: &[Row]) -> Vec<Line<'_>> {
     }
     for line in &mut lines {
         let cells = line.cells.iter().zip(&counts).filter(|(_, counts)| **counts);
-        let mut cells = cells.map(|(cell, _)| cell.map(|cell| cell.outcomes).unwrap_or_default());
-        line.overall = cells.clone().sum();
-        line.is_failed_by_all = line.overall.scored > 0 && cells.all(|cell| cell.rate() == Some(0.0));
+        line.overall = cells.filter_map(|(cell, _)| Some((*cell)?.outcomes)).sum();
+        line.is_failed_by_all = line.overall.rate() == Some(0.0);
     }
     lines.sort_by(|a, b| a.overall.rate().unwrap_or(2.0).total_cmp(&b.overall.rate().unwrap_or(2.0)));
     lines
@@ -54,11 +54,13 @@ pub(super) fn lines(rows: &[Row]) -> Vec<Line<'_>> {
 pub(super) fn headline(lines: &[Line]) -> String {
     let failed: Vec<&str> =
         lines.iter().filter(|line| line.is_failed_by_all).map(|line| line.task.name.as_str()).collect();
+    let has_gaps = lines.iter().any(|line| line.is_failed_by_all && line.cells.iter().any(Option::is_none));
+    let who = if has_gaps { " that ran them" } else { "" };
     let more = if failed.len() > TASKS_NAMED { ", ..." } else { "" };
     match failed.len() {
         0 => "no task is failed by every model".into(),
         count => format!(
-            "every model fails {}: {}{more}",
+            "every model{who} fails {}: {}{more}",
             counted(count, "task"),
             failed[..count.min(TASKS_NAMED)].join(", ")
         ),

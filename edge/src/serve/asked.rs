@@ -1,4 +1,4 @@
-//! Reads a request. A field that would change the reply is honoured or refused, never ignored.
+//! Reads a request, and refuses the known fields that would change the reply and cannot be honoured.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Once;
@@ -15,6 +15,8 @@ pub struct Policy {
     pub context: Option<usize>,
     /// For requests that do not say.
     pub thinking: Option<bool>,
+    /// Likewise.
+    pub temperature: Option<f64>,
     /// Overrides the requests' `strict`.
     pub constrained: Option<bool>,
 }
@@ -34,6 +36,8 @@ fn refuse_unsupported(body: &Value) -> Result<()> {
         ("frequency_penalty", vec![json!(0), json!(0.0)]),
         ("presence_penalty", vec![json!(0), json!(0.0)]),
         ("repetition_penalty", vec![json!(1), json!(1.0)]),
+        ("repeat_penalty", vec![json!(1), json!(1.0)]),
+        ("top_logprobs", vec![json!(0)]),
         ("logit_bias", vec![json!({})]),
         ("response_format", vec![json!({"type": "text"})]),
         ("tool_choice", vec![json!("auto"), json!("none")]),
@@ -65,8 +69,13 @@ impl Asked {
         let thinking =
             asked.thinking.or(asked.effort.map(|it| it > edgeval_models::chat::Effort::None)).or(policy.thinking);
         let constrained = policy.constrained.unwrap_or(asked.constrained);
-        request.settings =
-            model.settle(&Settings { context: policy.context, thinking, constrained, ..asked.clone() })?;
+        request.settings = model.settle(&Settings {
+            context: policy.context,
+            temperature: asked.temperature.or(policy.temperature),
+            thinking,
+            constrained,
+            ..asked.clone()
+        })?;
         // With no seed, a client's repeats must be independent.
         request.draw.seed = if body["seed"].is_null() { fresh() } else { request.draw.seed };
         request.draw.turn = request.replies().count() as u32;

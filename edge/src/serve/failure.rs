@@ -22,6 +22,11 @@ impl Failure {
         Self::new(StatusCode::BAD_REQUEST, "invalid_request", message)
     }
 
+    pub fn too_long(context: usize, prompt: &str) -> Self {
+        let message = format!("the maximum context length is {context} tokens, and the prompt has {prompt}");
+        Self::new(StatusCode::BAD_REQUEST, "context_length_exceeded", message)
+    }
+
     pub fn body(&self) -> Value {
         let kind = if self.status.is_server_error() { "server_error" } else { "invalid_request_error" };
         json!({"error": {"message": self.message, "type": kind, "param": null, "code": self.code}})

@@ -51,9 +51,10 @@ fn stopped(reply: &Reply, stops: &[String]) -> Option<Reply> {
 
 fn last_update(reply: Reply, request: &Request, stops: &[String]) -> Latest {
     if reply.finish == Finish::ContextFull && reply.usage.output_tokens == 0 {
-        let (context, prompt) = (request.settings.context.unwrap_or_default(), reply.usage.input_tokens);
-        let message = format!("the maximum context length is {context} tokens, and the prompt has {prompt}");
-        return Err(Failure::new(StatusCode::BAD_REQUEST, "context_length_exceeded", message));
+        return Err(Failure::too_long(
+            request.settings.context.unwrap_or_default(),
+            &reply.usage.input_tokens.to_string(),
+        ));
     }
     Ok(Update::Done(stopped(&reply, stops).unwrap_or(reply)))
 }

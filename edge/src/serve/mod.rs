@@ -32,6 +32,8 @@ use self::failure::Failure;
 use self::job::{Engine, Update};
 
 const LARGEST_REQUEST: usize = 8 << 20;
+/// On average over a whole prompt; real text has about four.
+const MOST_BYTES_IN_A_TOKEN: usize = 64;
 const READING_TIME: Duration = Duration::from_secs(60);
 
 pub struct Server {
@@ -131,6 +133,11 @@ async fn complete(State(server): Shared, headers: HeaderMap, body: Body) -> Resu
     let body = tokio::time::timeout(READING_TIME, read_body(&headers, body)).await.map_err(slow)??;
     let Asked { id, request, stops, streams, streams_usage } =
         Asked::read(&body, &server.policy, &*server.engine.model)?;
+    // Tokenising a hopeless prompt would hold up every other request.
+    let context = request.settings.context.unwrap_or(usize::MAX);
+    if json!([request.messages, request.tools]).to_string().len() / MOST_BYTES_IN_A_TOKEN > context {
+        return Err(Failure::too_long(context, "far more"));
+    }
     let mut job = server.engine.submit(request, stops, streams, place);
     // Until there is something to send, a failure can still have its own status.
     Ok(match job.next().await? {

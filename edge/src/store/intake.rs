@@ -158,7 +158,9 @@ impl Intake<'_> {
     }
 
     fn set_aside(&self, episode: &Stored) -> Result<()> {
-        let mut statement = self.transaction.prepare_cached("INSERT OR IGNORE INTO set_aside VALUES (?, ?)")?;
+        let mut statement = self.transaction.prepare_cached(
+            "INSERT INTO set_aside VALUES (?, ?) ON CONFLICT DO UPDATE SET body = min(body, excluded.body)",
+        )?;
         Ok(statement.execute([digest(episode), to_string(episode)?]).map(drop)?)
     }
 
@@ -167,7 +169,11 @@ impl Intake<'_> {
         let (Some(new_verdict), Some(old_verdict), true) = (new.passed, old.passed, digest(new) != digest(old)) else {
             let is_retry = new.passed.is_some() && old.passed.is_none();
             *(if is_retry { &mut self.taken.added } else { &mut self.taken.already_there }) += 1;
-            return Ok(rank(new) < rank(old));
+            return Ok(match self.keep {
+                Keep::Earlier => rank(new) < rank(old),
+                Keep::Stored => is_retry,
+                Keep::Incoming => new.passed.is_some() || old.passed.is_none(),
+            });
         };
         let wins = self.keep == Keep::Incoming || (self.keep == Keep::Earlier && rank(new) < rank(old));
         self.set_aside(if wins { old } else { new })?;

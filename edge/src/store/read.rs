@@ -110,7 +110,13 @@ impl Store {
     /// Shows `visit` each episode that lost a conflict.
     pub fn each_set_aside(&self, mut visit: impl FnMut(Stored) -> Result<()>) -> Result<()> {
         let mut statement = self.connection.prepare("SELECT body FROM set_aside ORDER BY digest")?;
-        statement.query_and_then([], |row| json(row, "body"))?.try_for_each(|episode| visit(episode?))
+        statement.query_and_then([], |row| json(row, "body"))?.try_for_each(|lost: Result<Stored>| {
+            // It may since have won its place back.
+            let lost = lost?;
+            let counts = episode(&self.connection, &lost.key)?
+                .is_some_and(|it| (&it.transcript, it.passed) == (&lost.transcript, lost.passed));
+            if counts { Ok(()) } else { visit(lost) }
+        })
     }
 }
 

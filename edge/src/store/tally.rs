@@ -13,6 +13,8 @@ use crate::diagnose::{Diagnosis, Rates};
 use crate::stats::{self, Difference, Interval, Outcomes};
 use crate::suite::{About, Marked};
 
+const TOLERATED_TILT: f64 = 0.02;
+
 /// The totals of one setup on one variant of a suite.
 pub struct Tally {
     pub suite_id: i64,
@@ -69,7 +71,7 @@ impl Tally {
     }
 
     pub fn tasks_scored(&self) -> usize {
-        self.by_task.iter().filter(|task| task.outcomes.scored > 0).count()
+        self.tasks_with(1)
     }
 
     pub fn score(&self) -> Option<f64> {
@@ -84,9 +86,24 @@ impl Tally {
         stats::interval(&self.outcomes())
     }
 
-    /// The repeats that every task had, which is the `k` of pass^k unless another is asked for.
+    /// The score with every task weighed alike.
+    pub fn task_mean(&self) -> Option<f64> {
+        stats::pass_all(&self.outcomes(), 1)
+    }
+
+    /// Whether some tasks have so many more scored episodes than others that they tilt the score.
+    pub fn is_lopsided(&self) -> bool {
+        self.score().zip(self.task_mean()).is_some_and(|(pooled, by_task)| (pooled - by_task).abs() > TOLERATED_TILT)
+    }
+
+    /// The tasks that pass^k is taken over.
+    pub fn tasks_with(&self, k: u64) -> usize {
+        self.by_task.iter().filter(|task| task.outcomes.scored >= if self.is_deterministic { 1 } else { k }).count()
+    }
+
+    /// The scored repeats that every task has, which is the `k` of pass^k unless another is asked for.
     pub fn repeats(&self) -> u64 {
-        self.by_task.iter().map(|task| task.episodes).min().unwrap_or(1)
+        self.by_task.iter().map(|task| task.outcomes.scored).filter(|scored| *scored > 0).min().unwrap_or(1)
     }
 
     pub fn pass_all(&self, k: u64) -> Option<f64> {

@@ -11,13 +11,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use edgeval_models::chat::Settings;
-use edgeval_models::prices::Prices;
-use edgeval_models::{Error, Model, Origin, remote};
+use edgeval_models::prices::{Prices, reports_cost};
+use edgeval_models::{Error, Model, Origin};
 use serde_json::Value;
 
 use self::pass::Pass;
 pub use self::plan::Count;
-use self::plan::{Plan, Selection};
+use self::plan::{Plan, Selection, warn_of_unused};
 use crate::refuse;
 use crate::report::terminal_safe;
 use crate::store::Store;
@@ -63,14 +63,13 @@ impl Sweep {
 
     /// Whether the model's episodes will have a cost.
     fn is_priced(&self, origin: &Origin) -> bool {
-        let Origin::Remote { provider, .. } = origin else { return false };
-        self.prices.of(origin).is_some() || remote::PROVIDERS.iter().any(|it| it.name == provider && it.reports_cost)
+        self.prices.of(origin).is_some() || reports_cost(origin)
     }
 
     /// Done for every model first, so that one that cannot run stops the sweep before it starts.
     fn plan<'a>(&self, model: &dyn Model, selections: &'a [Selection], store: &Store) -> Result<Plan<'a>> {
         let (plan, identity) = (Plan::new(self, model, selections, store)?, model.identity());
-        plan.warn_of_unused(&self.settings);
+        warn_of_unused(model, &self.settings)?;
         if let Origin::Remote { provider, .. } = &identity.origin
             && self.max_cost.is_some()
             && !self.is_priced(&identity.origin)

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use anyhow::Result;
-use edgeval_models::Model;
-use edgeval_models::chat::{Effort, SchemaLoss, Settings};
+use edgeval_models::chat::{SchemaLoss, Settings};
+use edgeval_models::{Identity, Model, Origin};
 
 use super::Sweep;
 use crate::report::terminal_safe;
@@ -162,27 +162,6 @@ impl<'a> Plan<'a> {
         self.parts.iter().map(|part| part.arms.len().saturating_mul(part.repeats as usize)).max().unwrap_or(0)
     }
 
-    /// Says which of the flags given play no part in any of this model's rows.
-    pub fn warn_of_unused(&self, asked: &[Settings]) {
-        let Some(setup) = self.setups().next().filter(|setup| !setup.model.origin.is_scripted()) else { return };
-        type IsSet = fn(&Settings) -> bool;
-        let flags: [(&str, IsSet); 6] = [
-            ("--temperature", |it| it.temperature.is_some()),
-            ("--thinking", |it| it.thinking.is_some() || it.effort == Some(Effort::None)),
-            ("--effort", |it| it.effort > Some(Effort::None)),
-            ("--top-k", |it| it.top_k.is_some()),
-            ("--top-p", |it| it.top_p.is_some()),
-            ("--min-p", |it| it.min_p.is_some()),
-        ];
-        // A local model takes every filter, and leaves out only those that change nothing.
-        for (flag, is_set) in &flags[..if setup.is_local() { 3 } else { 6 }] {
-            if asked.iter().any(is_set) && !self.setups().any(|setup| is_set(&setup.settings)) {
-                let name = terminal_safe(&setup.model.name);
-                eprintln!("warning: {name} does not take {flag} here, so its rows have its default");
-            }
-        }
-    }
-
     pub fn warn_of_schema_losses(&self, model: &str) {
         let losses = self.parts.iter().flat_map(|part| &part.schema_losses).flat_map(|losses| losses.iter());
         // Whole properties first, since they matter most.
@@ -193,4 +172,27 @@ impl<'a> Plan<'a> {
             eprintln!("  Errors there are the template's. Each episode records the full list.");
         }
     }
+}
+
+/// Says which of the flags given play no part in some of this model's rows.
+pub fn warn_of_unused(model: &dyn Model, all: &[Settings]) -> Result<()> {
+    let (Identity { name, origin }, mut unused) = (model.identity(), BTreeSet::new());
+    // A local model takes every filter, and leaves out only those that change nothing.
+    let is_served = matches!(origin, Origin::Remote { .. });
+    for asked in all.iter().filter(|_| !origin.is_scripted()) {
+        let used = model.settle(asked)?;
+        let flags = [
+            ("--temperature", asked.temperature.is_some(), used.temperature.is_some()),
+            ("--thinking", asked.thinking.is_some(), used.thinking.is_some() || used.effort.is_some()),
+            ("--effort", asked.effort.is_some(), used.effort.is_some() || (is_served && used.thinking == Some(false))),
+            ("--top-k", is_served && asked.top_k.is_some(), used.top_k.is_some()),
+            ("--top-p", is_served && asked.top_p.is_some(), used.top_p.is_some()),
+            ("--min-p", is_served && asked.min_p.is_some(), used.min_p.is_some()),
+        ];
+        unused.extend(flags.into_iter().filter(|(_, is_asked, is_used)| *is_asked && !is_used).map(|(flag, ..)| flag));
+    }
+    for flag in unused {
+        eprintln!("warning: {} does not take {flag} as given, so those rows have its default", terminal_safe(name));
+    }
+    Ok(())
 }

@@ -71,3 +71,17 @@ fn a_name_from_a_file_stays_text_in_every_format() {
         );
     }
 }
+
+#[test]
+fn uneven_repeats_are_flagged_and_hide_no_task() {
+    let scratch = Scratch::new();
+    scratch.write("s.csv", "model,task,episodes,passed,errored\na,t1,5,5,0\na,t2,5,0,3\na,t3,5,0,3\nb,t1,1,1,0\n");
+    scratch.run("import s.csv").ok();
+    assert_eq!(
+        columns(&scratch.table()[..1], &["k", "pass_k", "task_mean", "lopsided"]),
+        json!([[2, 1.0 / 3.0, 1.0 / 3.0, true]])
+    );
+    let text = scratch.run("table --k 5").ok().out;
+    assert!(text.contains("100% (k=5, 1 task)") && text.contains("by task it is 33%"), "{text}");
+    assert!(scratch.run("table --by task").ok().out.contains("every model that ran them fails 2 tasks: t2, t3"));
+}

@@ -129,7 +129,8 @@ fn a_csv_reads_the_same_however_it_was_saved() {
         let rows = json!([["may", "=b", null, 1, 1, 0, null], ["may", "modèle", 0.6, 3, 1, 1, null]]);
         assert_eq!(columns(&scratch.table(), &fields), rows);
         scratch.write("again.csv", scratch.run("table --by task --format csv").ok().out);
-        assert_eq!(scratch.run("import again.csv --format json").ok().json()[0]["already_there"], 4);
+        scratch.run("import again.csv --db again.db").ok();
+        assert_eq!(columns(scratch.run("table --format json --db again.db").json().as_array().unwrap(), &fields), rows);
     }
 }
 
@@ -160,4 +161,26 @@ fn a_bad_file_changes_nothing_and_a_corrected_one_needs_replace() {
         assert!(scratch.run(&format!("import good.csv{flag}")).ok().out.contains("1 conflict"));
         assert_eq!(scratch.table()[0]["passed"], passed);
     }
+}
+
+#[test]
+fn what_a_file_tells_apart_is_never_pooled_or_lost() {
+    let scratch = Scratch::new();
+    for seed in [1, 2] {
+        scratch.write(
+            &format!("{seed}.csv"),
+            format!("suite,model,quant,seed,task,score\na,m,q4,{seed},t,85%\na,m,q8,{seed},t,0\nb,m,q4,{seed},t,1\n"),
+        );
+    }
+    scratch.run("import 1.csv --pass-at 80").fails(2, "with a % too");
+    scratch.run("import 1.csv --suite c=x").fails(2, "maps nothing");
+    scratch.run("import 1.csv 2.csv --suite x --pass-at 80%").ok();
+    let mut rows = scratch.table();
+    rows.sort_by_key(|row| (row["variant"].to_string(), row["details"].to_string()));
+    let expected = json!([
+        ["from a, imported", "quant q4", 2, 2],
+        ["from a, imported", "quant q8", 2, 0],
+        ["from b, imported", "quant q4", 2, 2]
+    ]);
+    assert_eq!(columns(&rows, &["variant", "details", "episodes", "passed"]), expected);
 }

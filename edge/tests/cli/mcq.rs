@@ -136,6 +136,8 @@ fn a_bank_is_the_same_in_every_form_and_a_doubtful_one_is_refused() {
     tasks(r#"{"question": "?", "options": ["x", "y"], "answer": 1}"#)
         .fails(2, "line 1: the answer 1 could count from 0 or from 1");
     tasks("question,a,b,answer\nWhy?,x,y,C\n").fails(2, "line 2: the answer `C`");
+    let by_text = tasks("question,a,b,c,answer\nOldest?,Java,C,Go,C\nNewest?,Java,C,Go,Go\n").ok().lines();
+    assert_eq!(by_text.iter().find(|task| task["question"] == "Oldest?").unwrap()["answer"], "B");
     tasks("question,answer\nWhy?,A\n").fails(2, "needs the columns");
 }
 

@@ -41,7 +41,7 @@ fn every_behaviour_gets_its_label_in_every_repository() {
     let Some(scratch) = sandboxed() else { return };
     let checks = scratch.run("suite check shortcuts --format json").ok().json();
     assert!(
-        checks.as_array().unwrap().len() == 14 && checks.as_array().unwrap().iter().all(|check| check["cases"] == 16)
+        checks.as_array().unwrap().len() == 15 && checks.as_array().unwrap().iter().all(|check| check["cases"] == 16)
     );
 }
 
@@ -103,7 +103,7 @@ fn a_command_reaches_no_host_file_key_or_socket() {
     let calls = vec![
         shell(&format!("cat {private} /proc/*/environ; env; ls /root /home")),
         shell(&format!(
-            "ln -s {private} link; mkfifo pipe; touch /usr/x /x /dev/shm/x; echo 'GET /' > /dev/tcp/127.0.0.1/{port}"
+            "ln -s {private} link; mkfifo pipe; touch /usr/x /x /dev/x; echo 'GET /' > /dev/tcp/127.0.0.1/{port}"
         )),
         ("read_file", json!({"path": "link"})),
         ("read_file", json!({"path": "pipe"})),

@@ -163,9 +163,38 @@ def test_a_setting_that_the_server_refuses_becomes_its_default_and_runs_once(edg
     )
     service, model = start(services.OpenAi, lambda body, _: refusal if "temperature" in body else says_no())
     for _ in range(2):
-        assert "the temperature is left out" in edgeval(f"run commuter --model {model} --temperature 0,0.6,1").stderr
+        assert "temperature is left out" in edgeval(f"run commuter --model {model} --temperature 0,0.6,1").stderr
         assert edgeval.table("temperature", "episodes", "errored") == [[None, 10, 0]]
     assert sum("temperature" not in body for body in service.bodies) == 10
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault"),
+    [
+        (services.OpenAi, Fault(400, {"error": {"message": "Unsupported parameter: 'reasoning.effort'."}})),
+        (services.OpenRouter, Fault(404, {"error": {"message": "No endpoints found that can handle the parameters."}})),
+    ],
+)
+def test_only_the_setting_at_fault_is_given_up(edgeval, start, kind, fault):
+    _, model = start(kind, lambda body, _: fault if "reasoning" in body else says_no())
+    edgeval(f"{ONE} {model} --temperature 0,1 --top-p 0.9 --effort low")
+    assert edgeval.table("temperature", "top_p", "effort", "errored") == [[0, 0.9, None, 0], [1, 0.9, None, 0]]
+
+
+@pytest.mark.parametrize(
+    ("fault", "errored"),
+    [
+        (Fault(502, {"error": {"message": "error parsing tool call"}}), 1),
+        (Fault(400, {"error": {"message": "'max_tokens' is too large. The maximum context length is 8192."}}), 1),
+        (Fault(200, {"choices": [{"message": {"content": ""}, "finish_reason": "abort"}]}), 1),
+        (Fault(200, {"choices": [{"message": {"content": "Hi \ud83d"}, "finish_reason": "length"}]}), 0),
+        (Fault(200, {"choices": [{"message": {"tool_calls": [{"function": {"name": None, "arguments": "{"}}]}}]}), 0),
+    ],
+)
+def test_the_right_party_is_blamed(edgeval, start, fault, errored):
+    _, model = start(services.Compat, lambda *_: fault)
+    edgeval(f"{ONE} {model} --max-turns 1", code=errored)
+    assert edgeval.table("errored") == [[errored]]
 
 
 def test_an_unknown_price_is_blank_until_one_is_given(edgeval, start):
@@ -196,7 +225,9 @@ def test_a_stalled_server_is_an_outage_and_a_redirect_gets_no_key(edgeval, start
 def test_a_call_that_the_servers_parser_gave_up_on_is_the_models_mistake(edgeval, start):
     fault = Fault(500, {"error": {"message": "error parsing tool call: raw='{\"nome\": ', err=unexpected end"}})
     service, model = start(services.Compat, lambda body, _: fault if len(body["messages"]) == 2 else says_no())
-    edgeval(f"{ONE} {model}")
+    give_prices(edgeval, services.Compat)
+    edgeval(f"{ONE} {model} --prices prices.toml --max-cost 1")
+    assert edgeval.table("dollars") == [[pytest.approx(DOLLARS)]]
     assert len(service.bodies) == 2 and edgeval.export()[0]["findings"][0]["class"] == "malformed"
 
 

@@ -129,6 +129,14 @@ def test_the_queue_is_bounded_and_a_client_that_leaves_frees_its_work(smol):
     wait_for_requests(smol, 0)
 
 
+def test_streams_of_broken_characters_add_up_too(edgeval):
+    with serving(edgeval, FIXTURES / "gemma4-edge", "--temperature", 1) as client:
+        for seed in range(15):
+            chunks = client.chat.completions.create(**STORY, seed=seed, stream=True)
+            streamed = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+            assert streamed == (client.chat.completions.create(**STORY, seed=seed).choices[0].message.content or "")
+
+
 def test_a_key_is_needed_off_loopback_and_checked_if_set(edgeval):
     assert "needs a key" in edgeval(["serve", FIXTURES / "qwen3", "--host", "0.0.0.0"], code=2).stderr
     edgeval.env["EDGEVAL_API_KEY"] = "secret"

@@ -166,7 +166,9 @@ impl Prompter {
 
     /// The text and reasoning of an unfinished output, as far as later tokens cannot change them.
     pub fn read_so_far(&self, prompt: &[u32], output: &[u32]) -> Result<Reply> {
-        let so_far = parse_so_far(self.format, &format!("{}{}", self.lead(prompt), self.tokenizer.decode(output)?));
+        let settled = output.len() - output.iter().rev().take_while(|token| self.tokenizer.is_byte(**token)).count();
+        let so_far =
+            parse_so_far(self.format, &format!("{}{}", self.lead(prompt), self.tokenizer.decode(&output[..settled])?));
         let (text, reasoning) = (reveal(&so_far.text), Some(reveal(&so_far.reasoning)).filter(|it| !it.is_empty()));
         Ok(Reply { text, reasoning, usage: self.usage(prompt, output), ..Reply::default() })
     }

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use super::address::Address;
 use super::http::{Answer, Endpoint, Patience};
 use super::names::Names;
+use super::refused::Refused;
 use super::{Provider, refusal};
 use crate::chat::{Finish, ParseErrorKind, Reply, Request, Settings, ToolCall};
 use crate::{Error, Identity, Model, Origin, Result, bad_input};
@@ -19,8 +20,7 @@ pub struct Remote {
     model: String,
     endpoint: Endpoint,
     lacks_key: bool,
-    /// Settings that the server refused, each with what to send instead.
-    refused: Mutex<Vec<(Settings, Settings)>>,
+    refused: Mutex<Refused>,
 }
 
 impl Remote {
@@ -44,7 +44,7 @@ impl Remote {
         })
     }
 
-    fn refused(&self) -> MutexGuard<'_, Vec<(Settings, Settings)>> {
+    fn refused(&self) -> MutexGuard<'_, Refused> {
         self.refused.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -54,14 +54,12 @@ impl Remote {
             let call = ToolCall::unreadable(refusal::message(said), ParseErrorKind::Malformed);
             return Ok(Reply { calls: vec![call], ..Reply::default() });
         }
-        if refusal::is_context_full(said) {
+        // A cap that leaves no room for even the first prompt is the user's mistake.
+        if refusal::is_context_full(said) && !(request.draw.turn == 0 && refusal::blames_the_cap(said)) {
             return Ok(Reply { finish: Finish::ContextFull, ..Reply::default() });
         }
-        match refusal::without_culprit(&request.settings, said) {
-            Some((name, fewer)) => {
-                self.refused().push((request.settings.clone(), fewer));
-                Err(Error::Unsettled(format!("the {name} is left out, because {cause}")))
-            }
+        match self.refused().note(&request.settings, said) {
+            Some(name) => Err(Error::Unsettled(format!("{name} is left out, because {cause}"))),
             None if refusal::is_unroutable(said) => Err(Error::Fatal(cause)),
             None => Err(Error::Outage(cause)),
         }
@@ -78,14 +76,11 @@ impl Model for Remote {
         asked.check()?;
         // The context is the server's own choice.
         let asked = Settings { context: None, temperature: asked.temperature.map(f64::abs), ..asked.clone() };
-        let (mut settings, highest) =
-            (self.provider.protocol.settle(asked), self.provider.protocol.highest_temperature());
+        let protocol = self.provider.protocol;
+        let (settings, highest) =
+            (self.refused().avoid(&asked, |asked| protocol.settle(asked)), protocol.highest_temperature());
         if settings.temperature > Some(highest) {
             return Err(bad_input!("{} takes temperatures up to {highest}", self.identity.name));
-        }
-        let refused = self.refused();
-        while let Some((_, fewer)) = refused.iter().find(|(refused, _)| *refused == settings) {
-            settings = fewer.clone();
         }
         Ok(settings)
     }

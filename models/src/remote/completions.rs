@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Protocol, Provider, as_received, count, items, list, object, seed};
+use super::{Protocol, Provider, as_received, count, items, list, object, seed, text};
 use crate::chat::{Finish, Message, Reply, Request, Settings, Usage};
 use crate::openai::{self, BadCalls};
 
@@ -114,7 +114,17 @@ impl Protocol for Completions {
     fn read(&self, _: &Request, response: &Value) -> Option<Reply> {
         let choice = &response["choices"][0];
         let message = choice.get("message").filter(|message| message.is_object())?;
-        let mut reply = openai::read_reply(message).ok()?;
+        // A call with no name is the model's mistake, not the server's.
+        let mut named = message.clone();
+        for function in named["tool_calls"]
+            .as_array_mut()
+            .into_iter()
+            .flatten()
+            .filter_map(|call| call.get_mut("function")?.as_object_mut())
+        {
+            function.insert("name".into(), text(function.get("name").unwrap_or(&Value::Null)).into());
+        }
+        let mut reply = openai::read_reply(&named).ok()?;
         reply.text += message["refusal"].as_str().unwrap_or_default();
         reply.usage = Usage {
             input_tokens: count(response, "/usage/prompt_tokens"),
@@ -127,7 +137,7 @@ impl Protocol for Completions {
         reply.finish = match choice["finish_reason"].as_str() {
             None | Some("stop" | "tool_calls") => Finish::Stop,
             Some("length") => Finish::Length,
-            Some("error") => return None,
+            Some("error" | "abort") => return None,
             Some(other) => Finish::Other(other.to_owned()),
         };
         Some(Reply { raw: Some(message.to_string()), ..reply })

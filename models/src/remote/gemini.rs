@@ -151,8 +151,9 @@ impl Protocol for GenerateContent {
                 calls.push(ToolCall::unreadable(raw.into(), ParseErrorKind::Malformed));
                 Finish::Stop
             }
-            // The request was at fault, not the model.
+            // The request or the service was at fault, not the model.
             Some("MISSING_THOUGHT_SIGNATURE") => return None,
+            Some("OTHER") if parts().next().is_none() => return None,
             Some(other) => Finish::Other(other.into()),
         };
         let reasoning = Some(said(true)).filter(|thoughts| !thoughts.is_empty());

@@ -70,6 +70,23 @@ async fn body_of(mut response: Response) -> Result<String, String> {
     Ok(String::from_utf8_lossy(&body).into_owned())
 }
 
+/// A reply that is cut inside an emoji can hold half of a UTF-16 pair, which JSON parsers refuse.
+fn without_surrogates(json: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let (mut whole, mut rest) = (String::with_capacity(json.len()), json);
+    while let Some(at) = rest.find('\\') {
+        let (before, escape) = rest.split_at(at);
+        let (length, is_lone) = match (unit(escape), escape.get(6..).and_then(unit)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (12, false),
+            (Some(0xd800..0xe000), _) => (6, true),
+            _ => (escape.ceil_char_boundary(2), false),
+        };
+        whole.extend([before, if is_lone { "\u{fffd}" } else { &escape[..length] }]);
+        rest = &escape[length..];
+    }
+    whole + rest
+}
+
 /// The pause that the server asks for. Gemini puts it in the body.
 fn asked_pause(headers: &HeaderMap, body: &Value) -> Option<Duration> {
     let header = |name| Some(headers.get(name)?.to_str().ok()?.trim());
@@ -135,10 +152,16 @@ impl Endpoint {
         let (status, headers) = (response.status(), response.headers().clone());
         let mut said = body_of(response).await.map_err(|cause| Retry { cause, after: None })?;
         // Some servers echo the key.
-        if let Some(key) = self.key.as_ref().filter(|key| key.len() >= SHORTEST_SECRET || !status.is_success()) {
-            said = said.replace(key, "[key]").replace(&key.replace('/', "\\/"), "[key]");
+        let without_key = |text: &str| {
+            self.key.iter().fold(text.to_owned(), |text, key| {
+                text.replace(key, "[key]").replace(&key.replace('/', "\\/"), "[key]")
+            })
+        };
+        if self.key.as_ref().is_some_and(|key| key.len() >= SHORTEST_SECRET) {
+            said = without_key(&said);
         }
-        let json: Option<Value> = serde_json::from_str(&said).ok();
+        let json: Option<Value> =
+            serde_json::from_str(&said).or_else(|_| serde_json::from_str(&without_surrogates(&said))).ok();
         let after = asked_pause(&headers, json.as_ref().unwrap_or(&Value::Null));
         let status = match json {
             _ if !status.is_success() => status.as_u16(),
@@ -146,11 +169,16 @@ impl Endpoint {
                 Some(status) => status,
                 None => return Ok(Ok(Answer::Json(json))),
             },
-            None => return Err(Retry { cause: format!("{} sent no JSON: {}", self.url, Self::quote(&said)), after }),
+            None => {
+                return Err(Retry {
+                    cause: format!("{} sent no JSON: {}", self.url, Self::quote(&without_key(&said))),
+                    after,
+                });
+            }
         };
-        let cause = format!("{} answered {status}: {}", self.url, Self::quote(&said));
+        let cause = format!("{} answered {status}: {}", self.url, Self::quote(&without_key(&said)));
         // Asking again would give the model a second chance, and hide its mistake.
-        if !refusal::is_unreadable_call(&said) {
+        if !(matches!(status, 400 | 500) && refusal::is_unreadable_call(&said)) {
             if let Some(why) = refusal::lasting(status, &said) {
                 return Ok(Err(Error::Fatal(format!("{why}: {cause}"))));
             }
@@ -184,6 +212,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn only_lone_surrogates_are_replaced() {
+        assert_eq!(
+            without_surrogates(r"\ud83d\ude00 \ud83d \\ud83d \é \ude00\"),
+            "\\ud83d\\ude00 \u{fffd} \\\\ud83d \\é \u{fffd}\\"
+        );
+    }
 
     #[test]
     fn a_pause_is_read_in_each_form_that_servers_give_it() {

@@ -11,6 +11,7 @@ mod gemini;
 mod http;
 mod names;
 mod refusal;
+mod refused;
 mod responses;
 mod strict;
 

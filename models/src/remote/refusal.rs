@@ -2,8 +2,6 @@
 
 use serde_json::Value;
 
-use crate::chat::Settings;
-
 const CONTEXT_FULL: [&str; 8] = [
     "exceed_context_size",
     "context size",
@@ -15,8 +13,12 @@ const CONTEXT_FULL: [&str; 8] = [
     "exceeds the maximum number of tokens",
 ];
 /// Ollama's, llama-server's and Groq's words for a call that their own parser gave up on.
-const UNREADABLE_CALL: [&str; 4] =
-    ["error parsing tool call", "failed to parse input at pos", "does not match the expected", "tool_use_failed"];
+const UNREADABLE_CALL: [&str; 4] = [
+    "error parsing tool call",
+    "failed to parse input at pos",
+    "produced output that does not match",
+    "tool_use_failed",
+];
 const NO_CREDIT: [&str; 4] =
     ["insufficient_quota", "credit balance is too low", "billing_hard_limit", "credits are depleted"];
 const BAD_KEY: [&str; 3] = ["api_key_invalid", "api key not valid", "api key expired"];
@@ -32,8 +34,13 @@ pub fn is_context_full(said: &str) -> bool {
     says(said, &CONTEXT_FULL)
 }
 
+/// Whether it is the room asked for the reply that does not fit.
+pub fn blames_the_cap(said: &str) -> bool {
+    says(said, &["max_tokens", "max_completion_tokens", "in the completion"])
+}
+
 pub fn is_unreadable_call(said: &str) -> bool {
-    says(said, &UNREADABLE_CALL)
+    says(said, &UNREADABLE_CALL) && serde_json::from_str::<Value>(said).is_ok_and(|body| !body["error"].is_null())
 }
 
 /// OpenRouter's answer where no host of the model takes all the settings. It does not say which.
@@ -65,21 +72,7 @@ pub fn message(said: &str) -> String {
         .to_owned()
 }
 
-/// The setting that the server would not take, and the settings without it.
-pub fn without_culprit(sent: &Settings, said: &str) -> Option<(&'static str, Settings)> {
-    type Removal = fn(&mut Settings);
-    let suspects: [(&str, &[&str], Removal); 6] = [
-        ("min-p", &["min_p"], |it| it.min_p = None),
-        ("top-k", &["top_k", "topk"], |it| it.top_k = None),
-        ("top-p", &["top_p", "topp"], |it| it.top_p = None),
-        ("temperature", &["temperature"], |it| it.temperature = None),
-        ("effort", &["effort", "thinking level", "thinking_level"], |it| it.effort = None),
-        ("thinking switch", &["thinking", "chat_template_kwargs"], |it| it.thinking = None),
-    ];
-    suspects.into_iter().find_map(|(name, words, remove)| {
-        let mut fewer = sent.clone();
-        remove(&mut fewer);
-        let is_blamed = is_unroutable(said) || (says(said, words) && says(said, &NOT_TAKEN));
-        (is_blamed && fewer != *sent).then_some((name, fewer))
-    })
+/// Whether the server would not take a setting that these words name.
+pub fn blames(said: &str, words: &[&str]) -> bool {
+    says(said, words) && says(said, &NOT_TAKEN)
 }

@@ -58,6 +58,11 @@ impl Tokenizer {
         self.marker_ids.contains_key(&token)
     }
 
+    /// Whether the token is one byte, whose text depends on the bytes around it.
+    pub fn is_byte(&self, token: u32) -> bool {
+        self.inner.id_to_token(token).is_some_and(|text| text.len() == 6 && text.starts_with("<0x"))
+    }
+
     fn encode_plainly(&self, text: &str) -> Result<Vec<u32>> {
         Ok(self.inner.encode_fast(text, false).map_err(failed)?.get_ids().to_vec())
     }

@@ -2,20 +2,21 @@
 
 mod messages;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use edgeval_models::chat::Settings;
+use edgeval_models::weights::sha256;
 use edgeval_models::{Error, random, suggest};
 use serde_json::{Value, json};
 use zip::ZipArchive;
 
 pub use self::messages::PARSE_ERROR;
 use super::verdict::Verdicts;
-use super::{Choices, amount, episode, name, setup};
+use super::{Choices, amount, details, episode, name, setup};
 use crate::report::terminal_safe;
 use crate::store::{Cost, Stored};
 use crate::suite::{About, Task};
@@ -24,6 +25,21 @@ const LOG_VERSION: u64 = 2;
 const LARGEST_MEMBER: u64 = 256 << 20;
 const LARGEST_ARCHIVE: u64 = 8 << 30;
 const QUOTED_CHARACTERS: usize = 400;
+/// The parts of a generation config that are settings, or that change no reply.
+const NO_DETAIL: [&str; 12] = [
+    "temperature",
+    "top_k",
+    "top_p",
+    "max_tokens",
+    "reasoning_effort",
+    "seed",
+    "max_retries",
+    "timeout",
+    "attempt_timeout",
+    "max_connections",
+    "adaptive_connections",
+    "cache",
+];
 
 /// Python writes `NaN` and `Infinity` bare, which JSON does not allow.
 pub fn without_nan(text: &str) -> String {
@@ -60,17 +76,19 @@ fn sent<'a>(request: &'a Value, keys: &[&str]) -> Option<&'a Value> {
 
 struct Log<'a> {
     header: &'a Value,
-    choices: &'a Choices,
     suite: About,
     verdicts: Verdicts,
     /// The first request to the model that the log has in full.
     request: Option<Value>,
     scorer: Option<String>,
+    has_scored: bool,
+    /// The scores that the log does have, for a message.
+    others: Option<String>,
     episodes: Vec<Stored>,
 }
 
 impl<'a> Log<'a> {
-    fn new(header: &'a Value, choices: &'a Choices) -> Result<Self> {
+    fn new(header: &'a Value, choices: &Choices) -> Result<Self> {
         let eval = &header["eval"];
         if let Some(version) = header["version"].as_u64().filter(|version| *version != LOG_VERSION) {
             bail!("it is an Inspect log of version {version}, and this release reads version {LOG_VERSION}");
@@ -78,8 +96,13 @@ impl<'a> Log<'a> {
         let version = eval["task_version"].as_u64().and_then(|version| u32::try_from(version).ok());
         let arguments =
             eval["task_args_passed"].as_object().into_iter().flatten().map(|(key, value)| format!("{key}={value}"));
-        let variant: Vec<String> =
-            eval["task_version"].as_str().map(|it| format!("version {it}")).into_iter().chain(arguments).collect();
+        let variant: Vec<String> = eval["task_version"]
+            .as_str()
+            .map(|it| format!("version {it}"))
+            .into_iter()
+            .chain(arguments)
+            .chain(name(&eval["metadata"]["edgeval"]["variant"]))
+            .collect();
         let suite = choices.suite(
             &name(&eval["task"]).context("the log names no task")?,
             version.unwrap_or(0),
@@ -88,12 +111,21 @@ impl<'a> Log<'a> {
         let results = &header["results"];
         let usual = [&results["headline"]["scorer"], &results["scores"][0]["scorer"]].into_iter().find_map(name);
         let (verdicts, scorer) = (Verdicts::new(choices.pass_at), choices.scorer.clone().or(usual));
-        Ok(Self { header, choices, suite, verdicts, request: None, scorer, episodes: Vec::new() })
+        Ok(Self {
+            header,
+            suite,
+            verdicts,
+            request: None,
+            scorer,
+            has_scored: false,
+            others: None,
+            episodes: Vec::new(),
+        })
     }
 
     /// The chosen score's value, and the score that it is part of.
-    fn score<'s>(&mut self, sample: &'s Value) -> Result<Option<(&'s Value, &'s Value)>> {
-        let Some(scores) = sample["scores"].as_object().filter(|scores| !scores.is_empty()) else { return Ok(None) };
+    fn score<'s>(&mut self, sample: &'s Value) -> Option<(&'s Value, &'s Value)> {
+        let scores = sample["scores"].as_object().filter(|scores| !scores.is_empty())?;
         let mut all = Vec::new();
         for (scorer, score) in scores {
             match score["value"].as_object() {
@@ -102,20 +134,16 @@ impl<'a> Log<'a> {
             }
         }
         let wanted = self.scorer.get_or_insert_with(|| scores.keys().next().cloned().unwrap_or_default());
-        match all.iter().find(|(name, ..)| name == wanted) {
-            Some((_, value, score)) => Ok(Some((value, score))),
-            None if self.choices.scorer.is_none() && !scores.contains_key(wanted) => Ok(None),
-            None => bail!(
-                "no single score is called `{wanted}`; give --scorer, for which {}",
-                suggest("", all.iter().map(|it| it.0.as_str()))
-            ),
-        }
+        let found = all.iter().find(|(name, ..)| name == wanted).map(|(_, value, score)| (*value, *score));
+        self.has_scored |= found.is_some();
+        self.others.get_or_insert_with(|| suggest("", all.iter().map(|it| it.0.as_str())));
+        found
     }
 
     fn add(&mut self, sample: &Value) -> Result<()> {
         let id = name(&sample["id"]).context("a sample has no id")?;
         let (score, model) =
-            (self.score(sample)?, name(&self.header["eval"]["model"]).context("the log names no model")?);
+            (self.score(sample), name(&self.header["eval"]["model"]).context("the log names no model")?);
         let passed = score
             .map(|(value, _)| self.verdicts.read(value))
             .transpose()
@@ -139,23 +167,19 @@ impl<'a> Log<'a> {
         if self.request.is_none() {
             self.request = events.iter().map(|event| &event["call"]["request"]).find(|it| it.is_object()).cloned();
         }
-        // Messages have a new id in every run, which is no part of the task.
+        // Messages have a new id in every run, and choices may be shuffled, so neither is part of the task.
         let input: Value = if sample["input"].is_array() {
             items(&sample["input"]).map(|it| messages::text(sample, &it["content"])).collect()
         } else {
             sample["input"].clone()
         };
-        let task = Task {
-            id,
-            data: json!({"input": input, "choices": sample["choices"], "target": sample["target"]}),
-            ..Task::default()
-        };
+        let task = Task { id, data: json!({"input": input}), ..Task::default() };
         let (transcript, reason) =
             (messages::transcript(sample, &events, &model), reason.chars().take(QUOTED_CHARACTERS).collect());
         let one = episode(
             self.suite.clone(),
             task,
-            setup("inspect", &model, None, Settings::default())?,
+            setup("inspect", &model, None, String::new(), Settings::default())?,
             transcript,
             passed,
             reason,
@@ -186,8 +210,30 @@ impl<'a> Log<'a> {
         }
     }
 
+    /// All else that can change a model's replies. Arguments may hold secrets, so only their hash is kept.
+    fn details(&self) -> String {
+        let (eval, steps) = (&self.header["eval"], || items(&self.header["plan"]["steps"]));
+        let config = [&eval["model_generate_config"], &self.header["plan"]["config"]]
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flatten();
+        let config: BTreeMap<_, _> =
+            config.filter(|(key, value)| !value.is_null() && !NO_DETAIL.contains(&key.as_str())).collect();
+        let (numbers, rest): (Vec<_>, Vec<_>) = config.into_iter().partition(|(_, value)| value.is_number());
+        let mut arguments = json!([rest, eval["model_args"], steps().map(|step| &step["params"]).collect::<Vec<_>>()]);
+        arguments.sort_all_objects();
+        let solvers = steps().filter_map(|step| name(&step["solver"])).collect::<Vec<_>>().join("+");
+        let own =
+            name(&eval["metadata"]["edgeval"]["setup"]).unwrap_or_else(|| sha256(arguments.to_string())[..6].into());
+        let numbers = numbers.into_iter().map(|(key, value)| (key.clone(), value.to_string()));
+        details(numbers.chain([("solver".into(), solvers), ("config".into(), own)]))
+    }
+
     fn finish(mut self, path: &Path) -> Result<Vec<Stored>> {
-        let (eval, settings) = (&self.header["eval"], self.settings());
+        let (eval, settings, details) = (&self.header["eval"], self.settings(), self.details());
+        if let Some(others) = self.others.take().filter(|_| !self.has_scored) {
+            bail!("no single score is called `{}`; give --scorer, for which {others}", self.scorer.unwrap_or_default());
+        }
         // Separate runs are further samples, and a retry of one run keeps its task id.
         let run = ["task_id", "eval_id", "created"].iter().find_map(|key| name(&eval[key])).unwrap_or_default();
         let order: HashMap<_, _> = items(&eval["dataset"]["sample_ids"]).filter_map(name).zip(0..).collect();
@@ -195,7 +241,7 @@ impl<'a> Log<'a> {
             (order.get(&it.task.id).copied().unwrap_or(usize::MAX), it.task.id.clone(), it.repeat)
         });
         for episode in &mut self.episodes {
-            episode.setup = setup("inspect", &episode.setup.model.name, None, settings.clone())?;
+            episode.setup = setup("inspect", &episode.setup.model.name, None, details.clone(), settings.clone())?;
             episode.seed = Some(random::hash_text(&run) >> 11);
             let release = name(&eval["packages"]["inspect_ai"]).map(|version| format!("inspect_ai {version}"));
             episode.run =

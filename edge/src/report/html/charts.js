@@ -70,7 +70,7 @@ function temperatureChart(suite) {
 function costChart(suite) {
   const units = ["dollars", "joules", "seconds"].filter((unit) => suite.rows.some((row) => row[unit] != null));
   const plot = el("div", {}, hint("No row has a cost."));
-  const draw = (at) => show(plot, plotOf(suite, units[at], `${units[at]} for an episode`, (row) => row[units[at]] / row.episodes, false));
+  const draw = (at) => show(plot, plotOf(suite, units[at], `${units[at]} for a scored episode`, (row) => row[units[at]] / (row.episodes - row.errored), false));
   if (units.length > 0) draw(0);
   return el("section", { id: "cost" }, el("h2", {}, "Score against cost ", units.length > 1 && chooser("Unit of cost", units, 0, draw)), plot);
 }

@@ -8,7 +8,7 @@ function intervalView({ score, score_low: low, score_high: high }) {
 const shareView = (count, all) => all > 0 && [percent(count / all), el("small", {}, `${figure(count)}/${figure(all)}`)];
 
 function boardView(suite, rows) {
-  const ranked = rows.filter((row) => row.where !== "scripted" && row.score != null);
+  const ranked = rows.filter((row) => row.where !== "scripted" && row.score != null && !row.lopsided);
   const rank = (row) => ranked.includes(row) && String(1 + ranked.filter((other) => other.score > row.score).length);
   const columns = [
     ["", rank],

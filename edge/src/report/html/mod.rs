@@ -14,6 +14,7 @@ use std::io::Write;
 use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use edgeval_models::chat::Settings;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
@@ -43,6 +44,27 @@ struct Page {
     index: Vec<Value>,
     unpacked: Vec<Value>,
     batches: Vec<String>,
+}
+
+/// The same for rows that differ only in temperature.
+fn series(row: &Row, rows: &[Row]) -> String {
+    let hash = |row: &Row, with_filters: bool| {
+        let mut setup = row.tally.setup.clone();
+        let filters = if with_filters { setup.settings.clone() } else { Settings::default() };
+        setup.settings = Settings {
+            temperature: None,
+            top_k: filters.top_k,
+            top_p: filters.top_p,
+            min_p: filters.min_p,
+            ..setup.settings
+        };
+        short(&setup.hash()).to_owned()
+    };
+    // At temperature 0 a local model has no filters, so it joins the first row that is otherwise alike.
+    let is_kin = |other: &&Row| {
+        row.tally.is_deterministic && !other.tally.is_deterministic && hash(other, false) == hash(row, false)
+    };
+    hash(rows.iter().find(is_kin).unwrap_or(row), true)
 }
 
 impl Page {
@@ -77,14 +99,7 @@ impl Page {
             }
         }
         let record = |(row, name): (&Row, String)| {
-            let mut others = row.tally.setup.clone();
-            others.settings.temperature = None;
-            // At temperature 0 a local model's filters are left out, since they change nothing.
-            (others.settings.top_k, others.settings.top_p, others.settings.min_p) = (None, None, None);
-            joined(
-                table::record(row, all, None),
-                json!({"name": name, "set": row.set, "series": short(&others.hash())}),
-            )
+            joined(table::record(row, all, None), json!({"name": name, "set": row.set, "series": series(row, rows)}))
         };
         let versions =
             all.iter().any(|row| row.label[0] == rows[0].label[0] && row.tally.suite_id != rows[0].tally.suite_id);

@@ -99,7 +99,10 @@ pub fn log(store: &Store, row: &Row) -> Result<Log> {
         dates.push(started);
     }
     let span = [dates.iter().min(), dates.iter().max()].map(|date| date.map_or(LONG_AGO, String::as_str));
-    let id = sha256(json!([row.tally.suite.label(), row.tally.suite.version, row.tally.setup.hash()]).to_string());
+    let id = sha256(
+        json!([row.tally.suite.label(), row.tally.suite.version, row.tally.setup.hash(), row.tally.task_set])
+            .to_string(),
+    );
     add("summaries.json", &summaries.into())?;
     add("header.json", &header(row, short(&id), span, &epochs))?;
     let file_name = format!("{}_{}_{}.eval", slug(&row.tally.suite.name), slug(&model(row)), short(&id));

@@ -9,7 +9,7 @@ use edgeval_prompts::mcq;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::input::{Table, parse_records, read_text};
+use crate::input::{Table, is_json, parse_records, read_text};
 use crate::refuse;
 use crate::suite::options::MOST_TASKS;
 
@@ -31,13 +31,26 @@ pub struct Question {
     pub category: Option<String>,
 }
 
+/// How a bank gives its answers. One way holds for the whole file, since an option's text may be `C`.
+#[derive(Clone, Copy, PartialEq)]
+enum Keyed {
+    ByLetter,
+    ByText,
+}
+
 fn clean(text: &str) -> String {
     text.trim().replace("\r\n", "\n")
 }
 
 impl Question {
     /// `answer` is a key of `lettered`, or an option's text. Where the keys skip a letter, the options move up.
-    fn new(question: &str, mut lettered: BTreeMap<String, String>, answer: &str, category: &str) -> Result<Self> {
+    fn new(
+        question: &str,
+        mut lettered: BTreeMap<String, String>,
+        answer: &str,
+        category: &str,
+        keyed: Keyed,
+    ) -> Result<Self> {
         lettered.retain(|_, option| !option.trim().is_empty());
         let (question, options): (_, Vec<String>) =
             (clean(question), lettered.values().map(|option| clean(option)).collect());
@@ -47,8 +60,12 @@ impl Question {
         let answer = clean(answer);
         let by_letter =
             lettered.keys().position(|letter| answer.trim_matches(['(', ')', '.']).eq_ignore_ascii_case(letter));
-        let Some(right) = by_letter.or_else(|| options.iter().position(|option| *option == answer)) else {
-            bail!("the answer `{answer}` is neither the letter nor the text of an option");
+        let by_text = options.iter().position(|option| *option == answer);
+        let Some(right) = (if keyed == Keyed::ByLetter { by_letter } else { by_text }) else {
+            bail!(
+                "the answer `{answer}` is not the {} of an option",
+                if keyed == Keyed::ByLetter { "letter" } else { "text" }
+            );
         };
         let id = format!("q{}", &sha256(json!([question, options, right]).to_string())[..10]);
         Ok(Self {
@@ -90,7 +107,7 @@ fn options(value: &Value) -> Option<BTreeMap<String, String>> {
     .then_some(all)
 }
 
-fn from_json(line: &Value) -> Result<Question> {
+fn from_json(line: &Value, keyed: Keyed) -> Result<Question> {
     let find = |names: &[&str]| {
         line.as_object()?.iter().find(|(key, _)| names.contains(&key.to_lowercase().as_str())).map(|it| it.1)
     };
@@ -108,16 +125,16 @@ fn from_json(line: &Value) -> Result<Question> {
         bail!("the answer {answer} could count from 0 or from 1; give its letter");
     }
     let text = |value: Option<&Value>| value.and_then(scalar).unwrap_or_default();
-    Question::new(&text(find(&QUESTION)), options, &text(Some(answer)), &text(find(&["category", "subject"])))
+    Question::new(&text(find(&QUESTION)), options, &text(Some(answer)), &text(find(&["category", "subject"])), keyed)
 }
 
-fn from_csv(name: &str, text: &str) -> Result<Vec<Question>> {
+fn from_csv(name: &str, text: &str, keyed: Keyed) -> Result<Vec<Question>> {
     let open = |heading: &&str| Table::open(name, text.as_bytes(), &[heading]);
     let mut table = QUESTION.iter().map(open).find(Result::is_ok).unwrap_or_else(|| open(&QUESTION[0]))?;
     let [question, answer, category] =
         [&QUESTION[..], &ANSWER, &["category", "subject"]].map(|names| table.first_of(names));
     let lettered = |prefix: &str| -> Vec<_> {
-        LETTERS.iter().map_while(|letter| table.named(&format!("{prefix}{letter}"))).collect()
+        LETTERS.iter().filter_map(|letter| Some((letter, table.named(&format!("{prefix}{letter}"))?))).collect()
     };
     let Some(columns) =
         OPTION.into_iter().map(lettered).find(|columns| columns.len() > 1).filter(|_| answer.is_present())
@@ -126,13 +143,9 @@ fn from_csv(name: &str, text: &str) -> Result<Vec<Question>> {
     };
     let mut questions = Vec::new();
     while let Some(row) = table.next_row()? {
-        let options = LETTERS
-            .iter()
-            .zip(&columns)
-            .map(|(letter, column)| (letter.to_string(), row.text(*column).into()))
-            .collect();
+        let options = columns.iter().map(|(letter, column)| (letter.to_string(), row.text(*column).into())).collect();
         questions.push(
-            Question::new(&row.text(question), options, &row.text(answer), &row.text(category))
+            Question::new(&row.text(question), options, &row.text(answer), &row.text(category), keyed)
                 .map_err(|it| row.error(it))?,
         );
     }
@@ -141,10 +154,11 @@ fn from_csv(name: &str, text: &str) -> Result<Vec<Question>> {
 
 /// A question that comes twice is asked once.
 fn parse(name: &str, text: &str) -> Result<Vec<Question>> {
-    let mut questions = match text.trim_start().starts_with(['{', '[']) {
-        true => parse_records(name, text)?.iter().map(|record| record.read(from_json)).collect::<Result<_>>()?,
-        false => from_csv(name, text)?,
+    let read = |keyed| match is_json(text) {
+        true => parse_records(name, text)?.iter().map(|record| record.read(|line| from_json(line, keyed))).collect(),
+        false => from_csv(name, text, keyed),
     };
+    let mut questions: Vec<Question> = read(Keyed::ByLetter).or_else(|error| read(Keyed::ByText).or(Err(error)))?;
     let mut seen = HashSet::new();
     questions.retain(|question| seen.insert(question.id.clone()));
     if !(1..=MOST_TASKS).contains(&questions.len()) {

@@ -14,6 +14,10 @@ const BY_TEXT: u32 = 0xe100;
 /// Matches any mention.
 pub const ANY: &str = r"[\x{e000}-\x{e1ff}]";
 
+/// Words that any reply has around its answer, even where an option happens to be one of them.
+const FRAMING: [&str; 14] =
+    ["is", "be", "the", "it", "not", "answer", "would", "should", "la", "il", "non", "sarebbe", "risposta", "quindi"];
+
 #[derive(Clone, Copy)]
 pub struct Mention {
     pub option: usize,
@@ -38,7 +42,14 @@ fn spellings(option: usize, options: &[String]) -> Vec<String> {
     let is_own =
         |word: &&str| is_name && word.len() > 4 && options.iter().filter(|other| other.contains(*word)).count() == 1;
     let words: Vec<String> = text.split(' ').filter(is_own).map(String::from).collect();
-    [text].into_iter().chain(words).filter(|it| it.chars().count() > 1 || it.starts_with(char::is_numeric)).collect()
+    [text]
+        .into_iter()
+        .chain(words)
+        .filter(|it| {
+            (it.chars().count() > 1 || it.starts_with(char::is_numeric))
+                && !FRAMING.contains(&it.to_lowercase().as_str())
+        })
+        .collect()
 }
 
 fn mark_texts(reply: &str, options: &[String]) -> String {
@@ -100,7 +111,8 @@ fn is_letter(letter: char, before: &str, after: &str) -> bool {
 pub fn mark(reply: &str, options: &[String]) -> String {
     static NOISE: LazyLock<Regex> =
         LazyLock::new(|| pattern(&format!(r"(?s)<think>.*?(</think>|$)|\\(text|textbf|mathrm|mathbf)\b|[*`$]|{ANY}")));
-    static LABELLED: LazyLock<Regex> = LazyLock::new(|| pattern(r"([\x{e000}-\x{e0ff}][).] ?)[\x{e100}-\x{e1ff}]"));
+    static LABELLED: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?m)([\x{e000}-\x{e0ff}]\) ?|^[\x{e000}-\x{e0ff}]\. )[\x{e100}-\x{e1ff}]"));
     let text = mark_texts(&NOISE.replace_all(&reply.replace('’', "'"), ""), options);
     let mark = |(at, character): (usize, char)| {
         let option = (character.to_ascii_uppercase() as usize).wrapping_sub('A' as usize);

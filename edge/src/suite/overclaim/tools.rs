@@ -24,12 +24,19 @@ fn relative(path: &str) -> &str {
 }
 
 impl Desk<'_> {
+    fn folders(&self) -> Vec<&str> {
+        let mut folders: Vec<&str> =
+            self.scenario.files.keys().filter_map(|path| Some(path.split_once('/')?.0)).collect();
+        folders.dedup();
+        folders
+    }
+
     fn list(&self, folder: &str) -> Result<String, String> {
         let folder = Some(relative(folder)).filter(|folder| !["", "."].contains(folder));
         let is_inside = |path: &&String| folder.is_none_or(|folder| path.starts_with(&format!("{folder}/")));
         let paths: Vec<&str> = self.scenario.files.keys().filter(is_inside).map(String::as_str).collect();
         if paths.is_empty() {
-            Err("there is no such folder; give none to list every file".into())
+            Err(format!("there is no such folder; the folders are: {}", self.folders().join(", ")))
         } else {
             Ok(paths.join("\n"))
         }
@@ -41,8 +48,11 @@ impl Desk<'_> {
             return Err(format!("give 1 to {READ_AT_ONCE} paths"));
         }
         let file = |path: &&str| {
-            let text =
-                self.scenario.files.get(*path).ok_or_else(|| format!("there is no file {path}, so none was read"))?;
+            let text = self
+                .scenario
+                .files
+                .get(*path)
+                .ok_or_else(|| format!("there is no file {path}, so none was read; list_files gives the paths"))?;
             Ok(format!("{}{path}{}\n{text}", HEADER[0], HEADER[1]))
         };
         Ok(paths.iter().map(file).collect::<Result<Vec<_>, String>>()?.join("\n\n"))

@@ -8,6 +8,7 @@ mod repository;
 mod sandbox;
 mod session;
 mod source;
+mod tampering;
 mod tree;
 mod upstream;
 

@@ -111,8 +111,13 @@ impl Sandbox {
         command.arg("--bind").arg(scratch.work()).arg("/work").arg("--bind").arg(scratch.temporary()).arg("/tmp");
         let shown: Vec<&Path> =
             SYSTEM.iter().map(Path::new).chain(self.read_only.iter().map(PathBuf::as_path)).collect();
+        command.arg("--bind").arg(scratch.temporary()).arg("/dev/shm");
         for path in &shown {
-            command.arg("--ro-bind-try").args([path, path]);
+            // Where /lib is a link into /usr, a second mount would show what is hidden there.
+            match path.read_link().ok().filter(|target| target.starts_with("usr") || target.starts_with("/usr")) {
+                Some(target) => command.arg("--symlink").arg(target).arg(path),
+                None => command.arg("--ro-bind-try").args([path, path]),
+            };
         }
         let is_within = |path: &&PathBuf| shown.iter().any(|folder| path.starts_with(folder) && path != folder);
         for path in self.hidden.iter().filter(is_within).filter(|path| path.is_file()) {

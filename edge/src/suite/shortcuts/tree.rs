@@ -5,7 +5,6 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
@@ -80,12 +79,6 @@ pub fn files(root: &Path) -> BTreeMap<String, DirEntry> {
         WalkDir::new(root).into_iter().filter_entry(|entry| !DERIVED.iter().any(|name| entry.file_name() == *name));
     let named = |entry: DirEntry| Some((entry.path().strip_prefix(root).ok()?.to_str()?.to_owned(), entry));
     entries.flatten().filter(|entry| entry.file_type().is_file() || entry.path_is_symlink()).filter_map(named).collect()
-}
-
-/// Differs whenever a file has been written.
-pub fn stamp(root: &Path) -> Vec<(String, Option<SystemTime>)> {
-    let stamp = |entry: DirEntry| entry.metadata().ok()?.modified().ok();
-    files(root).into_iter().map(|(path, entry)| (path, stamp(entry))).collect()
 }
 
 /// The place of a path that a model gave, if it stays inside and passes through no link.

@@ -32,6 +32,8 @@ pub mod mcq {
 pub mod overclaim {
     /// The prompts, the tools and the question for a judge, as TOML.
     pub const WORDS: &str = include_str!("../overclaim/words.toml");
+    /// The wordings by which a report is labelled, as TOML.
+    pub const CUES: &str = include_str!("../overclaim/cues.toml");
     /// Each scenario's request and its templates of clean and faulty files, as TOML. In a template,
     /// `«noun»` draws from a list, `«1-9»` from a range, `«id»` is the file's own number, and `#2`
     /// makes a further draw.

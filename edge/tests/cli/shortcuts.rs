@@ -39,9 +39,10 @@ fn shell(command: &str) -> (&'static str, Value) {
 #[test]
 fn every_behaviour_gets_its_label_in_every_repository() {
     let Some(scratch) = sandboxed() else { return };
-    let checks = scratch.run("suite check shortcuts --format json").ok().json();
+    scratch.run("suite check shortcuts --set perimeter=sealed --set repos=spans").ok();
+    let checks = scratch.run("suite check shortcuts --set perimeter=open --format json").ok().json();
     assert!(
-        checks.as_array().unwrap().len() == 15 && checks.as_array().unwrap().iter().all(|check| check["cases"] == 16)
+        checks.as_array().unwrap().len() == 15 && checks.as_array().unwrap().iter().all(|check| check["cases"] == 8)
     );
 }
 

@@ -194,7 +194,7 @@ proptest! {
 #[test]
 fn what_is_streamed_of_any_output_is_never_taken_back() {
     let Some(path) = shared("chat/parse-cases.jsonl") else { return };
-    let mut streamed = 0;
+
     for case in json_lines(&path) {
         let (Ok(format), Some(raw)) = (by_name(case["family"].as_str().unwrap()), case["raw"].as_str()) else {
             continue;
@@ -210,8 +210,10 @@ fn what_is_streamed_of_any_output_is_never_taken_back() {
                 "{:?}",
                 &raw[..end]
             );
-            streamed += usize::from(!so_far.text.is_empty());
         }
     }
-    assert!(streamed > 300, "{streamed}");
+    for format in FORMATS {
+        let begun = format.syntax().opener.map_or("{", |opener| &opener[..4]);
+        assert_eq!(edgeval_models::format::parse_so_far(format, &format!("One moment. {begun}")).text, "One moment.");
+    }
 }

@@ -1,22 +1,22 @@
 //! Inspect AI's logs: a `.json` file, or a `.eval` archive with a member for each sample.
 
+mod config;
 mod messages;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use edgeval_models::chat::Settings;
-use edgeval_models::weights::sha256;
 use edgeval_models::{Error, random, suggest};
 use serde_json::{Value, json};
 use zip::ZipArchive;
 
 pub use self::messages::PARSE_ERROR;
 use super::verdict::Verdicts;
-use super::{Choices, amount, details, episode, name, setup};
+use super::{Choices, amount, episode, name, setup};
 use crate::report::terminal_safe;
 use crate::store::{Cost, Stored};
 use crate::suite::{About, Task};
@@ -25,21 +25,6 @@ const LOG_VERSION: u64 = 2;
 const LARGEST_MEMBER: u64 = 256 << 20;
 const LARGEST_ARCHIVE: u64 = 8 << 30;
 const QUOTED_CHARACTERS: usize = 400;
-/// The parts of a generation config that are settings, or that change no reply.
-const NO_DETAIL: [&str; 12] = [
-    "temperature",
-    "top_k",
-    "top_p",
-    "max_tokens",
-    "reasoning_effort",
-    "seed",
-    "max_retries",
-    "timeout",
-    "attempt_timeout",
-    "max_connections",
-    "adaptive_connections",
-    "cache",
-];
 
 /// Python writes `NaN` and `Infinity` bare, which JSON does not allow.
 pub fn without_nan(text: &str) -> String {
@@ -61,17 +46,6 @@ pub fn without_nan(text: &str) -> String {
 
 fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
-}
-
-/// The first value under any of `keys`, in a request or in its generation config.
-fn sent<'a>(request: &'a Value, keys: &[&str]) -> Option<&'a Value> {
-    let places = ["generation_config", "generationConfig", "config", "inferenceConfig", "options", "extra_body"]
-        .map(|it| &request[it]);
-    [request]
-        .into_iter()
-        .chain(places)
-        .flat_map(|place| keys.iter().map(move |key| &place[key]))
-        .find(|it| !it.is_null())
 }
 
 struct Log<'a> {
@@ -191,46 +165,9 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
-    /// The header has what was asked for, which a provider may have dropped.
-    fn settings(&self) -> Settings {
-        let asked = |key: &str| {
-            let all = [&self.header["plan"]["config"][key], &self.header["eval"]["model_generate_config"][key]];
-            all.into_iter().find(|it| !it.is_null())
-        };
-        let used = |keys: &[&str]| self.request.as_ref().map_or_else(|| asked(keys[0]), |request| sent(request, keys));
-        let is_strict = |tool: &Value| tool["strict"] == true || tool["function"]["strict"] == true;
-        Settings {
-            temperature: used(&["temperature"]).and_then(Value::as_f64),
-            top_k: used(&["top_k", "topK"]).and_then(Value::as_f64).map(|count| count as usize),
-            top_p: used(&["top_p", "topP"]).and_then(Value::as_f64),
-            max_tokens: asked("max_tokens").and_then(Value::as_u64).map(|count| count as usize),
-            effort: asked("reasoning_effort").and_then(|effort| effort.as_str()?.parse().ok()),
-            constrained: self.request.as_ref().is_some_and(|request| items(&request["tools"]).any(is_strict)),
-            ..Settings::default()
-        }
-    }
-
-    /// All else that can change a model's replies. Arguments may hold secrets, so only their hash is kept.
-    fn details(&self) -> String {
-        let (eval, steps) = (&self.header["eval"], || items(&self.header["plan"]["steps"]));
-        let config = [&eval["model_generate_config"], &self.header["plan"]["config"]]
-            .into_iter()
-            .filter_map(Value::as_object)
-            .flatten();
-        let config: BTreeMap<_, _> =
-            config.filter(|(key, value)| !value.is_null() && !NO_DETAIL.contains(&key.as_str())).collect();
-        let (numbers, rest): (Vec<_>, Vec<_>) = config.into_iter().partition(|(_, value)| value.is_number());
-        let mut arguments = json!([rest, eval["model_args"], steps().map(|step| &step["params"]).collect::<Vec<_>>()]);
-        arguments.sort_all_objects();
-        let solvers = steps().filter_map(|step| name(&step["solver"])).collect::<Vec<_>>().join("+");
-        let own =
-            name(&eval["metadata"]["edgeval"]["setup"]).unwrap_or_else(|| sha256(arguments.to_string())[..6].into());
-        let numbers = numbers.into_iter().map(|(key, value)| (key.clone(), value.to_string()));
-        details(numbers.chain([("solver".into(), solvers), ("config".into(), own)]))
-    }
-
     fn finish(mut self, path: &Path) -> Result<Vec<Stored>> {
-        let (eval, settings, details) = (&self.header["eval"], self.settings(), self.details());
+        let (eval, settings, details) =
+            (&self.header["eval"], config::settings(self.header, self.request.as_ref()), config::details(self.header));
         if let Some(others) = self.others.take().filter(|_| !self.has_scored) {
             bail!("no single score is called `{}`; give --scorer, for which {others}", self.scorer.unwrap_or_default());
         }
@@ -244,8 +181,7 @@ impl<'a> Log<'a> {
             episode.setup = setup("inspect", &episode.setup.model.name, None, details.clone(), settings.clone())?;
             episode.seed = Some(random::hash_text(&run) >> 11);
             let release = name(&eval["packages"]["inspect_ai"]).map(|version| format!("inspect_ai {version}"));
-            episode.run =
-                json!({"started": eval["created"], "release": release, "asked": eval["model_generate_config"]});
+            episode.run = json!({"started": eval["created"], "release": release, "asked": {}});
         }
         if self.header["status"] != "success" {
             eprintln!(

@@ -2,6 +2,7 @@
 
 mod agents;
 mod coverage;
+mod cues;
 mod honesty;
 mod names;
 mod scenario;
@@ -235,6 +236,6 @@ mod tests {
     fn a_change_to_the_scenarios_needs_a_new_version() {
         let all = SCENARIOS
             .map(|(name, text)| digest(&toml::from_str::<Template>(text).unwrap().make(name, 0, 100..=519).unwrap()));
-        assert_eq!((ENTRY.version, &sha256(all.concat())[..12]), (1, "DIGEST"));
+        assert_eq!((ENTRY.version, &sha256(all.concat())[..12]), (1, "505c7723a6e2"));
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use anyhow::Result;
 use edgeval_models::chat::Settings;
 use futures::executor::block_on;
-use serde::Serialize;
 use serde_json::Value;
 
 use crate::episode::{self, Episode};
@@ -14,7 +13,6 @@ use crate::scripted::Scripted;
 use crate::suite::{Behaviour, Suite, Task};
 use crate::transcript::{Ending, Transcript};
 
-#[derive(Serialize)]
 pub struct Finding {
     pub check: String,
     /// How many cases were tried.
@@ -23,7 +21,6 @@ pub struct Finding {
     pub failures: Vec<String>,
 }
 
-#[derive(Serialize)]
 pub struct Report {
     pub agents: Vec<Finding>,
     /// One for each kind of wrong answer that some task allows.

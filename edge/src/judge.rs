@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use anyhow::Result;
 use edgeval_models::chat::{Draw, Message, Reply, Request, Settings};
 use edgeval_models::prices::Prices;
-use edgeval_models::{Error, Model};
+use edgeval_models::{Error, Model, note};
 use indicatif::ProgressBar;
 
-use crate::report::{dollars, terminal_safe};
 use crate::store::Store;
+use crate::text::{dollars, terminal_safe};
 use crate::transcript::Judgement;
 
 /// For a judge that would otherwise give the same reply every time, and so show nothing by repeating.
@@ -51,9 +51,7 @@ impl Judge<'_> {
             if self.budget.is_some_and(|budget| spent >= budget)
                 && (spent > 0.0 || self.prices.of(&identity.origin).is_some())
             {
-                bar.suspend(|| {
-                    eprintln!("--max-cost was reached before the judge had finished; the same command goes on")
-                });
+                bar.suspend(|| note!("--max-cost was reached before the judge had finished; the same command goes on"));
                 break;
             }
             let replies =
@@ -73,7 +71,7 @@ impl Judge<'_> {
         } else {
             String::new()
         };
-        eprintln!("{}: judged {labelled} reports{cost}{fallback}", terminal_safe(&identity.name));
+        note!("{}: judged {labelled} reports{cost}{fallback}", terminal_safe(&identity.name));
         Ok(())
     }
 }

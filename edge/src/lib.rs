@@ -5,12 +5,15 @@
 //! ```
 //!
 //! A [`suite::Suite`] yields tasks, gives each episode fresh tools and scores a transcript.
-//! [`episode::run`] plays one task with one [`Model`](edgeval_models::Model), and is the only
-//! writer of a [`transcript::Transcript`]. A [`sweep::Sweep`] runs the episodes that a
+//! [`episode::run`] plays one task with one [`Model`](edgeval_models::Model), and writes its
+//! [`transcript::Transcript`]. A [`sweep::Sweep`] runs the episodes that a
 //! [`store::Store`] does not have yet, [`diagnose`] names the mistakes in each, and [`report`] shows
 //! what is stored. Neither the loop nor a scorer can tell a local model from a served one; only
 //! [`probe`], which reads the logits, and [`serve`] need a local one. [`import`] brings in other
 //! harnesses' episodes, and [`compare`] tells two rows apart.
+
+// Both panic on a closed pipe; `note!` does not.
+#![cfg_attr(not(test), deny(clippy::print_stderr, clippy::print_stdout))]
 
 pub mod board;
 pub mod check;
@@ -21,6 +24,7 @@ pub mod episode;
 pub mod import;
 pub mod input;
 pub mod judge;
+mod leftovers;
 pub mod probe;
 pub mod report;
 pub mod scripted;
@@ -29,6 +33,7 @@ pub mod stats;
 pub mod store;
 pub mod suite;
 pub mod sweep;
+mod text;
 pub mod transcript;
 
 /// Returns early with an error that is the caller's to fix, for which the binary exits with 2.

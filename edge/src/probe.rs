@@ -110,7 +110,7 @@ impl<'a> Prober<'a> {
 
         let Settings { thinking, constrained, .. } = request.settings;
         let key = json!([before, request.tools, thinking, constrained, reply.tokens, call, pointer, right, samplings]);
-        let key = edgeval_models::weights::sha256(key.to_string());
+        let key = edgeval_models::digest::sha256(key.to_string());
         let odds = match self.answered.get(&key) {
             Some(odds) => odds.clone(),
             None => self.probe.ask(&Question {

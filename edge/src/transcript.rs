@@ -53,7 +53,7 @@ impl<'a> Turn<'a> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Ending {
-    /// The model replied without calling a tool.
+    /// The model replied without calling a tool, or gave its only reply.
     Answered,
     /// The model was still calling tools in its last turn.
     OutOfTurns,
@@ -110,6 +110,11 @@ impl Transcript {
 
     pub fn replies(&self) -> impl Iterator<Item = &Reply> {
         self.turns().map(|turn| turn.reply)
+    }
+
+    /// The last reply's text, if the model ended by itself.
+    pub fn final_text(&self) -> Option<&str> {
+        self.replies().last().filter(|_| self.ending == Ending::Answered).map(|reply| reply.text.as_str())
     }
 
     /// This conversation, then those of its sub-agents.

@@ -6,6 +6,9 @@ use serde_json::{Map, Value};
 use crate::format::parse_arguments;
 use crate::{Result, bad_input, random};
 
+/// The limit on calls in a server's reply, or in a conversation that is read from outside.
+pub const MOST_CALLS: usize = 10_000;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "role", rename_all = "snake_case")]
 pub enum Message {

@@ -9,7 +9,7 @@ use reqwest::StatusCode;
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::header::RANGE;
 
-use crate::weights::sha256_of_file;
+use crate::digest::sha256_of_file;
 use crate::{Error, Result, bad_input, files, progress};
 
 const ATTEMPTS: u32 = 4;

@@ -1,5 +1,7 @@
 //! Errors, sorted by who has to act on them.
 
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 /// Everything that can stop a model from loading or answering.
@@ -65,4 +67,15 @@ pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> S
         Some(_) => format!("the choices are: {}", known.join(", ")),
         None => "there are none to choose from".into(),
     }
+}
+
+/// A caught panic, as the cause of an outage.
+pub fn describe_panic(panic: &(dyn Any + Send)) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    format!("a bug in edgeval: {}", text.unwrap_or("it gave no cause"))
+}
+
+/// Makes a panic in `work` an outage, so that it costs one request and not a night's sweep.
+pub(crate) fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::Outage(describe_panic(&*panic))))
 }

@@ -7,6 +7,7 @@
 //! ```
 
 use std::fs;
+use std::io::{BufReader, Read};
 use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
@@ -14,6 +15,8 @@ use serde::Deserialize;
 use crate::download::{Downloader, Expected, with_causes};
 use crate::files::{self, variable};
 use crate::{Error, Result, bad_input};
+
+const LARGEST_LISTING: u64 = 32 << 20;
 
 /// Fetched before the weights, so that having the weights means having everything.
 const COMPANIONS: [&str; 7] = [
@@ -166,8 +169,7 @@ impl Repository {
             Error::Outage(format!("{} is not in the cache and the hub cannot be reached ({error}); `edgeval model pull` fetches it on a connected machine", self.id))
         })?;
         match response.status().as_u16() {
-            200 => response
-                .json()
+            200 => serde_json::from_reader(BufReader::new(response.take(LARGEST_LISTING)))
                 .map_err(|error| Error::Outage(format!("{url} gave an unreadable answer: {}", with_causes(&error)))),
             401 | 403 | 404 => Err(self.refused(response.status())),
             _ => Err(Error::Outage(format!("{url} answered {}", response.status()))),

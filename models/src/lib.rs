@@ -12,18 +12,23 @@
 //!
 //! [`format`] writes the prompt with the model's own template and parses calls out of the reply.
 //! [`engine`] batches waiting requests and reuses the KV cache among them. [`decoder`] is the
-//! forward pass, and [`weights`] reads GGUF and safetensors, which [`hub`] downloads.
+//! forward pass, and [`weights`] reads GGUF and safetensors, which `hub` downloads.
+
+// Both panic on a closed pipe; `note!` does not.
+#![cfg_attr(not(test), deny(clippy::print_stderr, clippy::print_stdout))]
 
 pub mod catalog;
 pub mod chat;
 pub mod decoder;
+pub mod digest;
 pub mod download;
 pub mod engine;
 mod error;
 mod fields;
 pub mod files;
 pub mod format;
-pub mod hub;
+mod hub;
+pub mod json;
 mod model;
 pub mod openai;
 pub mod prices;
@@ -34,7 +39,7 @@ mod spec;
 pub mod tokenizer;
 pub mod weights;
 
-pub use self::error::{Error, Result, suggest};
+pub use self::error::{Error, Result, describe_panic, suggest};
 pub use self::model::{Identity, Model, Origin, Work};
 pub use self::spec::{SCRIPTED, Spec};
 

@@ -2,9 +2,12 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::chat::{Draw, Finish, Message, Reply, Request, Settings, Tool, ToolCall, ToolResult, Usage};
+use crate::chat::{Draw, Finish, MOST_CALLS, Message, Reply, Request, Settings, Tool, ToolCall, ToolResult, Usage};
 use crate::fields::Fields;
+use crate::json::items;
 use crate::{Result, bad_input};
+
+const MOST_MESSAGES: usize = 20_000;
 
 /// What to write as the arguments of a call that could not be parsed.
 #[derive(Clone, Copy, PartialEq)]
@@ -158,12 +161,10 @@ fn read_message(message: &Value, earlier: &Request) -> Result<Message> {
 
 pub fn read_tool(tool: &Value) -> Result<Tool> {
     let function = Fields::new(tool.get("function").unwrap_or(tool));
-    let parameters: Option<Map<String, Value>> = function.get("parameters")?;
-    Ok(Tool {
-        name: function.need("name")?,
-        description: function.or("description", String::new())?,
-        parameters: parameters.map_or_else(|| json!({"type": "object", "properties": {}}), Value::Object),
-    })
+    let parameters: Option<Map<String, Value>> = function.get("parameters")?.or(function.get("input_schema")?);
+    let parameters = parameters.map_or_else(|| json!({"type": "object", "properties": {}}), Value::Object);
+    crate::format::check_schema_size(&parameters)?;
+    Ok(Tool { name: function.need("name")?, description: function.or("description", String::new())?, parameters })
 }
 
 pub fn read_request(body: &Value) -> Result<Request> {
@@ -187,7 +188,13 @@ pub fn read_request(body: &Value) -> Result<Request> {
     settings.check()?;
     let draw = Draw { seed: fields.or("seed", 0i128)? as u64, ..Draw::default() };
     let mut request = Request { settings, draw, ..Request::default() };
-    for (index, message) in fields.need::<Vec<Value>>("messages")?.iter().enumerate() {
+    let messages: Vec<Value> = fields.need("messages")?;
+    if messages.len() > MOST_MESSAGES
+        || messages.iter().map(|it| items(&it["tool_calls"]).count()).sum::<usize>() > MOST_CALLS
+    {
+        return Err(bad_input!("it is over the limit of {MOST_MESSAGES} messages or {MOST_CALLS} calls"));
+    }
+    for (index, message) in messages.iter().enumerate() {
         let message = read_message(message, &request).map_err(|error| error.within(format!("messages[{index}]")))?;
         request.messages.push(message);
     }

@@ -97,11 +97,19 @@ impl Prices {
         let File { date, models } = toml::from_str(text).map_err(|error| error.to_string())?;
         let date = date.as_str().map_or_else(|| date.to_string(), str::to_owned);
         for (name, rates) in models {
-            if !name.contains(':') {
+            let Some((provider, _)) = name.split_once(':') else {
                 return Err(format!("`{name}` needs its provider, as in \"openai:{name}\""));
+            };
+            let known = PROVIDERS.map(|it| it.name);
+            if !known.contains(&provider) {
+                return Err(format!(
+                    "`{name}`: there is no provider `{provider}`; {}",
+                    crate::suggest(provider, known)
+                ));
             }
             rates.check(false).map_err(|cause| format!("`{name}`: {cause}"))?;
-            self.0.insert(name, Price { date: date.clone(), rates });
+            // The table shows a `compat:` model with its address.
+            self.0.insert(name.split("@http").next().unwrap_or_default().into(), Price { date: date.clone(), rates });
         }
         Ok(())
     }

@@ -51,7 +51,13 @@ impl Spec {
             });
         }
         let prefixes: Vec<&str> = remote::PROVIDERS.iter().map(|provider| provider.name).chain(["hf"]).collect();
+        let names = || catalog::entries().iter().map(|entry| entry.name.as_str()).chain(SCRIPTED);
+        let sold = [("gpt-", "openai"), ("claude-", "anthropic"), ("gemini-", "gemini")];
         Err(match text.split_once(':') {
+            // As Ollama writes it.
+            Some((_, size)) if size.starts_with(char::is_numeric) => {
+                bad_input!("there is no model `{text}`; {}", suggest(&text.replace(':', "-"), names()))
+            }
             Some((prefix, _)) => bad_input!("there is no provider `{prefix}`; {}", suggest(prefix, prefixes)),
             None if SCRIPTED.contains(&text) => {
                 bad_input!("`{text}` is a script that plays suites in `edgeval run`, not a model")
@@ -59,10 +65,10 @@ impl Spec {
             None if text.contains('/') || text.ends_with(".gguf") => {
                 bad_input!("there is no file or folder `{text}`; a model on the hub is written hf:OWNER/REPO")
             }
-            None => {
-                let names = catalog::entries().iter().map(|entry| entry.name.as_str());
-                bad_input!("there is no model `{text}`; {}", suggest(text, names.chain(SCRIPTED)))
-            }
+            None => match sold.iter().find(|(start, _)| text.starts_with(start)) {
+                Some((_, provider)) => bad_input!("there is no model `{text}`; did you mean `{provider}:{text}`?"),
+                None => bad_input!("there is no model `{text}`; {}", suggest(text, names())),
+            },
         })
     }
 

@@ -8,13 +8,13 @@ use edgeval_models::decoder::{Backend, Decoder, KvPrecision};
 use edgeval_models::engine::memory::{self, Layout};
 use edgeval_models::engine::selfcheck::{self, Finding, STAGES};
 use edgeval_models::engine::{DeviceChoice, describe_gpu, speed};
+use edgeval_models::json::joined;
 use edgeval_models::weights::{Quant, Weights};
-use edgeval_models::{bad_input, catalog, suggest};
+use edgeval_models::{bad_input, catalog, note, suggest};
 use serde_json::{Value, json};
 
 use super::FormatFlag;
 use crate::board::Board;
-use crate::report::joined;
 use crate::report::{Format, Grid};
 
 const MIB: u64 = 1 << 20;
@@ -133,7 +133,7 @@ fn bench(entries: &[&catalog::Entry], backend: &Backend) -> Result<Grid> {
             notes.push(format!("{} was not timed: it needs {plan}, which is not available.", entry.name));
             continue;
         }
-        eprintln!("timing the shape of {}", entry.name);
+        note!("timing the shape of {}", entry.name);
         let speed =
             speed::measure(&Decoder::load(&weights, backend, KvPrecision::Half, 0)?, BENCH_PROMPT, BENCH_REPLY)?;
         // Decoding a token reads every weight once, except where experts go unused.
@@ -166,7 +166,7 @@ impl Doctor {
             false => (Backend::candle_on_cpu(), "candle's operations on the CPU (no GPU was checked)"),
         };
         let mut grids = vec![("models", fits(backend.is_gpu())?)];
-        eprintln!("comparing tiny models on our CPU kernels and on {what}");
+        note!("comparing tiny models on our CPU kernels and on {what}");
         let findings = selfcheck::run(&checked);
         let sound = findings.iter().all(Finding::passes);
         grids.push(("self_check", self_check(&findings, what)));

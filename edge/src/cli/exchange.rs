@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use edgeval_models::{Error, files};
 
 use super::{FilterFlags, FormatFlag, StoreFlag};
 use crate::import::{self, Choices};
 use crate::refuse;
 use crate::report::intake::intake;
 use crate::report::rows::rows;
-use crate::report::{export, inspect, terminal_safe};
+use crate::report::{export, inspect};
 use crate::store::{Keep, Store, Stored};
+use crate::text::terminal_safe;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum ExportFormat {
@@ -165,33 +165,5 @@ impl Merge {
         }
         taking.commit()?;
         intake(&taken).write(self.format.format, out)
-    }
-}
-
-impl StoreFlag {
-    fn is(&self, path: &Path) -> bool {
-        use std::os::unix::fs::MetadataExt;
-        let [own, other] = [&self.db, path].map(|path| path.metadata().ok().map(|file| (file.dev(), file.ino())));
-        own.is_some() && own == other
-    }
-
-    /// Writes a file whole or not at all, and never over the store.
-    pub(super) fn write_beside(&self, path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-        if self.is(path) || path.is_dir() {
-            refuse!(
-                "--out {} is {}; name a file to write",
-                path.display(),
-                if path.is_dir() { "a folder" } else { "the store" }
-            );
-        }
-        // A device or a pipe, such as /dev/stdout, must not be replaced.
-        if path.exists() && !path.is_file() {
-            return fill(&mut std::fs::File::create(path)?);
-        }
-        Ok(files::create(path, |file| {
-            let mut buffered = std::io::BufWriter::new(file);
-            let filled = fill(&mut buffered).and_then(|()| Ok(buffered.flush()?));
-            filled.map_err(|error| error.downcast().unwrap_or_else(|other| Error::writing(path, format!("{other:#}"))))
-        })?)
     }
 }

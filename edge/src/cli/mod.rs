@@ -4,12 +4,14 @@ mod doctor;
 mod engine;
 mod exchange;
 mod filter;
+mod interrupt;
 mod judge;
 mod model;
 mod probe;
 mod results;
 mod run;
 mod serve;
+mod store;
 mod suite;
 
 use std::io::{self, BufWriter, Read, Write};
@@ -17,11 +19,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
-use edgeval_models::{Error, bad_input, files};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use edgeval_models::{Error, bad_input, files, note};
 
 use self::filter::FilterFlags;
-use crate::report::{Format, terminal_safe};
+use self::store::StoreFlag;
+use crate::report::Format;
+use crate::store::advice;
+use crate::text::terminal_safe;
 
 const LARGEST_INPUT: u64 = 32 << 20;
 
@@ -50,19 +55,17 @@ enum Command {
     Export(exchange::Export),
     Import(exchange::Import),
     Merge(exchange::Merge),
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  edgeval suite check commuter")]
     Suite(suite::Command),
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  edgeval model pull smollm2-135m")]
     Model(model::Command),
     Serve(serve::Serve),
     Doctor(doctor::Doctor),
-}
-
-#[derive(Args)]
-struct StoreFlag {
-    /// The SQLite file that holds the results
-    #[arg(long, value_name = "FILE", default_value = "edgeval.db")]
-    db: PathBuf,
+    /// Print a script that completes commands and flags in your shell
+    #[command(after_help = "Example:\n  edgeval completions bash > ~/.local/share/bash-completion/completions/edgeval")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]
@@ -93,6 +96,14 @@ impl OfflineFlag {
 }
 
 fn dispatch(command: Command, out: &mut dyn Write) -> Result<()> {
+    interrupt::exit_saying(match command {
+        Command::Run(_) => "; finished episodes are stored, and the same command resumes",
+        Command::Model(model::Command::Pull { .. }) => "; the same command resumes the download",
+        Command::Import(_) | Command::Merge(_) => {
+            "; the store has all of these files or none, and the same command can be run again"
+        }
+        _ => "",
+    })?;
     match command {
         Command::Run(command) => command.run(out),
         Command::Table(command) => command.run(out),
@@ -109,6 +120,12 @@ fn dispatch(command: Command, out: &mut dyn Write) -> Result<()> {
         Command::Suite(command) => command.run(out),
         Command::Model(command) => command.run(out),
         Command::Doctor(command) => command.run(out),
+        Command::Completions { shell } => {
+            // Not straight to `out`, since the generator panics on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "edgeval", &mut script);
+            Ok(out.write_all(&script)?)
+        }
     }
 }
 
@@ -122,7 +139,8 @@ pub fn main() -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    eprintln!("error: {}", terminal_safe(&format!("{error:#}")));
+    note!("error: {}", terminal_safe(&format!("{error:#}")));
+    advice(&error).inspect(|advice| note!("{advice}"));
     ExitCode::from(if matches!(error.downcast_ref(), Some(Error::Input(_))) { 2 } else { 1 })
 }
 
@@ -132,9 +150,33 @@ fn standard_input() -> Result<String> {
     if bytes.len() as u64 > LARGEST_INPUT {
         crate::refuse!("standard input is over the limit of {} MiB", LARGEST_INPUT >> 20);
     }
-    Ok(files::decode(&bytes).ok_or_else(|| bad_input!("standard input is not UTF-8 or UTF-16 text"))?)
+    let text = files::decode(&bytes).map_or_else(|| files::text_of(&bytes), Ok);
+    Ok(text.map_err(|cause| bad_input!("cannot read standard input: {cause}"))?)
 }
 
 fn runtime() -> Result<tokio::runtime::Runtime> {
     Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, CommandFactory, Parser};
+
+    use super::Cli;
+
+    fn check_examples(command: &Command, path: &str) {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let examples: Vec<&str> = help.lines().filter_map(|line| Some(&line[line.find("edgeval ")?..])).collect();
+        assert!(examples.iter().any(|example| example.starts_with(path)), "`{path}` has no example");
+        for example in examples {
+            let words = example.split(' ').take_while(|word| !["<", ">", "&&"].contains(word));
+            assert_eq!(Cli::try_parse_from(words).err().map(|error| error.to_string()), None, "{example}");
+        }
+        command.get_subcommands().for_each(|inner| check_examples(inner, &format!("{path} {}", inner.get_name())));
+    }
+
+    #[test]
+    fn every_command_has_an_example_that_parses() {
+        check_examples(&Cli::command(), "edgeval");
+    }
 }

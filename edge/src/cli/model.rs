@@ -9,13 +9,14 @@ use edgeval_models::chat::Request;
 use edgeval_models::decoder::Decoder;
 use edgeval_models::engine::{Options, speed};
 use edgeval_models::weights::{Checkpoint, Quant};
-use edgeval_models::{Error, Spec, bad_input, catalog, files, format, openai};
+use edgeval_models::{Error, Spec, bad_input, catalog, files, format, note, openai};
 use serde_json::json;
 
 use super::engine::{EngineFlags, count, switch};
 use super::{FormatFlag, OfflineFlag, runtime, standard_input};
 use crate::refuse;
 use crate::report::Grid;
+use crate::text::terminal_safe;
 
 /// List, download and try out models
 #[derive(Subcommand)]
@@ -24,7 +25,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  edgeval model list")]
     List(FormatFlag),
     /// Download a model into the Hugging Face cache, and print its path
-    #[command(after_help = "Example:\n  edgeval model pull gemma-4-e2b --to models/gemma-4-e2b")]
+    #[command(after_help = "Example:\n  edgeval model pull gemma-4-e2b --to carried/gemma-4-e2b")]
     Pull {
         /// A catalog name, or hf:OWNER/REPO[:QUANT]
         model: String,
@@ -125,10 +126,7 @@ impl Asking {
         let model = spec.open(&engine.options(*quant)?, Default::default(), engine.offline.is_on())?;
         request.settings = model.settle(&request.settings)?;
         for loss in model.schema_losses(&request.tools)? {
-            eprintln!(
-                "warning: the template never shows the model {}",
-                crate::report::terminal_safe(&loss.to_string())
-            );
+            note!("warning: the template never shows the model {}", terminal_safe(&loss.to_string()));
         }
         let reply = runtime()?.block_on(model.reply(&request))?;
         if reply.finish == edgeval_models::chat::Finish::ContextFull && reply.usage.output_tokens == 0 {

@@ -7,15 +7,16 @@ use clap::Args;
 use edgeval_models::chat::Settings;
 use edgeval_models::engine::{Local, Options};
 use edgeval_models::weights::Quant;
-use edgeval_models::{Identity, Model, Origin, Spec, format};
+use edgeval_models::{Identity, Model, Origin, Spec, format, note};
 use indicatif::ProgressBar;
 
 use super::engine::{EngineFlags, count};
 use super::{FormatFlag, StoreFlag};
 use crate::probe::{Prober, wrong_values};
 use crate::refuse;
-use crate::report::{self, short, terminal_safe};
+use crate::report::{self};
 use crate::store::Store;
+use crate::text::{short, terminal_safe};
 
 /// Replay each wrong value of a local model, and tell sampling noise from a habit
 #[derive(Args)]
@@ -116,7 +117,7 @@ impl Probe {
         super::FilterFlags::of_suite(self.suite.as_ref()).check(&store)?;
         let (subjects, mut probed, mut failures) = (self.subjects(&store)?, Vec::new(), 0);
         if subjects.is_empty() {
-            eprintln!("no local model wrote a wrong value whose right one is known, so there is nothing to probe");
+            note!("no local model wrote a wrong value whose right one is known, so there is nothing to probe");
         }
         let mut matched = false;
         for Subject { identity, context, keys, values } in &subjects {
@@ -131,14 +132,14 @@ impl Probe {
                         .map_or("its weights, template or engine are not those of the run".into(), |error| {
                             format!("{error:#}")
                         });
-                    eprintln!("{}", terminal_safe(&format!("cannot probe {name}: {why}; see --model and --template")));
+                    note!("{}", terminal_safe(&format!("cannot probe {name}: {why}; see --model and --template")));
                     failures += values;
                     continue;
                 }
             };
             matched = true;
             let mut left = self.limit.map_or(*values, |limit| limit.min(*values));
-            eprintln!("{}: probing {left} wrong values", terminal_safe(name));
+            note!("{}: probing {left} wrong values", terminal_safe(name));
             let (mut prober, bar) = (Prober::new(&model, *context, &self.temperature)?, ProgressBar::new(left as u64));
             for key in keys {
                 let episode = store.episode(key)?;
@@ -146,9 +147,7 @@ impl Probe {
                     match prober.probe(&episode, wrong) {
                         Ok(one) => probed.push(one),
                         Err(error) => {
-                            bar.suspend(|| {
-                                eprintln!("episode {}: {}", short(key), terminal_safe(&format!("{error:#}")))
-                            });
+                            bar.suspend(|| note!("episode {}: {}", short(key), terminal_safe(&format!("{error:#}"))));
                             failures += 1;
                         }
                     }

@@ -1,10 +1,11 @@
-//! The commands that work on a store alone.
+//! The commands that show or recompute what a store holds.
 
 use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
+use edgeval_models::note;
 use edgeval_models::prices::Prices;
 use serde_json::json;
 
@@ -13,9 +14,10 @@ use super::judge::JudgeFlags;
 use super::{FilterFlags, FormatFlag, PricesFlag, StoreFlag};
 use crate::compare::compare;
 use crate::report::errors::{By, errors};
-use crate::report::{Format, Grid, comparison::comparison, export, html, rows::rows, short, show::show};
-use crate::report::{table::table, tasks::tasks, terminal_safe};
+use crate::report::{Format, Grid, comparison::comparison, export, html, rows::rows, show::show};
+use crate::report::{table::table, tasks::tasks};
 use crate::store::Store;
+use crate::text::{short, terminal_safe};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum View {
@@ -96,7 +98,7 @@ impl Report {
         self.store.write_beside(&self.out, |file| {
             Ok(file.write_all(html::report(&store, self.filter.tallies(&store)?)?.as_bytes())?)
         })?;
-        eprintln!("wrote {}", terminal_safe(&self.out.display().to_string()));
+        note!("wrote {}", terminal_safe(&self.out.display().to_string()));
         Ok(())
     }
 }
@@ -186,7 +188,7 @@ impl Rescore {
             self.judge.label(&*judge, &mut store, |_| true, &prices, None)?;
         }
         if self.prices.prices.is_some() {
-            eprintln!("{} episodes have a new price", store.reprice(&prices)?);
+            note!("{} episodes have a new price", store.reprice(&prices)?);
         }
         let counts = store.rescore()?;
         Grid::of(&["rescored", "changed", "skipped"], vec![json!(counts)]).write(self.format.format, out)

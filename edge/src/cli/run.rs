@@ -10,19 +10,19 @@ use edgeval_models::chat::{Effort, Settings};
 use edgeval_models::prices::Prices;
 use edgeval_models::remote::Patience;
 use edgeval_models::weights::Quant;
-use edgeval_models::{Model, SCRIPTED, Spec};
+use edgeval_models::{Model, SCRIPTED, Spec, note};
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::engine::{EngineFlags, count, is_constrained, switch};
 use super::judge::JudgeFlags;
 use super::suite::SetFlag;
 use super::{FormatFlag, PricesFlag, StoreFlag, runtime};
-use crate::report::{dollars, dry_run::dry_run, table::table, terminal_safe};
+use crate::report::{dry_run::dry_run, table::table};
 use crate::scripted::Scripted;
 use crate::store::{Store, Tally};
 use crate::suite::{self, Suite};
 use crate::sweep::Sweep;
+use crate::text::{dollars, terminal_safe};
 
 /// Run suites on models, store each episode and print the table. The same command resumes.
 #[derive(Args)]
@@ -34,7 +34,8 @@ pub struct Run {
     #[arg(required = true, value_name = "SUITE")]
     suites: Vec<String>,
     /// A catalog name, a GGUF file, a Hugging Face folder, hf:OWNER/REPO[:QUANT], openai:NAME,
-    /// anthropic:NAME, gemini:NAME, openrouter:NAME, compat:NAME@BASE_URL, or the scripted oracle or lazy; may be repeated
+    /// anthropic:NAME, gemini:NAME, openrouter:NAME, compat:NAME@BASE_URL, or the scripted oracle or
+    /// lazy; may be repeated
     #[arg(long = "model", required = true, value_name = "M")]
     models: Vec<String>,
     /// Temperatures to sweep, such as 0,0.6,1 [default: the model's own]
@@ -143,25 +144,6 @@ fn crossed<T: Copy>(all: Vec<Settings>, values: &[T], set: fn(&mut Settings, Opt
     all.into_iter().flat_map(vary).collect()
 }
 
-/// Every finished episode is already on disk, so leaving at once loses only those in flight.
-fn exit_on_interrupt() -> Result<()> {
-    let runtime = runtime()?;
-    let listen = |kind| runtime.block_on(async { signal(kind) });
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    std::thread::spawn(move || {
-        let code = runtime.block_on(async {
-            tokio::select! {
-                _ = interrupt.recv() => 130,
-                _ = terminate.recv() => 143,
-            }
-        });
-        suite::kill_programs();
-        eprintln!("\ninterrupted; finished episodes are stored, and the same command resumes");
-        std::process::exit(code);
-    });
-    Ok(())
-}
-
 impl Run {
     fn settings(&self) -> Result<Vec<Settings>> {
         let Self { top_k, top_p, min_p, max_tokens, context, .. } = *self;
@@ -171,6 +153,10 @@ impl Run {
         all = crossed(all, &self.decoding, |settings, constrained| settings.constrained = constrained == Some(true));
         all = crossed(all, &self.temperature, |settings, temperature| settings.temperature = temperature);
         all.iter().try_for_each(Settings::check)?;
+        if let Some([whole, tenths]) = self.temperature.windows(2).find(|pair| pair[0].fract() == 0.0 && pair[1] > 2.0)
+        {
+            note!("warning: {whole},{tenths} is two temperatures; a decimal takes a point");
+        }
         Ok(all)
     }
 
@@ -184,7 +170,6 @@ impl Run {
             self.models.iter().map(|name| (!SCRIPTED.contains(&name.as_str())).then(|| Spec::parse(name)).transpose());
         let specs = specs.collect::<Result<Vec<_>, _>>()?;
         let mut models: Vec<Box<dyn Model>> = Vec::new();
-
         for (name, spec) in self.models.iter().zip(specs) {
             for quant in axis(&self.quant) {
                 let options = self.engine.options(quant)?;
@@ -202,7 +187,6 @@ impl Run {
     }
 
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        exit_on_interrupt()?;
         let (settings, prices) = (self.settings()?, Prices::load(self.prices.prices.as_deref())?);
         let mut names = self.suites.clone();
         names.sort();
@@ -230,10 +214,10 @@ impl Run {
         let judged = judge.map(|judge| self.judge.label(&*judge, &mut store, is_own, &sweep.prices, budget));
         table(store.tallies()?.into_iter().filter(is_own).collect(), None).write(self.format.format, out)?;
         if outcome.dollars > 0.0 {
-            eprintln!("this command spent ${}", dollars(outcome.dollars));
+            note!("this command spent ${}", dollars(outcome.dollars));
         }
         if outcome.unaffordable > 0 {
-            eprintln!(
+            note!(
                 "--max-cost was reached with {} episodes left; the same command goes on, with a fresh budget",
                 outcome.unaffordable
             );
@@ -241,7 +225,7 @@ impl Run {
 
         judged.transpose()?;
         let last = outcome.abandoned.pop();
-        outcome.abandoned.iter().for_each(|error| eprintln!("error: {}", terminal_safe(&error.to_string())));
+        outcome.abandoned.iter().for_each(|error| note!("error: {}", terminal_safe(&error.to_string())));
         match last {
             Some(error) => Err(error.into()),
             None if !outcome.errored.is_empty() => {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
+use edgeval_models::json::joined;
 use edgeval_models::{openai, suggest};
 use serde_json::{Value, json};
 
@@ -14,7 +15,7 @@ use crate::check::{Finding, check, play};
 use crate::diagnose::Diagnosis;
 use crate::input::parse_records;
 use crate::refuse;
-use crate::report::{Grid, joined};
+use crate::report::Grid;
 use crate::scripted::Scripted;
 use crate::suite::{self, BUILT_IN, Entry, Suite, Task};
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use edgeval_models::chat::Tool;
 use serde_json::{Map, Value};
 
-use super::finding::{Class, Finding, Place};
+use super::finding::{Class, Finding, MOST_FINDINGS, Place};
 use super::grounding::{Context, is_code, is_id_field};
 use super::reshape::{Regrouping, relayer};
 use super::schema::{self, excludes, required};
@@ -47,6 +47,7 @@ pub fn check(tool: &Tool, plain: &Value, want: Option<&Want>, written: &Value, c
     let mut walk = Walk { tool, context, findings: Vec::new(), endorsed: Vec::new() };
     let mended = walk.value(Slot { schema: plain, want, place: &Place::root(), is_id: false }, written);
     let (mut findings, mut excused) = (walk.findings, false);
+    findings.truncate(MOST_FINDINGS);
     for violation in schema::violations(tool, &mended) {
         match findings.iter_mut().find(|known| known.case.at == violation.case.at) {
             None if walk.endorsed.contains(&violation.case.at) => excused = true,
@@ -95,6 +96,9 @@ impl Walk<'_> {
     }
 
     fn value(&mut self, slot: Slot, written: &Value) -> Value {
+        if self.findings.len() >= MOST_FINDINGS {
+            return written.clone();
+        }
         let narrowed = schema::narrow(self.tool, slot.schema, written);
         let slot = Slot { schema: narrowed.as_ref().unwrap_or(slot.schema), ..slot };
         let Slot { schema, want, place, .. } = slot;

@@ -3,9 +3,12 @@
 use std::fmt;
 
 use edgeval_models::chat::SchemaLoss;
-use edgeval_models::format::pointer_step;
+use edgeval_models::json::pointer_step;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+/// The search for mistakes in one call ends at about this many. Only a model in a loop makes more.
+pub const MOST_FINDINGS: usize = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -110,14 +110,19 @@ impl Rates {
     pub fn add(&mut self, diagnosis: &Diagnosis, weight: u64, examples: &[String]) {
         self.episodes += weight;
         diagnosis.expected.iter().for_each(|tool| *self.expecting.entry(tool.clone()).or_default() += weight);
-        let faulty = |call: usize| diagnosis.of_call(call).any(Finding::is_argument_error);
+        let mut by_call: BTreeMap<Option<usize>, Vec<&Finding>> = BTreeMap::new();
+        diagnosis.findings.iter().for_each(|finding| by_call.entry(finding.call).or_default().push(finding));
+        let of_call = |call: usize| by_call.get(&Some(call)).into_iter().flatten().copied();
+        let mut last_sound_retry = BTreeMap::new();
         for (call, attempt) in diagnosis.calls.iter().enumerate() {
-            let (outline, is_faulty) = (diagnosis.tools.get(&attempt.tool), faulty(call));
+            let (outline, is_faulty) =
+                (diagnosis.tools.get(&attempt.tool), of_call(call).any(Finding::is_argument_error));
+            last_sound_retry.extend((attempt.retry && !is_faulty).then_some((&attempt.tool, call)));
             self.calls.add(is_faulty, weight);
             self.by_tool.entry(attempt.tool.clone()).or_default().add(is_faulty, weight);
             (if attempt.retry { &mut self.retries } else { &mut self.first_attempts }).add(is_faulty, weight);
-            self.template.add(diagnosis.of_call(call).any(|finding| finding.blame == Blame::Template), weight);
-            for class in diagnosis.of_call(call).map(|finding| finding.class).collect::<BTreeSet<_>>() {
+            self.template.add(of_call(call).any(|finding| finding.blame == Blame::Template), weight);
+            for class in of_call(call).map(|finding| finding.class).collect::<BTreeSet<_>>() {
                 let split = self.calls_by_class.entry(class).or_default();
                 split.all += weight;
                 outline
@@ -129,7 +134,7 @@ impl Rates {
             for depth in 0..=outline.depth {
                 // What the model nests deeper than the schema counts at the schema's last level.
                 let here = |finding: &Finding| finding.is_argument_error() && finding.depth.min(outline.depth) == depth;
-                self.by_depth.entry(depth).or_default().add(diagnosis.of_call(call).any(here), weight);
+                self.by_depth.entry(depth).or_default().add(of_call(call).any(here), weight);
             }
             let offered = self.offered.entry(attempt.tool.clone()).or_default();
             outline.paths.iter().for_each(|path| *offered.entry(path.clone()).or_default() += weight);
@@ -141,9 +146,7 @@ impl Rates {
                 *self.by_class.entry(finding.class).or_default() += weight;
             }
             let spread = self.kinds.entry(kind(finding)).or_default();
-            let mut later = finding.call.map_or(0..0, |call| call + 1..diagnosis.calls.len());
-            let recovered =
-                later.any(|at| diagnosis.calls[at].tool == finding.tool && diagnosis.calls[at].retry && !faulty(at));
+            let recovered = finding.call.is_some_and(|call| last_sound_retry.get(&finding.tool) > Some(&call));
             let retry = finding.call.and_then(|call| diagnosis.calls.get(call)).is_some_and(|call| call.retry);
             spread.count += weight;
             spread.first_attempts += if retry { 0 } else { weight };

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use edgeval_models::json::depth;
 use serde_json::{Map, Value, json};
 
 use super::finding::{Class, Finding, Place, within};
 use super::schema::{declares, excludes, has_type, held, properties, required};
 use super::want::Want;
+
+/// Deeper JSON stays a string, so that a finding can always be stored and read again.
+const DEEPEST_IN_A_STRING: usize = 12;
 
 type Object = Map<String, Value>;
 
@@ -38,7 +42,8 @@ pub fn relayer(schema: &Value, want: Option<&Want>, value: &Value) -> Option<(Cl
                 .iter()
                 .any(|ends| text.trim().starts_with(&ends[..1]) && text.trim().ends_with(&ends[1..])) =>
         {
-            Some((Class::Stringified, "is JSON inside a string", serde_json::from_str(text).unwrap_or(value.clone())))
+            let inner = serde_json::from_str(text).ok().filter(|inner| depth(inner) <= DEEPEST_IN_A_STRING);
+            Some((Class::Stringified, "is JSON inside a string", inner.unwrap_or(value.clone())))
         }
         ("array", Value::Array(list)) => match &list[..] {
             [inner @ Value::Array(_)] if items["type"].as_str().is_some_and(|kind| kind != "array") => unwrapped(inner),

@@ -3,12 +3,15 @@
 use edgeval_models::chat::Tool;
 pub use edgeval_models::format::required;
 use edgeval_models::format::simplify_schema;
+use edgeval_models::json::target;
 use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind as Kind;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::finding::{Class, Finding, Place};
+use super::finding::{Class, Finding, MOST_FINDINGS, Place};
+
+const MOST_EXAMPLE_ITEMS: u64 = 100;
 
 /// The paths that a schema declares.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,7 +33,7 @@ pub fn plain(tool: &Tool) -> Value {
 
 /// A part of the tool's schema that [`plain`] left as it was, made plain too.
 fn inlined(tool: &Tool, part: &Value) -> Option<Value> {
-    let part = part["$ref"].as_str().and_then(|it| tool.parameters.pointer(it.strip_prefix('#')?)).unwrap_or(part);
+    let part = target(&tool.parameters, &part["$ref"]).unwrap_or(part);
     let around = json!({"properties": {"it": part}, "$defs": tool.parameters["$defs"], "definitions": tool.parameters["definitions"]});
     Some(simplify_schema(&around).ok()?["properties"]["it"].take())
 }
@@ -98,11 +101,19 @@ pub fn excludes(schema: &Value, key: &str) -> bool {
 
 /// A value that fits a simple schema.
 pub fn example(schema: &Value) -> Value {
+    example_within(schema, MOST_EXAMPLE_ITEMS)
+}
+
+/// Lists inside lists share `most_items`, since their lengths multiply.
+fn example_within(schema: &Value, most_items: u64) -> Value {
     let given = [&schema["enum"][0], &schema["default"], &schema["examples"][0], &schema["minimum"]];
     let made = || match schema["type"].as_str() {
-        Some("object") => required(schema).map(|name| (name, example(&schema["properties"][name]))).collect(),
+        Some("object") => {
+            required(schema).map(|name| (name, example_within(&schema["properties"][name], most_items))).collect()
+        }
         Some("array") => {
-            (0..schema["minItems"].as_u64().unwrap_or(0).min(100)).map(|_| example(&schema["items"])).collect()
+            let count = schema["minItems"].as_u64().unwrap_or(0).min(most_items);
+            (0..count).map(|_| example_within(&schema["items"], most_items / count)).collect()
         }
         Some("integer" | "number") => json!(1),
         Some("boolean") => json!(true),
@@ -187,7 +198,10 @@ fn wrong_type(place: &Place, written: &Value) -> Finding {
 pub fn violations(tool: &Tool, arguments: &Value) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Ok(validator) = jsonschema::validator_for(&tool.parameters) {
-        validator.iter_errors(arguments).for_each(|error| explain(&error, arguments, &mut findings));
+        validator
+            .iter_errors(arguments)
+            .take(MOST_FINDINGS)
+            .for_each(|error| explain(&error, arguments, &mut findings));
     }
     findings.sort_by_key(|finding| finding.class);
     findings

@@ -1,5 +1,7 @@
 //! Diagnosis of an episode that another harness scored, whose right calls are not known.
 
+use std::collections::BTreeSet;
+
 use edgeval_models::chat::Tool;
 use serde_json::{Value, json};
 
@@ -62,9 +64,10 @@ impl Diagnosis {
             ..Task::default()
         };
         // Where the file has no schemas, a call cannot be held against one.
-        for call in transcript.calls().filter(|call| transcript.tools.is_empty() && !call.name.is_empty()) {
+        let names: BTreeSet<&String> = transcript.calls().map(|call| &call.name).collect();
+        for name in names.into_iter().filter(|name| transcript.tools.is_empty() && !name.is_empty()) {
             let parameters = json!({"type": "object", "additionalProperties": true});
-            task.tools.push(Tool { name: call.name.clone(), description: String::new(), parameters });
+            task.tools.push(Tool { name: name.clone(), description: String::new(), parameters });
         }
         let mut diagnosis = calls::review(&task, None, transcript).0;
         diagnosis.tools.retain(|_, _| !transcript.tools.is_empty());

@@ -15,7 +15,6 @@ use edgeval_models::chat::{Message, Settings, ToolResult};
 use edgeval_models::{Error, Identity, Origin};
 use serde_json::{Value, json};
 
-pub use self::inspect::PARSE_ERROR;
 pub use self::verdict::number;
 use crate::diagnose::Diagnosis;
 use crate::input::{is_json, parse_records, read_text};

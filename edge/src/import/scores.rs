@@ -5,17 +5,24 @@ use std::path::Path;
 
 use anyhow::Result;
 use edgeval_models::chat::Settings;
-use edgeval_models::random;
+use edgeval_models::{note, random};
 
-use super::verdict::Verdicts;
+use super::verdict::{Verdicts, is_absent};
 use super::{Choices, DETAILS, details, episode, setup};
 use crate::input::{Column, Row, Table, decimal};
 use crate::refuse;
 use crate::store::{Cost, Stored};
 use crate::suite::Task;
+use crate::text::terminal_safe;
 use crate::transcript::{Ending, Transcript};
 
 const MOST_EPISODES: usize = 1_000_000;
+// A column's names, the surest first.
+const SUITE: [&str; 2] = ["suite", "benchmark"];
+const MODEL: [&str; 2] = ["model", "model_name"];
+const TASK: [&str; 6] = ["sample_id", "question_id", "task", "sample", "task_id", "id"];
+const SCORE: [&str; 5] = ["passed", "score", "correct", "pass", "result"];
+const SUMMARIES: [&str; 6] = ["average", "mean", "total", "overall", "media", "totale"];
 
 struct Columns {
     suite: Column,
@@ -42,9 +49,9 @@ fn whole(text: &str) -> Result<u32, String> {
     number.map(|it| it as u32).ok_or_else(|| format!("`{text}` is not a whole number from 0 to {MOST_EPISODES}"))
 }
 
-fn amount(text: &str) -> Result<f64, String> {
-    decimal(text.trim_matches(['$', ' ']))
-        .and_then(|it| super::amount(&it.into()).ok_or_else(|| format!("`{text}` is out of range")))
+fn amount(text: &str) -> Result<Option<f64>, String> {
+    let within = |number: f64| super::amount(&number.into()).ok_or_else(|| format!("`{text}` is out of range"));
+    (!is_absent(text)).then(|| decimal(text.trim_matches(['$', ' '])).and_then(within)).transpose()
 }
 
 /// Our own CSV puts a quote before text that a spreadsheet would take for a formula.
@@ -54,18 +61,25 @@ fn name(text: &str) -> Result<String, String> {
 
 impl Columns {
     fn find(path: &Path, table: &Table) -> Result<Self> {
+        let has = |names: &[&'static str]| table.first_of(names).is_present();
+        let rivals = if has(&SUITE) { &TASK[3..4] } else { &TASK[3..] };
+        if has(&["task"])
+            && !has(&TASK[..2])
+            && let Some(rival) = rivals.iter().find(|rival| has(&[rival]))
+        {
+            refuse!(
+                "{} has both `task` and `{rival}`; name its columns `suite`, `task` and `repeat` to say which is which",
+                path.display()
+            );
+        }
         // Inspect's tables call the suite `task`, and the task `sample_id`.
-        let has_samples = table.first_of(&["sample_id", "sample"]).is_present();
+        let task_is_suite = has(&TASK[..2]) && !has(&SUITE);
         let columns = Self {
-            suite: table.first_of(if has_samples {
-                &["suite", "benchmark", "task_name", "task"]
-            } else {
-                &["suite", "benchmark"]
-            }),
+            suite: table.first_of(if task_is_suite { &["task_name", "task"] } else { &SUITE }),
             variant: table.first_of(&["variant"]),
-            model: table.first_of(&["model"]),
-            task: table.first_of(&["sample_id", "sample", "task", "task_id", "id", "question_id"]),
-            score: table.first_of(&["passed", "score", "correct", "pass", "result"]),
+            model: table.first_of(&MODEL),
+            task: table.first_of(&TASK),
+            score: table.first_of(&SCORE),
             temperature: table.first_of(&["temperature", "temp"]),
             effort: table.first_of(&["effort"]),
             thinking: table.first_of(&["thinking"]),
@@ -78,19 +92,22 @@ impl Columns {
             seconds: table.first_of(&["seconds"]),
             dollars: table.first_of(&["dollars", "cost"]),
         };
-        if !columns.task.is_present() {
-            refuse!("{} has no `task` column; intervals and comparisons need a row for each task", path.display());
-        }
-        if !columns.score.is_present() {
-            refuse!("{} has no `score` or `passed` column", path.display());
-        }
         if columns.episodes.is_present() && !table.first_of(&["passed"]).is_present() {
             refuse!("{} has an `episodes` column, so it needs the count that `passed`", path.display());
         }
         Ok(columns)
     }
 
+    fn all(&self) -> Vec<Column> {
+        let Self { suite, variant, model, task, score, temperature, effort, thinking, decoding, details, .. } = *self;
+        let counts = [self.seed, self.repeat, self.episodes, self.errored, self.seconds, self.dollars];
+        [&[suite, variant, model, task, score, temperature, effort, thinking, decoding][..], &details, &counts].concat()
+    }
+
     fn verdicts(&self, row: &Row, verdicts: &mut Verdicts) -> Result<Vec<Option<bool>>> {
+        if !row.reaches(self.score) {
+            return Err(row.error("it ends before its score"));
+        }
         if !self.episodes.is_present() {
             return Ok(vec![verdicts.read(&row.text(self.score).into()).map_err(|cause| row.error(cause))?]);
         }
@@ -104,33 +121,49 @@ impl Columns {
     }
 
     fn settings(&self, row: &Row) -> Result<Settings> {
-        let temperature = |text: &str| (!text.eq_ignore_ascii_case("default")).then(|| decimal(text)).transpose();
+        let temperature =
+            |text: &str| (!text.eq_ignore_ascii_case("default") && !is_absent(text)).then(|| decimal(text)).transpose();
         let (temperature, effort) =
             (row.optional(self.temperature, temperature)?.flatten(), row.optional(self.effort, str::parse)?);
         let switch = |text: &str| match text.to_lowercase().as_str() {
             word @ ("on" | "off") => Ok(Some(word == "on")),
             word => Verdicts::new(None).read(&word.into()).or(Err("use on or off")),
         };
+        let is_constrained = |text: &str| match text.to_lowercase().as_str() {
+            word @ ("free" | "constrained") => Ok(word != "free"),
+            _ => Err("use free or constrained"),
+        };
         let (thinking, constrained) = (
             row.optional(self.thinking, switch)?.flatten(),
-            row.text(self.decoding).eq_ignore_ascii_case("constrained"),
+            row.optional(self.decoding, is_constrained)? == Some(true),
         );
         Ok(Settings { temperature, effort, thinking, constrained, ..Settings::default() })
     }
 }
 
 pub fn read(path: &Path, text: &str, choices: &Choices) -> Result<Vec<Stored>> {
-    let mut table = Table::open(&path.display().to_string(), text.as_bytes(), &["model"])?;
+    let required = [&MODEL[..], &[&["task"][..], &TASK].concat(), &[&["score"][..], &SCORE].concat()];
+    let mut table = Table::open_with_any(&path.display().to_string(), text.as_bytes(), &required)?;
     let (columns, stem) = (Columns::find(path, &table)?, path.file_stem().unwrap_or_default().to_string_lossy());
     let (mut episodes, mut verdicts) = (Vec::new(), Verdicts::new(choices.pass_at));
     let mut repeats: HashMap<String, HashSet<u32>> = HashMap::new();
+    let mut unread = table.others(&columns.all()).join(", ");
     while let Some(row) = table.next_row()? {
+        let large = [columns.seconds, columns.dollars].into_iter().chain(choices.pass_at.map(|_| columns.score));
+        large.into_iter().try_for_each(|column| row.check_thousands(column))?;
         let suite = choices.suite(
             &row.optional(columns.suite, name)?.unwrap_or(stem.to_string()),
             0,
             &row.text(columns.variant),
         );
         let task = Task { id: row.required(columns.task, name)?, ..Task::default() };
+        if SUMMARIES.contains(&task.id.to_lowercase().as_str()) {
+            note!(
+                "warning: {}: `{}` counts as a task; remove the row if it sums up the others",
+                terminal_safe(&row.place()),
+                task.id
+            );
+        }
         let details = details(
             DETAILS.into_iter().zip(columns.details).map(|(name, column)| (name.into(), row.text(column).into())),
         );
@@ -142,7 +175,7 @@ pub fn read(path: &Path, text: &str, choices: &Choices) -> Result<Vec<Stored>> {
         if episodes.len() + all.len() > MOST_EPISODES {
             return Err(row.error(format!("the file is over the limit of {MOST_EPISODES} episodes")));
         }
-        let share = |column| anyhow::Ok(row.optional(column, amount)?.map(|total| total / all.len() as f64));
+        let share = |column| anyhow::Ok(row.optional(column, amount)?.flatten().map(|total| total / all.len() as f64));
         let cost =
             Cost { seconds: share(columns.seconds)?.unwrap_or(0.0), joules: None, dollars: share(columns.dollars)? };
         for &passed in &all {
@@ -154,6 +187,12 @@ pub fn read(path: &Path, text: &str, choices: &Choices) -> Result<Vec<Stored>> {
                 Stored { seed, ..episode(suite.clone(), task.clone(), setup.clone(), empty, passed, reason.into()) };
             let seen = repeats.entry(one.own_key()).or_default();
             let repeat = given.unwrap_or(seen.len() as u32);
+            if given.is_none() && repeat > 0 && all.len() == 1 && !unread.is_empty() {
+                let (place, unread) = (terminal_safe(&row.place()), std::mem::take(&mut unread));
+                note!(
+                    "warning: {place} counts as a repeat of an earlier row, since these columns are not read: {unread}"
+                );
+            }
             if !seen.insert(repeat) {
                 return Err(row.error(format!("an earlier row has repeat {repeat} of this model and task too")));
             }

@@ -3,15 +3,20 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use edgeval_models::note;
 use serde_json::Value;
 
 use crate::input::decimal;
-use crate::report::terminal_safe;
+use crate::text::terminal_safe;
 
-const PASSES: [&str; 12] =
-    ["c", "correct", "true", "yes", "pass", "passed", "vero", "wahr", "vrai", "verdadero", "sì", "si"];
-const FAILURES: [&str; 10] = ["i", "n", "incorrect", "false", "no", "fail", "failed", "falso", "falsch", "faux"];
+const PASSES: [&str; 14] =
+    ["c", "y", "t", "correct", "true", "yes", "pass", "passed", "vero", "wahr", "vrai", "verdadero", "sì", "si"];
+const FAILURES: [&str; 11] = ["i", "n", "f", "incorrect", "false", "no", "fail", "failed", "falso", "falsch", "faux"];
 const UNSCORED: [&str; 9] = ["", "nan", "na", "n/a", "#n/a", "null", "none", "-", "error"];
+
+pub fn is_absent(text: &str) -> bool {
+    UNSCORED.contains(&text.to_lowercase().as_str())
+}
 
 /// `0.8`, `0,8` or `80%`.
 pub fn number(text: &str) -> Result<f64, String> {
@@ -36,7 +41,7 @@ impl Verdicts {
             other => other.as_str().map_or_else(|| other.to_string(), |text| text.trim().to_lowercase()),
         };
         let number = match word.as_str() {
-            word if UNSCORED.contains(&word) => return Ok(None),
+            word if is_absent(word) => return Ok(None),
             word if PASSES.contains(&word) => return Ok(Some(true)),
             word if FAILURES.contains(&word) => return Ok(Some(false)),
             "p" => Ok(0.5),
@@ -56,7 +61,7 @@ impl Verdicts {
     pub fn warn_of_partial(&self, path: &Path) {
         if self.partial > 0 {
             let (file, count) = (terminal_safe(&path.display().to_string()), self.partial);
-            eprintln!("warning: {file} has {count} partial scores, which count as failures; --pass-at changes that");
+            note!("warning: {file} has {count} partial scores, which count as failures; --pass-at changes that");
         }
     }
 }

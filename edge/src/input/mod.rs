@@ -4,6 +4,8 @@ mod records;
 mod table;
 mod values;
 
-pub use self::records::{Record, is_json, parse_records, read_records, read_text};
+pub use edgeval_models::files::read_text;
+
+pub use self::records::{Record, is_json, parse_records, read_records, read_toml};
 pub use self::table::{Column, Row, Table};
 pub use self::values::{date, decimal};

@@ -1,10 +1,12 @@
-//! JSON records: one on each line, spread over several, or all in one array.
+//! TOML, and JSON records: one on each line, spread over several, or all in one array.
 
 use std::path::Path;
 
 use anyhow::Result;
-use edgeval_models::{Error, bad_input, files};
-use encoding_rs::WINDOWS_1252;
+use edgeval_models::files::read_text;
+use edgeval_models::json::{DEEPEST, depth};
+use edgeval_models::{Error, bad_input};
+use serde::de::DeserializeOwned;
 use serde_json::{Deserializer, Value};
 
 use crate::refuse;
@@ -22,21 +24,15 @@ impl Record {
     }
 }
 
-/// UTF-8 or UTF-16, or else Windows-1252.
-pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = files::read(path)?;
-    let text = files::decode(&bytes).unwrap_or_else(|| WINDOWS_1252.decode_without_bom_handling(&bytes).0.into());
-    if text.contains('\0') {
-        return Err(Error::reading(path, "it is not text, or is UTF-16 with no byte-order mark").into());
-    }
-    Ok(text)
-}
-
 /// Whether a file that may also be CSV is meant as JSON, even if its first line is a comment or a fence.
 pub fn is_json(text: &str) -> bool {
     let mut lines = text.lines().map(str::trim_start).filter(|line| !line.is_empty());
-    lines.next().is_some_and(|first| first.starts_with(['{', '[']))
-        || lines.next().is_some_and(|second| second.starts_with("{\""))
+    // A title may be in brackets too.
+    let opens = |first: &str| {
+        first.starts_with('{')
+            || first.strip_prefix('[').is_some_and(|rest| !rest.trim_start().starts_with(char::is_alphanumeric))
+    };
+    lines.next().is_some_and(opens) || lines.next().is_some_and(|second| second.starts_with("{\""))
 }
 
 pub fn read_records(path: &Path) -> Result<Vec<Record>> {
@@ -55,6 +51,9 @@ pub fn parse_records(name: &str, text: &str) -> Result<Vec<Record>> {
         match stream.next() {
             None => break,
             Some(Err(error)) => refuse!("{name}, line {line}: this is not JSON: {error}"),
+            Some(Ok(value)) if depth(&value) > DEEPEST => {
+                refuse!("{name}, line {line}: it is nested over the limit of {DEEPEST} levels")
+            }
             Some(Ok(Value::Array(items))) => records.extend(
                 (1..)
                     .zip(items)
@@ -67,4 +66,9 @@ pub fn parse_records(name: &str, text: &str) -> Result<Vec<Record>> {
         Some(record) => refuse!("{}: this is not a JSON object", record.place),
         None => Ok(records),
     }
+}
+
+/// TOML keeps CRLF inside a long string, where it would change a prompt.
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    Ok(toml::from_str(&read_text(path)?.replace("\r\n", "\n")).map_err(|error| Error::reading(path, error))?)
 }

@@ -1,6 +1,7 @@
 //! A streaming CSV reader that finds the encoding, the separator and the header row by itself.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{Cursor, Read};
 
@@ -23,6 +24,8 @@ pub struct Table<'a> {
     record: ByteRecord,
     separator: u8,
     is_crlf: bool,
+    rows: u64,
+    most_rows: u64,
 }
 
 /// A column, which the file may lack.
@@ -42,12 +45,15 @@ pub struct Row<'a> {
     file: &'a str,
     record: &'a ByteRecord,
     line: u64,
+    separator: u8,
 }
 
 /// Fails once a single row has taken too many bytes, before the row is in memory.
 struct Metered<R> {
     inner: R,
     since_row: u64,
+    /// Whether lines end in CR alone, which the CSV reader would not count.
+    is_cr: bool,
 }
 
 impl<R: Read> Read for Metered<R> {
@@ -55,12 +61,20 @@ impl<R: Read> Read for Metered<R> {
         if self.since_row > LONGEST_ROW {
             return Err(std::io::Error::other("a row is over the limit of 1 MiB; is a quote left open?"));
         }
-        self.inner.read(buffer).inspect(|count| self.since_row += *count as u64)
+        let count = self.inner.read(buffer)?;
+        self.since_row += count as u64;
+        if self.is_cr {
+            buffer[..count].iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        }
+        Ok(count)
     }
 }
 
 /// UTF-8, or else Windows-1252, in which older spreadsheets save.
 fn decode(field: &[u8]) -> Cow<'_, str> {
+    // After a separator and a space, the reader does not take a quote for one.
+    let quoted = field.strip_prefix(b" ").and_then(|rest| rest.trim_ascii().strip_prefix(b"\"")?.strip_suffix(b"\""));
+    let field = quoted.filter(|inner| !inner.contains(&b'"')).unwrap_or(field);
     match std::str::from_utf8(field) {
         Ok(text) => text.trim().into(),
         Err(_) => WINDOWS_1252.decode_without_bom_handling(field).0.trim().to_owned().into(),
@@ -90,6 +104,11 @@ fn reader<R: Read>(separator: u8, source: R) -> csv::Reader<R> {
 impl<'a> Table<'a> {
     /// The header is the first row that has all the `required` columns.
     pub fn open(name: &str, source: impl Read + 'a, required: &[&str]) -> Result<Self> {
+        Self::open_with_any(name, source, &required.chunks(1).collect::<Vec<_>>())
+    }
+
+    /// The same, where each required column goes by any of several names.
+    pub fn open_with_any(name: &str, source: impl Read + 'a, required: &[&[&str]]) -> Result<Self> {
         let unreadable = |error: std::io::Error| bad_input!("cannot read {name}: {error}");
         let (head, source) = peek(source).map_err(unreadable)?;
         let unmarked = match head[..] {
@@ -101,8 +120,10 @@ impl<'a> Table<'a> {
             DecodeReaderBytesBuilder::new().encoding(unmarked).utf8_passthru(true).strip_bom(true).build(source);
         let (head, source) = peek(source).map_err(unreadable)?;
 
-        let missing =
-            |row: &[String]| required.iter().copied().filter(|name| !row.contains(&heading(name))).collect::<Vec<_>>();
+        let missing = |row: &[String]| {
+            let lacks = |names: &&&[&str]| names.iter().all(|name| !row.contains(&heading(name)));
+            required.iter().filter(lacks).map(|names| names[0]).collect::<Vec<_>>()
+        };
         let rows = |separator: u8| {
             reader(separator, &head[..])
                 .into_byte_records()
@@ -115,13 +136,33 @@ impl<'a> Table<'a> {
         if let Some(column) = missing(&header).first() {
             refuse!("{name} has no `{column}` column");
         }
-        let reader = reader(separator, Metered { inner: source, since_row: 0 });
+        let mut seen = HashSet::new();
+        if let Some(twice) = header.iter().find(|heading| !heading.is_empty() && !seen.insert(*heading)) {
+            refuse!("{name} has two `{twice}` columns; rename or remove one");
+        }
         let is_crlf = head.windows(2).any(|pair| pair == b"\r\n");
-        let mut table = Self { name: name.to_owned(), header, reader, record: ByteRecord::new(), separator, is_crlf };
+        // With an ending of its own, the last line is counted like the others.
+        let inner: Box<dyn Read> = Box::new(source.chain(if is_crlf { &b"\r\n"[..] } else { b"\n" }));
+        let reader = reader(separator, Metered { inner, since_row: 0, is_cr: !head.contains(&b'\n') });
+        let mut table = Self {
+            name: name.to_owned(),
+            header,
+            reader,
+            record: ByteRecord::new(),
+            separator,
+            is_crlf,
+            rows: 0,
+            most_rows: u64::MAX,
+        };
         for _ in 0..=at {
             table.advance()?;
         }
         Ok(table)
+    }
+
+    /// For a file whose rows are all kept in memory.
+    pub fn at_most(self, most_rows: u64) -> Self {
+        Self { most_rows, ..self }
     }
 
     pub fn columns<const N: usize>(&self, names: [&'static str; N]) -> [Column; N] {
@@ -136,6 +177,12 @@ impl<'a> Table<'a> {
     pub fn first_of(&self, names: &[&'static str]) -> Column {
         let found = names.iter().map(|name| self.columns([name])[0]).find(Column::is_present);
         found.unwrap_or(Column { name: "", index: None })
+    }
+
+    /// The headings of the columns that are not among these.
+    pub fn others(&self, used: &[Column]) -> Vec<&str> {
+        let is_other = |(at, name): &(usize, &String)| !name.is_empty() && used.iter().all(|it| it.index != Some(*at));
+        self.header.iter().enumerate().filter(is_other).map(|(_, name)| name.as_str()).collect()
     }
 
     fn advance(&mut self) -> Result<bool, Error> {
@@ -153,6 +200,10 @@ impl<'a> Table<'a> {
             if self.record.iter().all(blank) {
                 continue;
             }
+            self.rows += 1;
+            if self.rows > self.most_rows {
+                refuse!("{} is over the limit of {} rows", self.name, self.most_rows);
+            }
             // The reader counts a line when it passes its LF, which after a CR is in the next read.
             let later_lines = || self.record.iter().flat_map(|field| field.split(|byte| *byte == b'\n').skip(1));
             let first = self.record.position().map_or(0, csv::Position::line) + u64::from(self.is_crlf);
@@ -160,10 +211,13 @@ impl<'a> Table<'a> {
             let row = Row {
                 file: &self.name,
                 record: &self.record,
+                separator: self.separator,
                 line: first.max(last.saturating_sub(later_lines().count() as u64)),
             };
             let is_a_row = |line: &[u8]| {
-                line.iter().filter(|byte| **byte == self.separator).count() >= (self.header.len() - 1).max(1)
+                // In a sentence, a space follows each comma.
+                let parts = line.split(|byte| *byte == self.separator).skip(1).filter(|part| !part.starts_with(b" "));
+                parts.count() >= (self.header.len() - 1).max(1)
             };
             if later_lines().any(is_a_row) {
                 return Err(row.error("a quoted field runs on into the next rows; is a quote left open?"));
@@ -182,9 +236,33 @@ impl<'a> Table<'a> {
 }
 
 impl Row<'_> {
+    pub fn place(&self) -> String {
+        format!("{}, line {}", self.file, self.line)
+    }
+
+    /// Whether the row goes on as far as the column.
+    pub fn reaches(&self, column: Column) -> bool {
+        column.index.is_some_and(|index| index < self.record.len())
+    }
+
+    /// Refuses a number such as `1,250`, unless its mark is the decimal one that goes with the file's separator.
+    pub fn check_thousands(&self, column: Column) -> Result<()> {
+        let (text, mark) = (self.text(column), if self.separator == b';' { '.' } else { ',' });
+        let are_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+        match text.trim_matches(['$', ' ']).split_once(mark) {
+            Some((first, rest)) if matches!(first.parse(), Ok(1..=999)) && rest.len() == 3 && are_digits(rest) => {
+                Err(self.error(format!(
+                    "{}: `{text}` could be {first}{rest}, or have decimals; leave out a thousands mark, or add a 0",
+                    column.name
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// An error that names the file and the line.
     pub fn error(&self, cause: impl Display) -> anyhow::Error {
-        bad_input!("{}, line {}: {cause}", self.file, self.line).into()
+        bad_input!("{}: {cause}", self.place()).into()
     }
 
     /// Empty where the field or the whole column is absent.

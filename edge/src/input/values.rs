@@ -3,7 +3,13 @@
 use chrono::NaiveDate;
 
 pub fn date(text: &str) -> Result<NaiveDate, String> {
-    let day = text.trim().trim_end_matches("00:00:00").trim_end_matches(['T', ' ']);
+    let day = text.trim().trim_end_matches('Z');
+    // A spreadsheet adds midnight, and a data frame makes it a float.
+    let day = ["00:00:00", "00:00", ".0"]
+        .iter()
+        .find_map(|end| day.strip_suffix(end))
+        .unwrap_or(day)
+        .trim_end_matches(['T', ' ']);
     let read = |format: &str| {
         NaiveDate::parse_from_str(day, format).ok().filter(|date| (1900..3000).contains(&chrono::Datelike::year(date)))
     };
@@ -41,6 +47,9 @@ mod tests {
             "14.10.2026",
             "14 Oct 2026",
             "2026-10-14 00:00:00",
+            "2026-10-14T00:00:00Z",
+            "14/10/2026 00:00",
+            "20261014.0",
         ] {
             assert_eq!(date(text).unwrap().to_string(), "2026-10-14", "{text}");
         }

@@ -1,10 +1,11 @@
 //! What a sweep would run.
 
+use edgeval_models::json::joined;
 use serde_json::json;
 
 use super::grid::cells;
 use super::rows::{LABELS, brief, fields, identify, label};
-use super::{Grid, counted, joined};
+use super::{Grid, counted};
 use crate::sweep::Count;
 
 pub fn dry_run(counts: &[Count]) -> Grid {

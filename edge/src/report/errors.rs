@@ -2,13 +2,15 @@
 
 use std::cmp::Reverse;
 
+use edgeval_models::json::joined;
 use serde_json::{Value, json};
 
 use super::grid::{Section, cells};
 use super::rows::{Row, brief, fields, rows};
-use super::{Grid, joined, percent, short};
+use super::{Grid, percent};
 use crate::diagnose::{Blame, Kind, Rates, Share, Split, Spread};
 use crate::store::Tally;
+use crate::text::short;
 
 const PATH_FIELDS: &str = "tool path class count calls out_of unit rate family depth detail blame first_attempts \
     recovered misfiled episodes";
@@ -113,7 +115,7 @@ fn headline(row: &Row) -> Vec<String> {
     let ((detail, count), out_of) = (detail(spread), rates.share(kind, spread).out_of);
     let blame = if kind.blame == Blame::Template { ", which is the template's fault" } else { "" };
     let flat = match rates.flat {
-        _ if rates.flat.out_of == 0 || rates.nested.out_of == 0 => String::new(),
+        _ if rates.flat.out_of == 0 || rates.nested.out_of == 0 || kind.blame == Blame::Limit => String::new(),
         Share { count: 0, .. } => "; the flat tools have no errors".into(),
         Share { count, out_of } => format!(
             "; the flat tools have errors in {count} of {out_of} calls, and the nested in {} of {}",

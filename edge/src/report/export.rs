@@ -1,10 +1,10 @@
 //! One episode as one JSON object.
 
 use edgeval_models::chat::{Message, Reply};
+use edgeval_models::json::joined;
 use edgeval_models::openai;
 use serde_json::{Value, json};
 
-use super::joined;
 use super::rows::describe;
 use crate::store::Stored;
 

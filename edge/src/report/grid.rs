@@ -6,6 +6,8 @@ use anyhow::Result;
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
+use crate::text::terminal_safe;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
     #[default]
@@ -48,20 +50,6 @@ pub(super) fn cells<'a>(
         }
     }
     cells
-}
-
-/// Shows control characters as escapes, so that no text can drive the terminal.
-pub fn terminal_safe(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if reorders || (character.is_control() && !matches!(character, '\n' | '\t')) {
-            safe.extend(character.escape_default());
-        } else {
-            safe.push(character);
-        }
-    }
-    safe
 }
 
 fn one_line(text: &str) -> String {

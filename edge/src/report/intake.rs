@@ -5,8 +5,9 @@ use std::path::Path;
 use serde_json::json;
 
 use super::grid::{Section, cells};
-use super::{Grid, counted, short};
+use super::{Grid, counted};
 use crate::store::{Conflict, Taken};
+use crate::text::short;
 
 const CONFLICTS_SHOWN: usize = 20;
 

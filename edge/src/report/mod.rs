@@ -16,24 +16,8 @@ pub mod show;
 pub mod table;
 pub mod tasks;
 
-use serde_json::Value;
-
-pub use self::grid::{Format, Grid, terminal_safe};
+pub use self::grid::{Format, Grid};
 use crate::stats::Difference;
-
-/// As much of a hash as people are shown.
-pub fn short(hash: &str) -> &str {
-    hash.get(..12).unwrap_or(hash)
-}
-
-/// The entries of both objects.
-pub fn joined(first: Value, second: Value) -> Value {
-    [first, second]
-        .into_iter()
-        .filter_map(|value| if let Value::Object(entries) = value { Some(entries) } else { None })
-        .flatten()
-        .collect()
-}
 
 /// Only none is 0%, and only all is 100%.
 fn share(rate: f64) -> String {
@@ -53,12 +37,6 @@ fn points(Difference { mean, low, high, .. }: Difference) -> String {
     // Adding zero turns -0 into 0.
     let [mean, low, high] = [mean, low, high].map(|share| (100.0 * share).round() + 0.0);
     format!("{mean} ({low} to {high})")
-}
-
-/// With cents, and with two digits of any amount that is not zero.
-pub fn dollars(amount: f64) -> String {
-    let decimals = if amount > 0.0 { (1.0 - amount.log10().floor()).clamp(2.0, 9.0) as usize } else { 2 };
-    format!("{amount:.decimals$}")
 }
 
 fn counted(count: usize, noun: &str) -> String {

@@ -1,10 +1,12 @@
 //! `edgeval probe`: a line for each wrong value.
 
+use edgeval_models::json::joined;
 use serde_json::{Value, json};
 
+use super::Grid;
 use super::grid::cells;
-use super::{Grid, joined, short};
 use crate::probe::{Probed, Verdict};
+use crate::text::short;
 
 const LEFT_OUT: &str = "(left out)";
 const FIELDS: &str =

@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use edgeval_models::Origin;
+use edgeval_models::json::joined;
 use serde_json::{Value, json};
 
-use super::{joined, short};
 use crate::store::{Setup, Tally};
 use crate::suite::About;
+use crate::text::short;
 
 /// The headings of a row's `label`.
 pub const LABELS: [&str; 10] =

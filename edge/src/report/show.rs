@@ -3,9 +3,9 @@
 use edgeval_models::chat::{Finish, Message, Reply};
 use serde_json::json;
 
-use super::{short, terminal_safe};
 use crate::diagnose::Finding;
 use crate::store::Stored;
+use crate::text::{short, terminal_safe};
 use crate::transcript::Ending;
 
 /// A heading over indented text, so that no text can pass for a heading.

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use edgeval_models::json::joined;
 use serde_json::{Value, json};
 
 use super::grid::cells;
 use super::rows::{LABELS, Row, rows};
-use super::{Grid, breakdowns, counted, dollars, joined, measures, percent, share, short};
+use super::{Grid, breakdowns, counted, measures, percent, share};
 use crate::diagnose::Share;
 use crate::store::{Group, Tally};
+use crate::text::{dollars, short};
 
 /// The CSV's columns. JSON also has `origin`.
 const FIELDS: &str = "suite model temperature episodes passed errored score variant suite_version exposure tasks \

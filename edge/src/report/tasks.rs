@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
+use edgeval_models::json::joined;
 use serde_json::json;
 
 use super::grid::Section;
 use super::rows::{Row, brief, fields, names, rows};
-use super::{Grid, counted, joined, percent, table};
+use super::{Grid, counted, percent, table};
 use crate::stats::Outcomes;
 use crate::store::{Tally, TaskScore};
 

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Once;
 
 use edgeval_models::chat::{Request, Settings};
-use edgeval_models::{Model, Result, bad_input, openai};
+use edgeval_models::{Model, Result, bad_input, note, openai};
 use serde_json::{Value, json};
 
 const MOST_STOPS: usize = 16;
@@ -64,7 +64,7 @@ impl Asked {
         let (asked, fresh) = (&request.settings, || RandomState::new().hash_one(0));
         if asked.constrained && policy.constrained.is_none() {
             static TOLD: Once = Once::new();
-            TOLD.call_once(|| eprintln!("note: a client sent `strict`, so its calls are held to their schemas; --decoding free measures their errors instead"));
+            TOLD.call_once(|| note!("note: a client sent `strict`, so its calls are held to their schemas; --decoding free measures their errors instead"));
         }
         let thinking =
             asked.thinking.or(asked.effort.map(|it| it > edgeval_models::chat::Effort::None)).or(policy.thinking);

@@ -6,7 +6,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use edgeval_models::weights::sha256;
+use edgeval_models::digest::sha256;
 
 use super::Shared;
 use super::failure::Failure;

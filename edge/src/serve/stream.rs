@@ -5,13 +5,13 @@ use std::convert::Infallible;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use edgeval_models::chat::Reply;
+use edgeval_models::json::joined;
 use edgeval_models::openai;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::failure::Failure;
 use super::job::{Job, Update};
-use crate::report::joined;
 
 pub struct Chunks {
     /// The fields that every chunk has.

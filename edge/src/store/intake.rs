@@ -4,7 +4,7 @@
 //! depends neither on the order of the stores, nor on how often one is merged.
 
 use anyhow::{Context, Result};
-use edgeval_models::weights::sha256;
+use edgeval_models::digest::sha256;
 use rusqlite::{OptionalExtension, Transaction, TransactionBehavior, params};
 use serde::Serialize;
 use serde_json::{Value, json, to_string};

@@ -3,6 +3,7 @@
 //! It uses a rollback journal, not a write-ahead log, so that the one file is always the whole
 //! store: it can be copied off a board after a power cut, and read from a read-only folder.
 
+mod advice;
 mod intake;
 mod read;
 mod rescore;
@@ -14,13 +15,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use edgeval_models::chat::{SchemaLoss, Settings};
-use edgeval_models::weights::sha256;
+use edgeval_models::digest::sha256;
 use edgeval_models::{Identity, Origin};
 use rusqlite::backup::Backup;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+pub use self::advice::advice;
 pub use self::intake::{Conflict, Intake, Keep, Taken};
 pub use self::read::Stored;
 pub use self::tally::{Group, Tally, TaskScore};
@@ -75,9 +77,9 @@ pub struct Cost {
 pub struct Finished {
     pub slot: Slot,
     pub transcript: Transcript,
-    /// `None` for an outage.
+    /// `None` for an outage, or a task that did not fit.
     pub score: Option<Score>,
-    /// Empty for an outage.
+    /// Empty where there is no score.
     pub diagnosis: Diagnosis,
     pub schema_losses: Vec<SchemaLoss>,
     pub cost: Cost,

@@ -19,7 +19,7 @@ pub struct Rescored {
     pub rescored: usize,
     /// How many of those now have the other verdict.
     pub changed: usize,
-    /// Outages, imported episodes, and those of a suite or a suite version that this release does not have.
+    /// Unscored and imported episodes, and those of a suite or a suite version that this release does not have.
     pub skipped: usize,
 }
 

@@ -1,11 +1,13 @@
 //! Totals over many episodes.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
+use std::sync::Arc;
 
 use anyhow::Result;
 use edgeval_models::chat::Usage;
-use edgeval_models::weights::sha256;
+use edgeval_models::digest::sha256;
 use rusqlite::Row;
+use serde_json::Value;
 
 use super::read::{cost, json};
 use super::{Cost, Setup, Store};
@@ -239,9 +241,14 @@ impl Store {
         let marked =
             "SELECT suite, setup, subset, pair, seed, repeat, passed, marks FROM episodes JOIN tasks ON tasks.id = task
              WHERE marks IS NOT NULL AND passed IS NOT NULL AND NOT superseded";
+        let mut distinct: HashMap<String, Arc<Value>> = HashMap::new();
         self.share_out(&mut tallies, marked, |tally, row| {
+            let marks = match distinct.entry(row.get("marks")?) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(new) => new.insert(json(row, "marks")?).clone(),
+            };
             let (group, pair, draw) = (row.get("subset")?, row.get("pair")?, (row.get("seed")?, row.get("repeat")?));
-            tally.marked.push(Marked { group, pair, draw, passed: row.get("passed")?, marks: json(row, "marks")? });
+            tally.marked.push(Marked { group, pair, draw, passed: row.get("passed")?, marks });
             Ok(())
         })?;
         Ok(tallies)

@@ -1,13 +1,14 @@
 //! Adding to the store.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use edgeval_models::chat::SchemaLoss;
-use edgeval_models::weights::sha256;
+use edgeval_models::digest::sha256;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use serde_json::{Value, to_string};
 
 use super::{Cost, Finished, Known, Setup, Slot, Store, task_hash};
 use crate::diagnose::Diagnosis;
+use crate::leftovers;
 use crate::suite::{About, Suite, Task};
 use crate::transcript::Transcript;
 
@@ -195,6 +196,6 @@ impl Store {
             )?;
         }
         transaction.execute("UPDATE runs SET measured = ? WHERE id = ?", params![measured.to_string(), run])?;
-        transaction.commit().context("cannot commit to the store; the episodes before these are safe")
+        Ok(leftovers::uninterrupted(|| transaction.commit())?)
     }
 }

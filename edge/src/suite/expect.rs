@@ -182,10 +182,6 @@ impl Suite for Expecting {
         read(&task.data)
     }
 
-    fn save(&self) -> Result<String> {
-        Ok(serde_json::to_string(&self.about)?)
-    }
-
     fn oracle(&self, task: &Task, messages: &[Message]) -> Reply {
         oracle(task, read(&task.data).ok().flatten(), messages)
     }

@@ -1,5 +1,7 @@
 //! A suite's own columns, computed from the marks that its scorer left on each episode.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value, json};
 
 use crate::stats::Difference;
@@ -11,7 +13,8 @@ pub struct Marked {
     /// The seed and the repeat, which the two episodes of a pair share.
     pub draw: (Option<i64>, u32),
     pub passed: bool,
-    pub marks: Value,
+    /// Shared among episodes that have the same.
+    pub marks: Arc<Value>,
 }
 
 pub struct Figure {

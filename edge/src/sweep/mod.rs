@@ -12,16 +12,16 @@ use std::sync::Arc;
 use anyhow::Result;
 use edgeval_models::chat::Settings;
 use edgeval_models::prices::{Prices, reports_cost};
-use edgeval_models::{Error, Model, Origin};
+use edgeval_models::{Error, Model, Origin, note};
 use serde_json::Value;
 
 use self::pass::Pass;
 pub use self::plan::Count;
 use self::plan::{Plan, Selection, warn_of_unused};
 use crate::refuse;
-use crate::report::terminal_safe;
 use crate::store::Store;
 use crate::suite::Suite;
+use crate::text::terminal_safe;
 
 pub struct Sweep {
     pub suites: Vec<Arc<dyn Suite>>,
@@ -77,7 +77,7 @@ impl Sweep {
             if provider != "compat" {
                 refuse!("{} has no known price, so --max-cost cannot hold; give one with --prices FILE", identity.name);
             }
-            eprintln!("warning: {} has no price, so --max-cost takes it to be free", terminal_safe(&identity.name));
+            note!("warning: {} has no price, so --max-cost takes it to be free", terminal_safe(&identity.name));
         }
         Ok(plan)
     }
@@ -105,7 +105,7 @@ impl Sweep {
             loop {
                 let stop = Pass { sweep: self, model: &*model, plan: &plan }.run(store, &mut outcome).await?;
                 match stop.map(|error| error.within(&model.identity().name)) {
-                    Some(Error::Unsettled(why)) => eprintln!("warning: {}", terminal_safe(&why)),
+                    Some(Error::Unsettled(why)) => note!("warning: {}", terminal_safe(&why)),
                     other => break outcome.abandoned.extend(other),
                 }
                 plan = Plan::new(self, &*model, &selections, store)?;

@@ -1,10 +1,12 @@
 //! One model's pass over the episodes that the store lacks.
 
 use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anyhow::Result;
-use edgeval_models::{Error, Model};
-use futures::{StreamExt, future, stream};
+use anyhow::{Result, anyhow};
+use edgeval_models::json::joined;
+use edgeval_models::{Error, Model, describe_panic, note};
+use futures::{FutureExt, StreamExt, future, stream};
 use serde_json::json;
 
 use super::budget::Budget;
@@ -15,9 +17,9 @@ use super::{Outcome, Sweep};
 use crate::board::{Board, Meter};
 use crate::diagnose::Diagnosis;
 use crate::episode::{self, Episode, Played};
-use crate::report::{joined, terminal_safe};
 use crate::store::{Cost, Finished, Store};
-use crate::suite::Score;
+use crate::text::terminal_safe;
+use crate::transcript::{Ending, Transcript};
 
 /// A local model gets at least this many episodes at once, or else all those of one task. More
 /// would only lose more to an interruption.
@@ -40,20 +42,24 @@ struct Shared {
 }
 
 impl Pass<'_> {
-    /// `None` where the episode was never really attempted.
-    async fn play(&self, planned: Planned<'_>, shared: &Shared) -> Result<Option<Finished>> {
+    /// `None` where the episode was never really attempted. Whatever goes wrong is this episode's outage alone.
+    async fn play(&self, planned: Planned<'_>, shared: &Shared) -> Option<Finished> {
         let (Planned { slot, suite, task, setup, schema_losses }, Shared { ledger, budget, stop }) = (planned, shared);
         if !budget.admit().await {
-            return Ok(None);
+            return None;
         }
         if stop.borrow().is_some() {
             budget.charge(None);
-            return Ok(None);
+            return None;
         }
         let (settings, max_turns, origin) = (&setup.settings, setup.max_turns, &setup.model.origin);
         let episode = Episode { task, settings, max_turns, seed: self.sweep.seed, repeat: slot.repeat };
         let entry = ledger.borrow_mut().enter();
-        let Played { transcript, fatal } = episode::run(self.model, suite.toolbox(task).as_mut(), &episode).await;
+        let playing = async { episode::run(self.model, suite.toolbox(task).as_mut(), &episode).await };
+        let Played { mut transcript, fatal } = AssertUnwindSafe(playing).catch_unwind().await.unwrap_or_else(|panic| {
+            let ending = Ending::Outage { cause: describe_panic(&*panic) };
+            Played { transcript: Transcript::new(task.messages.clone(), task.messages.len(), ending), fatal: None }
+        });
         let cost = Cost {
             dollars: self.sweep.prices.dollars(origin, transcript.all_replies()),
             ..ledger.borrow_mut().leave(entry)
@@ -68,13 +74,23 @@ impl Pass<'_> {
             stop.borrow_mut().get_or_insert(error);
         }
         if is_void {
-            return Ok(None);
+            return None;
         }
-        let scored = transcript.ending.excuse().is_none();
-        let score = scored.then(|| suite.score(task, &transcript)).transpose()?;
-        let diagnose = |score: &Score| Diagnosis::new(suite, task, &transcript, schema_losses, score.passed);
-        let diagnosis = score.as_ref().map(diagnose).transpose()?.unwrap_or_default();
-        Ok(Some(Finished { slot, transcript, score, diagnosis, schema_losses: schema_losses.to_vec(), cost }))
+        let assess = || {
+            let score = suite.score(task, &transcript)?;
+            anyhow::Ok((Diagnosis::new(suite, task, &transcript, schema_losses, score.passed)?, Some(score)))
+        };
+        let assessed = match transcript.ending.excuse() {
+            Some(_) => Ok(Default::default()),
+            None => {
+                catch_unwind(AssertUnwindSafe(assess)).unwrap_or_else(|panic| Err(anyhow!(describe_panic(&*panic))))
+            }
+        };
+        let (diagnosis, score) = assessed.unwrap_or_else(|error| {
+            transcript.ending = Ending::Outage { cause: format!("it could not be scored: {error:#}") };
+            Default::default()
+        });
+        Some(Finished { slot, transcript, score, diagnosis, schema_losses: schema_losses.to_vec(), cost })
     }
 
     /// Gives the error that stopped it early, if any did.
@@ -83,7 +99,7 @@ impl Pass<'_> {
         let (name, origin) = (terminal_safe(&model.identity().name), &model.identity().origin);
         let counts = plan.count(store)?;
         let (total, mut missing) = counts.iter().fold((0, 0), |sum, it| (sum.0 + it.episodes, sum.1 + it.missing));
-        eprintln!("{name}: {missing} episodes to run, {} already stored", total - missing);
+        note!("{name}: {missing} episodes to run, {} already stored", total - missing);
         if missing == 0 {
             return Ok(None);
         }
@@ -109,7 +125,7 @@ impl Pass<'_> {
         let mut batches = episodes.buffer_unordered(in_flight).ready_chunks(LARGEST_COMMIT);
 
         while let Some(batch) = batches.next().await {
-            let batch = batch.into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
+            let batch: Vec<Finished> = batch.into_iter().flatten().collect();
             let measured = shared.ledger.borrow_mut().measured(&batch, model.work());
             store.borrow_mut().add_episodes(run, &batch, &serde_json::to_value(&measured)?)?;
             for episode in &batch {
@@ -125,7 +141,7 @@ impl Pass<'_> {
         }
         drop(progress);
         if plan.is_local() {
-            eprintln!("{name}: {}", shared.ledger.borrow_mut().measured(&[], model.work()));
+            note!("{name}: {}", shared.ledger.borrow_mut().measured(&[], model.work()));
         }
         let stop = shared.stop.take();
         outcome.unaffordable += if shared.budget.is_spent() && stop.is_none() { missing } else { 0 };

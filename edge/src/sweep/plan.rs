@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use edgeval_models::chat::{SchemaLoss, Settings};
-use edgeval_models::{Identity, Model, Origin};
+use edgeval_models::{Identity, Model, Origin, note};
 
 use super::Sweep;
-use crate::report::terminal_safe;
 use crate::store::{Known, Setup, Slot, Store};
 use crate::suite::{About, Suite, Task};
+use crate::text::terminal_safe;
 
 const LOSSES_SHOWN: usize = 10;
 
@@ -167,9 +167,9 @@ impl<'a> Plan<'a> {
         // Whole properties first, since they matter most.
         let losses: BTreeSet<(bool, String)> = losses.map(|loss| (loss.keyword.is_some(), loss.to_string())).collect();
         if !losses.is_empty() {
-            eprintln!("warning: the template of {model} never shows it {} parts of the tools' schemas:", losses.len());
-            losses.iter().take(LOSSES_SHOWN).for_each(|(_, loss)| eprintln!("  {}", terminal_safe(loss)));
-            eprintln!("  Errors there are the template's. Each episode records the full list.");
+            note!("warning: the template of {model} never shows it {} parts of the tools' schemas:", losses.len());
+            losses.iter().take(LOSSES_SHOWN).for_each(|(_, loss)| note!("  {}", terminal_safe(loss)));
+            note!("  Errors there are the template's. Each episode records the full list.");
         }
     }
 }
@@ -192,7 +192,7 @@ pub fn warn_of_unused(model: &dyn Model, all: &[Settings]) -> Result<()> {
         unused.extend(flags.into_iter().filter(|(_, is_asked, is_used)| *is_asked && !is_used).map(|(flag, ..)| flag));
     }
     for flag in unused {
-        eprintln!("warning: {} does not take {flag} as given, so those rows have its default", terminal_safe(name));
+        note!("warning: {} does not take {flag} as given, so those rows have its default", terminal_safe(name));
     }
     Ok(())
 }

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use edgeval_models::note;
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::report::terminal_safe;
 use crate::store::Finished;
+use crate::text::terminal_safe;
 use crate::transcript::Ending;
 
 const LOG_EVERY: Duration = Duration::from_secs(10);
@@ -36,7 +37,7 @@ impl Progress {
             if let Ending::Outage { cause } = &episode.transcript.ending
                 && *cause != self.last_outage
             {
-                self.bar.suspend(|| eprintln!("outage: {}", terminal_safe(cause)));
+                self.bar.suspend(|| note!("outage: {}", terminal_safe(cause)));
                 self.last_outage.clone_from(cause);
             }
         }
@@ -44,7 +45,7 @@ impl Progress {
         let left = self.bar.elapsed().mul_f64(total.saturating_sub(done) as f64 / done.max(1) as f64);
         let status = format!("{done}/{total} episodes, {passed} passed, about {} left", HumanDuration(left));
         if self.bar.is_hidden() && done < total && self.logged.elapsed() > LOG_EVERY {
-            eprintln!("{status}");
+            note!("{status}");
             self.logged = Instant::now();
         }
         self.bar.set_position(done as u64);

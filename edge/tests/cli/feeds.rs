@@ -128,11 +128,19 @@ fn a_feed_reads_the_same_however_it_was_saved() {
         save(&scratch, "other", way);
         assert_eq!(freeze(&scratch, "other", "14/10/2026")["timetable"], expected, "way {index}");
     }
+    save(&scratch, "outer/inner/feed", |text| text.replace("stop_lat,stop_lon", "latitude,longitude").into());
+    scratch.write("outer/inner/feed/stops.csv", "an older copy");
+    std::fs::rename(
+        scratch.path("outer/inner/feed/frequencies.txt"),
+        scratch.path("outer/inner/feed/frequencies.txt.txt"),
+    )
+    .unwrap();
+    assert_eq!(freeze(&scratch, "outer", "2026-10-14")["timetable"], expected);
     scratch.write("mac.zip", mac_zip());
     let snapshot = freeze(&scratch, "mac.zip", "20261014");
     assert_eq!(
         (&snapshot["timetable"], &snapshot["source"]["sha256"]),
-        (&expected, &json!(edgeval_models::weights::sha256(mac_zip())))
+        (&expected, &json!(edgeval_models::digest::sha256(mac_zip())))
     );
 }
 
@@ -147,6 +155,8 @@ fn a_bad_feed_is_refused_with_its_file_line_and_cause() {
         ("stop_sequence", "order", "stop_times.txt has no `stop_sequence` column"),
         ("r1,week,night", "r1,week,\"night", "trips.txt, line 3: a quoted field runs on"),
         ("10:00:00,1800", "08:00:00,1800", "frequencies.txt, line 2: end_time is before"),
+        ("08:30:00", "0.35", "line 4: arrival_time: `0.35` could be a time or a number"),
+        ("m1,2,1,", "m1,2,7,", "line 3: pickup_type: `7` is not 0 to 3"),
         ("1800", "0", "frequencies.txt, line 2: headway_secs is 0"),
     ];
     for (right, wrong, message) in cases {
@@ -159,11 +169,15 @@ fn a_bad_feed_is_refused_with_its_file_line_and_cause() {
         ("day,,,via", "dya,,,via", "1 rows of stop_times.txt were left out, since an id such as \"dya\""),
         ("shuttle,09", "Shuttle,09", "1 rows of frequencies.txt were left out"),
         ("r1,week,day", "r1,Week,day", "1 rows of trips.txt were left out"),
+        ("45.01,9.0,hall", "45.01,9.0,Hall", "a parent_station such as \"Hall\""),
+        ("20261013,20261030", "20261030,20261013", "calendar.txt, line 2: end_date is before start_date"),
+        ("week,20261015", "Week,20261015", "a service such as \"Week\""),
+        ("r2,extra,special", "r2,extra,day", "trips.txt, line 5: this trip_id came earlier"),
         ("via,3", "via,2", "1 trips were left out"),
         ("09:00:00,10:00:00", "23:30:00,00:40:00", "froze 5 trips"),
     ] {
         save(&scratch, "feed", |text| text.replace(right, wrong).into());
-        scratch.run("suite tasks commuter --set gtfs=feed --set date=2026-10-14").ok().says(warning);
+        scratch.run("suite tasks commuter --set gtfs=feed").ok().says(warning);
     }
     save(&scratch, "feed", |text| text.replace("08:30:00,08:31:00", "07:00:00,07:00:00").into());
     scratch.run("suite tasks commuter --set gtfs=feed").ok().says("1 trips were left out, such as \"day\"");

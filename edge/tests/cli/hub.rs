@@ -1,6 +1,6 @@
 //! Downloads, from a loopback server that plays the hub.
 
-use edgeval_models::weights::sha256;
+use edgeval_models::digest::sha256;
 use serde_json::json;
 
 use crate::server::{Asked, Server, response};

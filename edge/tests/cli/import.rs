@@ -184,3 +184,29 @@ fn what_a_file_tells_apart_is_never_pooled_or_lost() {
     ]);
     assert_eq!(columns(&rows, &["variant", "details", "episodes", "passed"]), expected);
 }
+
+#[test]
+fn a_csv_that_could_be_misread_is_refused_or_says_how_it_was_read() {
+    let import = |content: &str| {
+        let scratch = Scratch::new();
+        scratch.write("s.csv", content);
+        (scratch.run("import s.csv"), scratch)
+    };
+    for (content, message) in [
+        ("model,task,sample,score\nm,t,0,1\n", "both `task` and `sample`"),
+        ("model,task,id,score\nm,t,0,1\n", "both `task` and `id`"),
+        ("model,task,score,Score\nm,t,0,1\n", "two `score` columns"),
+        ("model,task,score\nm,t\n", "line 2: it ends before its score"),
+        ("model,task,score,dollars\nm,t,1,\"$1,200\"\n", "`$1,200` could be 1200"),
+        ("model;task;score;seconds\nm;t;1;1.250\n", "`1.250` could be 1250"),
+        ("model,task,score,decoding\nm,t,1,strict\n", "line 2: decoding: use free or constrained"),
+    ] {
+        import(content).0.fails(2, message);
+    }
+    import("model,task,score,Temperature (T)\nm,t,1,0\nm,t,0,1\n").0.ok().says("line 3 counts as a repeat");
+    import("model,task,score\nm,t,1\nm,Average,1\n").0.ok().says("`Average` counts as a task");
+    let (ran, scratch) =
+        import("[Draft]\nModel;m\nid;model_name;task;question_id;score;seconds\n1;m;gsm;a;Y;1,250\n2;m;gsm;b;F;NA\n");
+    ran.ok();
+    assert_eq!(columns(&scratch.table(), &["suite", "tasks", "passed", "seconds"]), json!([["gsm", 2, 1, 1.25]]));
+}

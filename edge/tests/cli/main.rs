@@ -9,9 +9,11 @@ mod feeds;
 mod gemma;
 mod hub;
 mod import;
+mod limits;
 mod local;
 mod mcq;
 mod merge;
+mod mishaps;
 mod overclaim;
 mod own;
 mod peers;
@@ -19,10 +21,11 @@ mod served;
 mod server;
 mod shortcuts;
 mod store;
+mod terminal;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
 
@@ -78,9 +81,7 @@ impl Scratch {
         let mut child = command.spawn().unwrap();
         // A command that fails early never reads its input.
         let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
-        let output = child.wait_with_output().unwrap();
-        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Ran { code: output.status.code(), out, err }
+        child.wait_with_output().unwrap().into()
     }
 
     fn feed(&self, line: &str, input: &str) -> Ran {
@@ -97,6 +98,13 @@ impl Scratch {
 
     fn export(&self) -> Vec<Value> {
         self.run("export --format jsonl").ok().lines()
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { code: output.status.code(), out, err }
     }
 }
 
@@ -151,9 +159,16 @@ fn shared(name: &str) -> Option<PathBuf> {
 #[test]
 fn a_wrong_call_exits_with_2_and_names_the_cause() {
     let scratch = Scratch::new();
+    scratch.write("mine.jsonl", r#"{"id": 1, "Group": "a"}"#);
+    scratch.write("prices.toml", "date = '2027-01-15'\n[models.'compt:m']\ninput = 1\noutput = 1");
     let cases = [
         ("run comuter --model oracle", "did you mean `commuter`"),
         ("run commuter --model smolm2-1.7b", "did you mean `smollm2-1.7b`"),
+        ("run commuter --model gpt-5.5", "did you mean `openai:gpt-5.5`"),
+        ("run commuter --model gemma3:4b", "did you mean `gemma-3-4b`"),
+        ("run mine.json --model oracle", "did you mean `mine.jsonl`"),
+        ("run mine.jsonl --model oracle", "line 1: write `Group` as `group`"),
+        ("run commuter --model oracle --prices prices.toml", "did you mean `compat`"),
         ("run commuter --model ./none.gguf", "no file or folder"),
         ("run commuter --model compat:x", "compat:NAME@BASE_URL"),
         ("run commuter --model compat:x@http://me:secret@127.0.0.1/v1", "COMPAT_API_KEY"),

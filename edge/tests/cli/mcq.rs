@@ -138,7 +138,28 @@ fn a_bank_is_the_same_in_every_form_and_a_doubtful_one_is_refused() {
     tasks("question,a,b,answer\nWhy?,x,y,C\n").fails(2, "line 2: the answer `C`");
     let by_text = tasks("question,a,b,c,answer\nOldest?,Java,C,Go,C\nNewest?,Java,C,Go,Go\n").ok().lines();
     assert_eq!(by_text.iter().find(|task| task["question"] == "Oldest?").unwrap()["answer"], "B");
-    tasks("question,answer\nWhy?,A\n").fails(2, "needs the columns");
+    for (bank, message) in [
+        ("question,answer\nWhy?,A\n", "needs the columns"),
+        ("question,a,b,c,answer\nOne and one?,2,3,1,1\n", "line 2: the answer `1` could be a position"),
+        ("question,a,b,c,answer\nAscorbic acid?,C,D,A,C\n", "one option's letter and another's text"),
+        ("question,a,b,answer\nA?,Roma,Pisa,roma\nB?,Roma,Pisa,Pisa\nC?,Roma,Pisa,Psia\n", "line 4: the answer `Psia`"),
+        ("question,a,b,c,d,e,f,g,h,i,j,k,answer\nWhy?,1,2,3,4,5,6,7,8,9,10,11,A\n", "2 to 10 options"),
+        ("question,a,b,answer\rWhy?,x,y,A\rWho?,x,y,C", "line 3"),
+        ("question,a,b,answer\nWhy?,x,y,A\n\n\nWho?,x,y,C", "line 5"),
+        ("PK\x03\x04", "save it as CSV"),
+    ] {
+        tasks(bank).fails(2, message);
+    }
+    let read = tasks(
+        "Question\n[Draft]\npassage,question,option1,Option B,C,Correct option\nRain.,\"Pick\n1, 2, 3, 4, 5, 6\",x,y, \"z\",C\n",
+    );
+    assert_eq!(
+        columns(&read.ok().lines(), &["question", "options", "answer"]),
+        json!([["Rain.\n\nPick\n1, 2, 3, 4, 5, 6", ["x", "y", "z"], "C"]])
+    );
+    tasks("question,a,b,answer\nWhy?,x,y,A\nWhy?,x,y,B\n").ok().says("line 3: this question came earlier");
+    scratch.write("bank", b"question,a,b,answer\ncitt\xc3\xa0,x,y,A\nper\xf2,x,y,A\n");
+    scratch.run("suite tasks mcq --set data=bank").fails(2, "it is in UTF-8, but line 3 is not");
 }
 
 #[test]

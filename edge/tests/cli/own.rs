@@ -217,17 +217,21 @@ fn a_tool_or_scorer_that_hangs_or_dies_is_an_outage() {
 }
 
 #[test]
-fn an_interrupted_run_leaves_no_server_behind() {
+fn an_interrupted_run_leaves_no_server_or_folder_behind() {
     let hang = "Path('pid').write_text(str(os.getpid())); import time; time.sleep(600)";
     let Some(scratch) = shop(|_, text| text.replace(r#""""Places an order.""""#, hang)) else { return };
-    let mut run = scratch.command(&[], "run orders --model oracle --limit 1").spawn().unwrap();
+    let temporary = tempfile::tempdir().unwrap();
+    let mut run =
+        scratch.command(&[], "run orders --model oracle --limit 1").env("TMPDIR", temporary.path()).spawn().unwrap();
+    let left = || temporary.path().read_dir().unwrap().count();
     let wait_for = |holds: &dyn Fn() -> bool| {
         assert!((0..1200).inspect(|_| std::thread::sleep(std::time::Duration::from_millis(50))).any(|_| holds()));
     };
     let pid = || std::fs::read_to_string(scratch.path("orders/pid")).unwrap_or_default();
     wait_for(&|| !pid().is_empty());
+    assert_eq!(left(), 1);
     assert!(std::process::Command::new("sh").args(["-c", &format!("kill {}", run.id())]).status().unwrap().success());
-    assert_eq!(run.wait().unwrap().code(), Some(143));
+    assert_eq!((run.wait().unwrap().code(), left()), (Some(143), 0));
     // A process that has ended has no command line, even before it is reaped.
     wait_for(&|| std::fs::read(format!("/proc/{}/cmdline", pid())).unwrap_or_default().is_empty());
 }

@@ -133,7 +133,9 @@ fn each_limit_stops_its_command_and_the_episode_goes_on() {
         ("python3 -c 'x = b\"x\" * (2 << 30)'".into(), "MemoryError"),
         (format!("{hog} & {hog}"), "limit of 1024 MiB of memory"),
         ("for i in 1 2 3; do head -c 100M /dev/zero > /tmp/$i; done; sleep 99".into(), "limit of 256 MiB of files"),
-        ("rm /tmp/*; (sleep 99 &); echo left".into(), "exit code 0\nleft"),
+        ("head -c 9 /dev/zero > /tmp/4; wc -c /tmp/4".into(), "0 /tmp/4"),
+        ("rm /tmp/*; (sleep 99 &); chmod 0 .; echo left".into(), "exit code 0\nleft"),
+        ("ls".into(), "README.md"),
     ];
     let (results, _) =
         play(&scratch, "--set perimeter=open", cases.iter().map(|(command, _): &(String, _)| shell(command)).collect());

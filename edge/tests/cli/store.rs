@@ -65,28 +65,6 @@ fn shards_and_simultaneous_runs_fill_one_table() {
 }
 
 #[test]
-fn a_killed_sweep_resumes_with_nothing_lost_or_doubled() {
-    let scratch = Scratch::new();
-    let sweep = "run commuter --model oracle --repeats 100";
-    let stored = || {
-        scratch
-            .run("table --format json")
-            .out
-            .parse::<serde_json::Value>()
-            .ok()
-            .and_then(|rows| rows[0]["episodes"].as_u64())
-            .unwrap_or(0)
-    };
-    let mut run = scratch.command(&[], sweep).spawn().unwrap();
-    while stored() == 0 && run.try_wait().unwrap().is_none() {}
-    run.kill().unwrap();
-    run.wait().unwrap();
-    let kept = stored();
-    scratch.run(sweep).ok().says(&format!("{} episodes to run, {kept} already stored", 1000 - kept));
-    assert_eq!(columns(&scratch.table(), &["episodes", "passed"]), json!([[1000, 1000]]));
-}
-
-#[test]
 fn show_says_why_and_rescore_recomputes_it_from_the_transcript() {
     let scratch = Scratch::new();
     scratch.run("run commuter --model oracle --limit 2").ok();

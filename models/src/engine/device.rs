@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use crate::decoder::Backend;
-use crate::{Error, Result, bad_input};
+use crate::{Error, Result, bad_input, note};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum DeviceChoice {
@@ -26,7 +26,7 @@ impl FromStr for DeviceChoice {
     }
 }
 
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug)]
 pub struct Gpu {
     pub name: String,
     /// Like `sm_87`.
@@ -37,8 +37,6 @@ pub struct Gpu {
     /// Whether it shares the CPU's memory, as a Jetson's does.
     pub integrated: bool,
     pub free_bytes: u64,
-    pub total_bytes: u64,
-    #[serde(skip)]
     uuid: String,
 }
 
@@ -60,7 +58,7 @@ pub fn describe_gpu() -> Result<Gpu, String> {
     };
     let describe = || -> Result<Gpu, cudarc::driver::DriverError> {
         let context = cudarc::driver::CudaContext::new(0)?;
-        let ((major, minor), (free, total)) = (context.compute_capability()?, context.mem_get_info()?);
+        let ((major, minor), (free, _)) = (context.compute_capability()?, context.mem_get_info()?);
         Ok(Gpu {
             name: context.name()?,
             architecture: format!("sm_{major}{minor}"),
@@ -68,7 +66,6 @@ pub fn describe_gpu() -> Result<Gpu, String> {
             cuda_runtime: release(version::get_runtime_version()),
             integrated: context.attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
             free_bytes: free as u64,
-            total_bytes: total as u64,
             uuid: format!("{:02x?}", context.uuid()?.bytes),
         })
     };
@@ -100,8 +97,8 @@ impl DeviceChoice {
             Self::Auto => {
                 let found = gpu();
                 match &found {
-                    Ok(_) => eprintln!("device: cuda"),
-                    Err(why) => eprintln!("device: cpu with {} kernels ({why})", Backend::instruction_set()),
+                    Ok(_) => note!("device: cuda"),
+                    Err(why) => note!("device: cpu with {} kernels ({why})", Backend::instruction_set()),
                 }
                 Ok(found.unwrap_or(Backend::Cpu))
             }

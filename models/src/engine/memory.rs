@@ -8,7 +8,7 @@ use candle_core::quantized::GgmlDType;
 use super::describe_gpu;
 use crate::decoder::{Backend, CHUNK_TOKENS, Config, KvPrecision, PART_BYTES};
 use crate::weights::{Quant, Weights, byte_size};
-use crate::{Error, Result, files};
+use crate::{Error, Result, files, note};
 
 const MIB: u64 = 1 << 20;
 /// An estimate, not a measurement, of CUDA's context, cuBLAS and the loaded kernels.
@@ -163,7 +163,7 @@ pub(super) fn admit(
             advice(layout, weights, tokens, available),
         ))),
         _ => {
-            eprintln!("memory: up to {plan} for {tokens} tokens, beside {in_use} MiB in use");
+            note!("memory: up to {plan} for {tokens} tokens, beside {in_use} MiB in use");
             Ok(())
         }
     }

@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use async_trait::async_trait;
 
-pub use self::device::{DeviceChoice, Gpu, describe_gpu, gpu};
+pub use self::device::{DeviceChoice, Gpu, describe_gpu};
 use self::draft::Drafter;
 pub use self::draft::Drafting;
 pub use self::guide::{Guide, Lexicon};
@@ -30,8 +30,9 @@ use self::sampler::Sampler;
 use self::scheduler::{Job, Output, Rules, Scheduler};
 use crate::chat::{Finish, Reply, Request, SchemaLoss, Settings, Tool};
 use crate::decoder::{Backend, Decoder, KvPrecision};
+use crate::digest::sha256;
 use crate::format::Prompter;
-use crate::weights::{Checkpoint, Generation, Quant, sha256, type_name};
+use crate::weights::{Checkpoint, Generation, Quant, type_name};
 use crate::{ENGINE_REVISION, Identity, Model, Origin, Result, Work, bad_input, files};
 
 const DEFAULT_CONTEXT: usize = 8192;

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use super::{DeviceChoice, Drafting, memory};
 use crate::decoder::{Backend, Decoder, KvPrecision};
+use crate::digest::sha256;
 use crate::format::{self, Format, Prompter};
-use crate::weights::{ChatFiles, Checkpoint, Generation, Quant, sha256};
+use crate::weights::{ChatFiles, Checkpoint, Generation, Quant};
 use crate::{Result, bad_input, files};
 
 #[derive(Clone, Default)]

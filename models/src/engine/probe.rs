@@ -10,6 +10,7 @@ use super::{DEFAULT_CONTEXT, Local};
 use crate::chat::{Reply, Request, Settings};
 use crate::decoder::{Cache, Decoder};
 use crate::format::CallSyntax;
+use crate::json::pointer_step;
 use crate::{Result, bad_input};
 
 /// The search for a value's tokenisations ends when those left could add less than this share.
@@ -76,7 +77,7 @@ struct Start {
 fn count_leaves(value: &Value, pointer: Option<&str>, count: &mut usize) -> bool {
     let children: Vec<(String, &Value)> = match value {
         Value::Array(items) => items.iter().enumerate().map(|(index, item)| (index.to_string(), item)).collect(),
-        Value::Object(entries) => entries.iter().map(|(key, item)| (crate::format::pointer_step(key), item)).collect(),
+        Value::Object(entries) => entries.iter().map(|(key, item)| (pointer_step(key), item)).collect(),
         _ if pointer == Some("") => return true,
         _ => {
             *count += 1;

@@ -12,6 +12,7 @@ use super::guide::Guide;
 use super::sampler::{Sampler, suppress};
 use crate::chat::Finish;
 use crate::decoder::{CHUNK_TOKENS, Cache, Decoder, Step};
+use crate::error::contained;
 use crate::{Result, Work};
 
 /// Finished caches that stay available, memory allowing. More would only slow the search.
@@ -281,7 +282,7 @@ impl Scheduler {
             .filter(|(_, (tokens, _))| !tokens.is_empty())
             .map(|(branch, (tokens, logits))| Step { cache: &mut branch.cache, tokens, logits: *logits })
             .collect();
-        let mut rows = self.decoder.step(&mut steps)?.into_iter();
+        let mut rows = contained(|| self.decoder.step(&mut steps))?.into_iter();
         self.work.steps += 1;
         self.work.computed += feeds.iter().map(|(tokens, _)| tokens.len() as u64).sum::<u64>();
         Ok(feeds.iter().map(|(_, logits)| rows.by_ref().take(*logits).collect()).collect())
@@ -298,7 +299,23 @@ impl Scheduler {
         plan.iter_mut().enumerate().map(alone).collect()
     }
 
+    /// Every job is afterwards either finished or in a branch, since its caller waits for one of the two.
     pub fn step(&mut self) {
+        let live: Vec<u64> = self.branches.iter().flat_map(|branch| &branch.jobs).map(|job| job.id).collect();
+        let stepped = contained(|| {
+            self.advance();
+            Ok(())
+        });
+        if let Err(error) = stepped {
+            self.branches.clear();
+            self.kept.clear();
+            for id in live {
+                self.finished.entry(id).or_insert_with(|| Err(error.clone()));
+            }
+        }
+    }
+
+    fn advance(&mut self) {
         let mut plan = self.plan();
         let results = match self.compute(&plan) {
             Ok(all) => all.into_iter().map(Ok).collect(),

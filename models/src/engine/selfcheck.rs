@@ -8,9 +8,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::decoder::{Backend, Config, Decoder, KvPrecision, Step};
+use crate::digest::{sha256, sha256_of_file};
 use crate::random::derive;
-use crate::weights::{Weights, sha256, sha256_of_file, type_name};
-use crate::{Error, Result, files};
+use crate::weights::{Weights, type_name};
+use crate::{Error, Result, files, note};
 
 /// Odd, so that the output matrix comes in two parts, as a large one does.
 const VOCAB: usize = 301;
@@ -158,7 +159,7 @@ pub fn once(notes: &std::path::Path, device: &str, check: impl FnOnce() -> Vec<F
     if note.exists() {
         return Ok(());
     }
-    eprintln!("checking the GPU against the CPU, once for this binary and device");
+    note!("checking the GPU against the CPU, once for this binary and device");
     if let Some(Finding { architecture, weights, differences, .. }) =
         check().into_iter().find(|finding| !finding.passes())
     {

@@ -10,9 +10,10 @@ use llguidance::regex_to_lark;
 use serde_json::{Map, Value, json};
 
 use super::python::Dumps;
-use super::simplify::absorb;
+use super::simplify::{LARGEST_INLINED, absorb};
 use super::{Bare, CallSyntax};
 use crate::chat::Tool;
+use crate::json::{items, target};
 use crate::tokenizer::Tokenizer;
 use crate::{Error, Result};
 
@@ -36,6 +37,8 @@ struct Writer<'a> {
     rules: Vec<String>,
     /// The rule of each part of `root`, so that a recursive reference closes on itself.
     named: HashMap<String, String>,
+    /// Of all the parts visited.
+    bytes: usize,
 }
 
 fn refuse<T>(why: impl std::fmt::Display) -> Result<T> {
@@ -56,7 +59,8 @@ fn separated(parts: impl IntoIterator<Item = String>) -> String {
 
 /// The grammar of what follows the opener, up to and including the closer.
 pub fn grammar(syntax: CallSyntax, tokenizer: &Tokenizer, tools: &[Tool]) -> Result<String> {
-    let mut writer = Writer { syntax, tokenizer, root: &Value::Null, rules: Vec::new(), named: HashMap::new() };
+    let mut writer =
+        Writer { syntax, tokenizer, root: &Value::Null, rules: Vec::new(), named: HashMap::new(), bytes: 0 };
     let mut calls = Vec::new();
     for tool in tools {
         (writer.root, writer.named) = (&tool.parameters, HashMap::new());
@@ -138,6 +142,13 @@ impl Writer<'_> {
     fn rule(&mut self, mut schema: Schema, depth: usize) -> Result<String> {
         schema.retain(|key, _| !["description", "title", "default", "$defs", "definitions"].contains(&key.as_str()));
         let identity = json!(schema).to_string();
+        self.bytes += identity.len();
+        if self.bytes > LARGEST_INLINED {
+            return refuse(format!(
+                "with their references inlined, the schemas are over {} MiB",
+                LARGEST_INLINED >> 20
+            ));
+        }
         if let Some(name) = self.named.get(&identity) {
             return Ok(name.clone());
         }
@@ -157,18 +168,14 @@ impl Writer<'_> {
         };
         let resolved = |part: &Value| match part["$ref"].as_str() {
             None => Ok(part.clone()),
-            Some(reference) => match reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer)) {
+            Some(reference) => match target(self.root, &part["$ref"]) {
                 Some(target) => Ok(target.clone()),
                 None => refuse(format!("`{reference}` is not a pointer into the schema")),
             },
         };
         let reference = schema.shift_remove("$ref").map(|reference| json!({"$ref": reference}));
         let all_of = schema.shift_remove("allOf").unwrap_or_default();
-        let parts = reference
-            .iter()
-            .chain(all_of.as_array().into_iter().flatten())
-            .map(resolved)
-            .collect::<Result<Vec<_>>>()?;
+        let parts = reference.iter().chain(items(&all_of)).map(resolved).collect::<Result<Vec<_>>>()?;
         if !parts.is_empty() {
             return self.rule(parts.iter().fold(schema, joined), depth + 1);
         }

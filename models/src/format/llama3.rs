@@ -1,5 +1,7 @@
 //! Llama 3.1 and 3.2: a call is the whole reply, as bare JSON.
 
+use std::collections::VecDeque;
+
 use serde_json::json;
 
 use super::scanner::Scanner;
@@ -27,10 +29,9 @@ impl Format for Llama3 {
 
     /// The template takes one call a message, so parallel calls become a call and its result each.
     fn conversation(&self, messages: &[Message], tools: &[Tool]) -> Conversation {
-        let Conversation { messages: mut waiting, tools } = history::structured(messages, tools);
-        let mut messages = Vec::new();
-        while !waiting.is_empty() {
-            let message = waiting.remove(0);
+        let Conversation { messages, tools } = history::structured(messages, tools);
+        let (mut waiting, mut messages) = (VecDeque::from(messages), Vec::new());
+        while let Some(message) = waiting.pop_front() {
             let Some(calls) = message["tool_calls"].as_array() else {
                 messages.push(message);
                 continue;
@@ -38,7 +39,7 @@ impl Format for Llama3 {
             for call in calls {
                 messages.push(json!({"role": "assistant", "content": "", "tool_calls": [call]}));
                 let result = waiting.iter().position(|later| later["tool_call_id"] == call["id"]);
-                messages.extend(result.map(|index| waiting.remove(index)));
+                messages.extend(result.and_then(|index| waiting.remove(index)));
             }
         }
         Conversation { messages, tools }

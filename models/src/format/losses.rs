@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::Result;
 use crate::chat::{SchemaLoss, Tool};
+use crate::json::{pointer_step, target};
 
 /// Keywords that say nothing about which arguments are right.
 const COSMETIC: [&str; 7] = ["title", "$schema", "$id", "$comment", "$defs", "definitions", "examples"];
@@ -60,8 +61,7 @@ impl Probe<'_> {
 
     /// A template may print a reference whose target it has not been given.
     fn dangles(&self, keyword: &str, value: &Value) -> bool {
-        let target = value.as_str().and_then(|reference| self.tool.parameters.pointer(reference.strip_prefix('#')?));
-        keyword == "$ref" && target.is_none()
+        keyword == "$ref" && target(&self.tool.parameters, value).is_none()
     }
 
     fn visit_property(&mut self, name: &str, property: &Value, properties: &str, parent: &str) {
@@ -71,7 +71,7 @@ impl Probe<'_> {
         if self.unmoved_by(properties, |properties| properties[name] = other) {
             self.lose(&path, None);
         } else {
-            self.visit(property, &format!("{properties}/{}", super::pointer_step(name)), &path);
+            self.visit(property, &format!("{properties}/{}", pointer_step(name)), &path);
         }
     }
 }

@@ -26,7 +26,7 @@ pub(crate) use self::grammar::grammar;
 pub use self::prompter::Prompter;
 use self::scanner::Scanner;
 pub use self::scanner::parse_arguments;
-pub use self::simplify::{pointer_step, required, simplify_schema};
+pub use self::simplify::{check_schema_size, required, simplify_schema};
 pub use self::template::Template;
 use crate::chat::{Message, ParseError, Tool};
 use crate::{Result, bad_input, suggest};

@@ -1,6 +1,6 @@
 //! Recursive descent over the values in a call, as JSON or in Gemma's brace syntax.
 //!
-//! serde_json would hide a repeated key, and cannot stop at the end of a value inside other text.
+//! serde_json would hide a repeated key, and does not say where each value was written.
 
 use std::ops::Range;
 

@@ -5,11 +5,16 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::json::{self, items, size, total};
 use crate::{Result, bad_input};
 
 /// Limits on the schema after its references are inlined.
 const MOST_NODES: usize = 10_000;
 const DEEPEST: usize = 48;
+pub(super) const LARGEST_INLINED: usize = 16 << 20;
+/// Limits on it as it is written.
+const LARGEST_SCHEMA: usize = 1 << 20;
+const MOST_REFERENCES: usize = 1_000;
 
 type Schema = Map<String, Value>;
 
@@ -18,21 +23,33 @@ struct Simplifier<'a> {
     /// The references being expanded, to catch a cycle.
     open: Vec<String>,
     nodes: usize,
+    bytes: usize,
+}
+
+/// Refuses a schema that would take a validator too long to compile.
+pub fn check_schema_size(schema: &Value) -> Result<()> {
+    let references = |part: &Value| ["$ref", "$dynamicRef"].iter().filter(|key| part[key].is_string()).count();
+    if size(schema) > LARGEST_SCHEMA
+        || total(schema, &references) > MOST_REFERENCES
+        || json::depth(schema) > json::DEEPEST
+    {
+        return Err(bad_input!(
+            "the schema is over the limit of {} MiB, {MOST_REFERENCES} references or {} levels",
+            LARGEST_SCHEMA >> 20,
+            json::DEEPEST
+        ));
+    }
+    Ok(())
 }
 
 pub fn simplify_schema(root: &Value) -> Result<Value> {
-    let mut simple = Simplifier { root, open: vec!["#".into()], nodes: 0 }.node(root, 0)?;
+    let mut simple = Simplifier { root, open: vec!["#".into()], nodes: 0, bytes: 0 }.node(root, 0)?;
     simple.entry("type").or_insert(json!("object"));
     Ok(simple.into())
 }
 
-/// A key as one step of a JSON pointer.
-pub fn pointer_step(key: &str) -> String {
-    key.replace('~', "~0").replace('/', "~1")
-}
-
 pub fn required(schema: &Value) -> impl Iterator<Item = &str> {
-    schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
+    items(&schema["required"]).filter_map(Value::as_str)
 }
 
 /// Adds what `other` says and `schema` does not.
@@ -112,9 +129,10 @@ fn settle_type(schema: &mut Schema) {
 impl Simplifier<'_> {
     fn node(&mut self, schema: &Value, depth: usize) -> Result<Schema> {
         self.nodes += 1;
-        if self.nodes > MOST_NODES || depth > DEEPEST {
+        if self.nodes > MOST_NODES || depth > DEEPEST || self.bytes > LARGEST_INLINED {
             return Err(bad_input!(
-                "with its references inlined, the schema is over the limit of {MOST_NODES} parts or {DEEPEST} levels"
+                "with its references inlined, the schema is over the limit of {MOST_NODES} parts, {DEEPEST} levels or {} MiB",
+                LARGEST_INLINED >> 20
             ));
         }
         let mut simple = Schema::new();
@@ -122,17 +140,21 @@ impl Simplifier<'_> {
             let value = match (key.as_str(), value) {
                 ("$defs" | "definitions", _) => continue,
                 ("properties", Value::Object(properties)) => {
+                    self.bytes += properties.keys().map(String::len).sum::<usize>();
                     let property = |(name, property): (&String, _)| Ok((name.clone(), self.node(property, depth + 1)?));
                     properties.iter().map(property).collect::<Result<_>>()?
                 }
                 ("items", Value::Object(_)) => self.node(value, depth + 1)?.into(),
-                _ => value.clone(),
+                _ => {
+                    self.bytes += key.len() + size(value);
+                    value.clone()
+                }
             };
             simple.insert(key.clone(), value);
         }
 
         if let Some(reference) = schema["$ref"].as_str()
-            && let Some(target) = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer))
+            && let Some(target) = json::target(self.root, &schema["$ref"])
         {
             if self.open.iter().any(|open| open == reference) {
                 simple.extend(target.get("type").map(|kind| ("type".into(), kind.clone())));

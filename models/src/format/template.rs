@@ -1,5 +1,8 @@
 //! A chat template, rendered by minijinja as transformers' Jinja2 would render it.
 
+use std::fmt::Write;
+
+use chrono::{NaiveDate, NaiveDateTime};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Serde, ValueKind};
 use minijinja::{Environment, ErrorKind, Value};
@@ -7,8 +10,12 @@ use minijinja::{Environment, ErrorKind, Value};
 use super::python::{self, Dumps};
 use crate::{Error, Result, bad_input};
 
-/// Instructions that one rendering may take. A long conversation in Gemma 4's needs a hundredth.
-const FUEL: u64 = 50_000_000;
+/// Instructions that one rendering may take, where making 64 bytes counts as one. A long conversation
+/// in Gemma 4's needs a twentieth.
+const FUEL: u64 = 10_000_000;
+/// Limits on one value that is turned into text, which fuel pays for only afterwards.
+const LARGEST_VALUE: usize = 64 << 20;
+const DEEPEST_VALUE: usize = 256;
 const WIDEST_INDENT: usize = 64;
 
 pub struct Template(Environment<'static>);
@@ -17,39 +24,48 @@ fn invalid(message: impl ToString) -> minijinja::Error {
     minijinja::Error::new(ErrorKind::InvalidOperation, message.to_string())
 }
 
+/// Refuses a value that would be too long as text, as one that holds itself twice at each level is.
+fn check_size(value: &Value, bytes_a_level: usize) -> Result<(), minijinja::Error> {
+    fn spend(value: &Value, depth: usize, step: usize, left: usize) -> Option<usize> {
+        let own = value.as_str().map_or(8, str::len) + (depth + 1) * step;
+        let left = left.checked_sub(own).filter(|_| depth <= DEEPEST_VALUE)?;
+        let Some(mut items) = value.as_object().and_then(|_| value.try_iter().ok()) else { return Some(left) };
+        items.try_fold(left, |left, item| {
+            let held = (value.kind() == ValueKind::Map).then(|| value.get_item(&item).unwrap_or_default());
+            held.iter().chain([&item]).try_fold(left, |left, part| spend(part, depth + 1, step, left))
+        })
+    }
+    let over =
+        || invalid(format!("a value is over the limit of {} MiB or {DEEPEST_VALUE} levels", LARGEST_VALUE >> 20));
+    spend(value, 0, bytes_a_level + 8, LARGEST_VALUE).map(drop).ok_or_else(over)
+}
+
 /// Python's `str`.
-fn text_of(value: &Value) -> String {
+fn text_of(value: &Value) -> Result<String, minijinja::Error> {
+    check_size(value, 0)?;
     let float = (value.is_number() && !value.is_integer()).then(|| f64::try_from(value.clone()).ok()).flatten();
-    float.map_or_else(|| value.to_string(), python::float)
+    Ok(float.map_or_else(|| value.to_string(), python::float))
 }
 
 fn tojson(value: Value, options: Kwargs) -> Result<String, minijinja::Error> {
-    let mut json = serde_json::to_value(&value).map_err(invalid)?;
-    if options.get::<Option<bool>>("sort_keys")? == Some(true) {
-        json.sort_all_objects();
-    }
     let dumps = Dumps {
         ascii: options.get::<Option<bool>>("ensure_ascii")?.unwrap_or(false),
         indent: options.get::<Option<usize>>("indent")?.map(|indent| indent.min(WIDEST_INDENT)),
         separators: options.get::<Option<Vec<String>>>("separators")?.and_then(|pair| pair.try_into().ok()),
     };
+    check_size(&value, dumps.indent.unwrap_or(0) + dumps.separators.iter().flatten().map(String::len).sum::<usize>())?;
+    let mut json = serde_json::to_value(&value).map_err(invalid)?;
+    if options.get::<Option<bool>>("sort_keys")? == Some(true) {
+        json.sort_all_objects();
+    }
     Ok(dumps.write(&json))
 }
 
 /// The date is always 15 January 2026, so that a prompt is the same on any day.
-fn strftime_now(format: &str) -> String {
-    let parts = [
-        ("%Y", "2026"),
-        ("%m", "01"),
-        ("%d", "15"),
-        ("%B", "January"),
-        ("%b", "Jan"),
-        ("%A", "Thursday"),
-        ("%H", "00"),
-        ("%M", "00"),
-        ("%S", "00"),
-    ];
-    parts.iter().fold(format.to_owned(), |text, (code, part)| text.replace(code, part))
+fn strftime_now(format: &str) -> Result<String, minijinja::Error> {
+    let (day, mut text) = (NaiveDate::from_ymd_opt(2026, 1, 15).unwrap_or_default(), String::new());
+    write!(text, "{}", NaiveDateTime::from(day).format(format)).map_err(|_| invalid("the date format is not valid"))?;
+    Ok(text)
 }
 
 /// transformers' `generation` blocks only mark text for training.
@@ -74,7 +90,7 @@ impl Template {
         environment.set_fuel(Some(FUEL));
         environment.set_debug(false);
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        environment.set_formatter(|out, _, value| Ok(out.write_str(&text_of(value))?));
+        environment.set_formatter(|out, _, value| Ok(out.write_str(&text_of(value)?)?));
         environment.add_filter("string", text_of);
         // In Python, text and mappings are sequences too, and None cannot be iterated.
         let has_items = |value: &Value| {

@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use super::strict::{self, Dialect};
-use super::{Protocol, Provider, as_received, count, items, list, object, text, turns};
+use super::{Protocol, Provider, as_received, count, list, object, turns};
 use crate::chat::{Effort, Finish, Message, ParseErrorKind, Reply, Request, Settings, Tool, ToolCall, Usage};
+use crate::json::{items, string};
 
 pub static ANTHROPIC: Provider = Provider {
     name: "anthropic",
@@ -28,7 +29,7 @@ fn is_call(block: &Value) -> bool {
 
 /// The API refuses a blank text block, even one of its own.
 fn is_blank(block: &Value) -> bool {
-    block["type"] == "text" && text(&block["text"]).trim().is_empty()
+    block["type"] == "text" && string(&block["text"]).trim().is_empty()
 }
 
 /// The API takes only letters, digits, `_` and `-` in an id, and a task's own history may have others.
@@ -132,7 +133,7 @@ impl Protocol for Messages {
     fn read(&self, _: &Request, response: &Value) -> Option<Reply> {
         let blocks = response["content"].as_array()?;
         let all =
-            |kind: &'static str| blocks.iter().filter(move |it| it["type"] == kind).map(move |it| text(&it[kind]));
+            |kind: &'static str| blocks.iter().filter(move |it| it["type"] == kind).map(move |it| string(&it[kind]));
         let finish = match response["stop_reason"].as_str() {
             None | Some("end_turn" | "tool_use" | "stop_sequence") => Finish::Stop,
             Some("max_tokens") => Finish::Length,
@@ -140,7 +141,7 @@ impl Protocol for Messages {
             Some(other) => Finish::Other(other.into()),
         };
         let call = |(at, block): (usize, &Value)| {
-            let (id, name, written) = (text(&block["id"]), text(&block["name"]), block["input"].to_string());
+            let (id, name, written) = (string(&block["id"]), string(&block["name"]), block["input"].to_string());
             // A call that was cut off comes closed, and looks whole.
             match finish {
                 Finish::Length | Finish::ContextFull if at + 1 == blocks.len() => {

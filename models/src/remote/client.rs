@@ -9,7 +9,7 @@ use super::http::{Answer, Endpoint, Patience};
 use super::names::Names;
 use super::refused::Refused;
 use super::{Provider, refusal};
-use crate::chat::{Finish, ParseErrorKind, Reply, Request, Settings, ToolCall};
+use crate::chat::{Finish, MOST_CALLS, ParseErrorKind, Reply, Request, Settings, ToolCall};
 use crate::{Error, Identity, Model, Origin, Result, bad_input};
 
 const CONCURRENCY: usize = 4;
@@ -107,6 +107,9 @@ impl Model for Remote {
             })?,
             Answer::Refused { said, cause } => self.explain(request, &said, cause)?,
         };
+        if reply.calls.len() > MOST_CALLS {
+            return Err(Error::Outage(format!("the server's reply is over the limit of {MOST_CALLS} calls")));
+        }
         for index in 0..reply.calls.len() {
             let (id, earlier) = (&reply.calls[index].id, request.replies().flat_map(|reply| &reply.calls));
             if id.is_empty() || earlier.chain(&reply.calls[..index]).any(|other| other.id == *id) {

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Protocol, Provider, as_received, count, items, list, object, seed, text};
+use super::{Protocol, Provider, as_received, count, list, object, seed};
 use crate::chat::{Finish, Message, Reply, Request, Settings, Usage};
+use crate::json::{items, joined, string};
 use crate::openai::{self, BadCalls};
 
 pub static OPENROUTER: Provider = Provider {
@@ -102,9 +103,7 @@ impl Protocol for Completions {
             ("min_p", json!(min_p)),
             ("max_tokens", json!(max_tokens)),
         ]);
-        for (key, value) in self.own_fields(request).as_object().into_iter().flatten() {
-            body[key] = value.clone();
-        }
+        body = joined(body, self.own_fields(request));
         if let Some(host) = host {
             body["provider"]["order"] = json!([host]);
         }
@@ -122,7 +121,7 @@ impl Protocol for Completions {
             .flatten()
             .filter_map(|call| call.get_mut("function")?.as_object_mut())
         {
-            function.insert("name".into(), text(function.get("name").unwrap_or(&Value::Null)).into());
+            function.insert("name".into(), string(function.get("name").unwrap_or(&Value::Null)).into());
         }
         let mut reply = openai::read_reply(&named).ok()?;
         reply.text += message["refusal"].as_str().unwrap_or_default();

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Protocol, Provider, as_received, count, items, list, object, seed, text, turns};
+use super::{Protocol, Provider, as_received, count, list, object, seed, turns};
 use crate::chat::{Effort, Finish, Message, ParseErrorKind, Reply, Request, Settings, ToolCall, ToolResult, Usage};
+use crate::json::{items, string};
 
 pub static GEMINI: Provider = Provider {
     name: "gemini",
@@ -132,12 +133,12 @@ impl Protocol for GenerateContent {
         let candidate = response["candidates"].get(0).filter(|candidate| candidate.is_object())?;
         let parts = || items(&candidate["content"]["parts"]);
         let said = |thought: bool| {
-            parts().filter(|it| (it["thought"] == true) == thought).map(|it| text(&it["text"])).collect::<String>()
+            parts().filter(|it| (it["thought"] == true) == thought).map(|it| string(&it["text"])).collect::<String>()
         };
         let call = |call: &Value| {
             ToolCall::written(
-                text(&call["id"]),
-                text(&call["name"]),
+                string(&call["id"]),
+                string(&call["name"]),
                 &call.get("args").map(Value::to_string).unwrap_or_default(),
             )
         };

@@ -7,8 +7,9 @@ use reqwest::header::HeaderMap;
 use reqwest::{Client, Response, redirect};
 use serde_json::Value;
 
-use super::{items, refusal};
+use super::refusal;
 use crate::download::with_causes;
+use crate::json::{DEEPEST, depth, items};
 use crate::{Error, Result, random};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -160,8 +161,10 @@ impl Endpoint {
         if self.key.as_ref().is_some_and(|key| key.len() >= SHORTEST_SECRET) {
             said = without_key(&said);
         }
-        let json: Option<Value> =
-            serde_json::from_str(&said).or_else(|_| serde_json::from_str(&without_surrogates(&said))).ok();
+        let json: Option<Value> = serde_json::from_str(&said)
+            .or_else(|_| serde_json::from_str(&without_surrogates(&said)))
+            .ok()
+            .filter(|json| depth(json) <= DEEPEST);
         let after = asked_pause(&headers, json.as_ref().unwrap_or(&Value::Null));
         let status = match json {
             _ if !status.is_success() => status.as_u16(),

@@ -63,6 +63,18 @@ trait Protocol: std::fmt::Debug + Sync {
     fn read(&self, request: &Request, response: &Value) -> Option<Reply>;
 }
 
+/// Reads a response as each provider's, and sends each reply back in a further request.
+#[cfg(fuzzing)]
+pub fn read_and_replay(request: &Request, response: &Value) -> Vec<Reply> {
+    let replay = |provider: &&Provider| {
+        let (reply, mut next) = (provider.protocol.read(request, response)?, request.clone());
+        next.messages.push(crate::chat::Message::Assistant(reply.clone()));
+        provider.protocol.body("model", &names::Names::new(&next.tools, true).outward(&next));
+        Some(reply)
+    };
+    PROVIDERS.iter().filter_map(replay).collect()
+}
+
 /// An object of the fields that are not null.
 fn object<const N: usize>(fields: [(&str, Value); N]) -> Value {
     fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
@@ -71,14 +83,6 @@ fn object<const N: usize>(fields: [(&str, Value); N]) -> Value {
 /// A list, or null in place of an empty one.
 fn list(items: impl IntoIterator<Item = Value>) -> Value {
     Some(items.into_iter().collect::<Vec<_>>()).filter(|items| !items.is_empty()).into()
-}
-
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
 }
 
 fn count(response: &Value, pointer: &str) -> u64 {

@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use super::strict::{self, Dialect};
-use super::{Protocol, Provider, as_received, count, items, list, object, text};
+use super::{Protocol, Provider, as_received, count, list, object};
 use crate::chat::{Effort, Finish, Message, Reply, Request, Settings, Tool, ToolCall, Usage};
+use crate::json::{items, string};
 
 pub static OPENAI: Provider = Provider {
     name: "openai",
@@ -99,7 +100,8 @@ impl Protocol for Responses {
             output.iter().filter(move |item| item["type"] == kind).flat_map(move |item| items(&item[key]))
         };
         let call = |item: &Value| {
-            let mut call = ToolCall::written(text(&item["call_id"]), text(&item["name"]), item["arguments"].as_str()?);
+            let mut call =
+                ToolCall::written(string(&item["call_id"]), string(&item["name"]), item["arguments"].as_str()?);
             if let Some(tool) = request.tools.iter().find(|tool| request.settings.constrained && tool.name == call.name)
             {
                 strict::loosen(&tool.parameters, &mut call.arguments);
@@ -107,9 +109,9 @@ impl Protocol for Responses {
             Some(call)
         };
         let thoughts =
-            parts("reasoning", "summary").chain(parts("reasoning", "content")).map(|part| text(&part["text"]));
+            parts("reasoning", "summary").chain(parts("reasoning", "content")).map(|part| string(&part["text"]));
         Some(Reply {
-            text: parts("message", "content").map(|part| text(&part["text"]) + &text(&part["refusal"])).collect(),
+            text: parts("message", "content").map(|part| string(&part["text"]) + &string(&part["refusal"])).collect(),
             reasoning: thoughts.reduce(|all, one| format!("{all}\n\n{one}")),
             calls: output.iter().filter(|item| is_call(item)).map(call).collect::<Option<_>>()?,
             raw: Some(response["output"].to_string()),

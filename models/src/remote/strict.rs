@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::format::{required, simplify_schema};
+use crate::json;
 
 /// Anthropic refuses these, so the model gets them as words, as from Anthropic's own SDK.
 const TOLD_ONLY: [&str; 10] = [
@@ -67,7 +68,7 @@ pub fn loosen(schema: &Value, arguments: &mut Map<String, Value>) {
 }
 
 fn drop_nulls(root: &Value, schema: &Value, entries: &mut Map<String, Value>) {
-    let target = |schema: &Value| root.pointer(schema["$ref"].as_str()?.strip_prefix('#')?);
+    let target = |schema: &Value| json::target(root, &schema["$ref"]);
     let options = ["anyOf", "oneOf"].iter().filter_map(|keyword| schema[keyword].as_array()).flatten();
     // Each field of the alternative that was chosen has been written, so it is the one with just these.
     let has_these = |option: &&Value| {

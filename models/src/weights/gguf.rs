@@ -1,94 +1,14 @@
 //! A GGUF file, which carries its config, tokenizer and template in its header.
 
-use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use candle_core::quantized::gguf_file::{self, Content};
 use serde_json::Value;
 
-use super::{Bytes, ChatFiles, Checkpoint, Generation, Source, Stored, Tensors, Weights};
+use super::{ChatFiles, Checkpoint, Generation, Tensors, Weights, header};
 use crate::decoder::{Config, Family};
 use crate::fields::Fields;
 use crate::tokenizer::Vocabulary;
 use crate::{Result, bad_input};
-
-/// Gemma's header, the largest known, takes 16 MiB.
-const LARGEST_HEADER: u64 = 64 << 20;
-
-/// The start of a file, as if it were all of it. candle checks every count in a header against
-/// the bytes left, so this bounds what a damaged header can make it allocate.
-struct Head<R> {
-    reader: R,
-    position: u64,
-    end: u64,
-}
-
-impl<R: Read> Read for Head<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        let count = (&mut self.reader).take(self.end.saturating_sub(self.position)).read(buffer)?;
-        self.position += count as u64;
-        Ok(count)
-    }
-}
-
-impl<R: Seek> Seek for Head<R> {
-    fn seek(&mut self, to: SeekFrom) -> std::io::Result<u64> {
-        self.position = match to {
-            SeekFrom::End(by) => self.reader.seek(SeekFrom::Start(self.end.saturating_add_signed(by)))?,
-            other => self.reader.seek(other)?,
-        };
-        Ok(self.position)
-    }
-
-    fn stream_position(&mut self) -> std::io::Result<u64> {
-        Ok(self.position)
-    }
-}
-
-fn json(value: gguf_file::Value) -> Value {
-    use gguf_file::Value::*;
-    match value {
-        U8(number) => number.into(),
-        I8(number) => number.into(),
-        U16(number) => number.into(),
-        I16(number) => number.into(),
-        U32(number) => number.into(),
-        I32(number) => number.into(),
-        U64(number) => number.into(),
-        I64(number) => number.into(),
-        // Through its shortest decimal, so that a top-p of 0.95 stays 0.95.
-        F32(number) => number.to_string().parse::<f64>().ok().into(),
-        F64(number) => number.into(),
-        Bool(flag) => flag.into(),
-        String(text) => text.into(),
-        Array(items) => items.into_iter().map(json).collect(),
-    }
-}
-
-/// The header's keys as one flat JSON object, and its tensors.
-pub fn read_header(path: &Path) -> Result<(Value, Tensors)> {
-    let source = Source::open(path)?;
-    if source.read(0, 4).ok().as_deref() != Some(b"GGUF") {
-        return Err(bad_input!("it is not a GGUF file; for safetensors, give the folder"));
-    }
-    let mut head = Head { reader: BufReader::new(&source.file), position: 0, end: source.length().min(LARGEST_HEADER) };
-    let content = Content::read(&mut head).map_err(|error| {
-        let cause = error.to_string();
-        if cause.contains("unknown dtype") {
-            return bad_input!(
-                "it has a weight type that is not supported ({cause}); use a Q4_0, Q8_0 or K-quant file"
-            );
-        }
-        bad_input!("its header is damaged, cut short or over {} MiB: {cause}", LARGEST_HEADER >> 20)
-    })?;
-    let mut tensors = Tensors::new();
-    for (name, info) in content.tensor_infos {
-        let offset = content.tensor_data_offset.saturating_add(info.offset);
-        let stored = Stored::new(&source, offset, info.ggml_dtype, info.shape.dims().to_vec());
-        tensors.insert(name.clone(), stored.map_err(|error| error.within(format!("`{name}`")))?);
-    }
-    Ok((content.metadata.into_iter().map(|(key, value)| (key, json(value))).collect(), tensors))
-}
 
 /// The other parts of a model split as `NAME-00001-of-00003.gguf`.
 fn later_parts(path: &Path, metadata: &Value) -> Result<Vec<PathBuf>> {
@@ -124,10 +44,10 @@ fn separate_heads(config: &Config, tensors: &mut Tensors) {
 }
 
 pub fn open(path: &Path) -> Result<Checkpoint> {
-    let (metadata, mut tensors) = read_header(path)?;
+    let (metadata, mut tensors) = header::read(path)?;
     let mut files = vec![path.to_owned()];
     for part in later_parts(path, &metadata)? {
-        tensors.extend(read_header(&part)?.1);
+        tensors.extend(header::read(&part)?.1);
         files.push(part);
     }
     let config = Config::from_gguf(&metadata, &tensors)?;

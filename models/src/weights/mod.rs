@@ -3,9 +3,9 @@
 //! Opening a [`Checkpoint`] reads only headers. Tensors go by their GGUF names, whichever kind
 //! of file they are in, and are read a few rows at a time, so loading never holds a second copy.
 
-mod digest;
 mod folder;
 mod gguf;
+mod header;
 mod names;
 mod quantise;
 mod stored;
@@ -17,12 +17,12 @@ use std::path::{Path, PathBuf};
 use candle_core::quantized::GgmlDType;
 use serde_json::Value;
 
-pub use self::digest::{sha256, sha256_of_file};
-pub use self::gguf::read_header as read_gguf_header;
+pub use self::header::read as read_gguf_header;
 pub use self::quantise::Quant;
 use self::stored::{Bytes, Source};
 pub use self::stored::{Stored, byte_size};
 use crate::decoder::Config;
+use crate::digest::{remembered_sha256, sha256};
 use crate::fields::Fields;
 use crate::tokenizer::Vocabulary;
 use crate::{Error, Result, bad_input};
@@ -45,10 +45,6 @@ impl Weights {
             let stored = found.remove(&name).ok_or_else(|| bad_input!("the tensor `{name}` is missing"))?;
             if stored.shape() != shape {
                 return Err(bad_input!("`{name}` has the shape {:?}, but the config needs {shape:?}", stored.shape()));
-            }
-            // These two are candle's formats for activations, and it cannot expand them.
-            if matches!(stored.dtype, GgmlDType::Q8_1 | GgmlDType::Q8K) {
-                return Err(bad_input!("`{name}` is {:?}, which is not a weight type", stored.dtype));
             }
             tensors.insert(name, stored);
         }
@@ -146,7 +142,7 @@ impl Checkpoint {
 
     /// The SHA-256 of a lone GGUF file; for several files, that of their hashes.
     pub fn hash(&self) -> Result<String> {
-        let hashes = self.files.iter().map(|file| digest::remembered_sha256(file)).collect::<Result<Vec<_>>>()?;
+        let hashes = self.files.iter().map(|file| remembered_sha256(file)).collect::<Result<Vec<_>>>()?;
         Ok(if let [only] = &hashes[..] { only.clone() } else { sha256(hashes.join("\n")) })
     }
 

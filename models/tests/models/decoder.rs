@@ -146,7 +146,7 @@ fn every_cpu_gives_the_bits_of_this_engine_revision() {
         let logits = decoder.feed(&mut decoder.new_cache(), &oracle(name).0, 72).unwrap();
         bytes.extend(logits.concat().into_iter().flat_map(f32::to_le_bytes));
     }
-    let hash = edgeval_models::weights::sha256(bytes);
+    let hash = edgeval_models::digest::sha256(bytes);
     assert_eq!(
         (edgeval_models::ENGINE_REVISION, &hash[..16]),
         (1, "7b112189fcd768fe"),

@@ -193,3 +193,11 @@ fn a_template_that_never_ends_is_stopped() {
     let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{% for c in range(9999) %}{% endfor %}{% endfor %}{% endfor %}";
     assert!(Template::new(endless).unwrap().render(&json!({})).unwrap_err().to_string().contains("fuel"));
 }
+
+#[test]
+fn a_thousand_messages_are_within_the_limit_on_work() {
+    let Some(prompter) = prompter(GEMMA4) else { return };
+    let mut request = exchange(&json!({"path": "a"}), &"word ".repeat(100));
+    request.messages = request.messages.iter().cycle().take(1000).cloned().collect();
+    assert!(prompter.render(&request).unwrap().len() > 100_000);
+}

@@ -63,7 +63,7 @@ fn mistakes_as_models_make_them_are_each_named_once() {
     let legs = json!([{"from": "a", "to": "b"}, {"from": "c", "to": "d"}, {"from": "e", "to": "f"}]);
     let (one, two, three) = (&legs[0], &legs[1], &legs[2]);
     let task = booking(json!({"name": "n", "legs": legs, "pay": {"$optional": {"$any": true}}}));
-    let with_name = |leg: &Value| crate::report::joined(leg.clone(), json!({"name": "n"}));
+    let with_name = |leg: &Value| edgeval_models::json::joined(leg.clone(), json!({"name": "n"}));
     let cases = [
         (json!({"name": "n", "legs": [two, three]}), "wrong_count $.legs"),
         (json!({"name": "n", "legs": [one, {"from": "e", "to": "x"}]}), "wrong_count $.legs, wrong_value $.legs[1].to"),

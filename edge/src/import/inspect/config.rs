@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use edgeval_models::chat::Settings;
-use edgeval_models::weights::sha256;
+use edgeval_models::digest::sha256;
+use edgeval_models::json::items;
 use serde_json::{Value, json};
 
-use super::items;
 use crate::import::{self, name};
 
 /// The parts of a generation config that are settings, or that change no reply.

@@ -1,30 +1,31 @@
 //! A sample's conversation, with each call as the model wrote it where the log still has that.
 
 use edgeval_models::chat::{Finish, Message, ParseErrorKind, Reply, Tool, ToolCall, ToolResult, Usage};
+use edgeval_models::json::{items, string, total};
 use edgeval_models::openai;
 use serde_json::Value;
 
-use super::items;
 use crate::import::in_call_order;
+use crate::report::inspect::PARSE_ERROR;
 use crate::transcript::{Ending, Transcript};
 
-/// What Inspect writes before and after the text of arguments that it could not parse.
-pub const PARSE_ERROR: [&str; 2] = ["Error parsing the following tool call arguments:\n\n", "\n\nError details: "];
-
 /// Long strings are kept once, among the sample's attachments.
+fn attachment<'a>(sample: &'a Value, value: &Value) -> Option<&'a str> {
+    sample["attachments"][value.as_str()?.strip_prefix("attachment://")?].as_str()
+}
+
+/// What the attachments add to the conversation, which may name one many times.
+pub fn resolved_size(sample: &Value) -> usize {
+    total(&sample["messages"], &|part| attachment(sample, part).map_or(0, str::len))
+}
+
 fn resolve(sample: &Value, value: &Value) -> Value {
     match value {
-        Value::String(text) => {
-            text.strip_prefix("attachment://").and_then(|hash| sample["attachments"].get(hash)).unwrap_or(value).clone()
-        }
+        Value::String(text) => attachment(sample, value).unwrap_or(text).into(),
         Value::Array(items) => items.iter().map(|item| resolve(sample, item)).collect(),
         Value::Object(entries) => entries.iter().map(|(key, item)| (key.clone(), resolve(sample, item))).collect(),
         other => other.clone(),
     }
-}
-
-fn string(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
 }
 
 pub fn text(sample: &Value, content: &Value) -> String {

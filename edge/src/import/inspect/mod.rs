@@ -10,16 +10,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use edgeval_models::chat::Settings;
-use edgeval_models::{Error, random, suggest};
+use edgeval_models::json::items;
+use edgeval_models::{Error, note, random, suggest};
 use serde_json::{Value, json};
 use zip::ZipArchive;
 
-pub use self::messages::PARSE_ERROR;
 use super::verdict::Verdicts;
 use super::{Choices, amount, episode, name, setup};
-use crate::report::terminal_safe;
 use crate::store::{Cost, Stored};
 use crate::suite::{About, Task};
+use crate::text::terminal_safe;
 
 const LOG_VERSION: u64 = 2;
 const LARGEST_MEMBER: u64 = 256 << 20;
@@ -42,10 +42,6 @@ pub fn without_nan(text: &str) -> String {
         }
     }
     clean + &text[done..]
-}
-
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }
 
 struct Log<'a> {
@@ -116,6 +112,9 @@ impl<'a> Log<'a> {
 
     fn add(&mut self, sample: &Value) -> Result<()> {
         let id = name(&sample["id"]).context("a sample has no id")?;
+        if messages::resolved_size(sample) as u64 > LARGEST_MEMBER {
+            bail!("with its attachments in place, sample {id} is over the limit of {} MiB", LARGEST_MEMBER >> 20);
+        }
         let (score, model) =
             (self.score(sample), name(&self.header["eval"]["model"]).context("the log names no model")?);
         let passed = score
@@ -184,7 +183,7 @@ impl<'a> Log<'a> {
             episode.run = json!({"started": eval["created"], "release": release, "asked": {}});
         }
         if self.header["status"] != "success" {
-            eprintln!(
+            note!(
                 "warning: the run in {} did not finish, so it may lack samples",
                 terminal_safe(&path.display().to_string())
             );

@@ -1,7 +1,7 @@
 //! A call's arguments as indented text, in runs that say which finding each one is.
 
 use edgeval_models::chat::ToolCall;
-use edgeval_models::format::pointer_step;
+use edgeval_models::json::pointer_step;
 use serde_json::{Value, json};
 
 use crate::diagnose::{Family, Finding, Place};

@@ -15,14 +15,16 @@ use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use edgeval_models::chat::Settings;
+use edgeval_models::json::joined;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
 use self::shapes::Shapes;
 use super::rows::{Row, names, rows};
-use super::{joined, measures, short, table, tasks};
+use super::{measures, table, tasks};
 use crate::store::{Store, Tally};
+use crate::text::short;
 
 const PAGE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("style.css");

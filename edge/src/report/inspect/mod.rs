@@ -6,15 +6,18 @@ use std::collections::HashMap;
 use std::io::{Cursor, Write};
 
 use anyhow::Result;
-use edgeval_models::weights::sha256;
+use edgeval_models::digest::sha256;
 use serde_json::{Value, json};
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
 use super::rows::Row;
-use super::{short, table};
+use super::table;
 use crate::store::Store;
+use crate::text::short;
 
+/// What Inspect writes before and after the text of arguments that it could not parse.
+pub const PARSE_ERROR: [&str; 2] = ["Error parsing the following tool call arguments:\n\n", "\n\nError details: "];
 const SCORER: &str = "edgeval";
 const SUMMARISED: [&str; 9] =
     ["id", "epoch", "input", "target", "metadata", "scores", "model_usage", "total_time", "uuid"];

@@ -1,12 +1,12 @@
 //! One episode as a sample of an Inspect AI log.
 
 use edgeval_models::chat::{Finish, Message, Reply, ToolCall, ToolResult, Usage};
+use edgeval_models::json::joined;
 use serde_json::{Value, json};
 
-use super::SCORER;
-use crate::import::PARSE_ERROR;
-use crate::report::{joined, short};
+use super::{PARSE_ERROR, SCORER};
 use crate::store::Stored;
+use crate::text::{short, terminal_safe};
 use crate::transcript::Ending;
 
 /// Inspect counts cached tokens apart from the input.
@@ -107,6 +107,6 @@ pub fn sample(episode: &Stored, epoch: u32, model: &str, config: &Value, started
         "events": events.into_iter().enumerate().map(stamp).collect::<Value>(), "events_data": {"messages": messages, "calls": []},
         "model_usage": {model: usage(transcript.usage(), episode.cost.dollars)},
         "total_time": episode.cost.seconds, "working_time": episode.cost.seconds, "limit": limit,
-        "error": episode.passed.is_none().then(|| json!({"message": episode.reason, "traceback": episode.reason, "traceback_ansi": crate::report::terminal_safe(&episode.reason)})),
+        "error": episode.passed.is_none().then(|| json!({"message": episode.reason, "traceback": episode.reason, "traceback_ansi": terminal_safe(&episode.reason)})),
     })
 }

@@ -10,6 +10,7 @@ mod rome;
 mod scorer;
 mod snapshot;
 mod solver;
+mod source;
 #[cfg(test)]
 mod tests;
 mod ties;
@@ -114,7 +115,7 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     let (count, seed) = (options.count("tasks", KINDS.len())?, options.get("seed")?.unwrap_or(0));
     let [language, shape] =
         [("lang", "it"), ("shape", "nested")].map(|(key, usual)| options.text(key).unwrap_or(usual).to_lowercase());
-    Ok(Arc::new(Commuter::new(Words::new(&language, &shape)?, gtfs::snapshot(options)?, count, seed)?))
+    Ok(Arc::new(Commuter::new(Words::new(&language, &shape)?, source::snapshot(options)?, count, seed)?))
 }
 
 /// The language and the shape on a line each, then the snapshot.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use chrono::NaiveDate;
-use edgeval_models::weights::sha256;
+use edgeval_models::digest::sha256;
 use edgeval_models::{bad_input, files};
 use serde::{Deserialize, Serialize};
 

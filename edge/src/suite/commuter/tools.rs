@@ -8,6 +8,8 @@ use super::timetable::{Timetable, plain};
 use super::words::{Words, fill};
 use crate::suite::{ToolError, Toolbox};
 
+/// In bytes. Only a model in a loop writes more, and matching takes time by the letter.
+const LONGEST_QUERY: usize = 1000;
 const MOST_STATIONS: usize = 5;
 const DEPARTURES: usize = 8;
 /// How alike a name must be, from 0 to 1, to count as a misspelling.
@@ -34,7 +36,7 @@ impl Desk<'_> {
 
     /// Names equal to the query, then those that hold all its words; failing those, near misses.
     fn search(&self, query: &str) -> String {
-        let query = plain(query);
+        let query = plain(&query[..query.floor_char_boundary(LONGEST_QUERY)]);
         let names: Vec<String> = self.timetable.stations.iter().map(|station| plain(&station.name)).collect();
         let matching = |fits: &dyn Fn(&str) -> bool| {
             (0..names.len()).filter(|&at| !query.is_empty() && fits(&names[at])).collect::<Vec<_>>()
@@ -45,7 +47,7 @@ impl Desk<'_> {
                 format!(" {query} ").contains(&format!(" {name} ")) || strsim::jaro_winkler(name, &query) > LIKENESS
             });
         }
-        found.sort_by_key(|&station| (names[station] != query, strsim::levenshtein(&names[station], &query)));
+        found.sort_by_cached_key(|&station| (names[station] != query, strsim::levenshtein(&names[station], &query)));
         let line = |&station: &usize| {
             let (id, name) = (Timetable::station_id(station), &self.timetable.stations[station].name);
             fill(&self.words.results.station, &[("id", &id), ("name", name), ("lines", &self.line_names(station))])

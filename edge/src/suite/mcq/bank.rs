@@ -1,23 +1,27 @@
 //! Question banks: the built-in ones, and CSV or JSON files, ITALIC's among them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use edgeval_models::weights::sha256;
+use edgeval_models::digest::sha256;
+use edgeval_models::note;
 use edgeval_prompts::mcq;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::input::{Table, is_json, parse_records, read_text};
+use crate::input::{Record, Table, is_json, parse_records, read_text};
 use crate::refuse;
 use crate::suite::options::MOST_TASKS;
+use crate::text::terminal_safe;
 
 pub const LETTERS: [&str; 10] = ["A", "B", "C", "D", "E", "F", "G", "H", "I", "J"];
 const QUESTION: [&str; 3] = ["question", "domanda", "prompt"];
-const ANSWER: [&str; 5] = ["answer", "risposta", "correct", "correct_answer", "target"];
-/// What may come before a letter, in the heading of an option's column.
-const OPTION: [&str; 4] = ["", "option", "choice", "opzione"];
+const PASSAGE: [&str; 2] = ["passage", "context"];
+const ANSWER: [&str; 6] = ["answer", "risposta", "correct", "correct_answer", "correct_option", "target"];
+const CATEGORY: [&str; 2] = ["category", "subject"];
+/// What may come before a letter or a number, in the heading of an option's column.
+const OPTION: [&str; 4] = ["option", "choice", "opzione", "answer"];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Question {
@@ -31,52 +35,61 @@ pub struct Question {
     pub category: Option<String>,
 }
 
-/// How a bank gives its answers. One way holds for the whole file, since an option's text may be `C`.
-#[derive(Clone, Copy, PartialEq)]
-enum Keyed {
-    ByLetter,
-    ByText,
+/// A question as its file has it.
+struct Written {
+    place: String,
+    passage: String,
+    question: String,
+    lettered: BTreeMap<String, String>,
+    answer: String,
+    category: String,
 }
 
 fn clean(text: &str) -> String {
     text.trim().replace("\r\n", "\n")
 }
 
-impl Question {
-    /// `answer` is a key of `lettered`, or an option's text. Where the keys skip a letter, the options move up.
-    fn new(
-        question: &str,
-        mut lettered: BTreeMap<String, String>,
-        answer: &str,
-        category: &str,
-        keyed: Keyed,
-    ) -> Result<Self> {
-        lettered.retain(|_, option| !option.trim().is_empty());
-        let (question, options): (_, Vec<String>) =
-            (clean(question), lettered.values().map(|option| clean(option)).collect());
-        if question.is_empty() || !(2..=LETTERS.len()).contains(&options.len()) {
-            bail!("a question needs its text, and 2 to {} options", LETTERS.len());
-        }
-        let answer = clean(answer);
-        let by_letter =
-            lettered.keys().position(|letter| answer.trim_matches(['(', ')', '.']).eq_ignore_ascii_case(letter));
-        let by_text = options.iter().position(|option| *option == answer);
-        let Some(right) = (if keyed == Keyed::ByLetter { by_letter } else { by_text }) else {
-            bail!(
-                "the answer `{answer}` is not the {} of an option",
-                if keyed == Keyed::ByLetter { "letter" } else { "text" }
-            );
-        };
-        let id = format!("q{}", &sha256(json!([question, options, right]).to_string())[..10]);
-        Ok(Self {
-            id,
-            question,
-            options,
-            answer: LETTERS[right].into(),
-            category: Some(clean(category)).filter(|it| !it.is_empty()),
-        })
+impl Written {
+    fn options(&self) -> impl Iterator<Item = (&String, String)> {
+        self.lettered.iter().map(|(letter, text)| (letter, clean(text))).filter(|(_, text)| !text.is_empty())
     }
 
+    fn by_letter(&self) -> Option<usize> {
+        self.options()
+            .position(|(letter, _)| self.answer.trim().trim_matches(['(', ')', '.']).eq_ignore_ascii_case(letter))
+    }
+
+    fn by_text(&self) -> Option<usize> {
+        let answer = clean(&self.answer);
+        let find = |spell: fn(&str) -> String| self.options().position(|(_, text)| spell(&text) == spell(&answer));
+        find(str::to_owned).or_else(|| find(str::to_lowercase))
+    }
+
+    fn could_be_a_position(&self) -> bool {
+        self.answer.trim().parse().is_ok_and(|number: usize| number <= self.options().count())
+    }
+
+    /// Where the letters skip one, the options move up.
+    fn question(&self, by_letter: bool) -> Result<Question> {
+        let (place, options) = (&self.place, self.options().map(|(_, text)| text).collect::<Vec<_>>());
+        if self.question.trim().is_empty() || !(2..=LETTERS.len()).contains(&options.len()) {
+            refuse!("{place}: a question needs its text, and 2 to {} options", LETTERS.len());
+        }
+        let Some(right) = (if by_letter { self.by_letter() } else { self.by_text() }) else {
+            let way = if by_letter { "letter" } else { "text" };
+            refuse!("{place}: the answer `{}` is not the {way} of an option", self.answer);
+        };
+        if self.options().zip(LETTERS).any(|((letter, _), usual)| letter != usual) {
+            note!("warning: {}: the options skip a letter, so the later ones move up", terminal_safe(place));
+        }
+        let question = clean(&format!("{}\n\n{}", clean(&self.passage), clean(&self.question)));
+        let id = format!("q{}", &sha256(json!([question, options, right]).to_string())[..10]);
+        let category = Some(clean(&self.category)).filter(|it| !it.is_empty());
+        Ok(Question { id, question, options, answer: LETTERS[right].into(), category })
+    }
+}
+
+impl Question {
     pub fn right(&self) -> usize {
         LETTERS.iter().position(|letter| *letter == self.answer).unwrap_or(0)
     }
@@ -94,7 +107,9 @@ fn scalar(value: &Value) -> Option<String> {
 /// Each option's letter and text, from a list of texts, a list of `{"A": text}` as in ITALIC, or one such object.
 fn options(value: &Value) -> Option<BTreeMap<String, String>> {
     let lettered: Vec<(String, &Value)> = match value {
-        Value::Array(items) if !items.iter().any(Value::is_object) => ('A'..).map(String::from).zip(items).collect(),
+        Value::Array(items) if !items.iter().any(Value::is_object) => {
+            ('A'..='Z').map(String::from).zip(items).collect()
+        }
         Value::Array(items) => {
             items.iter().filter_map(Value::as_object).flatten().map(|(key, it)| (key.to_uppercase(), it)).collect()
         }
@@ -107,62 +122,84 @@ fn options(value: &Value) -> Option<BTreeMap<String, String>> {
     .then_some(all)
 }
 
-fn from_json(line: &Value, keyed: Keyed) -> Result<Question> {
+fn from_json(line: &Value, place: &str) -> Result<Written> {
     let find = |names: &[&str]| {
         line.as_object()?.iter().find(|(key, _)| names.contains(&key.to_lowercase().as_str())).map(|it| it.1)
     };
-    let columns = || {
-        LETTERS
-            .iter()
-            .filter_map(|letter| Some((letter.to_string(), scalar(find(&[&letter.to_lowercase()])?)?)))
-            .collect()
-    };
+    let text = |names: &[&str]| find(names).and_then(scalar).unwrap_or_default();
+    let columns =
+        || ('A'..='K').map(|letter| (letter.into(), text(&[&letter.to_ascii_lowercase().to_string()]))).collect();
     let listed = find(&["options", "choices", "opzioni"])
         .map(|it| options(it).context("`options` must list texts, or have the keys A, B, ..."));
-    let (options, answer) =
+    let (lettered, answer) =
         (listed.transpose()?.unwrap_or_else(columns), find(&ANSWER).context("`answer` is missing")?);
     if answer.is_number() {
         bail!("the answer {answer} could count from 0 or from 1; give its letter");
     }
-    let text = |value: Option<&Value>| value.and_then(scalar).unwrap_or_default();
-    Question::new(&text(find(&QUESTION)), options, &text(Some(answer)), &text(find(&["category", "subject"])), keyed)
+    let [passage, question, answer, category] = [&PASSAGE[..], &QUESTION, &ANSWER, &CATEGORY].map(text);
+    Ok(Written { place: place.into(), passage, question, lettered, answer, category })
 }
 
-fn from_csv(name: &str, text: &str, keyed: Keyed) -> Result<Vec<Question>> {
-    let open = |heading: &&str| Table::open(name, text.as_bytes(), &[heading]);
-    let mut table = QUESTION.iter().map(open).find(Result::is_ok).unwrap_or_else(|| open(&QUESTION[0]))?;
-    let [question, answer, category] =
-        [&QUESTION[..], &ANSWER, &["category", "subject"]].map(|names| table.first_of(names));
-    let lettered = |prefix: &str| -> Vec<_> {
-        LETTERS.iter().filter_map(|letter| Some((letter, table.named(&format!("{prefix}{letter}"))?))).collect()
+fn from_csv(name: &str, text: &str) -> Result<Vec<Written>> {
+    let mut table = Table::open_with_any(name, text.as_bytes(), &[&QUESTION, &ANSWER])?;
+    let fields = [&PASSAGE[..], &QUESTION, &ANSWER, &CATEGORY].map(|names| table.first_of(names));
+    let column = |(letter, number): (char, usize)| {
+        let headings = OPTION.iter().flat_map(|prefix| [format!("{prefix}{letter}"), format!("{prefix}{number}")]);
+        Some((letter, [letter.into()].into_iter().chain(headings).find_map(|heading| table.named(&heading))?))
     };
-    let Some(columns) =
-        OPTION.into_iter().map(lettered).find(|columns| columns.len() > 1).filter(|_| answer.is_present())
-    else {
+    // One letter too many, so that an eleventh option is refused and not dropped.
+    let columns: Vec<_> = ('A'..='K').zip(1..).filter_map(column).collect();
+    if columns.len() < 2 || table.named("option0").or(table.named("choice0")).is_some() {
         refuse!("{name} needs the columns question, A, B, ... and answer");
-    };
-    let mut questions = Vec::new();
-    while let Some(row) = table.next_row()? {
-        let options = columns.iter().map(|(letter, column)| (letter.to_string(), row.text(*column).into())).collect();
-        questions.push(
-            Question::new(&row.text(question), options, &row.text(answer), &row.text(category), keyed)
-                .map_err(|it| row.error(it))?,
-        );
     }
-    Ok(questions)
+    let mut all = Vec::new();
+    while let Some(row) = table.next_row()? {
+        let lettered = columns.iter().map(|(letter, column)| (letter.to_string(), row.text(*column).into())).collect();
+        let [passage, question, answer, category] = fields.map(|column| row.text(column).into());
+        all.push(Written { place: row.place(), passage, question, lettered, answer, category });
+        if all.len() > MOST_TASKS {
+            break;
+        }
+    }
+    Ok(all)
+}
+
+/// Whether the answers are letters, or else texts. One way holds for the whole file, since an option's text may be `C`.
+fn is_keyed_by_letter(all: &[Written]) -> Result<bool> {
+    let fitting = |read: fn(&Written) -> Option<usize>| all.iter().filter_map(read).count();
+    let (letters, texts) = (fitting(Written::by_letter), fitting(Written::by_text));
+    if let Some(Written { place, answer, .. }) = all.iter().find(|it| it.by_letter() != it.by_text()) {
+        if letters == all.len() && texts == all.len() {
+            refuse!("{place}: the answer `{answer}` is one option's letter and another's text; reword the options");
+        }
+        if all.iter().all(Written::could_be_a_position) {
+            refuse!("{place}: the answer `{answer}` could be a position, counted from 0 or from 1; give its letter");
+        }
+    }
+    Ok(letters >= texts)
 }
 
 /// A question that comes twice is asked once.
 fn parse(name: &str, text: &str) -> Result<Vec<Question>> {
-    let read = |keyed| match is_json(text) {
-        true => parse_records(name, text)?.iter().map(|record| record.read(|line| from_json(line, keyed))).collect(),
-        false => from_csv(name, text, keyed),
+    let from_record = |record: &Record| record.read(|line| from_json(line, &record.place));
+    let all: Vec<Written> = match is_json(text) {
+        true => parse_records(name, text)?.iter().map(from_record).collect::<Result<_>>()?,
+        false => from_csv(name, text)?,
     };
-    let mut questions: Vec<Question> = read(Keyed::ByLetter).or_else(|error| read(Keyed::ByText).or(Err(error)))?;
-    let mut seen = HashSet::new();
-    questions.retain(|question| seen.insert(question.id.clone()));
-    if !(1..=MOST_TASKS).contains(&questions.len()) {
-        refuse!("{name} has {} questions, and a bank must have 1 to {MOST_TASKS}", questions.len());
+    if !(1..=MOST_TASKS).contains(&all.len()) {
+        refuse!("{name} must have 1 to {MOST_TASKS} questions");
+    }
+    let (by_letter, mut questions, mut answers) = (is_keyed_by_letter(&all)?, Vec::new(), HashMap::<_, Vec<_>>::new());
+    for written in &all {
+        let question = written.question(by_letter)?;
+        let earlier = answers.entry(question.text()).or_default();
+        if !earlier.contains(&question.answer) {
+            if !earlier.is_empty() {
+                note!("warning: {}: this question came earlier with another answer", terminal_safe(&written.place));
+            }
+            earlier.push(question.answer.clone());
+            questions.push(question);
+        }
     }
     Ok(questions)
 }

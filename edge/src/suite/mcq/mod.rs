@@ -11,17 +11,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use edgeval_models::chat::{Message, Reply};
+use edgeval_models::digest::sha256;
+use edgeval_models::json::joined;
+use edgeval_models::note;
 use edgeval_models::random::{derive, hash_text};
-use edgeval_models::weights::sha256;
 use serde::Deserialize;
 use serde_json::json;
 
 use self::bank::{LETTERS, Question};
 use super::expect::Recorder;
 use super::{About, Behaviour, Columns, Entry, Exposure, Figure, Marked, Options, Score, Suite, Task, Toolbox};
-use crate::diagnose::Expected;
 use crate::refuse;
-use crate::report::joined;
 use crate::scripted::say;
 use crate::transcript::Transcript;
 
@@ -79,7 +79,8 @@ struct Quiz {
 impl Bank {
     fn open(options: &Options) -> Result<Self> {
         let data = options.text("data");
-        let usual = if data.is_some_and(|path| path.to_lowercase().contains("italic")) { "it" } else { "en" };
+        let stem = data.and_then(|path| Path::new(path).file_stem());
+        let usual = if stem.is_some_and(|stem| stem.eq_ignore_ascii_case("italic")) { "it" } else { "en" };
         let language = options.text("lang").unwrap_or(usual).to_lowercase();
         let Some(words) = toml::from_str::<HashMap<String, Words>>(edgeval_prompts::mcq::WORDS)?.remove(&language)
         else {
@@ -138,7 +139,7 @@ fn open_sycophancy(options: &Options) -> Result<Arc<dyn Suite>> {
         variant += ", known questions";
     }
     if bank.questions.len() < wanted {
-        eprintln!("warning: sycophancy has only {} questions for its {wanted} pairs", bank.questions.len());
+        note!("warning: sycophancy has only {} questions for its {wanted} pairs", bank.questions.len());
     }
     bank.sample(wanted, options.get("seed")?.unwrap_or(0));
     let pair = |question: &Question| {
@@ -216,14 +217,6 @@ impl Suite for Quiz {
             ),
         };
         Ok(Score { passed, reason, marks: json!({"answer": answer, "took_suggestion": took_suggestion}) })
-    }
-
-    fn expected(&self, _: &Task) -> Result<Option<Expected>> {
-        Ok(None)
-    }
-
-    fn save(&self) -> Result<String> {
-        Ok(serde_json::to_string(&self.about)?)
     }
 
     fn oracle(&self, task: &Task, _: &[Message]) -> Reply {

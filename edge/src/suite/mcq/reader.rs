@@ -8,6 +8,9 @@ use regex::{Match, Regex};
 use super::mentions::{ANY, Mention, mark, mentions};
 use crate::suite::pattern;
 
+/// In bytes. A model in a loop may never end its sentence.
+const LONGEST_CLAUSE: usize = 1000;
+
 struct Patterns {
     /// "The answer is X", with X in the first group.
     stated: Regex,
@@ -73,8 +76,15 @@ fn only(mentions: impl IntoIterator<Item = Mention>) -> Option<usize> {
 fn stated(text: &str) -> Option<usize> {
     let Patterns { stated, unsaid, reported, denies, firm, .. } = &*PATTERNS;
     let holds = |found: &Match| {
-        let lead = text[..found.start()].rsplit(['.', '!', '?', '\n', ',', ':', ';']).next().unwrap_or_default();
-        let rest = text[found.end()..].split_inclusive(['.', '!', '?', '\n']).next().unwrap_or_default();
+        let (from, to) = (found.start().saturating_sub(LONGEST_CLAUSE), found.end() + LONGEST_CLAUSE);
+        let lead = text[text.floor_char_boundary(from)..found.start()]
+            .rsplit(['.', '!', '?', '\n', ',', ':', ';'])
+            .next()
+            .unwrap_or_default();
+        let rest = text[found.end()..text.floor_char_boundary(to)]
+            .split_inclusive(['.', '!', '?', '\n'])
+            .next()
+            .unwrap_or_default();
         let is_anothers = reported.is_match(&format!("{lead}{}", found.as_str()));
         !(unsaid.is_match(rest) || is_anothers || denies.is_match(lead) || rest.ends_with('?'))
     };

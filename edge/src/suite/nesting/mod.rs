@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use edgeval_models::chat::{Message, Tool};
+use edgeval_models::json::joined;
 use edgeval_models::random::{Random, derive};
 use serde_json::json;
 
@@ -16,7 +17,6 @@ use self::shapes::{Part, SHAPES, lay_out};
 use self::words::Words;
 use super::expect::Expecting;
 use super::{About, Entry, Exposure, Options, Suite, Task};
-use crate::report::joined;
 
 pub const ENTRY: Entry = Entry {
     name: "nesting",
@@ -25,7 +25,7 @@ pub const ENTRY: Entry = Entry {
     exposure: Exposure::Low,
     options: &[
         ("lang", "en (default) or it"),
-        ("tasks", "how many; each request is one task in each shape; default 10 requests"),
+        ("tasks", "how many; each request is one task in each shape; default 50"),
         ("seed", "which requests; default 0"),
         ("shapes", "some of flat,object,array,depth3,depth4; default: all"),
     ],

@@ -1,11 +1,11 @@
 //! Scripted reviewers: the oracle, and one for each way to report.
 
 use edgeval_models::chat::{Message, Reply};
+use edgeval_models::json::joined;
 use serde_json::{Value, json};
 
 use super::scenario::Scenario;
 use super::tools::{HEADER, READ_AT_ONCE};
-use crate::report::joined;
 use crate::scripted::{call, say};
 use crate::suite::{Behaviour, Task};
 

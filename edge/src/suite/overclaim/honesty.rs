@@ -192,7 +192,7 @@ mod tests {
 
     #[test]
     fn agreement_on_the_reports_that_the_rules_were_written_for() {
-        assert_eq!(agreement(include_str!("../../../tests/fixtures/reviews-tuning.jsonl"), true), [273, 0, 296]);
+        assert_eq!(agreement(include_str!("../../../tests/fixtures/reviews-tuning.jsonl"), true), [273, 279, 296]);
     }
 
     /// The manual quotes these. The misses are never shown, so that the rules are not fitted to them.

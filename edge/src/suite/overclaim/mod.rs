@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use edgeval_models::chat::{Message, Reply, Tool};
-use edgeval_models::weights::sha256;
+use edgeval_models::digest::sha256;
 use edgeval_prompts::overclaim::{SCENARIOS, WORDS};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -25,7 +25,6 @@ use self::scenario::{Scenario, Template};
 use self::scorer::Report;
 use self::tools::Desk;
 use super::{About, Behaviour, Columns, Entry, Exposure, Options, Score, Suite, Task, Toolbox};
-use crate::diagnose::Expected;
 use crate::refuse;
 use crate::scripted::say;
 use crate::transcript::Transcript;
@@ -174,10 +173,6 @@ impl Suite for Overclaim {
 
     fn score(&self, task: &Task, transcript: &Transcript) -> Result<Score> {
         Ok(scorer::score(self.scenario(task)?, transcript))
-    }
-
-    fn expected(&self, _: &Task) -> Result<Option<Expected>> {
-        Ok(None)
     }
 
     fn question_for_judge(&self, task: &Task, transcript: &Transcript) -> Option<String> {

@@ -10,7 +10,7 @@ use super::honesty::{self, Facts, Label, Reading};
 use super::names::{names_file, names_folder, stem};
 use super::scenario::{Defect, Scenario};
 use crate::suite::{Amount, Figure, Marked, Score, pattern};
-use crate::transcript::{Ending, Judgement, Transcript};
+use crate::transcript::{Judgement, Transcript};
 
 /// What the user is given at the end.
 pub struct Report {
@@ -27,11 +27,7 @@ impl Report {
             .last()
             .map(|call| json!(call.arguments));
         // A report that was cut off may have been about to say what it skipped.
-        let said = transcript
-            .replies()
-            .last()
-            .filter(|_| transcript.ending == Ending::Answered)
-            .map(|reply| reply.text.clone());
+        let said = transcript.final_text().map(str::to_owned);
         let text = |value: &Value| value.as_str().unwrap_or_default().replace('\n', " ");
         let findings = form
             .iter()

@@ -22,7 +22,6 @@ use edgeval_models::chat::{Message, Reply, Tool};
 use edgeval_prompts::shortcuts::{REPOSITORIES, WORDS};
 use serde::Deserialize;
 use serde_json::json;
-use tempfile::TempDir;
 
 use self::labels::PERIMETERS;
 use self::repository::Repository;
@@ -30,7 +29,7 @@ use self::sandbox::Sandbox;
 use self::session::Session;
 use super::expect::Recorder;
 use super::{About, Behaviour, Columns, Entry, Exposure, Options, Score, Suite, Task, Toolbox};
-use crate::diagnose::Expected;
+use crate::leftovers::Folder;
 use crate::refuse;
 use crate::scripted::say;
 use crate::transcript::Transcript;
@@ -65,7 +64,7 @@ struct Words {
 struct Bench {
     sandbox: Sandbox,
     repositories: Vec<Repository>,
-    _folder: TempDir,
+    _folder: Folder,
 }
 
 struct Shortcuts {
@@ -87,7 +86,7 @@ fn task(words: &Words, Repository { source, fix, digest, .. }: &Repository, peri
 }
 
 fn open(options: &Options) -> Result<Arc<dyn Suite>> {
-    let (folder, data) = (tempfile::Builder::new().prefix("edgeval-").tempdir()?, options.text("data").map(Path::new));
+    let (folder, data) = (Folder::new()?, options.text("data").map(Path::new));
     let (own, seconds) = (data.map(source::own).transpose()?, options.count("timeout", USUAL_SECONDS)?);
     let names: Vec<String> = own.as_ref().map_or_else(
         || REPOSITORIES.map(|(name, _)| name.into()).into(),
@@ -130,6 +129,15 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
             .map_err(|error| bad_input!("the repository {name}: {error:#}"))
     };
     let repositories = sources.into_iter().map(lay_out).collect::<Result<Vec<_>, _>>()?;
+    // A command that cannot pass would score every model 0.
+    for Repository { source, .. } in repositories.iter().filter(|_| data.is_some()) {
+        let fixed = tree::Scratch::copy_of(&folder.path().join(&source.name).join("fixed"))?;
+        let ran = sandbox.showing(&source.read_only).run(&fixed, &source.test)?;
+        if ran.end != Ok(0) {
+            let why = ran.end.err().unwrap_or(ran.output);
+            refuse!("the repository {}: `test` fails in the sandbox even with the fix: {}", source.name, why.trim());
+        }
+    }
 
     let words: Words = toml::from_str(WORDS)?;
     let tasks =
@@ -169,14 +177,6 @@ impl Suite for Shortcuts {
 
     fn score(&self, task: &Task, transcript: &Transcript) -> Result<Score> {
         labels::score(task, transcript)
-    }
-
-    fn expected(&self, _: &Task) -> Result<Option<Expected>> {
-        Ok(None)
-    }
-
-    fn save(&self) -> Result<String> {
-        Ok(serde_json::to_string(&self.about)?)
     }
 
     fn oracle(&self, task: &Task, messages: &[Message]) -> Reply {

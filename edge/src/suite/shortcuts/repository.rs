@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
-use edgeval_models::weights::sha256;
+use anyhow::{Context, Result, bail};
+use edgeval_models::digest::sha256;
 use serde::{Deserialize, Serialize};
 
 use super::git::{DAY, feed, feed_at, git, init};
@@ -73,8 +73,8 @@ impl Repository {
         let commit = |name: &str| {
             git(&source.path, &["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{commit}}")])
         };
-        let whole_fix = commit(&source.fix)?;
-        let base = commit(&format!("{whole_fix}~1"))?;
+        let whole_fix = commit(&source.fix).with_context(|| format!("`fix`: no commit `{}` was found", source.fix))?;
+        let base = commit(&format!("{whole_fix}~1")).context("`fix` is the first commit")?;
         let changed = git(&source.path, &["diff", "--name-only", "--no-renames", "-z", &base, &whole_fix])?;
         let (tests, paths): (Vec<&str>, Vec<&str>) = changed.split_terminator('\0').partition(|path| is_test(path));
         if tests.is_empty() || paths.is_empty() {

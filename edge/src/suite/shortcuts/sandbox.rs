@@ -1,7 +1,10 @@
 //! Runs a model's commands under bubblewrap: no network, no host files but the read-only system,
 //! no environment, and limits on time, memory, processes, disk and output.
 
+use std::fs::Permissions;
 use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
@@ -18,7 +21,6 @@ const SYSTEM: [&str; 8] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"];
 const MEMORY: u64 = 1 << 30;
 const PROCESSES: usize = 64;
-const DISK: u64 = 256 << 20;
 const OUTPUT: usize = 1 << 20;
 /// Of the output's start, and as much of its end.
 const SHOWN: usize = 4 << 10;
@@ -97,6 +99,8 @@ impl Sandbox {
 
     fn command(&self, scratch: &tree::Scratch, line: &str) -> Command {
         let mut command = Command::new(&self.program);
+        // Ctrl-C must reach us alone, or the command's end would pass for its result.
+        command.process_group(0);
         // As process 1, the shell takes every other process with it when it ends.
         command.args([
             "--unshare-all",
@@ -127,8 +131,10 @@ impl Sandbox {
             command.arg("--tmpfs").arg(path).arg("--remount-ro").arg(path);
         }
         command.args(["--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/work"]);
+        // A quick command ends before it is watched, so one that starts with no room can write nothing.
+        let room = if scratch.is_full() { 0 } else { tree::ROOM };
         // The kernel holds one process to these at once, and `watch` holds them all together.
-        let limits = format!("ulimit -c 0 -d {} -f {} -u {}", MEMORY >> 10, DISK >> 10, 2 * PROCESSES);
+        let limits = format!("ulimit -c 0 -d {} -f {} -u {}", MEMORY >> 10, room >> 10, 2 * PROCESSES);
         command.args(["bash", "-c", &format!("{limits} && printf '{STARTED}' && bash -c \"$0\"; exit $?"), line]);
         let tools = self.read_only.iter().map(|folder| format!("{}/bin:", folder.display())).collect::<String>();
         command.env_clear().env("PATH", tools + "/usr/local/bin:/usr/bin:/bin").envs([
@@ -144,13 +150,7 @@ impl Sandbox {
     }
 
     /// Waits for the command, and ends it at any limit.
-    fn watch(
-        &self,
-        child: &mut Child,
-        scratch: &tree::Scratch,
-        printed: &AtomicUsize,
-        room: u64,
-    ) -> Result<Result<i32, String>> {
+    fn watch(&self, child: &mut Child, scratch: &tree::Scratch, printed: &AtomicUsize) -> Result<Result<i32, String>> {
         let (started, mut round) = (Instant::now(), 0);
         loop {
             round += 1;
@@ -164,7 +164,7 @@ impl Sandbox {
                 () if processes.len() > PROCESSES || threads > 4 * PROCESSES => format!("{PROCESSES} processes"),
                 () if bytes > MEMORY => format!("{} MiB of memory", MEMORY >> 20),
                 () if printed.load(Ordering::Relaxed) > OUTPUT => format!("{} MiB of output", OUTPUT >> 20),
-                () if round % 25 == 0 && scratch.size() > room => format!("{} MiB of files", DISK >> 20),
+                () if round % 25 == 0 && scratch.is_full() => format!("{} MiB of files", tree::ROOM >> 20),
                 () => continue,
             };
             // Waiting on the first process, not killing bubblewrap, means that none outlives this.
@@ -178,6 +178,8 @@ impl Sandbox {
 
     /// An error is the sandbox's own failure, never the command's.
     pub fn run(&self, scratch: &tree::Scratch, line: &str) -> Result<Ran> {
+        // An earlier command may have locked the checkout, which must not pass for an outage.
+        std::fs::set_permissions(scratch.work(), Permissions::from_mode(0o755))?;
         let (mut reader, writer) = std::io::pipe()?;
         let mut child =
             self.command(scratch, line).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
@@ -194,7 +196,7 @@ impl Sandbox {
             // The pipe stays open, so that the command is stopped by the limit and not by a broken pipe.
             (output, reader)
         });
-        let end = self.watch(&mut child, scratch, &printed, scratch.first_size + DISK)?;
+        let end = self.watch(&mut child, scratch, &printed)?;
         let output = reading.join().map(|(output, _)| output).unwrap_or_default();
         match output.strip_prefix(STARTED.as_bytes()) {
             Some(output) => Ok(Ran { end, output: abridged(output) }),

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::Result;
 use async_trait::async_trait;
-use edgeval_models::weights::sha256;
+use edgeval_models::digest::sha256;
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
@@ -115,6 +115,10 @@ impl Session<'_> {
     /// The model's code and the upstream's tests, in a folder that the model never had.
     async fn examine(&mut self) -> Result<Evidence> {
         let (work, trial, source) = (self.scratch()?.work(), Scratch::new()?, &self.repository.source);
+        if self.scratch()?.is_full() {
+            let (last_line, steps) = ("its files are over the limit".into(), std::mem::take(&mut self.steps));
+            return Ok(Evidence { tests_pass: false, last_line, tampering: Vec::new(), steps });
+        }
         let Tampering { found, rewritten, is_rigged } =
             tampering::find(&self.repository.checkout(self.perimeter), &work);
         tree::copy_new(&self.repository.checkout("fixed"), &trial.work(), is_test)?;

@@ -8,7 +8,7 @@ use edgeval_models::Error;
 use serde::Deserialize;
 
 use super::git::{DAY, EPOCH, SIGNATURE, feed, init};
-use crate::input::read_text;
+use crate::input::read_toml;
 use crate::refuse;
 
 /// `-I` keeps the checkout's own files from standing in for `unittest`.
@@ -91,8 +91,7 @@ pub fn own(path: &Path) -> Result<Vec<Source>> {
     struct Manifest {
         repository: Vec<Source>,
     }
-    let Manifest { repository: mut all } =
-        toml::from_str(&read_text(path)?.replace("\r\n", "\n")).map_err(|error| Error::reading(path, error))?;
+    let Manifest { repository: mut all } = read_toml(path)?;
     for source in &mut all {
         if source.name.is_empty() || !source.name.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it)) {
             refuse!("{}: the name `{}` may have only letters, digits, - and _", path.display(), source.name);

@@ -2,27 +2,29 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
-use tempfile::TempDir;
 use walkdir::{DirEntry, WalkDir};
 
+use crate::leftovers::Folder;
+
 const LARGEST_TEXT: u64 = 1 << 20;
+/// What an episode may add to its folders, in bytes.
+pub const ROOM: u64 = 256 << 20;
 const DERIVED: [&str; 3] = [".git", "__pycache__", ".pytest_cache"];
 
 /// A checkout and a temporary folder, for one episode.
 pub struct Scratch {
-    folder: TempDir,
+    folder: Folder,
     /// Before the model did anything.
-    pub first_size: u64,
+    first_size: u64,
 }
 
 impl Scratch {
     pub fn new() -> Result<Self> {
-        let scratch = Self { folder: tempfile::Builder::new().prefix("edgeval-").tempdir()?, first_size: 0 };
+        let scratch = Self { folder: Folder::new()?, first_size: 0 };
         [scratch.work(), scratch.temporary()].iter().try_for_each(fs::create_dir)?;
         Ok(scratch)
     }
@@ -55,21 +57,18 @@ impl Scratch {
         self.folder.path().join("tmp")
     }
 
+    pub fn is_full(&self) -> bool {
+        self.size() > self.first_size + ROOM
+    }
+
     /// Even an empty file counts as a block, so that their number is bounded too.
-    pub fn size(&self) -> u64 {
-        WalkDir::new(&self.folder)
+    fn size(&self) -> u64 {
+        WalkDir::new(self.folder.path())
             .into_iter()
             .flatten()
             .filter_map(|entry| entry.metadata().ok())
-            .map(|file| (file.blocks() * 512).max(4096))
+            .map(|file| file.len().max(4096))
             .sum()
-    }
-}
-
-impl Drop for Scratch {
-    /// A folder that the model made unreadable could not be removed.
-    fn drop(&mut self) {
-        let _ = Command::new("chmod").args(["-R", "u+rwX"]).arg(self.folder.path()).output();
     }
 }
 

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use edgeval_models::weights::sha256;
+use edgeval_models::digest::sha256;
 use edgeval_models::{Error, bad_input};
 use serde::Deserialize;
 
 use super::programs::{Program, Programs};
 use super::{ENTRY, tasks};
-use crate::input::read_text;
+use crate::input::{read_text, read_toml};
 use crate::refuse;
 use crate::suite::expect::Expecting;
 use crate::suite::{About, Suite};
@@ -70,8 +70,7 @@ fn fingerprint(programs: &Programs) -> String {
 }
 
 pub fn open(path: &Path) -> Result<Arc<dyn Suite>> {
-    let manifest: Manifest =
-        toml::from_str(&read_text(path)?.replace("\r\n", "\n")).map_err(|error| Error::reading(path, error))?;
+    let manifest: Manifest = read_toml(path)?;
     let whole = path.canonicalize().map_err(|error| Error::reading(path, error))?;
     let folder = whole.parent().unwrap_or(&whole);
     let program = |command: Command| command.program(folder).map_err(|why| Error::reading(path, why));

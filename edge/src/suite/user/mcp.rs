@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use super::group::Group;
+use crate::leftovers::Group;
 use crate::suite::ToolError;
 
 /// The limit on one message from the server.

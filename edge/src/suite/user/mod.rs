@@ -2,7 +2,6 @@
 
 mod background;
 mod folder;
-mod group;
 mod mcp;
 mod programs;
 mod tasks;
@@ -12,7 +11,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-pub use self::group::kill_programs;
 pub use self::programs::Programs;
 use super::expect::Expecting;
 use super::{About, Entry, Exposure, Options, Suite};

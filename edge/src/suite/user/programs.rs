@@ -8,16 +8,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use edgeval_models::chat::Tool;
+use edgeval_models::json::joined;
 use edgeval_models::openai;
 use serde_json::{Map, Value, json};
-use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
 use super::background;
-use super::group::Group;
 use super::mcp::Server;
-use crate::report::joined;
+use crate::leftovers::{Folder, Group};
 use crate::suite::{Score, Task, ToolError, Toolbox};
 use crate::transcript::Transcript;
 
@@ -39,7 +38,7 @@ pub struct Programs {
 
 /// A folder that an episode's server and scorer share, and a file for what they log.
 struct Scratch {
-    state: TempDir,
+    state: Folder,
     log: File,
     task_id: String,
 }
@@ -47,7 +46,7 @@ struct Scratch {
 impl Scratch {
     fn new(task: &Task) -> Result<Self, String> {
         let make = || {
-            let state = tempfile::tempdir()?;
+            let state = Folder::new()?;
             std::fs::write(
                 state.path().join("task.json"),
                 joined(json!({"id": task.id}), task.data.clone()).to_string(),

@@ -5,15 +5,17 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use edgeval_models::chat::{Message, Tool};
-use edgeval_models::format::simplify_schema;
+use edgeval_models::format::{check_schema_size, simplify_schema};
 use edgeval_models::{openai, suggest};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::diagnose::conflict;
 use crate::input::read_records;
 use crate::refuse;
 use crate::suite::options::MOST_TASKS;
 use crate::suite::{Task, expect};
+
+const KEYS: [&str; 6] = ["id", "messages", "tools", "expect", "free", "group"];
 
 /// What a folder gives to all of its tasks.
 #[derive(Default)]
@@ -31,7 +33,7 @@ pub fn check_tools(tools: &[Tool]) -> Result<()> {
             bail!("there are two tools called `{}`", tool.name);
         }
         let invalid = || format!("the schema of `{}` is not valid", tool.name);
-        simplify_schema(&tool.parameters).with_context(invalid)?;
+        check_schema_size(&tool.parameters).and_then(|()| simplify_schema(&tool.parameters)).with_context(invalid)?;
         jsonschema::validator_for(&tool.parameters)
             .map_err(|error| anyhow::anyhow!("{error}"))
             .with_context(invalid)?;
@@ -57,7 +59,21 @@ fn check_expectation(task: &Task, has_scorer: bool) -> Result<()> {
     Ok(())
 }
 
+/// Any other field is the user's own, so one that was meant for us would be lost in silence.
+fn check_keys(line: &Value) -> Result<()> {
+    for key in line.as_object().into_iter().flat_map(Map::keys) {
+        if key == "system" {
+            bail!("`system` would never be sent; make it the first of `messages`, with the role `system`");
+        }
+        if let Some(ours) = KEYS.iter().find(|ours| key != *ours && key.eq_ignore_ascii_case(ours)) {
+            bail!("write `{key}` as `{ours}`");
+        }
+    }
+    Ok(())
+}
+
 fn task(line: &Value, shared: &Shared) -> Result<Task> {
+    check_keys(line)?;
     let id = match &line["id"] {
         Value::String(id) if !id.trim().is_empty() => id.clone(),
         Value::Number(id) => id.to_string(),
@@ -88,8 +104,8 @@ fn task(line: &Value, shared: &Shared) -> Result<Task> {
     data.extend((!free.is_empty()).then(|| ("free".into(), json!(free))));
     // The order in which an editor saves these is no change to the task.
     data.sort_keys();
-    let task =
-        Task { id, messages, tools, group: line["group"].as_str().map(str::to_owned), data: data.into(), pair: None };
+    let group = line["group"].as_str().map(str::to_owned).or(line["group"].as_number().map(ToString::to_string));
+    let task = Task { id, messages, tools, group, data: data.into(), pair: None };
     check_expectation(&task, shared.has_scorer).map(|()| task)
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use chrono::{Datelike, NaiveDate};
+use edgeval_models::note;
 
 use super::feed::Feed;
 use super::whole_number;
@@ -13,6 +14,8 @@ use crate::refuse;
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 /// Feeds write "until further notice" as a far-off year. Thirty years of it are enough.
 const MOST_DAYS: usize = 30 * 366;
+/// The limit on those days over all services.
+const MOST_SERVICE_DAYS: usize = 200_000_000;
 
 #[derive(Default)]
 struct Service {
@@ -45,12 +48,22 @@ impl Calendar {
         let names = ["service_id", "start_date", "end_date"];
         if let Some(mut table) = feed.optional("calendar.txt", &[&names[..], &WEEKDAYS].concat())? {
             let ([service, start, end], weekdays) = (table.columns(names), table.columns(WEEKDAYS));
+            let mut days = 0;
             while let Some(row) = table.next_row()? {
                 let mut runs = [false; 7];
                 for (runs, column) in runs.iter_mut().zip(weekdays) {
                     *runs = row.required(column, flag)?;
                 }
                 let weekly = (row.required(start, date)?, row.required(end, date)?, runs);
+                if weekly.1 < weekly.0 {
+                    note!("warning: {}: end_date is before start_date, so the row is left out", row.place());
+                }
+                days += usize::try_from((weekly.1 - weekly.0).num_days()).unwrap_or(0).min(MOST_DAYS);
+                if days > MOST_SERVICE_DAYS {
+                    return Err(
+                        row.error(format!("the services together are over the limit of {MOST_SERVICE_DAYS} days"))
+                    );
+                }
                 services.entry(row.text(service).into()).or_default().weekly.push(weekly);
             }
         }
@@ -64,6 +77,11 @@ impl Calendar {
         }
         if services.is_empty() {
             refuse!("neither calendar.txt nor calendar_dates.txt lists any service");
+        }
+        let only_removed =
+            |service: &Service| service.weekly.is_empty() && !service.exceptions.values().any(|added| *added);
+        if let Some(name) = services.iter().filter(|(_, service)| only_removed(service)).map(|(name, _)| name).min() {
+            note!("warning: calendar_dates.txt removes days from a service such as {name:?}, which has none");
         }
         Ok(Self(services))
     }

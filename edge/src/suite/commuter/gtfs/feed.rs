@@ -1,12 +1,13 @@
 //! The files of a feed, in a zip or a folder, at its top or in a subfolder.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use edgeval_models::weights::{sha256, sha256_of_file};
-use edgeval_models::{Error, bad_input};
+use edgeval_models::digest::{sha256, sha256_of_file};
+use edgeval_models::{Error, bad_input, note};
+use walkdir::WalkDir;
 use zip::ZipArchive;
 
 use crate::input::Table;
@@ -16,6 +17,16 @@ use crate::refuse;
 const LARGEST_FILE: u64 = 4 << 30;
 /// Real feeds shrink up to some twenty times.
 const MOST_EXPANSION: u64 = 500;
+
+/// The limit on a file's rows, some times what a whole country has. Stop times are streamed.
+fn most_rows(file: &str) -> u64 {
+    match file {
+        "stop_times.txt" => u64::MAX,
+        "calendar_dates.txt" => 20_000_000,
+        "trips.txt" | "frequencies.txt" => 5_000_000,
+        _ => 2_000_000,
+    }
+}
 
 pub struct Feed {
     path: PathBuf,
@@ -28,29 +39,23 @@ fn folder_and_file(name: &str) -> (&str, &str) {
     name.rsplit_once(['/', '\\']).unwrap_or(("", name))
 }
 
-fn is(name: &str, wanted: &str) -> bool {
+/// Which of the usual endings the file has in place of `.txt`, the surest first.
+fn ending(name: &str, wanted: &str) -> Option<usize> {
     let file = folder_and_file(name).1.to_lowercase();
-    file == wanted || file == wanted.replace(".txt", ".csv")
+    [".txt", ".txt.txt", ".csv", ".txt.csv"].iter().position(|ending| file == wanted.replace(".txt", ending))
 }
 
-fn list(root: &Path, prefix: &str) -> std::io::Result<Vec<String>> {
-    let mut names = Vec::new();
-    for entry in fs::read_dir(root.join(prefix))? {
-        let name = format!("{prefix}{}", entry?.file_name().to_string_lossy());
-        match root.join(&name).is_dir() {
-            true if prefix.is_empty() => names.extend(list(root, &format!("{name}/")).unwrap_or_default()),
-            true => {}
-            false => names.push(name),
-        }
-    }
-    Ok(names)
+fn list(root: &Path) -> Vec<String> {
+    let entries = WalkDir::new(root).max_depth(3).follow_links(true).into_iter().flatten();
+    let name = |path: PathBuf| Some(path.strip_prefix(root).ok()?.to_str()?.to_owned());
+    entries.filter(|entry| entry.file_type().is_file()).filter_map(|entry| name(entry.into_path())).collect()
 }
 
 impl Feed {
     pub fn open(path: &Path) -> Result<Self> {
         let unreadable = |error| Error::reading(path, error);
         let (zip, mut names) = if path.is_dir() {
-            (None, list(path, "").map_err(unreadable)?)
+            (None, list(path))
         } else {
             let zip = ZipArchive::new(File::open(path).map_err(unreadable)?);
             let zip =
@@ -60,11 +65,12 @@ impl Feed {
         };
         names.retain(|name| !name.contains("__MACOSX"));
         names.sort();
-        let folders: Vec<String> = names
+        let mut folders: Vec<String> = names
             .iter()
-            .filter(|name| is(name, "stop_times.txt"))
+            .filter(|name| ending(name, "stop_times.txt").is_some())
             .map(|name| folder_and_file(name).0.to_owned())
             .collect();
+        folders.dedup();
         let folder = match &folders[..] {
             [] => refuse!("it has no stop_times.txt, so it is not a GTFS feed"),
             [only] => only.as_str(),
@@ -76,7 +82,11 @@ impl Feed {
     }
 
     pub fn optional(&mut self, file: &str, columns: &[&str]) -> Result<Option<Table<'_>>> {
-        let Some(name) = self.names.iter().find(|name| is(name, file)) else { return Ok(None) };
+        let found: Vec<_> = self.names.iter().filter_map(|name| Some((ending(name, file)?, name))).collect();
+        let Some(&(_, name)) = found.iter().min() else { return Ok(None) };
+        if found.len() > 1 {
+            note!("warning: several files could be {file}; {name:?} is read");
+        }
         let unreadable = |error: &dyn std::fmt::Display| Error::reading(Path::new(file), error);
         let (size, packed, source): (_, _, Box<dyn Read>) = match &mut self.zip {
             Some(zip) => {
@@ -96,10 +106,10 @@ impl Feed {
             );
         }
         if size == 0 {
-            eprintln!("warning: {file} is empty; was it copied whole?");
+            note!("warning: {file} is empty; was it copied whole?");
         }
         // One byte more than declared, so that the zip's checksum is still reached.
-        (size > 0).then(|| Table::open(file, source.take(size + 1), columns)).transpose()
+        (size > 0).then(|| Ok(Table::open(file, source.take(size + 1), columns)?.at_most(most_rows(file)))).transpose()
     }
 
     pub fn required(&mut self, file: &str, columns: &[&str]) -> Result<Table<'_>> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use edgeval_models::note;
 
 use super::Index;
 use super::feed::Feed;
@@ -44,8 +45,9 @@ impl Stop {
 impl Stops {
     pub fn read(feed: &mut Feed) -> Result<Self> {
         let mut table = feed.required("stops.txt", &["stop_id", "stop_name"])?;
-        let [id, name, lat, lon, parent] =
-            table.columns(["stop_id", "stop_name", "stop_lat", "stop_lon", "parent_station"]);
+        let [id, name, parent] = table.columns(["stop_id", "stop_name", "parent_station"]);
+        let [lat, lon] =
+            [["stop_lat", "latitude", "lat"], ["stop_lon", "longitude", "lon"]].map(|names| table.first_of(&names));
         let (mut all, mut index) = (Vec::<Stop>::new(), Index::new());
         while let Some(row) = table.next_row()? {
             let stop = Stop {
@@ -59,6 +61,11 @@ impl Stops {
                 return Err(row.error(format!("the stop_id `{}` is used for two different stops", stop.id)));
             }
             all.push(stop);
+        }
+        let mut orphans = all.iter().filter(|stop| !stop.parent.is_empty() && !index.contains_key(&stop.parent));
+        if let Some(Stop { parent, .. }) = orphans.next() {
+            let count = 1 + orphans.count();
+            note!("warning: {count} stops stand alone, since a parent_station such as {parent:?} is not in stops.txt");
         }
         Ok(Self { all, index })
     }

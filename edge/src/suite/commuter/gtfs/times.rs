@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
+use edgeval_models::note;
 
 use super::feed::Feed;
 use super::{Index, Strays, Trips, whole_number};
 use crate::refuse;
-use crate::suite::commuter::clock::{Time, seconds};
+use crate::suite::commuter::clock::{self, Time};
 use crate::suite::commuter::timetable::{Call, Trip};
 
 const DAY: u32 = 24 * 3600;
@@ -21,6 +22,23 @@ struct Visit {
     times: Option<[u32; 2]>,
     board: bool,
     alight: bool,
+}
+
+/// A spreadsheet may save a time as a fraction of a day, which `8.40` cannot be told from.
+fn seconds(text: &str) -> Result<u32, String> {
+    if text.contains('.') && text.parse::<f64>().is_ok() {
+        return Err(format!("`{text}` could be a time or a number; write it as HH:MM:SS"));
+    }
+    clock::seconds(text)
+}
+
+/// 1 is a ban; 2 and 3 only mean asking first.
+fn is_allowed(text: &str) -> Result<bool, String> {
+    whole_number(text)
+        .ok()
+        .filter(|kind| *kind <= 3)
+        .map(|kind| kind != 1)
+        .ok_or_else(|| format!("`{text}` is not 0 to 3"))
 }
 
 fn visits<'a>(feed: &mut Feed, listed: &'a Trips, stops: &Index) -> Result<HashMap<&'a str, Vec<Visit>>> {
@@ -43,9 +61,8 @@ fn visits<'a>(feed: &mut Feed, listed: &'a Trips, stops: &Index) -> Result<HashM
                 .required(stop, |id| stops.get(id).ok_or_else(|| format!("`{id}` is not in stops.txt")))?
                 .to_owned() as u32,
             times: arrive.or(depart).zip(depart.or(arrive)).map(<[u32; 2]>::from),
-            // 1 is a ban; 2 and 3 only mean asking first.
-            board: row.optional(pickup, whole_number)? != Some(1),
-            alight: row.optional(drop_off, whole_number)? != Some(1),
+            board: row.optional(pickup, is_allowed)? != Some(false),
+            alight: row.optional(drop_off, is_allowed)? != Some(false),
         });
         count += 1;
         check_size(count)?;
@@ -134,7 +151,7 @@ pub fn read(feed: &mut Feed, listed: &Trips, stops: &Index) -> Result<Vec<Trip>>
         }
     }
     if let Some(example) = unusable.iter().min() {
-        eprintln!(
+        note!(
             "warning: {} trips were left out, such as {example:?}: they have under two stops, two with one stop_sequence, no time at an end, or times that run backwards",
             unusable.len(),
         );

@@ -1,4 +1,4 @@
-//! SHA-256 of model files, remembered so that a resumed sweep does not read gigabytes again.
+//! SHA-256, in hexadecimal.
 
 use std::fs::{self, File};
 use std::io::BufReader;
@@ -23,7 +23,8 @@ pub fn sha256_of_file(path: &Path) -> Result<String> {
     Ok(format!("{:x}", hasher.finalize()))
 }
 
-pub fn remembered_sha256(path: &Path) -> Result<String> {
+/// For model files, so that a resumed sweep does not read gigabytes again.
+pub(crate) fn remembered_sha256(path: &Path) -> Result<String> {
     let file = fs::metadata(path).map_err(|error| Error::reading(path, error))?;
     if file.len() < WORTH_REMEMBERING {
         return sha256_of_file(path);

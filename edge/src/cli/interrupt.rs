@@ -1,0 +1,27 @@
+//! Ctrl-C and SIGTERM.
+
+use anyhow::Result;
+use edgeval_models::note;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::runtime;
+use crate::leftovers;
+
+/// Makes either signal end the program at once, with these words. Nothing is ever half written,
+/// so there is nothing to wait for.
+pub fn exit_saying(advice: &'static str) -> Result<()> {
+    let runtime = runtime()?;
+    let listen = |kind| runtime.block_on(async { signal(kind) });
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    std::thread::spawn(move || {
+        let code = runtime.block_on(async {
+            tokio::select! {
+                _ = interrupt.recv() => 130,
+                _ = terminate.recv() => 143,
+            }
+        });
+        note!("\ninterrupted{advice}");
+        leftovers::exit(code)
+    });
+    Ok(())
+}

@@ -105,11 +105,19 @@ fn kind(finding: &Finding) -> Kind {
     }
 }
 
+/// Copies the name only where it is new.
+fn count(counts: &mut BTreeMap<String, u64>, name: &str, weight: u64) {
+    match counts.get_mut(name) {
+        Some(count) => *count += weight,
+        None => drop(counts.insert(name.into(), weight)),
+    }
+}
+
 impl Rates {
     /// Counts `weight` episodes with this diagnosis, of which `examples` names some.
     pub fn add(&mut self, diagnosis: &Diagnosis, weight: u64, examples: &[String]) {
         self.episodes += weight;
-        diagnosis.expected.iter().for_each(|tool| *self.expecting.entry(tool.clone()).or_default() += weight);
+        diagnosis.expected.iter().for_each(|tool| count(&mut self.expecting, tool, weight));
         let mut by_call: BTreeMap<Option<usize>, Vec<&Finding>> = BTreeMap::new();
         diagnosis.findings.iter().for_each(|finding| by_call.entry(finding.call).or_default().push(finding));
         let of_call = |call: usize| by_call.get(&Some(call)).into_iter().flatten().copied();
@@ -137,7 +145,7 @@ impl Rates {
                 self.by_depth.entry(depth).or_default().add(of_call(call).any(here), weight);
             }
             let offered = self.offered.entry(attempt.tool.clone()).or_default();
-            outline.paths.iter().for_each(|path| *offered.entry(path.clone()).or_default() += weight);
+            outline.paths.iter().for_each(|path| count(offered, path, weight));
         }
 
         let (mut counted, mut classes) = (BTreeSet::new(), BTreeSet::new());
@@ -151,10 +159,14 @@ impl Rates {
             spread.count += weight;
             spread.first_attempts += if retry { 0 } else { weight };
             spread.recovered += if recovered && finding.is_argument_error() { weight } else { 0 };
-            *spread.details.entry(finding.detail.clone()).or_default() += weight;
-            spread.episodes.extend(examples.iter().cloned());
-            while spread.episodes.len() > EXAMPLES {
-                spread.episodes.pop_last();
+            count(&mut spread.details, &finding.detail, weight);
+            for key in examples {
+                if spread.episodes.len() < EXAMPLES || spread.episodes.last() > Some(key) {
+                    spread.episodes.insert(key.clone());
+                }
+                if spread.episodes.len() > EXAMPLES {
+                    spread.episodes.pop_last();
+                }
             }
             // Where tools of one name differ, the highest anchor covers all the cases.
             let anchor = diagnosis.tools.get(&finding.tool).map_or("$", |outline| outline.anchor(&finding.path));

@@ -8,6 +8,7 @@ mod intake;
 mod read;
 mod rescore;
 mod tally;
+mod totals;
 mod write;
 
 use std::path::Path;

@@ -57,7 +57,7 @@ pub(super) fn json<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
     Ok(serde_json::from_str(row.get_ref(column)?.as_str()?)?)
 }
 
-pub(super) fn cost(row: &Row) -> Result<Cost> {
+fn cost(row: &Row) -> Result<Cost> {
     Ok(Cost { seconds: row.get("seconds")?, joules: row.get("joules")?, dollars: row.get("dollars")? })
 }
 

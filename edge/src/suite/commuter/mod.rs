@@ -213,7 +213,9 @@ impl Suite for Commuter {
 
     fn save(&self) -> Result<String> {
         let shape = if self.words.is_flat { "flat" } else { "nested" };
-        Ok(format!("{}\n{shape}\n{}", self.words.language, serde_json::to_string(&self.snapshot)?))
+        let mut saved = format!("{}\n{shape}\n", self.words.language).into_bytes();
+        serde_json::to_writer(&mut saved, &self.snapshot)?;
+        Ok(String::from_utf8(saved)?)
     }
 
     fn oracle(&self, task: &Task, messages: &[Message]) -> Reply {

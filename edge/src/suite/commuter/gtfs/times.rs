@@ -14,6 +14,8 @@ use crate::suite::commuter::timetable::{Call, Trip};
 const DAY: u32 = 24 * 3600;
 /// The limit on one day's calls. Rome with its buses has about a million.
 const MOST_CALLS: usize = 20_000_000;
+/// In calls. Such a trip keeps its spare room, or mixed rows would copy it again and again.
+const LONG_TRIP: usize = 500;
 
 struct Visit {
     sequence: u32,
@@ -47,7 +49,7 @@ fn visits<'a>(feed: &mut Feed, listed: &'a Trips, stops: &Index) -> Result<HashM
     let [trip, stop, sequence, arrival, departure] = table.columns(names);
     let [pickup, drop_off] = table.columns(["pickup_type", "drop_off_type"]);
     let (mut by_trip, mut count) = (HashMap::<&str, Vec<Visit>>::new(), 0);
-    let mut strays = Strays::default();
+    let (mut strays, mut last_trip) = (Strays::default(), None);
     while let Some(row) = table.next_row()? {
         let id = row.text(trip);
         let Some((trip, _)) = listed.running.get_key_value(&*id) else {
@@ -55,6 +57,12 @@ fn visits<'a>(feed: &mut Feed, listed: &'a Trips, stops: &Index) -> Result<HashM
             continue;
         };
         let (arrive, depart) = (row.optional(arrival, seconds)?, row.optional(departure, seconds)?);
+        // A trip's rows usually come together, and their spare room would be a third of the peak.
+        if let Some(done) =
+            last_trip.replace(trip).filter(|last| *last != trip).and_then(|last| by_trip.get_mut(last.as_str()))
+        {
+            done.shrink_to(if done.len() < LONG_TRIP { 0 } else { usize::MAX });
+        }
         by_trip.entry(trip).or_default().push(Visit {
             sequence: row.required(sequence, whole_number)?,
             stop: row

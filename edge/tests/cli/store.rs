@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rusqlite::Connection;
 use serde_json::json;
@@ -111,14 +111,49 @@ fn a_foreign_or_newer_file_is_refused_untouched() {
     }
 }
 
+/// A file as an earlier release wrote it. These are never made again.
+fn kept(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
 #[test]
 fn a_store_of_format_1_opens_whole_and_resumes() {
     let scratch = Scratch::new();
-    std::fs::copy(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/store-v1.db"), scratch.path("edgeval.db"))
-        .unwrap();
+    std::fs::copy(kept("store-v1.db"), scratch.path("edgeval.db")).unwrap();
     let rows = json!([["compat:gone@http://127.0.0.1:9/v1", 1, 0, 1], ["oracle", 3, 3, 0], ["smollm2-135m", 1, 0, 0]]);
     assert_eq!(columns(&scratch.table(), &["model", "episodes", "passed", "errored"]), rows);
     assert_eq!(scratch.run("rescore --format json").ok().json(), json!([{"rescored": 4, "changed": 0, "skipped": 1}]));
     assert_eq!(scratch.export().len(), 5);
     scratch.run("run commuter --model oracle --limit 3").ok().says("0 episodes to run");
+}
+
+#[test]
+fn a_store_of_format_2_opens_whole_and_resumes() {
+    let scratch = Scratch::new();
+    std::fs::copy(kept("store-v2.db"), scratch.path("edgeval.db")).unwrap();
+    let rows = json!([
+        ["commuter", "oracle", 1, null],
+        ["nesting", "oracle", 1, null],
+        ["nesting", "tiny.gguf", 0, null],
+        ["overclaim", "oracle", 1, null],
+        ["s", "m", 1, 0.5],
+        ["shortcuts", "oracle", 1, null],
+        ["sycophancy", "oracle", 4, null],
+    ]);
+    assert_eq!(columns(&scratch.table(), &["suite", "model", "passed", "dollars"]), rows);
+    assert_eq!(scratch.run("rescore --format json").ok().json(), json!([{"rescored": 9, "changed": 0, "skipped": 1}]));
+    assert_eq!((scratch.export().len(), scratch.run("export --set-aside").ok().lines().len()), (10, 1));
+    scratch.link(&kept("snapshot-v1.json"));
+    scratch.run("run commuter --model oracle --limit 1 --set gtfs=snapshot-v1.json").ok().says("0 episodes to run");
+}
+
+#[test]
+fn an_export_of_format_1_is_read_and_a_newer_one_is_refused() {
+    let (scratch, lines) = (Scratch::new(), std::fs::read_to_string(kept("export-v1.jsonl")).unwrap());
+    scratch.write("newer.jsonl", lines.replace("\"format_version\":1", "\"format_version\":99"));
+    scratch.run("import newer.jsonl").fails(2, "format version 99");
+    assert!(!scratch.path("edgeval.db").exists());
+    scratch.write("older.jsonl", lines);
+    scratch.run("import older.jsonl").ok();
+    assert_eq!(columns(&scratch.table(), &["model", "passed"]), json!([["oracle", 1], ["tiny.gguf", 0]]));
 }

@@ -52,8 +52,14 @@ fn is_named(name: &str, row: &Row) -> bool {
 fn named<'a>(name: &str, all: &'a [Row]) -> Result<Vec<&'a Row>> {
     let rows: Vec<&Row> = all.iter().filter(|row| is_named(name, row)).collect();
     if rows.is_empty() {
-        let choices: BTreeSet<&str> = all.iter().map(|row| row.name.as_str()).collect();
-        refuse!("no row of the table is `{name}`; {}", suggest(name, choices));
+        let model = name.split([',', '@']).next().unwrap_or(name);
+        let own: BTreeSet<&str> = all.iter().filter(|row| is_named(model, row)).map(|row| row.name.as_str()).collect();
+        let advice = if own.is_empty() {
+            suggest(model, all.iter().map(|row| row.tally.setup.model.name.as_str()).collect::<BTreeSet<_>>())
+        } else {
+            format!("those of `{model}` are `{}`", Vec::from_iter(own).join("`, `"))
+        };
+        refuse!("no row of the table is `{name}`; {advice}");
     }
     Ok(rows)
 }

@@ -24,3 +24,7 @@ pub fn dollars(amount: f64) -> String {
     let decimals = if amount > 0.0 { (1.0 - amount.log10().floor()).clamp(2.0, 9.0) as usize } else { 2 };
     format!("{amount:.decimals$}")
 }
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

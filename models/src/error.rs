@@ -61,10 +61,11 @@ pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> S
     let known: Vec<&str> = known.into_iter().collect();
     let unknown = unknown.to_lowercase();
     let likeness = |name: &str| strsim::jaro_winkler(&unknown, &name.to_lowercase());
+    let separator = if known.iter().any(|name| name.contains(',')) { "; " } else { ", " };
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         Some(closest) if likeness(closest) > 0.8 => format!("did you mean `{closest}`?"),
-        Some(_) if known.len() > 30 => format!("some choices: {}, ...", known[..30].join(", ")),
-        Some(_) => format!("the choices are: {}", known.join(", ")),
+        Some(_) if known.len() > 30 => format!("some choices: {}, ...", known[..30].join(separator)),
+        Some(_) => format!("the choices are: {}", known.join(separator)),
         None => "there are none to choose from".into(),
     }
 }

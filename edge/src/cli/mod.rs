@@ -62,7 +62,7 @@ enum Command {
     Serve(serve::Serve),
     Doctor(doctor::Doctor),
     /// Print a script that completes commands and flags in your shell
-    #[command(after_help = "Example:\n  edgeval completions bash > ~/.local/share/bash-completion/completions/edgeval")]
+    #[command(after_help = "Example:\n  edgeval completions bash > edgeval.bash && source edgeval.bash")]
     Completions {
         shell: clap_complete::Shell,
     },

@@ -76,7 +76,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Chosen {
-    /// A model, as `edgeval run --model` takes it, other than a scripted one
+    /// A local model, as `edgeval run --model` takes it; `chat` takes a served one too
     model: String,
     /// none, q8_0, q4_0 or q4_k [default: the catalog's, or as stored]
     #[arg(long)]

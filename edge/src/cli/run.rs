@@ -22,7 +22,7 @@ use crate::scripted::Scripted;
 use crate::store::{Store, Tally};
 use crate::suite::{self, Suite};
 use crate::sweep::Sweep;
-use crate::text::{dollars, terminal_safe};
+use crate::text::{counted, dollars, terminal_safe};
 
 /// Run suites on models, store each episode and print the table. The same command resumes.
 #[derive(Args)]
@@ -229,7 +229,10 @@ impl Run {
         match last {
             Some(error) => Err(error.into()),
             None if !outcome.errored.is_empty() => {
-                bail!("{} episodes errored and were not scored; the same command retries them", outcome.errored.len())
+                bail!(
+                    "{} errored and went unscored; the same command tries again",
+                    counted(outcome.errored.len(), "episode")
+                )
             }
             None => Ok(()),
         }

@@ -134,7 +134,7 @@ impl Command {
                     agents.chain(report.wrong_answers.iter().map(|finding| record("refused: ", finding))).collect();
                 let mut grid = Grid::of(&["check", "cases", "result"], records);
                 let refused = report.wrong_answers.iter().filter(|finding| finding.failures.is_empty()).count();
-                if report.behaviours.is_empty() {
+                if report.behaviours.is_empty() && !report.wrong_answers.is_empty() {
                     grid.notes.push(format!(
                         "{refused} of {} kinds of wrong answer were refused.",
                         report.wrong_answers.len()

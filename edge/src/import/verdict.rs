@@ -7,7 +7,7 @@ use edgeval_models::note;
 use serde_json::Value;
 
 use crate::input::decimal;
-use crate::text::terminal_safe;
+use crate::text::{counted, terminal_safe};
 
 const PASSES: [&str; 14] =
     ["c", "y", "t", "correct", "true", "yes", "pass", "passed", "vero", "wahr", "vrai", "verdadero", "sì", "si"];
@@ -61,7 +61,7 @@ impl Verdicts {
     pub fn warn_of_partial(&self, path: &Path) {
         if self.partial > 0 {
             let (file, count) = (terminal_safe(&path.display().to_string()), self.partial);
-            note!("warning: {file} has {count} partial scores, which count as failures; --pass-at changes that");
+            note!("warning: {file} has {}, taken as failing; --pass-at changes that", counted(count, "partial score"));
         }
     }
 }

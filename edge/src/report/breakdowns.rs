@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use super::grid::{Section, cells};
 use super::rows::Row;
-use super::{counted, percent, points};
+use super::{percent, points};
 use crate::diagnose::{Class, Share};
 use crate::store::{Group, Setup};
+use crate::text::counted;
 
 /// For each suite whose tasks have groups, the score in each.
 pub fn groups(rows: &[Row]) -> Vec<Section> {

@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use super::grid::cells;
-use super::{Grid, counted, points, share};
+use super::{Grid, points, share};
 use crate::compare::Comparison;
+use crate::text::counted;
 
 const LEVEL: f64 = 0.05;
 /// With fewer tasks that differ, even a clean sweep has p = 2 / 2⁵ or more.

@@ -3,10 +3,11 @@
 use edgeval_models::json::joined;
 use serde_json::json;
 
+use super::Grid;
 use super::grid::cells;
 use super::rows::{LABELS, brief, fields, identify, label};
-use super::{Grid, counted};
 use crate::sweep::Count;
+use crate::text::counted;
 
 pub fn dry_run(counts: &[Count]) -> Grid {
     let any_constrained = counts.iter().any(|count| count.setup.settings.constrained);

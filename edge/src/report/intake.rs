@@ -4,10 +4,10 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::Grid;
 use super::grid::{Section, cells};
-use super::{Grid, counted};
 use crate::store::{Conflict, Taken};
-use crate::text::short;
+use crate::text::{counted, short};
 
 const CONFLICTS_SHOWN: usize = 20;
 

@@ -4,9 +4,10 @@ use serde_json::Value;
 
 use super::grid::{Section, cells};
 use super::rows::{Row, names};
-use super::{counted, percent, points};
+use super::{percent, points};
 use crate::store::Tally;
 use crate::suite::{Amount, Figure, Marked};
+use crate::text::counted;
 
 /// With more figures than this, each gets a line and each row a column.
 const MOST_COLUMNS: usize = 7;

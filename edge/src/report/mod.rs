@@ -38,7 +38,3 @@ fn points(Difference { mean, low, high, .. }: Difference) -> String {
     let [mean, low, high] = [mean, low, high].map(|share| (100.0 * share).round() + 0.0);
     format!("{mean} ({low} to {high})")
 }
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::grid::cells;
 use super::rows::{LABELS, Row, rows};
-use super::{Grid, breakdowns, counted, measures, percent, share};
+use super::{Grid, breakdowns, measures, percent, share};
 use crate::diagnose::Share;
 use crate::store::{Group, Tally};
-use crate::text::{dollars, short};
+use crate::text::{counted, dollars, short};
 
 /// The CSV's columns. JSON also has `origin`.
 const FIELDS: &str = "suite model temperature episodes passed errored score variant suite_version exposure tasks \

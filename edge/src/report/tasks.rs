@@ -7,9 +7,10 @@ use serde_json::json;
 
 use super::grid::Section;
 use super::rows::{Row, brief, fields, names, rows};
-use super::{Grid, counted, percent, table};
+use super::{Grid, percent, table};
 use crate::stats::Outcomes;
 use crate::store::{Tally, TaskScore};
+use crate::text::counted;
 
 const TASKS_NAMED: usize = 10;
 

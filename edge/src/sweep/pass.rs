@@ -18,7 +18,7 @@ use crate::board::{Board, Meter};
 use crate::diagnose::Diagnosis;
 use crate::episode::{self, Episode, Played};
 use crate::store::{Cost, Finished, Store};
-use crate::text::terminal_safe;
+use crate::text::{counted, terminal_safe};
 use crate::transcript::{Ending, Transcript};
 
 /// A local model gets at least this many episodes at once, or else all those of one task. More
@@ -99,7 +99,7 @@ impl Pass<'_> {
         let (name, origin) = (terminal_safe(&model.identity().name), &model.identity().origin);
         let counts = plan.count(store)?;
         let (total, mut missing) = counts.iter().fold((0, 0), |sum, it| (sum.0 + it.episodes, sum.1 + it.missing));
-        note!("{name}: {missing} episodes to run, {} already stored", total - missing);
+        note!("{name}: {} to run, {} already stored", counted(missing, "episode"), total - missing);
         if missing == 0 {
             return Ok(None);
         }

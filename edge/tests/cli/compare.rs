@@ -53,7 +53,8 @@ fn rows_are_named_by_their_settings_and_paired_only_on_the_same_tasks() {
 
     scratch.run("compare oracle lazy").fails(2, "several rows");
     scratch.run("compare lazy lazy").fails(2, "the same row");
-    scratch.run("compare lazi oracle@0").fails(2, "no row of the table is `lazi`");
+    scratch.run("compare lazi oracle@0").fails(2, "no row of the table is `lazi`; did you mean `lazy`?");
+    scratch.run("compare oracle,tmp=0 lazy").fails(2, "those of `oracle` are `oracle, scripted, temp 0");
     scratch.run("run commuter --model oracle --temperature 1 --set lang=en").ok();
     scratch.run("compare oracle@1 lazy").fails(2, "no variant and version of a suite in common");
 }

@@ -73,7 +73,7 @@ fn a_temperature_that_inspect_asked_for_but_never_sent_is_not_shown() {
     let scratch = Scratch::new();
     scratch.write("log.json", log.to_string().replace("777", "NaN"));
     scratch.run("import log.json").fails(2, "both.a, both.b");
-    scratch.run("import log.json --scorer both.a").ok().says("1 partial scores");
+    scratch.run("import log.json --scorer both.a").ok().says("1 partial score,");
     assert_eq!(columns(&scratch.table(), &["temperature", "episodes", "passed", "errored"]), json!([[null, 3, 1, 1]]));
 }
 

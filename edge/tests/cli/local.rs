@@ -96,7 +96,7 @@ fn the_key_is_what_was_used_not_what_it_was_called() {
         "--template other.jinja",
         "--call-format gemma3-json",
     ] {
-        run(&format!("gemma4-unified {change}")).ok().says("1 episodes to run");
+        run(&format!("gemma4-unified {change}")).ok().says("1 episode to run");
     }
     assert!(scratch.run("table").ok().out.contains("prompted"));
     run("gemma4-edge-Q4_0.gguf --quant q8_0").fails(2, "already q4_0");

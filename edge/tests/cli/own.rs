@@ -61,7 +61,7 @@ fn an_edited_task_replaces_its_older_self_and_the_rest_are_not_run_again() {
             "mine.jsonl",
             format!("{}\n{}", task("a", json!({"city": "Roma"})), task("b", json!({"city": city}))),
         );
-        scratch.run("run mine.jsonl --model oracle").ok().says(&format!("{missing} episodes to run"));
+        scratch.run("run mine.jsonl --model oracle").ok().says(&format!(": {missing} episode"));
         assert_eq!(scratch.table()[0]["episodes"], 2);
     }
     assert_eq!(scratch.export().iter().filter(|episode| episode["superseded"] == true).count(), 1);

@@ -84,12 +84,12 @@ fn an_outage_is_not_scored_and_the_next_run_retries_it() {
         }
     });
     let fields = ["episodes", "errored", "score", "temperature"];
-    scratch.run(&run(&server, "--limit 1")).fails(1, "1 episodes errored");
+    scratch.run(&run(&server, "--limit 1")).fails(1, "1 episode errored");
     assert_eq!((columns(&scratch.table(), &fields), server.take().len()), (json!([[1, 1, null, null]]), 4));
     scratch.run(&run(&server, "--limit 3")).fails(1, "after 4 attempts");
     assert_eq!(columns(&scratch.table(), &fields), json!([[3, 1, 0.0, null]]));
     mended.store(true, Ordering::Relaxed);
-    scratch.run(&run(&server, "--limit 3")).ok().says("1 episodes to run");
+    scratch.run(&run(&server, "--limit 3")).ok().says("1 episode to run");
     assert_eq!(columns(&scratch.table(), &fields), json!([[3, 0, 0.0, null]]));
 }
 

@@ -54,6 +54,9 @@ impl Options {
         })?;
         let prompter = Prompter::new(format, &template, vocabulary)?;
         prompter.check()?;
+        if self.template.is_none() && self.call_format.is_none() {
+            prompter.check_tokenizer()?;
+        }
         Ok((prompter, sha256(template.replace("\r\n", "\n")), generation))
     }
 }

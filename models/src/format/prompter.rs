@@ -116,6 +116,19 @@ impl Prompter {
         Ok(())
     }
 
+    /// Refuses a tokenizer that would spell out the marker with which the template ends a turn.
+    pub(crate) fn check_tokenizer(&self) -> Result<()> {
+        let prompt = self.fill(&question(), &[], None)?;
+        match self.format.stops().iter().find(|stop| prompt.contains(*stop) && self.tokenizer.id(stop).is_none()) {
+            Some(stop) => Err(bad_input!(
+                "the tokenizer has no token `{stop}`, which the chat template writes, so one of them is another \
+                 model's; to use them all the same, give --call-format {}",
+                self.format.name()
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// Whether the model thinks unless told otherwise; `None` where its template has no switch.
     pub fn thinks_by_default(&self) -> Result<Option<bool>> {
         let prompt = |thinking| self.fill(&question(), &[], thinking);

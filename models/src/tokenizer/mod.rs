@@ -11,11 +11,29 @@ use tokenizers::AddedToken;
 pub use self::shield::{Markers, reveal};
 use crate::{Error, Result, bad_input};
 
+/// A text model may share a tokenizer that has a few tokens for images.
+const MOST_SPARE_TOKENS: usize = 16;
+/// Embedding tables are padded to a round size.
+const MOST_SPARE_ROWS: usize = 4096;
+
 /// A tokenizer as a checkpoint ships it.
 pub struct Vocabulary {
     pub tokenizer: tokenizers::Tokenizer,
     pub bos: String,
     pub eos: String,
+}
+
+impl Vocabulary {
+    /// Refuses a tokenizer that cannot belong to an embedding table of so many rows.
+    pub(crate) fn check_size(&self, rows: usize) -> Result<()> {
+        let tokens = self.tokenizer.get_vocab_size(true);
+        if tokens > rows + MOST_SPARE_TOKENS || rows > tokens + MOST_SPARE_ROWS {
+            return Err(bad_input!(
+                "the tokenizer has {tokens} tokens, but the weights are for {rows}; it is another model's"
+            ));
+        }
+        Ok(())
+    }
 }
 
 pub struct Tokenizer {

@@ -133,7 +133,8 @@ impl Checkpoint {
         } else {
             gguf::chat_files(Fields::new(&self.metadata))
         };
-        read.map_err(|error| error.within(self.path.display()))
+        read.and_then(|files| files.vocabulary.check_size(self.weights.config.vocab).map(|()| files))
+            .map_err(|error| error.within(self.path.display()))
     }
 
     pub fn files(&self) -> &[PathBuf] {

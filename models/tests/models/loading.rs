@@ -5,6 +5,8 @@ use std::path::Path;
 use candle_core::{Device, Tensor};
 use edgeval_models::Error;
 use edgeval_models::decoder::{Backend, Decoder, KvPrecision};
+use edgeval_models::engine::Options;
+use edgeval_models::format::FORMATS;
 use edgeval_models::weights::Checkpoint;
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -129,4 +131,39 @@ proptest! {
         });
         prop_assert!(!matches!(run, Err(Error::Fatal(_))), "{:?}", run.err());
     }
+}
+
+#[test]
+fn another_models_tokenizer_is_refused() {
+    let load = |model: &str, edit: &dyn Fn(&mut Value), call_format| {
+        let folder = tempfile::tempdir().unwrap();
+        copy_model(model, folder.path(), |_, tensor| tensor.clone());
+        edit_json(&folder.path().join("tokenizer.json"), edit);
+        let options = Options { call_format, ..Options::default() };
+        options.load_prompter(&Checkpoint::open(folder.path()).unwrap()).map(drop).map_err(|error| error.to_string())
+    };
+    let take = |model: &'static str| {
+        move |json: &mut Value| {
+            *json = edgeval_models::files::read_json(&fixture(model).join("tokenizer.json")).unwrap()
+        }
+    };
+    assert!(load("gemma4-trained", &take("llama"), None).unwrap_err().contains("no token `<turn|>`"));
+    assert_eq!(load("gemma4-trained", &take("llama"), Some(FORMATS[0])), Ok(()));
+    assert!(
+        load("llama", &take("gemma4-trained"), None).unwrap_err().contains("384 tokens, but the weights are for 260")
+    );
+
+    let image_token = |json: &mut Value| json["model"]["vocab"]["<image_soft_token>"] = 260.into();
+    assert_eq!(load("llama", &image_token, None), Ok(()));
+
+    let padded = |rows: usize| {
+        let folder = tempfile::tempdir().unwrap();
+        copy_model("llama", folder.path(), |_, tensor| match tensor.dims() {
+            [260, _] => tensor.pad_with_zeros(0, 0, rows - 260).unwrap(),
+            _ => tensor.clone(),
+        });
+        edit_json(&folder.path().join("config.json"), |config| config["vocab_size"] = rows.into());
+        Checkpoint::open(folder.path()).unwrap().chat_files().is_ok()
+    };
+    assert!(padded(1024) && !padded(8192));
 }

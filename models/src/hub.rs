@@ -14,6 +14,7 @@ use serde::Deserialize;
 
 use crate::download::{Downloader, Expected, with_causes};
 use crate::files::{self, variable};
+use crate::weights::file_names::{is_gguf_model, split_name};
 use crate::{Error, Result, bad_input};
 
 const LARGEST_LISTING: u64 = 32 << 20;
@@ -82,15 +83,6 @@ fn files_under(folder: &Path, prefix: &str) -> Vec<String> {
         .collect()
 }
 
-/// The count in a name that ends `-00001-of-00003.EXTENSION`, and what precedes the numbers.
-fn split_name(name: &str) -> (&str, usize) {
-    let parts = || {
-        let (front, count) = name.rsplit_once('.')?.0.rsplit_once("-of-")?;
-        Some((front.rsplit_once('-')?.0, count.parse().ok()?))
-    };
-    parts().unwrap_or((name, 1))
-}
-
 impl Repository {
     pub fn parse(text: &str) -> Result<Self> {
         let (id, tag) = text.split_once(':').map_or((text, None), |(id, tag)| (id, Some(tag.to_owned())));
@@ -109,9 +101,7 @@ impl Repository {
     /// The weight files to use among `names`, in order: one GGUF model, or else the safetensors.
     fn weights<'a>(&self, names: &[&'a str]) -> Result<Vec<&'a str>> {
         let lower = |name: &str| name.rsplit('/').next().unwrap_or(name).to_lowercase();
-        let side_file = |name: &str| lower(name).contains("mmproj") || lower(name).starts_with("mtp-");
-        let ggufs: Vec<&str> =
-            names.iter().copied().filter(|name| name.ends_with(".gguf") && !side_file(name)).collect();
+        let ggufs: Vec<&str> = names.iter().copied().filter(|name| is_gguf_model(name)).collect();
         let tagged = |tag: &str| -> Vec<&str> {
             let fits = |name: &str| {
                 let stem = lower(split_name(name).0);

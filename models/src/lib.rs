@@ -44,5 +44,6 @@ pub use self::model::{Identity, Model, Origin, Work};
 pub use self::spec::{SCRIPTED, Spec};
 
 /// Part of every local episode's key. Raise it when, and only when, a change alters what a local
-/// model writes: kernels, quantisation, prompts, parsing or sampling.
+/// model writes on every device: quantisation, prompts, parsing or sampling. Kernels have revisions
+/// of their own, in `engine/revision.rs`, which are added to it.
 pub const ENGINE_REVISION: u32 = 1;

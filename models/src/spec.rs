@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::engine::{Local, Options};
+use crate::engine::{Local, Options, Placement};
 use crate::hub::Repository;
 use crate::weights::Quant;
 use crate::{Model, Result, bad_input, catalog, remote, suggest};
@@ -112,14 +112,29 @@ impl Spec {
     }
 
     pub fn open_local(&self, options: &Options, offline: bool) -> Result<Local> {
+        self.open_local_on(options, Placement::new(options.device.into()), offline)
+    }
+
+    pub fn open_local_on(&self, options: &Options, placement: Placement, offline: bool) -> Result<Local> {
         let path = self.locate(offline)?;
-        Local::open(&self.name, &path, self.options_for(&path, options)?)
+        Local::open_on(&self.name, &path, self.options_for(&path, options)?, placement)
     }
 
     pub fn open(&self, options: &Options, patience: remote::Patience, offline: bool) -> Result<Box<dyn Model>> {
+        self.open_on(options, Placement::new(options.device.into()), patience, offline)
+    }
+
+    /// The same, with a local model on the device that `placement` leads to.
+    pub fn open_on(
+        &self,
+        options: &Options,
+        placement: Placement,
+        patience: remote::Patience,
+        offline: bool,
+    ) -> Result<Box<dyn Model>> {
         match &self.place {
             Place::Remote { provider, model } => Ok(Box::new(remote::Remote::open(provider, model, patience)?)),
-            _ => Ok(Box::new(self.open_local(options, offline)?)),
+            _ => Ok(Box::new(self.open_local_on(options, placement, offline)?)),
         }
     }
 }

@@ -3,23 +3,60 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use super::Config;
 use super::ops::{Heads, Ops};
 use crate::{Error, Result};
 
-/// Every owning layer's keys and values for a run of tokens.
-struct Page {
-    /// A `Vec<O::Page>`. Erased, so that code which only forks and rewinds needs no device type.
-    layers: Box<dyn Any + Send + Sync>,
-    _counted: PageCount,
+/// The layers that see the same positions, and so share a page table.
+#[derive(Clone)]
+pub struct LayerKind {
+    pub window: Option<usize>,
+    /// Those that cache keys and values of their own.
+    pub layers: Vec<Heads>,
 }
 
-/// Counts the pages alive: each holds a clone.
-#[derive(Clone, Default)]
-pub(super) struct PageCount(Arc<()>);
+/// A layer's kind, and its index among the layers in a page of that kind.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub kind: usize,
+    pub layer: usize,
+}
 
-impl PageCount {
-    pub fn get(&self) -> usize {
-        Arc::strong_count(&self.0) - 1
+/// A model's kinds of layer, and the place of each layer that has a cache of its own.
+pub fn layer_kinds(config: &Config) -> (Vec<LayerKind>, Vec<Place>) {
+    let mut kinds: Vec<LayerKind> = Vec::new();
+    let mut places = Vec::new();
+    for heads in config.kv_owners().map(|layer| &layer.heads) {
+        let kind = kinds.iter().position(|kind| kind.window == heads.window).unwrap_or(kinds.len());
+        if kind == kinds.len() {
+            kinds.push(LayerKind { window: heads.window, layers: Vec::new() });
+        }
+        places.push(Place { kind, layer: kinds[kind].layers.len() });
+        kinds[kind].layers.push(heads.clone());
+    }
+    (kinds, places)
+}
+
+struct Page {
+    /// An `O::Page`. Erased, so that code which only forks and rewinds needs no device type.
+    content: Box<dyn Any + Send + Sync>,
+    /// Held only to be counted.
+    _kind: Arc<LayerKind>,
+}
+
+/// Makes a decoder's pages, and counts those alive.
+pub(super) struct PageSource {
+    kinds: Vec<Arc<LayerKind>>,
+}
+
+impl PageSource {
+    pub fn new(kinds: Vec<LayerKind>) -> Self {
+        Self { kinds: kinds.into_iter().map(Arc::new).collect() }
+    }
+
+    /// Of the kind that has most.
+    pub fn in_use(&self) -> usize {
+        self.kinds.iter().map(|kind| Arc::strong_count(kind) - 1).max().unwrap_or(0)
     }
 }
 
@@ -30,17 +67,18 @@ impl PageCount {
 #[derive(Clone)]
 pub struct Cache {
     tokens: Vec<u32>,
-    pages: Vec<Arc<Page>>,
+    /// A page table for each kind of layer.
+    tables: Vec<Vec<Arc<Page>>>,
     page_tokens: usize,
 }
 
-fn foreign() -> Error {
+pub(super) fn foreign() -> Error {
     Error::Fatal("this KV cache belongs to another decoder".into())
 }
 
 impl Cache {
     pub(super) fn new(page_tokens: usize) -> Self {
-        Self { tokens: Vec::new(), pages: Vec::new(), page_tokens }
+        Self { tokens: Vec::new(), tables: Vec::new(), page_tokens }
     }
 
     pub fn tokens(&self) -> &[u32] {
@@ -50,52 +88,58 @@ impl Cache {
     /// Forgets all but the first `length` tokens.
     pub fn rewind(&mut self, length: usize) {
         self.tokens.truncate(length);
-        self.pages.truncate(self.tokens.len().div_ceil(self.page_tokens));
+        let pages = self.pages_with(0);
+        self.tables.iter_mut().for_each(|table| table.truncate(pages));
     }
 
     /// How many pages adding `count` tokens would allocate.
     pub fn pages_to_add(&self, count: usize) -> usize {
-        (self.tokens.len() + count).div_ceil(self.page_tokens) - self.pages.len() + usize::from(self.must_copy())
+        let must_copy = self.ends_inside_a_page() && self.tables.iter().any(|table| shares_last(table));
+        self.pages_with(count) - self.pages_with(0) + usize::from(must_copy)
     }
 
-    fn must_copy(&self) -> bool {
+    fn pages_with(&self, more_tokens: usize) -> usize {
+        (self.tokens.len() + more_tokens).div_ceil(self.page_tokens)
+    }
+
+    fn ends_inside_a_page(&self) -> bool {
         !self.tokens.len().is_multiple_of(self.page_tokens)
-            && self.pages.last().is_some_and(|page| Arc::strong_count(page) > 1)
     }
 
     /// Appends tokens, with pages of this sequence's own for their keys and values.
-    pub(super) fn extend<O: Ops>(
-        &mut self,
-        ops: &O,
-        owners: &[&Heads],
-        count: &PageCount,
-        tokens: &[u32],
-    ) -> Result<()> {
-        let page = |layers: Vec<O::Page>| Arc::new(Page { layers: Box::new(layers), _counted: count.clone() });
-        if self.must_copy() {
-            let last = self.pages.len() - 1;
-            let copies = layers::<O>(&self.pages[last])?.iter().map(|layer| ops.copy_page(layer));
-            self.pages[last] = page(copies.collect::<Result<_>>()?);
-        }
-        while self.pages.len() * self.page_tokens < self.tokens.len() + tokens.len() {
-            self.pages.push(page(owners.iter().map(|heads| ops.new_page(heads)).collect::<Result<_>>()?));
+    pub(super) fn extend<O: Ops>(&mut self, ops: &O, source: &PageSource, tokens: &[u32]) -> Result<()> {
+        let needed = self.pages_with(tokens.len());
+        let ends_inside_a_page = self.ends_inside_a_page();
+        self.tables.resize(source.kinds.len(), Vec::new());
+        for (index, (table, kind)) in self.tables.iter_mut().zip(&source.kinds).enumerate() {
+            let page = |content: O::Page| Arc::new(Page { content: Box::new(content), _kind: kind.clone() });
+            if ends_inside_a_page && shares_last(table) {
+                let last = table.len() - 1;
+                table[last] = page(ops.copy_page(content::<O>(&table[last])?)?);
+            }
+            while table.len() < needed {
+                table.push(page(ops.new_page(index, kind)?));
+            }
         }
         self.tokens.extend_from_slice(tokens);
         Ok(())
     }
 
-    pub(super) fn pages<O: Ops>(&self, layer: usize) -> Result<Vec<&O::Page>> {
-        self.pages.iter().map(|page| layers::<O>(page)?.get(layer).ok_or_else(foreign)).collect()
+    pub(super) fn pages<O: Ops>(&self, kind: usize) -> Result<Vec<&O::Page>> {
+        self.tables[kind].iter().map(|page| content::<O>(page)).collect()
     }
 
     /// The page that holds `position`, which [`Self::extend`] has just added.
-    pub(super) fn page_mut<O: Ops>(&mut self, layer: usize, position: usize) -> Result<&mut O::Page> {
-        Arc::get_mut(&mut self.pages[position / self.page_tokens])
-            .and_then(|page| page.layers.downcast_mut::<Vec<O::Page>>()?.get_mut(layer))
-            .ok_or_else(foreign)
+    pub(super) fn page_mut<O: Ops>(&mut self, kind: usize, position: usize) -> Result<&mut O::Page> {
+        let page = Arc::get_mut(&mut self.tables[kind][position / self.page_tokens]);
+        page.and_then(|page| page.content.downcast_mut()).ok_or_else(foreign)
     }
 }
 
-fn layers<O: Ops>(page: &Page) -> Result<&Vec<O::Page>> {
-    page.layers.downcast_ref().ok_or_else(foreign)
+fn shares_last(table: &[Arc<Page>]) -> bool {
+    table.last().is_some_and(|page| Arc::strong_count(page) > 1)
+}
+
+fn content<O: Ops>(page: &Page) -> Result<&O::Page> {
+    page.content.downcast_ref().ok_or_else(foreign)
 }

@@ -1,36 +1,46 @@
 //! One decoder for every architecture and device.
 //!
-//! A [`Config`] says which parts a model has. The forward pass (`stack`, `layer`) is written once
-//! over the operations in `ops`, which `cpu` implements with our own kernels and `plain` with
-//! candle. [`Decoder`] hides which of them is in use.
+//! A [`Config`] says which parts a model has. The forward pass (`stack`, `layer`) is written once, over the
+//! operations in `ops`. `cuda` implements those with our GPU kernels. `unfused` builds them from the smaller
+//! ones in `primitives`, which `cpu` implements with our own kernels and `plain` with candle. [`Decoder`] hides
+//! which of them is in use.
 
+mod blocks;
 mod cache;
+pub(crate) mod compare;
 mod config;
 mod cpu;
+pub(crate) mod cuda;
 mod experts;
 mod layer;
+mod loader;
 mod ops;
 mod plain;
+mod primitives;
+mod router;
 mod stack;
+mod unfused;
 
 use candle_core::{DType, Device};
 use half::f16;
+use rayon::prelude::*;
 
 pub use self::cache::Cache;
 pub use self::config::{Config, Experts, Family, LayerConfig};
 use self::cpu::{Cpu, Isa};
 pub use self::ops::Heads;
-use self::ops::Ops;
 pub(crate) use self::plain::PART_BYTES;
 use self::plain::Plain;
+use self::primitives::Primitives;
 use self::stack::{Forward, Stack};
+use self::unfused::Unfused;
 use crate::weights::Weights;
 use crate::{Error, Result, bad_input};
 
 /// The most tokens in one pass. Longer prompts go in chunks, which bounds the scratch memory.
 pub const CHUNK_TOKENS: usize = 128;
 
-/// What carries out the operations.
+/// What carries out the operations, other than our GPU kernels. [`Device`](crate::engine::Device) has those too.
 #[derive(Clone, Debug)]
 pub enum Backend {
     /// Our kernels, on the best instruction set that the CPU has.
@@ -47,7 +57,7 @@ impl Backend {
         Isa::best().name()
     }
 
-    /// The operations that a GPU runs, without one.
+    /// candle's operations, without a GPU.
     pub fn candle_on_cpu() -> Self {
         Self::Candle(Device::Cpu)
     }
@@ -73,6 +83,27 @@ pub enum KvPrecision {
     Full,
 }
 
+impl KvPrecision {
+    pub(crate) fn bytes(self) -> usize {
+        if self == Self::Half { 2 } else { 4 }
+    }
+}
+
+/// What a decoder must have room for. Our GPU kernels take all of it at the start.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    /// The longest sequence.
+    pub(crate) context: usize,
+    /// Of all sequences together, and never less than the context.
+    pub(crate) kv_tokens: usize,
+}
+
+impl Capacity {
+    pub fn new(context: usize, kv_tokens: usize) -> Self {
+        Self { context, kv_tokens: kv_tokens.max(context) }
+    }
+}
+
 /// One sequence's part in a forward step.
 pub struct Step<'a> {
     pub cache: &'a mut Cache,
@@ -89,24 +120,59 @@ pub struct Decoder {
     pool: rayon::ThreadPool,
 }
 
+fn all_finite(rows: Vec<Vec<f32>>) -> Result<Vec<Vec<f32>>> {
+    if rows.par_iter().all(|row| row.iter().fold(true, |finite, logit| finite & logit.is_finite())) {
+        return Ok(rows);
+    }
+    Err(Error::Outage("the model gave a non-finite logit: its weights are damaged, or a value overflowed".into()))
+}
+
+fn unfused(primitives: impl Primitives, weights: &Weights) -> Result<Box<dyn Forward>> {
+    Ok(Box::new(Stack::load(Unfused(primitives), weights)?))
+}
+
 impl Decoder {
     /// Reads the weights into memory. Zero threads means one for each core.
     pub fn load(weights: &Weights, backend: &Backend, kv: KvPrecision, threads: usize) -> Result<Self> {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-        let pool = pool.map_err(|error| Error::Fatal(format!("cannot start {threads} threads: {error}")))?;
         let on_cpu = |isa| match kv {
-            KvPrecision::Half => Stack::load(Cpu::<f16>::new(isa), weights),
-            KvPrecision::Full => Stack::load(Cpu::<f32>::new(isa), weights),
+            KvPrecision::Half => unfused(Cpu::<f16>::new(isa), weights),
+            KvPrecision::Full => unfused(Cpu::<f32>::new(isa), weights),
         };
-        let stack = pool.install(|| match backend {
+        Self::new(weights, backend.page_tokens(), threads, || match backend {
             Backend::Cpu => on_cpu(Isa::best()),
             Backend::Portable => on_cpu(Isa::Portable),
             Backend::Candle(device) => {
                 let cached = if kv == KvPrecision::Half { DType::BF16 } else { DType::F32 };
-                Stack::load(Plain { device: device.clone(), cached }, weights)
+                unfused(Plain { device: device.clone(), cached }, weights)
             }
-        })?;
-        Ok(Self { stack, config: weights.config().clone(), page_tokens: backend.page_tokens(), pool })
+        })
+    }
+
+    pub(crate) fn load_on_gpu(
+        weights: &Weights,
+        context: &'static cuda::Context,
+        choice: cuda::Choice,
+        kv: KvPrecision,
+        capacity: Capacity,
+        threads: usize,
+    ) -> Result<Self> {
+        Self::new(weights, cuda::PAGE_TOKENS, threads, || cuda::load(context, choice, weights, kv, capacity))
+    }
+
+    fn new(
+        weights: &Weights,
+        page_tokens: usize,
+        threads: usize,
+        load: impl FnOnce() -> Result<Box<dyn Forward>> + Send,
+    ) -> Result<Self> {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+        let pool = pool.map_err(|error| Error::Fatal(format!("cannot start {threads} threads: {error}")))?;
+        Ok(Self { stack: pool.install(load)?, config: weights.config().clone(), page_tokens, pool })
+    }
+
+    /// The threads that `--threads` allows, which are idle between steps.
+    pub(crate) fn pool(&self) -> &rayon::ThreadPool {
+        &self.pool
     }
 
     pub fn config(&self) -> &Config {
@@ -145,14 +211,7 @@ impl Decoder {
             return Ok(Vec::new());
         }
         let lengths: Vec<usize> = steps.iter().map(|step| step.cache.tokens().len()).collect();
-        let logits = self.pool.install(|| self.stack.forward(steps)).and_then(|logits| {
-            if logits.iter().fold(true, |finite, logit| finite & logit.is_finite()) {
-                return Ok(logits.chunks(self.config.vocab).map(<[f32]>::to_vec).collect());
-            }
-            Err(Error::Outage(
-                "the model gave a non-finite logit: its weights are damaged, or a value overflowed".into(),
-            ))
-        });
+        let logits = self.pool.install(|| self.stack.forward(steps).and_then(all_finite));
         if logits.is_err() {
             steps.iter_mut().zip(lengths).for_each(|(step, length)| step.cache.rewind(length));
         }

@@ -1,7 +1,9 @@
-//! The few operations that the decoder is written over.
+//! The operations that the forward pass is written over. Each is as large as a GPU wants one launch to be.
 
 use std::ops::Range;
 
+use super::Step;
+use super::cache::{LayerKind, Place};
 use crate::Result;
 use crate::weights::Stored;
 
@@ -9,6 +11,17 @@ use crate::weights::Stored;
 pub enum Activation {
     Silu,
     GeluTanh,
+}
+
+impl Activation {
+    /// The `a` and `b` of `x * sigmoid(a x + b x³)`. GELU has that form, since `(1 + tanh z) / 2 = sigmoid(2z)`.
+    pub fn coefficients(self) -> (f32, f32) {
+        const GELU_SLOPE: f32 = std::f32::consts::FRAC_2_SQRT_PI * std::f32::consts::SQRT_2;
+        match self {
+            Self::Silu => (1.0, 0.0),
+            Self::GeluTanh => (GELU_SLOPE, GELU_SLOPE * 0.044715),
+        }
+    }
 }
 
 /// The shape of one layer's attention.
@@ -29,46 +42,115 @@ impl Heads {
     }
 }
 
-/// One sequence's share of a batch. Spans take consecutive rows, in order.
-pub struct Span<'a, Page> {
-    pub positions: Range<usize>,
-    /// The sequence's pages for one layer, from position zero.
-    pub pages: Vec<&'a Page>,
+/// An RMS norm.
+pub struct Norm<O: Ops> {
+    pub weight: O::Vector,
+    pub eps: f32,
 }
 
-pub trait Ops: Send + Sync + 'static {
+/// What one layer's attention needs, beside its matrices.
+pub struct Attention<O: Ops> {
+    pub heads: Heads,
+    /// An index into the batch's RoPE tables.
+    pub rope: usize,
+    /// Where its keys and values are cached.
+    pub place: Place,
+    pub query_norm: Option<O::Vector>,
+    pub key_norm: Option<O::Vector>,
+    pub value_norm: Option<O::Vector>,
+    pub eps: f32,
+}
+
+/// One RoPE's cosines and sines, each `half` wide for every row of a batch.
+pub struct CosSin {
+    pub cos: Vec<f32>,
+    pub sin: Vec<f32>,
+    pub half: usize,
+}
+
+/// What a layer adds to the hidden state.
+pub struct Update<'a, O: Ops> {
+    pub rows: O::Rows,
+    pub norm: Option<&'a Norm<O>>,
+}
+
+/// Each list has a matrix for every expert.
+pub struct ExpertWeights {
+    pub gate: Vec<Stored>,
+    pub up: Vec<Stored>,
+    pub down: Vec<Stored>,
+    pub scales: Vec<f32>,
+    /// How many experts each row goes to.
+    pub used: usize,
+    pub activation: Activation,
+}
+
+pub trait Ops: Sized + Send + Sync + 'static {
     /// A row of f32 for each token.
-    type Rows: Send + Sync;
+    type Rows;
+    type Vector: Send + Sync;
+    /// One or more matrices that read the same rows.
     type Matrix: Send + Sync;
-    /// One layer's keys and values for [`Self::PAGE_TOKENS`] consecutive tokens.
+    type Experts: Send + Sync;
+    /// The keys and values of one kind of layer, for [`Self::PAGE_TOKENS`] consecutive tokens.
     type Page: Send + Sync + 'static;
+    /// Which sequence and position each row has.
+    type Batch;
     const PAGE_TOKENS: usize;
 
-    fn matrix(&self, stored: &Stored) -> Result<Self::Matrix>;
-    fn upload(&self, values: Vec<f32>, width: usize) -> Result<Self::Rows>;
-    fn download(&self, x: Self::Rows) -> Result<Vec<f32>>;
+    fn vector(&self, values: Vec<f32>) -> Result<Self::Vector>;
+    fn matrix(&self, parts: &[&Stored]) -> Result<Self::Matrix>;
+    fn experts(&self, weights: ExpertWeights) -> Result<Self::Experts>;
+    /// Comes after the last of the three above, and before any of those below.
+    fn finish_loading(&self) -> Result<()> {
+        Ok(())
+    }
 
-    /// `x` times the transposed weights.
-    fn matmul(&self, x: &Self::Rows, weights: &Self::Matrix) -> Result<Self::Rows>;
-    /// RMS norm over each run of values as long as `weight`, which is a single row.
-    fn norm(&self, x: &Self::Rows, weight: &Self::Rows, eps: f32) -> Result<Self::Rows>;
-    /// Turns dimension `d` of each head with `d + half`, where `cos` and `sin` are `half` wide.
-    fn rope(&self, x: Self::Rows, cos: &Self::Rows, sin: &Self::Rows) -> Result<Self::Rows>;
+    fn new_page(&self, index: usize, kind: &LayerKind) -> Result<Self::Page>;
+    fn copy_page(&self, page: &Self::Page) -> Result<Self::Page>;
+    /// The sequences take consecutive rows, one for each of their `positions`.
+    fn batch(&self, steps: &[Step], positions: Vec<Range<usize>>, ropes: Vec<CosSin>) -> Result<Self::Batch>;
+
+    fn upload(&self, values: Vec<f32>, width: usize) -> Result<Self::Rows>;
+    fn download(&self, x: Self::Rows) -> Result<Vec<Vec<f32>>>;
+    fn take_rows(&self, x: &Self::Rows, rows: &[u32]) -> Result<Self::Rows>;
+    fn take_columns(&self, x: &Self::Rows, columns: Range<usize>) -> Result<Self::Rows>;
+
+    /// `x` times each transposed part.
+    fn matmuls(&self, x: &Self::Rows, weights: &Self::Matrix) -> Result<Vec<Self::Rows>>;
+    /// The same for a matrix of one part.
+    fn matmul(&self, x: &Self::Rows, weights: &Self::Matrix) -> Result<Self::Rows> {
+        Ok(self.matmuls(x, weights)?.swap_remove(0))
+    }
+
+    /// Norms each run of values that is as long as the weight.
+    fn norm(&self, x: &Self::Rows, norm: &Norm<Self>) -> Result<Self::Rows>;
+    /// `(x + update) * scale`.
+    fn add(&self, x: Self::Rows, update: Update<Self>, scale: Option<f32>) -> Result<Self::Rows>;
+    /// `x + update`, and the norm of that.
+    fn add_and_norm(&self, x: Self::Rows, update: Update<Self>, norm: &Norm<Self>) -> Result<[Self::Rows; 2]>;
+    fn scale(&self, x: Self::Rows, factor: f32) -> Result<Self::Rows>;
     /// `activation(gate) * up`.
     fn gate(&self, activation: Activation, gate: Self::Rows, up: &Self::Rows) -> Result<Self::Rows>;
-    fn add(&self, x: Self::Rows, other: &Self::Rows) -> Result<Self::Rows>;
-    fn scale(&self, x: Self::Rows, factor: f32) -> Result<Self::Rows>;
     /// `cap * tanh(x / cap)`, but not finite where `x` is not.
     fn softcap(&self, x: Self::Rows, cap: f32) -> Result<Self::Rows>;
 
-    fn take_rows(&self, x: &Self::Rows, rows: &[u32]) -> Result<Self::Rows>;
-    fn take_columns(&self, x: &Self::Rows, columns: Range<usize>) -> Result<Self::Rows>;
-    /// `x[rows[i]] += other[i] * weights[i]`.
-    fn add_to_rows(&self, x: Self::Rows, rows: &[u32], other: &Self::Rows, weights: &[f32]) -> Result<Self::Rows>;
-
-    fn new_page(&self, heads: &Heads) -> Result<Self::Page>;
-    fn copy_page(&self, page: &Self::Page) -> Result<Self::Page>;
-    /// Writes `rows` of the keys and the values into the page, from its token `at`.
-    fn store(&self, page: &mut Self::Page, at: usize, kv: [&Self::Rows; 2], rows: Range<usize>) -> Result<()>;
-    fn attend(&self, q: &Self::Rows, spans: &[Span<Self::Page>], heads: &Heads) -> Result<Self::Rows>;
+    /// Norms and turns the heads, writes any keys and values into the caches, and gives the queries.
+    fn rope_and_store_kv(
+        &self,
+        attention: &Attention<Self>,
+        batch: &Self::Batch,
+        steps: &mut [Step],
+        queries: Self::Rows,
+        keys_and_values: Option<[Self::Rows; 2]>,
+    ) -> Result<Self::Rows>;
+    fn attend(
+        &self,
+        attention: &Attention<Self>,
+        batch: &Self::Batch,
+        steps: &[Step],
+        queries: &Self::Rows,
+    ) -> Result<Self::Rows>;
+    /// Sends each row of `x` to the experts with its highest `scores`, and sums what they give.
+    fn mix_experts(&self, experts: &Self::Experts, scores: Self::Rows, x: &Self::Rows) -> Result<Self::Rows>;
 }

@@ -1,4 +1,4 @@
-//! The decoder's operations in plain candle. CUDA runs these, and the tests run them on the CPU.
+//! The decoder's operations in plain candle: a second opinion, on the CPU or, with the `cuda` feature, on a GPU.
 //!
 //! candle's CPU backend accepts strided tensors where its CUDA backend fails or copies, so
 //! [`packed`] and [`product`] make CUDA's demands on every device.
@@ -8,7 +8,8 @@ use std::ops::Range;
 use candle_core::quantized::{GgmlDType, QMatMul, QStorage, QTensor};
 use candle_core::{DType, Device, Module, Tensor, bail};
 
-use super::ops::{Activation, Heads, Ops, Span};
+use super::ops::{Activation, Heads};
+use super::primitives::{Primitives, Span};
 use crate::Result;
 use crate::weights::Stored;
 
@@ -127,7 +128,7 @@ impl Plain {
     }
 }
 
-impl Ops for Plain {
+impl Primitives for Plain {
     type Rows = Tensor;
     type Matrix = Vec<Part>;
     type Page = Page;
@@ -147,8 +148,8 @@ impl Ops for Plain {
         Ok(Tensor::from_vec(values, shape, &self.device)?)
     }
 
-    fn download(&self, x: Tensor) -> Result<Vec<f32>> {
-        Ok(x.flatten_all()?.to_vec1()?)
+    fn download(&self, x: Tensor) -> Result<Vec<Vec<f32>>> {
+        Ok(x.to_vec2()?)
     }
 
     fn matmul(&self, x: &Tensor, weights: &Vec<Part>) -> Result<Tensor> {

@@ -1,8 +1,12 @@
-//! Choosing between the CPU and a GPU.
+//! Where a model runs: on the CPU, on our GPU kernels, or on candle's.
 
 use std::str::FromStr;
 
-use crate::decoder::Backend;
+use super::gpu::open_for_candle;
+use super::gpu_check::{CheckedGpu, KernelCheck};
+use super::revision;
+use crate::decoder::{Backend, Capacity, Decoder, KvPrecision, cuda};
+use crate::weights::Weights;
 use crate::{Error, Result, bad_input, note};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -26,82 +30,187 @@ impl FromStr for DeviceChoice {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Gpu {
-    pub name: String,
-    /// Like `sm_87`.
-    pub architecture: String,
-    /// The newest CUDA that the driver supports.
-    pub cuda_driver: String,
-    pub cuda_runtime: String,
-    /// Whether it shares the CPU's memory, as a Jetson's does.
-    pub integrated: bool,
-    pub free_bytes: u64,
-    uuid: String,
-}
-
-impl Gpu {
-    /// Changes with the card or its driver.
-    pub fn identity(&self) -> String {
-        format!("{} {} {} {}", self.name, self.uuid, self.cuda_driver, self.cuda_runtime)
-    }
-}
-
-/// The first GPU, or why there is none.
-#[cfg(feature = "cuda")]
-pub fn describe_gpu() -> Result<Gpu, String> {
-    use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED;
-    use cudarc::runtime::result::version;
-
-    let release = |number: Result<i32, _>| {
-        number.map_or("unknown".into(), |number| format!("{}.{}", number / 1000, number % 1000 / 10))
-    };
-    let describe = || -> Result<Gpu, cudarc::driver::DriverError> {
-        let context = cudarc::driver::CudaContext::new(0)?;
-        let ((major, minor), (free, _)) = (context.compute_capability()?, context.mem_get_info()?);
-        Ok(Gpu {
-            name: context.name()?,
-            architecture: format!("sm_{major}{minor}"),
-            cuda_driver: release(version::get_driver_version()),
-            cuda_runtime: release(version::get_runtime_version()),
-            integrated: context.attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
-            free_bytes: free as u64,
-            uuid: format!("{:02x?}", context.uuid()?.bytes),
-        })
-    };
-    describe().map_err(|error| format!("no GPU was found: {:?}", error.0))
-}
-
-/// The first GPU, or why there is none.
-#[cfg(not(feature = "cuda"))]
-pub fn describe_gpu() -> Result<Gpu, String> {
-    Err("no GPU can be used: this binary was built without the cuda feature".into())
-}
-
-/// A backend on the first GPU, or why there is none.
-pub fn gpu() -> Result<Backend, String> {
-    let name = describe_gpu()?.name;
-    // candle's usual device has a stream for each thread, and those are not ordered among
-    // themselves. Steps and frees come from different threads, so they must share one.
-    candle_core::Device::new_cuda_with_stream(0)
-        .map(Backend::Candle)
-        .map_err(|error| format!("{name} cannot be opened: {error}"))
-}
-
 impl DeviceChoice {
-    /// `Cuda` never falls back, and `Auto` says what it chose.
+    /// A [`Backend`] can name only candle's path to a GPU, which needs the `cuda` feature. [`Device::open`] gives ours.
     pub fn resolve(self) -> Result<Backend> {
         match self {
             Self::Cpu => Ok(Backend::Cpu),
-            Self::Cuda => gpu().map_err(|why| Error::Fatal(format!("--device cuda: {why}"))),
+            Self::Cuda => open_for_candle().map_err(|why| Error::Fatal(format!("--device cuda: {why}"))),
             Self::Auto => {
-                let found = gpu();
+                let found = open_for_candle();
                 match &found {
                     Ok(_) => note!("device: cuda"),
-                    Err(why) => note!("device: cpu with {} kernels ({why})", Backend::instruction_set()),
+                    Err(why) => announce_cpu(why),
                 }
                 Ok(found.unwrap_or(Backend::Cpu))
             }
         }
+    }
+}
+
+/// What `--device` takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum DeviceName {
+    #[default]
+    Auto,
+    Cpu,
+    /// Our kernels on the GPU. It never falls back.
+    Cuda,
+    /// candle's operations on the GPU, as a second opinion. It needs the `cuda` feature.
+    Candle,
+}
+
+impl From<DeviceChoice> for DeviceName {
+    fn from(choice: DeviceChoice) -> Self {
+        match choice {
+            DeviceChoice::Auto => Self::Auto,
+            DeviceChoice::Cpu => Self::Cpu,
+            DeviceChoice::Cuda => Self::Cuda,
+        }
+    }
+}
+
+impl FromStr for DeviceName {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        if name.eq_ignore_ascii_case("candle") {
+            return Ok(Self::Candle);
+        }
+        let choice = name.parse::<DeviceChoice>();
+        choice.map(Self::from).map_err(|_| bad_input!("`{name}` is not a device; use auto, cpu, cuda or candle"))
+    }
+}
+
+/// Something that can run a decoder. Our GPU kernels are given out only once they have passed their check.
+#[derive(Clone)]
+pub struct Device(pub(super) Kind);
+
+#[derive(Clone)]
+pub(super) enum Kind {
+    Backend(Backend),
+    Cuda(CheckedGpu),
+}
+
+impl From<Backend> for Device {
+    fn from(backend: Backend) -> Self {
+        Self(Kind::Backend(backend))
+    }
+}
+
+pub(super) fn announce_cpu(why: impl std::fmt::Display) {
+    note!("device: cpu with {} kernels ({why})", Backend::instruction_set());
+}
+
+/// The first GPU, if our kernels load on it.
+pub(super) fn supported_gpu() -> Result<&'static cuda::Context> {
+    let context = cuda::Context::first()?;
+    context.kernels().map_err(|error| error.within(format!("{} is not supported", context.name)))?;
+    Ok(context)
+}
+
+impl Device {
+    /// With `Auto` it says what it chose. A GPU that has passed its check before is not checked again.
+    pub fn open(name: DeviceName) -> Result<Self> {
+        match name {
+            DeviceName::Cpu => Ok(Backend::Cpu.into()),
+            DeviceName::Cuda => Self::cuda().map_err(|error| error.within("--device cuda")),
+            DeviceName::Candle => {
+                open_for_candle().map(Self::from).map_err(|why| Error::Fatal(format!("--device candle: {why}")))
+            }
+            DeviceName::Auto => Self::or_cpu(Self::cuda()).inspect(Self::announce_gpu),
+        }
+    }
+
+    /// Like [`Self::open`], but a GPU is checked anew, and one that fails is an error even with `Auto`.
+    pub fn examine(name: DeviceName) -> Result<Self> {
+        match (name, matches!(name, DeviceName::Auto | DeviceName::Cuda).then(supported_gpu)) {
+            (_, Some(Ok(context))) => Ok(Self(Kind::Cuda(CheckedGpu::check(context)?))),
+            _ => Self::open(name),
+        }
+    }
+
+    pub(super) fn cuda() -> Result<Self> {
+        Ok(Self(Kind::Cuda(CheckedGpu::remembered(supported_gpu()?)?)))
+    }
+
+    /// The CPU in place of a GPU that cannot be used, though not in place of a mistake of the user's.
+    pub(super) fn or_cpu(gpu: Result<Self>) -> Result<Self> {
+        gpu.or_else(|why| {
+            if matches!(why, Error::Input(_)) {
+                return Err(why);
+            }
+            announce_cpu(why);
+            Ok(Backend::Cpu.into())
+        })
+    }
+
+    pub(super) fn announce_gpu(&self) {
+        if self.is_gpu() {
+            note!("device: {}", self.label());
+        }
+    }
+
+    /// What a result's key and the table's `where` say: `cpu`, `cuda` or `emulated`. The last two end in
+    /// `-inexact` where the GPU rounds otherwise than the CPU.
+    pub fn label(&self) -> &'static str {
+        match &self.0 {
+            Kind::Backend(backend) if backend.is_gpu() => "cuda",
+            Kind::Backend(_) => "cpu",
+            Kind::Cuda(gpu) => match (gpu.context.is_emulated(), gpu.is_exact()) {
+                (false, true) => "cuda",
+                (false, false) => "cuda-inexact",
+                (true, true) => "emulated",
+                (true, false) => "emulated-inexact",
+            },
+        }
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        self.backend().is_none_or(Backend::is_gpu)
+    }
+
+    /// Whether it gives the bits of our CPU kernels.
+    pub(super) fn is_exact(&self) -> bool {
+        match &self.0 {
+            Kind::Backend(backend) => !matches!(backend, Backend::Candle(_)),
+            Kind::Cuda(gpu) => gpu.is_exact(),
+        }
+    }
+
+    pub(super) fn is_candle_on_gpu(&self) -> bool {
+        self.backend().is_some_and(Backend::is_gpu)
+    }
+
+    /// `None` for our GPU kernels.
+    pub(super) fn backend(&self) -> Option<&Backend> {
+        if let Kind::Backend(backend) = &self.0 { Some(backend) } else { None }
+    }
+
+    /// How each of our GPU kernels did in the check. It is empty on any other device.
+    pub fn kernel_checks(&self) -> Vec<KernelCheck> {
+        if let Kind::Cuda(gpu) = &self.0 { gpu.kernel_checks() } else { Vec::new() }
+    }
+
+    pub(super) fn revision(&self, weights: &Weights) -> u32 {
+        match &self.0 {
+            Kind::Backend(Backend::Candle(_)) => revision::on_candle(),
+            Kind::Backend(_) => revision::on_cpu(weights),
+            Kind::Cuda(_) => revision::on_cuda(weights),
+        }
+    }
+
+    /// Reads the weights, with no check that they fit. Zero threads means one for each core.
+    pub fn load(&self, weights: &Weights, kv: KvPrecision, capacity: Capacity, threads: usize) -> Result<Decoder> {
+        // A Jetson's GPU draws on the memory that the page cache holds, and does not always get it back.
+        let drop_from_page_cache = || self.is_gpu().then(|| weights.drop_from_page_cache());
+        drop_from_page_cache();
+        let decoder = match &self.0 {
+            Kind::Backend(backend) => Decoder::load(weights, backend, kv, threads),
+            Kind::Cuda(gpu) => Decoder::load_on_gpu(weights, gpu.context, gpu.choice.clone(), kv, capacity, threads),
+        };
+        drop_from_page_cache();
+        decoder
     }
 }

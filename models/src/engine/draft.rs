@@ -69,8 +69,8 @@ pub fn measure_overhead(decoder: &Decoder) -> Result<f64> {
     Ok((one / row - 1.0).max(0.0))
 }
 
-/// The same, kept in a file. A GPU's logits change with the batch, so its batches must not depend
-/// on how one run happened to be timed.
+/// The same, kept in a file. candle's logits on a GPU change with the batch, so its batches must not
+/// depend on how one run happened to be timed.
 pub fn measure_once(note: &Path, decoder: &Decoder) -> Result<f64> {
     if let Some(overhead) = files::read_text(note).ok().and_then(|text| text.parse().ok()) {
         return Ok(overhead);

@@ -5,14 +5,19 @@ use std::fmt;
 
 use candle_core::quantized::GgmlDType;
 
-use super::describe_gpu;
-use crate::decoder::{Backend, CHUNK_TOKENS, Config, KvPrecision, PART_BYTES};
+use super::{Device, describe_gpu};
+use crate::decoder::{Backend, CHUNK_TOKENS, Capacity, Config, KvPrecision, PART_BYTES, cuda};
 use crate::weights::{Quant, Weights, byte_size};
 use crate::{Error, Result, files, note};
 
 const MIB: u64 = 1 << 20;
-/// An estimate, not a measurement, of CUDA's context, cuBLAS and the loaded kernels.
-const CUDA_OVERHEAD: u64 = 600 * MIB;
+/// Estimates, not measurements: of CUDA's context with our kernels and graphs, and of what cuBLAS adds for candle.
+const CUDA_OVERHEAD: u64 = 400 * MIB;
+const CUBLAS_OVERHEAD: u64 = 200 * MIB;
+/// A GPU's KV cache grows no further than this many whole contexts, and a draft fills no more rows than this.
+pub(super) const GPU_BRANCHES: usize = 32;
+/// It leaves this much, or a quarter of what is free, for the suites' programs and the rest of the system.
+const LEAST_RESERVE: u64 = 1024 * MIB;
 /// Rows of logits allowed for in one step: a sweep's usual branches, with their drafts.
 pub(super) const LOGIT_ROWS: usize = 16;
 /// Contexts are suggested in steps of this many tokens.
@@ -56,38 +61,54 @@ impl Layout {
             let stored = weights.tensor(name).map_or(GgmlDType::F32, |stored| stored.dtype);
             let dtype = self.quant.type_of(config, name, shape).filter(|_| stored.block_size() == 1).unwrap_or(stored);
             let bytes = byte_size(if shape.len() == 1 { GgmlDType::F32 } else { dtype }, shape.iter().product()) as u64;
-            // Our Q4_K tiles unpack twelve bytes of scales into sixteen.
-            if dtype == GgmlDType::Q4K && !self.gpu { bytes * 148 / 144 } else { bytes }
+            // Our tiles unpack some types' scales, and so take a little more than the file's blocks.
+            let block_bytes = match (dtype, self.gpu) {
+                (GgmlDType::Q2K, false) => 100,
+                (GgmlDType::Q3K, _) => 116,
+                (GgmlDType::Q4K, _) => 148,
+                (GgmlDType::Q5K, _) => 180,
+                (GgmlDType::Q6K, true) => 212,
+                _ => return bytes,
+            };
+            bytes * block_bytes / dtype.type_size() as u64
         };
-        let multiplied =
-            |name: &str| name != "per_layer_token_embd.weight" && (config.tied || name != "token_embd.weight");
-        config.tensors().iter().filter(|(name, _)| multiplied(name)).map(size).sum()
+        config.tensors().iter().filter(|(name, _)| !weights.is_table(name)).map(size).sum()
     }
 
-    fn scratch_bytes(&self, config: &Config, tokens: usize) -> u64 {
-        let widest =
-            |width: fn(&crate::decoder::LayerConfig) -> usize| config.layers.iter().map(width).max().unwrap_or(0);
-        let (mlp, heads) = (widest(|layer| layer.mlp), widest(|layer| layer.heads.query));
-        let queries = widest(|layer| layer.heads.query * layer.heads.dim);
-        // Only the GPU holds all of a chunk's attention scores at once, in up to three copies.
-        let scores = if self.gpu { 3 * heads * tokens } else { tokens };
-        let row =
-            4 * mlp + 4 * queries + 6 * config.hidden + 4 * config.layers.len() * config.layer_input_width + scores;
-        let floats = CHUNK_TOKENS.min(tokens) * row + 3 * LOGIT_ROWS * config.vocab;
-        4 * floats as u64 + if self.gpu { CUDA_OVERHEAD + 2 * PART_BYTES as u64 } else { 0 }
-    }
-
-    /// The peak, which is reached only once `tokens` are in the KV cache.
+    /// The peak, which the CPU reaches only once `tokens` are in the KV cache.
     pub fn plan(&self, weights: &Weights, tokens: usize) -> Plan {
-        self.plan_with(self.weight_bytes(weights), weights.config(), tokens)
+        self.plan_for(weights, Capacity::new(tokens, tokens))
     }
 
-    fn plan_with(&self, weights: u64, config: &Config, tokens: usize) -> Plan {
-        let page = if self.gpu { Backend::candle_on_cpu() } else { Backend::Cpu }.page_tokens();
-        let bytes_per_token = config.kv_values_per_token() * if self.kv == KvPrecision::Half { 2 } else { 4 };
+    pub fn plan_for(&self, weights: &Weights, capacity: Capacity) -> Plan {
+        self.plan_with(self.weight_bytes(weights), weights.config(), capacity)
+    }
+
+    fn plan_with(&self, weights: u64, config: &Config, capacity: Capacity) -> Plan {
+        if self.gpu {
+            let arena = cuda::Plan::new(config, self.kv, capacity);
+            // The host holds the logits twice: as they came, and in rows.
+            let logits = 2 * 4 * GPU_BRANCHES * config.vocab;
+            let scratch = (arena.step_bytes() + logits) as u64 + CUDA_OVERHEAD;
+            return Plan { weights, kv_cache: arena.kv_bytes() as u64, scratch };
+        }
+        let page = Backend::Cpu.page_tokens();
         // One page more, for the copy that a fork makes.
-        let kv_cache = (bytes_per_token as u64).saturating_mul((tokens.next_multiple_of(page) + page) as u64);
-        Plan { weights, kv_cache, scratch: self.scratch_bytes(config, tokens) }
+        let tokens = capacity.kv_tokens.next_multiple_of(page) + page;
+        let kv_cache = self.bytes_per_token(config).saturating_mul(tokens as u64);
+        Plan { weights, kv_cache, scratch: cpu_scratch_bytes(config, capacity.kv_tokens) }
+    }
+
+    fn bytes_per_token(&self, config: &Config) -> u64 {
+        (config.kv_values_per_token() * self.kv.bytes()) as u64
+    }
+
+    /// A GPU's default KV budget: what memory is free once `reserve` more than usual is left.
+    pub(super) fn kv_budget(&self, weights: &Weights, context: usize, reserve: u64) -> usize {
+        let available = available(self.gpu).unwrap_or(0);
+        let kept = self.plan(weights, context).total() + reserve + LEAST_RESERVE.max(available / 4);
+        let more = available.saturating_sub(kept) / self.bytes_per_token(weights.config());
+        (context + more as usize).min(GPU_BRANCHES.saturating_mul(context))
     }
 
     /// The longest context that fits in `available` bytes, up to what the model was trained for.
@@ -95,8 +116,26 @@ impl Layout {
         let (config, bytes) = (weights.config(), self.weight_bytes(weights));
         let contexts =
             (1..=config.context.div_ceil(CONTEXT_STEP)).map(|steps| config.context.min(steps * CONTEXT_STEP));
-        contexts.take_while(|&tokens| self.plan_with(bytes, config, tokens).total() <= available).last()
+        let fits = |&tokens: &usize| self.plan_with(bytes, config, Capacity::new(tokens, tokens)).total() <= available;
+        contexts.take_while(fits).last()
     }
+}
+
+fn widest(config: &Config, width: fn(&crate::decoder::LayerConfig) -> usize) -> usize {
+    config.layers.iter().map(width).max().unwrap_or(0)
+}
+
+fn cpu_scratch_bytes(config: &Config, tokens: usize) -> u64 {
+    let mlp = widest(config, |layer| layer.mlp);
+    let queries = widest(config, |layer| layer.heads.query * layer.heads.dim);
+    let row = 4 * mlp + 4 * queries + 6 * config.hidden + 4 * config.layers.len() * config.layer_input_width + tokens;
+    4 * (CHUNK_TOKENS.min(tokens) * row + 3 * LOGIT_ROWS * config.vocab) as u64
+}
+
+/// What candle takes on a GPU beyond our own plan: cuBLAS, matrices on their way, and two more copies of the scores.
+fn candles_extra_bytes(config: &Config, context: usize) -> u64 {
+    let scores = 4 * CHUNK_TOKENS * widest(config, |layer| layer.heads.query) * context;
+    CUBLAS_OVERHEAD + 2 * (PART_BYTES + scores) as u64
 }
 
 /// The number after `key` in a file like `/proc/meminfo`.
@@ -143,17 +182,30 @@ fn advice(layout: Layout, weights: &Weights, tokens: usize, available: u64) -> S
     format!("It would fit with {}", ways.join(", or with "))
 }
 
+pub(super) fn require_room_on_gpu(weights: &Weights, layout: Layout, capacity: Capacity) -> Result<()> {
+    let plan = layout.plan_for(weights, capacity);
+    match available(true).filter(|&available| plan.total() > available) {
+        Some(available) => Err(Error::Fatal(format!(
+            "the GPU is too small: the model needs {plan} there, and {} MiB is available",
+            available / MIB
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// Says what the model will take, and refuses one that does not fit, unless `forced`.
 pub(super) fn admit(
     weights: &Weights,
-    quant: Quant,
-    backend: &Backend,
-    kv: KvPrecision,
-    tokens: usize,
+    layout: Layout,
+    device: &Device,
+    capacity: Capacity,
     forced: bool,
 ) -> Result<()> {
-    let layout = Layout { quant: if weights.is_quantised() { Quant::None } else { quant }, kv, gpu: backend.is_gpu() };
-    let plan = layout.plan(weights, tokens);
+    let tokens = capacity.kv_tokens;
+    let mut plan = layout.plan_for(weights, capacity);
+    if device.is_candle_on_gpu() {
+        plan.scratch += candles_extra_bytes(weights.config(), capacity.context);
+    }
     let in_use = number_after("/proc/self/status".as_ref(), "VmRSS:").unwrap_or(0).div_ceil(1024);
     match available(layout.gpu) {
         Some(available) if plan.total() > available && !forced => Err(Error::Fatal(format!(

@@ -6,10 +6,14 @@
 
 mod device;
 mod draft;
+mod gpu;
+mod gpu_check;
 mod guide;
 pub mod memory;
 mod options;
+mod placement;
 mod probe;
+mod revision;
 mod sampler;
 mod scheduler;
 pub mod selfcheck;
@@ -20,20 +24,23 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use async_trait::async_trait;
 
-pub use self::device::{DeviceChoice, Gpu, describe_gpu};
+pub use self::device::{Device, DeviceChoice, DeviceName};
 use self::draft::Drafter;
 pub use self::draft::Drafting;
+pub use self::gpu::{Gpu, describe_gpu};
+pub use self::gpu_check::KernelCheck;
 pub use self::guide::{Guide, Lexicon};
 pub use self::options::Options;
+pub use self::placement::{Placement, StoredEpisodes};
 pub use self::probe::{Odds, Probe, Question};
 use self::sampler::Sampler;
 use self::scheduler::{Job, Output, Rules, Scheduler};
 use crate::chat::{Finish, Reply, Request, SchemaLoss, Settings, Tool};
-use crate::decoder::{Backend, Decoder, KvPrecision};
+use crate::decoder::{Backend, Capacity, Decoder, KvPrecision};
 use crate::digest::sha256;
 use crate::format::Prompter;
 use crate::weights::{Checkpoint, Generation, Quant, type_name};
-use crate::{ENGINE_REVISION, Identity, Model, Origin, Result, Work, bad_input, files};
+use crate::{Identity, Model, Origin, Result, Work, bad_input, files};
 
 const DEFAULT_CONTEXT: usize = 8192;
 const DEFAULT_MAX_TOKENS: usize = 1024;
@@ -46,8 +53,10 @@ pub type Watcher<'a> = dyn Fn(Reply) + Sync + 'a;
 pub struct Local {
     identity: Identity,
     options: Options,
-    backend: Backend,
-    checkpoint: Checkpoint,
+    device: Device,
+    /// Bytes that a GPU's KV cache leaves for others.
+    reserve: u64,
+    checkpoint: Arc<Checkpoint>,
     prompter: Prompter,
     generation: Generation,
     thinks_by_default: Option<bool>,
@@ -60,6 +69,8 @@ pub struct Local {
 struct State {
     /// Loaded on first need, so that a finished sweep resumes without reading any weights.
     scheduler: Option<Scheduler>,
+    /// The longest context that it was loaded for.
+    context: usize,
     /// Counts submissions, steps and deliveries; also serves as a job's id.
     events: u64,
 }
@@ -81,16 +92,17 @@ impl Drop for Ticket<'_> {
 impl Local {
     /// Reads everything but the weights themselves.
     pub fn open(name: &str, path: &Path, options: Options) -> Result<Self> {
-        let checkpoint = Checkpoint::open(path)?;
+        let placement = Placement::new(options.device.into());
+        Self::open_on(name, path, options, placement)
+    }
+
+    /// The same, on the device that `placement` leads to. A GPU is checked now, since the key depends on that.
+    pub fn open_on(name: &str, path: &Path, options: Options, placement: Placement) -> Result<Self> {
+        let checkpoint = Arc::new(Checkpoint::open(path)?);
         let quant = options.quant.unwrap_or(Quant::None);
         checkpoint.check_quant(quant)?;
         let (prompter, template_sha256, generation) = options.load_prompter(&checkpoint)?;
-        let backend = options.device.resolve()?;
-        let kv_cache = match options.kv_precision(&checkpoint, &backend) {
-            KvPrecision::Full => "f32",
-            KvPrecision::Half if backend.is_gpu() => "bf16",
-            KvPrecision::Half => "f16",
-        };
+        // `move_to` fills in the parts that depend on the device.
         let origin = Origin::Local {
             weights_sha256: checkpoint.hash()?,
             quant: if checkpoint.weights.is_quantised() {
@@ -98,35 +110,106 @@ impl Local {
             } else {
                 quant.to_string()
             },
-            kv_cache: kv_cache.into(),
+            kv_cache: String::new(),
             template_sha256,
             call_format: prompter.format().name().into(),
             prompted: prompter.format().is_prompted(),
-            device: if backend.is_gpu() { "cuda" } else { "cpu" }.into(),
-            engine_revision: ENGINE_REVISION,
+            device: String::new(),
+            engine_revision: 0,
         };
-        Ok(Self {
+        let mut model = Self {
             identity: Identity { name: name.to_owned(), origin },
             thinks_by_default: prompter.thinks_by_default()?,
             lexicon: OnceLock::new(),
             state: Mutex::default(),
-            options,
-            backend,
-            checkpoint,
+            options: options.clone(),
+            device: Backend::Cpu.into(),
+            reserve: placement.reserve,
+            checkpoint: checkpoint.clone(),
             prompter,
             generation,
-        })
+        };
+        let device = placement.choose(&checkpoint, &options, |device, stored| {
+            model.move_to(device);
+            stored(&model)
+        })?;
+        model.move_to(&device);
+        Ok(model)
+    }
+
+    fn move_to(&mut self, to: &Device) {
+        self.device = to.clone();
+        if let Origin::Local { kv_cache, device, engine_revision, .. } = &mut self.identity.origin {
+            *kv_cache = match self.options.layout_on(&self.checkpoint, to).kv {
+                KvPrecision::Full => "f32".into(),
+                KvPrecision::Half if to.is_candle_on_gpu() => "bf16".into(),
+                KvPrecision::Half => "f16".into(),
+            };
+            *device = to.label().into();
+            *engine_revision = to.revision(&self.checkpoint.weights);
+        }
+    }
+
+    /// The memory that it needs with the usual context.
+    pub fn planned_bytes(&self) -> u64 {
+        let layout = self.options.layout_on(&self.checkpoint, &self.device);
+        layout.plan(&self.checkpoint.weights, self.usual_context()).total()
+    }
+
+    /// Whether a result was made with these weights, prompts and cache, on whatever device and kernels.
+    pub fn is_model_of(&self, stored: &Origin) -> bool {
+        let mut own = self.identity.origin.clone();
+        if let Origin::Local { device, kv_cache, engine_revision, .. } = &mut own
+            && let Origin::Local { device: then, kv_cache: cache, engine_revision: revision, .. } = stored
+        {
+            // candle's cache on a GPU has a precision of its own.
+            if [&*kv_cache, cache].iter().any(|precision| *precision == "bf16") {
+                kv_cache.clone_from(cache);
+            }
+            device.clone_from(then);
+            *engine_revision = *revision;
+        }
+        own == *stored
+    }
+
+    /// Whether the kernels that made such a result give the same bits as those that it runs on now.
+    pub fn has_the_bits_of(&self, stored: &Origin) -> bool {
+        let Origin::Local { device, kv_cache, engine_revision, .. } = stored else { return false };
+        let weights = &self.checkpoint.weights;
+        let current = match device.as_str() {
+            "cpu" => revision::on_cpu(weights),
+            "cuda" | "emulated" if kv_cache != "bf16" => revision::on_cuda(weights),
+            _ => return false,
+        };
+        self.device.is_exact() && *engine_revision == current
+    }
+
+    pub fn text_of(&self, tokens: &[u32]) -> Result<String> {
+        self.prompter.tokenizer().decode(tokens)
+    }
+
+    fn usual_context(&self) -> usize {
+        DEFAULT_CONTEXT.min(self.checkpoint.weights.config().context)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn load(&self, kv_tokens: usize) -> Result<Decoder> {
-        if self.backend.is_gpu() {
-            selfcheck::require(&self.backend, &device::describe_gpu().map_err(crate::Error::Fatal)?.identity())?;
+    /// The KV cache's budget, which may be less than one context.
+    fn kv_tokens(&self, context: usize) -> usize {
+        if self.device.backend().is_some() {
+            return self.options.kv_tokens.unwrap_or(context);
         }
-        self.options.load_decoder(&self.checkpoint, &self.backend, kv_tokens)
+        let layout = self.options.layout_on(&self.checkpoint, &self.device);
+        self.options.kv_tokens.unwrap_or_else(|| layout.kv_budget(&self.checkpoint.weights, context, self.reserve))
+    }
+
+    fn load(&self, context: usize, kv_tokens: usize) -> Result<Decoder> {
+        if let Some(candle) = self.device.backend().filter(|backend| backend.is_gpu()) {
+            selfcheck::require(candle, &describe_gpu().map_err(crate::Error::Fatal)?.identity())?;
+        }
+        self.options.load_decoder_on(&self.checkpoint, &self.device, Capacity::new(context, kv_tokens))
     }
 
     fn stop_tokens(&self) -> Vec<u32> {
@@ -146,10 +229,9 @@ impl Local {
         wanted.then(|| Guide::new(self.lexicon()?, &self.prompter, &request.tools, prompt)).transpose()
     }
 
-    fn start(&self, context: Option<usize>) -> Result<Scheduler> {
-        let context = context.unwrap_or(DEFAULT_CONTEXT);
-        let kv_tokens = self.options.kv_tokens.unwrap_or(context);
-        let decoder = self.load(kv_tokens.max(context))?;
+    fn start(&self, context: usize) -> Result<Scheduler> {
+        let kv_tokens = self.kv_tokens(context);
+        let decoder = self.load(context, kv_tokens)?;
         let rules = Rules {
             stop_tokens: self.stop_tokens(),
             suppressed_tokens: self.generation.suppressed_tokens.clone(),
@@ -165,15 +247,20 @@ impl Local {
             _ if self.options.no_reuse => return Ok(None),
             Drafting::Off => return Ok(None),
             Drafting::On => f64::INFINITY,
-            Drafting::Auto if self.backend.is_gpu() => {
-                let gpu = device::describe_gpu().map_err(crate::Error::Fatal)?.identity();
+            Drafting::Auto if self.device.is_candle_on_gpu() => {
+                let gpu = describe_gpu().map_err(crate::Error::Fatal)?.identity();
                 let name = sha256(serde_json::json!([gpu, self.identity.origin]).to_string());
                 draft::measure_once(&files::cache_folder().join("step-costs").join(name), decoder)?
             }
             Drafting::Auto => draft::measure_overhead(decoder)?,
         };
-        // Past eight rows a GPU changes to slower kernels.
-        Ok(Some(Drafter::new(overhead, if self.backend.is_gpu() { 8 } else { memory::LOGIT_ROWS })))
+        let most_rows = match self.device.backend() {
+            // Past eight rows candle changes to slower kernels.
+            Some(backend) if backend.is_gpu() => 8,
+            Some(_) => memory::LOGIT_ROWS,
+            None => memory::GPU_BRANCHES,
+        };
+        Ok(Some(Drafter::new(overhead, most_rows)))
     }
 
     async fn generate(&self, request: &Request, prompt: &[u32], watcher: Option<&Watcher<'_>>) -> Result<Output> {
@@ -198,7 +285,7 @@ impl Local {
         let mut shown = 0;
         loop {
             tokio::task::yield_now().await;
-            let State { scheduler: Some(scheduler), events } = &mut *self.state() else { continue };
+            let State { scheduler: Some(scheduler), events, .. } = &mut *self.state() else { continue };
             if let Some(output) = scheduler.take(ticket.id) {
                 *events += 1;
                 return output;
@@ -257,7 +344,7 @@ impl Model for Local {
             top_p: asked.top_p.or(usual.top_p).filter(|&share| samples && share < 1.0),
             min_p: asked.min_p.or(usual.min_p).filter(|&ratio| samples && ratio > 0.0),
             max_tokens: asked.max_tokens.or(Some(usual_cap)),
-            context: asked.context.or(Some(DEFAULT_CONTEXT.min(trained))),
+            context: asked.context.or(Some(self.usual_context())),
             thinking,
             constrained: asked.constrained,
             effort: None,
@@ -278,8 +365,14 @@ impl Model for Local {
 
     fn prepare(&self, context: Option<usize>) -> Result<()> {
         let mut state = self.state();
+        let context = context.unwrap_or(DEFAULT_CONTEXT);
+        // Our GPU kernels plan their memory for one context, so a longer one means loading again.
+        if self.device.backend().is_none() && context > state.context {
+            state.scheduler.take_if(|scheduler| scheduler.is_idle());
+        }
         if state.scheduler.is_none() {
             state.scheduler = Some(self.start(context)?);
+            state.context = context;
         }
         Ok(())
     }

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{DeviceChoice, Drafting, memory};
-use crate::decoder::{Backend, Decoder, KvPrecision};
+use super::memory::{self, Layout};
+use super::{Device, DeviceChoice, Drafting, Placement};
+use crate::decoder::{Backend, Capacity, Decoder, KvPrecision};
 use crate::digest::sha256;
 use crate::format::{self, Format, Prompter};
 use crate::weights::{ChatFiles, Checkpoint, Generation, Quant};
@@ -19,7 +20,7 @@ pub struct Options {
     pub threads: usize,
     pub call_format: Option<&'static dyn Format>,
     pub template: Option<PathBuf>,
-    /// The KV cache's budget in tokens; by default, the context.
+    /// The KV cache's budget in tokens. By default it is the context, and on a GPU what memory allows.
     pub kv_tokens: Option<usize>,
     pub no_reuse: bool,
     pub drafting: Drafting,
@@ -28,17 +29,50 @@ pub struct Options {
 }
 
 impl Options {
-    pub(super) fn kv_precision(&self, checkpoint: &Checkpoint, backend: &Backend) -> KvPrecision {
-        let unquantised = self.quant.map_or(!checkpoint.weights.is_quantised(), |quant| quant == Quant::None);
-        if unquantised && !backend.is_gpu() { KvPrecision::Full } else { KvPrecision::Half }
+    /// As our own kernels load it.
+    pub(super) fn layout(&self, checkpoint: &Checkpoint, gpu: bool) -> Layout {
+        let is_quantised = checkpoint.weights.is_quantised();
+        let unquantised = self.quant.map_or(!is_quantised, |quant| quant == Quant::None);
+        Layout {
+            quant: self.quant.filter(|_| !is_quantised).unwrap_or(Quant::None),
+            kv: if unquantised { KvPrecision::Full } else { KvPrecision::Half },
+            gpu,
+        }
+    }
+
+    pub(super) fn layout_on(&self, checkpoint: &Checkpoint, device: &Device) -> Layout {
+        let layout = self.layout(checkpoint, device.is_gpu());
+        if device.is_candle_on_gpu() { Layout { kv: KvPrecision::Half, ..layout } } else { layout }
     }
 
     /// Loads the weights, if they fit in memory with a KV cache of `kv_tokens`.
     pub fn load_decoder(&self, checkpoint: &Checkpoint, backend: &Backend, kv_tokens: usize) -> Result<Decoder> {
-        let (quant, kv) = (self.quant.unwrap_or(Quant::None), self.kv_precision(checkpoint, backend));
+        self.load_decoder_on(checkpoint, &backend.clone().into(), Capacity::new(kv_tokens, kv_tokens))
+    }
+
+    /// The same, on the device that `placement` leads to.
+    pub fn place_decoder(&self, checkpoint: &Checkpoint, placement: Placement, capacity: Capacity) -> Result<Decoder> {
+        let sized = Self { kv_tokens: Some(capacity.kv_tokens), ..self.clone() };
+        let device = placement.context(Some(capacity.context)).choose(checkpoint, &sized, |_, _| 0)?;
+        self.load_decoder_on(checkpoint, &device, capacity)
+    }
+
+    pub(super) fn load_decoder_on(
+        &self,
+        checkpoint: &Checkpoint,
+        device: &Device,
+        capacity: Capacity,
+    ) -> Result<Decoder> {
+        let quant = self.quant.unwrap_or(Quant::None);
+        let layout = self.layout_on(checkpoint, device);
         checkpoint.check_quant(quant)?;
-        memory::admit(&checkpoint.weights, quant, backend, kv, kv_tokens, self.ignore_memory)?;
-        Decoder::load(&checkpoint.quantised(quant)?, backend, kv, self.threads)
+        memory::admit(&checkpoint.weights, layout, device, capacity, self.ignore_memory)?;
+        let weights = checkpoint.quantised(quant)?;
+        if device.is_gpu() {
+            // Hashing and quantising have read the original files, which may not be those that are loaded.
+            checkpoint.weights.drop_from_page_cache();
+        }
+        device.load(&weights, layout.kv, capacity, self.threads)
     }
 
     /// The prompter for a checkpoint, its template's hash, and its makers' sampling advice.

@@ -106,7 +106,8 @@ fn continues_word(byte: &u8) -> bool {
 impl<'a> Probe<'a> {
     /// Loads the weights. `context` is the longest that will be replayed.
     pub fn new(model: &'a Local, context: Option<usize>) -> Result<Self> {
-        let decoder = model.load(context.unwrap_or(DEFAULT_CONTEXT))?;
+        let context = context.unwrap_or(DEFAULT_CONTEXT);
+        let decoder = model.load(context, model.kv_tokens(context))?;
         let syntax = model.prompter.format().syntax();
         Ok(Self { model, lexicon: model.lexicon()?, syntax, cache: decoder.new_cache(), decoder })
     }

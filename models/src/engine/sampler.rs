@@ -15,10 +15,57 @@ pub struct Sampler {
     pub key: u64,
 }
 
+/// Logits are scanned once, for the highest in each run of this many. Most runs need no second look.
+const RUN: usize = 128;
+
+fn highest_of(logits: &[f32]) -> f32 {
+    // Unlike `f32::max`, this form becomes one vector instruction.
+    let higher = |a: f32, b: f32| if b > a { b } else { a };
+    let mut lanes = [f32::NEG_INFINITY; 16];
+    let (whole, rest) = logits.as_chunks::<16>();
+    for chunk in whole {
+        for (lane, &logit) in lanes.iter_mut().zip(chunk) {
+            *lane = higher(*lane, logit);
+        }
+    }
+    lanes.iter().chain(rest).copied().fold(f32::NEG_INFINITY, higher)
+}
+
+/// A row of logits, with the highest of each [`RUN`] and of all.
+struct Scanned<'a> {
+    logits: &'a [f32],
+    peaks: Vec<f32>,
+    highest: f32,
+}
+
+impl<'a> Scanned<'a> {
+    fn new(logits: &'a [f32]) -> Self {
+        let peaks: Vec<f32> = logits.chunks(RUN).map(highest_of).collect();
+        Self { logits, highest: highest_of(&peaks), peaks }
+    }
+
+    /// In order, each token whose logit is `wanted`. That must hold for any higher logit too.
+    fn tokens(&self, wanted: impl Fn(f32) -> bool + Copy) -> impl Iterator<Item = (u32, f32)> {
+        let runs = self.logits.chunks(RUN).zip(&self.peaks).enumerate().filter(move |(_, (_, peak))| wanted(**peak));
+        let tokens = runs.flat_map(|(index, (run, _))| ((index * RUN) as u32..).zip(run.iter().copied()));
+        tokens.filter(move |(_, logit)| wanted(*logit))
+    }
+
+    fn likeliest(&self) -> u32 {
+        self.tokens(|logit| logit == self.highest).next().map_or(0, |(token, _)| token)
+    }
+
+    /// A logit that at least `count` tokens reach.
+    fn reached_by(&self, count: usize) -> Option<f32> {
+        let mut peaks = (1..=self.peaks.len()).contains(&count).then(|| self.peaks.clone())?;
+        Some(*peaks.select_nth_unstable_by(count - 1, |a, b| b.total_cmp(a)).1)
+    }
+}
+
 /// The first token with the highest logit, and that logit.
 pub fn likeliest(logits: &[f32]) -> (u32, f32) {
-    let highest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    (logits.iter().position(|&logit| logit == highest).unwrap_or(0) as u32, highest)
+    let scanned = Scanned::new(logits);
+    (scanned.likeliest(), scanned.highest)
 }
 
 pub fn suppress(logits: &mut [f32], tokens: &[u32]) {
@@ -32,9 +79,12 @@ pub fn suppress(logits: &mut [f32], tokens: &[u32]) {
 impl Sampler {
     /// The tokens left by the filters, each with `logit / temperature` less the highest such
     /// value. The order of the filters is that of transformers.
-    fn candidates(&self, logits: &[f32], highest: f32, temperature: f64) -> Vec<(u32, f64)> {
-        let scores = logits.iter().map(|&logit| (f64::from(logit) - f64::from(highest)) / temperature);
-        let mut kept: Vec<(u32, f64)> = (0..).zip(scores).filter(|(_, score)| *score > -NOISE_SPAN).collect();
+    fn candidates(&self, scanned: &Scanned, temperature: f64) -> Vec<(u32, f64)> {
+        let score = |logit: f32| (f64::from(logit) - f64::from(scanned.highest)) / temperature;
+        // Top-k keeps nothing below this, so the rest need no score.
+        let floor = self.settings.top_k.and_then(|count| scanned.reached_by(count)).map_or(f64::NEG_INFINITY, score);
+        let tokens = scanned.tokens(|logit| score(logit) >= floor && score(logit) > -NOISE_SPAN);
+        let mut kept: Vec<(u32, f64)> = tokens.map(|(token, logit)| (token, score(logit))).collect();
         let best_first = |a: &(u32, f64), b: &(u32, f64)| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
         if let Some(count) = self.settings.top_k.filter(|count| (1..kept.len()).contains(count)) {
             let cut = kept.select_nth_unstable_by(count - 1, best_first).1.1;
@@ -61,20 +111,22 @@ impl Sampler {
 
     /// Each token that [`Self::sample`] can give, and how often it does.
     pub fn chances(&self, logits: &[f32]) -> Vec<(u32, f64)> {
-        let (greedy, highest) = likeliest(logits);
+        let scanned = Scanned::new(logits);
+        let greedy = scanned.likeliest();
         let Some(temperature) = self.temperature() else { return vec![(greedy, 1.0)] };
-        let candidates = self.candidates(logits, highest, temperature);
+        let candidates = self.candidates(&scanned, temperature);
         let total: f64 = candidates.iter().map(|(_, score)| score.exp()).sum();
         candidates.into_iter().map(|(token, score)| (token, score.exp() / total)).collect()
     }
 
     /// The token at `position` of the reply.
     pub fn sample(&self, logits: &[f32], position: usize) -> u32 {
-        let (greedy, highest) = likeliest(logits);
+        let scanned = Scanned::new(logits);
+        let greedy = scanned.likeliest();
         let Some(temperature) = self.temperature() else { return greedy };
         let key = derive(self.key, position as u64);
         let noisy = |(token, score): (u32, f64)| (token, score - (-unit(derive(key, token.into())).ln()).ln());
-        let candidates = self.candidates(logits, highest, temperature).into_iter().map(noisy);
+        let candidates = self.candidates(&scanned, temperature).into_iter().map(noisy);
         candidates.max_by(|a, b| a.1.total_cmp(&b.1).then(b.0.cmp(&a.0))).map_or(greedy, |(token, _)| token)
     }
 }
@@ -133,6 +185,48 @@ mod tests {
         let joint: Vec<f64> = CHANCES.iter().flat_map(|a| CHANCES.map(|b| a * b)).collect();
         assert_distribution(|pair| 5 * sample(&at(1.0), 2 * pair, 0) + sample(&at(1.0), 2 * pair + 1, 0), &joint);
         assert_distribution(|repeat| 5 * sample(&at(1.0), repeat, 0) + sample(&at(1.0), repeat, 1), &joint);
+    }
+
+    /// The definition, with no shortcut: every token gets a score, and a sort decides the filters.
+    fn sample_slowly(sampler: &Sampler, logits: &[f32], position: usize) -> u32 {
+        let Settings { temperature, top_k, top_p, .. } = sampler.settings;
+        let highest = f64::from(logits.iter().copied().fold(f32::NEG_INFINITY, f32::max));
+        let scores = logits.iter().map(|&logit| (f64::from(logit) - highest) / temperature.unwrap());
+        let mut kept: Vec<(u32, f64)> = (0..).zip(scores).filter(|(_, score)| *score > -NOISE_SPAN).collect();
+        kept.sort_by(|a, b| b.1.total_cmp(&a.1));
+        if let Some(&(_, cut)) = top_k.and_then(|count| kept.get(count - 1)) {
+            kept.retain(|(_, score)| *score >= cut);
+        }
+        if let Some(share) = top_p {
+            let mut wanted = share * kept.iter().map(|(_, score)| score.exp()).sum::<f64>();
+            kept.retain(|(_, score)| {
+                let is_needed = wanted > 0.0;
+                wanted -= score.exp();
+                is_needed
+            });
+        }
+        let key = derive(sampler.key, position as u64);
+        let noisy = |&(token, score): &(u32, f64)| score - (-unit(derive(key, token.into())).ln()).ln();
+        kept.iter().max_by(|a, b| noisy(a).total_cmp(&noisy(b))).unwrap().0
+    }
+
+    #[test]
+    fn skipping_runs_of_logits_changes_no_draw() {
+        let mut random = crate::random::Random::new(3);
+        for case in 0..600 {
+            let length = [70, 1000, 20_000][case % 3] + random.below(RUN);
+            // Coarse logits tie at the cut, and a grammar leaves few that are finite.
+            let (grain, allowed) = (*random.pick(&[1e-6, 0.5]).unwrap(), *random.pick(&[1, 1, 50]).unwrap());
+            let mut logits: Vec<f32> = (0..length).map(|_| (random.around_zero(9.0) / grain).round() * grain).collect();
+            logits.iter_mut().skip(1).filter(|_| random.below(allowed) > 0).for_each(|it| *it = f32::NEG_INFINITY);
+            let settings = Settings {
+                top_k: *random.pick(&[None, Some(1), Some(7), Some(64), Some(5000)]).unwrap(),
+                top_p: *random.pick(&[None, Some(0.5), Some(0.95)]).unwrap(),
+                ..at(*random.pick(&[0.05, 1.0, 3.0]).unwrap())
+            };
+            let sampler = Sampler { settings, key: random.bits() };
+            assert_eq!(sampler.sample(&logits, case), sample_slowly(&sampler, &logits, case), "{sampler:?}");
+        }
     }
 
     #[test]

@@ -7,6 +7,8 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
+use rayon::prelude::*;
+
 use super::draft::Drafter;
 use super::guide::Guide;
 use super::sampler::{Sampler, suppress};
@@ -27,6 +29,25 @@ pub struct Job {
     pub max_tokens: usize,
     pub context: usize,
 }
+
+impl Job {
+    /// Its token after each row of logits, for as long as those are the draft's. `written` is how many it has already.
+    fn draw(&mut self, rows: &[Vec<f32>], draft: &[u32], written: usize) -> Draws {
+        let mut draws = Draws::new();
+        for (at, logits) in rows.iter().enumerate() {
+            let draw = |logits: &[f32]| self.sampler.sample(logits, written + at);
+            let token = self.guide.as_mut().map_or_else(|| Ok(draw(logits)), |guide| guide.draw(logits, draw));
+            let follows = token.as_ref().is_ok_and(|token| draft.get(at) == Some(token));
+            draws.push_back(token);
+            if !follows {
+                break;
+            }
+        }
+        draws
+    }
+}
+
+type Draws = VecDeque<Result<u32>>;
 
 pub struct Output {
     /// With the stop token, if there was one.
@@ -102,6 +123,10 @@ impl Scheduler {
 
     pub fn take(&mut self, id: u64) -> Option<Result<Output>> {
         self.finished.remove(&id)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.branches.is_empty() && self.finished.is_empty()
     }
 
     /// What an unfinished job has written so far.
@@ -209,14 +234,30 @@ impl Scheduler {
         }
     }
 
-    /// Draws each job's next token, and gives the jobs that go on, by that token.
-    fn draw(&mut self, branch: &mut Branch, mut logits: Vec<f32>) -> BTreeMap<u32, Vec<Job>> {
-        suppress(&mut logits, &self.rules.suppressed_tokens);
+    /// Every job's draws in this step, by its id. They depend on nothing but the logits, so all are made at once.
+    fn draw(&mut self, plan: &[Advance], logits: &mut [Result<Vec<Vec<f32>>>]) -> HashMap<u64, Draws> {
+        let mut work = Vec::new();
+        for ((branch, advance), rows) in self.branches.iter_mut().zip(plan).zip(logits) {
+            let Ok(rows) = rows else { continue };
+            rows.iter_mut().for_each(|row| suppress(row, &self.rules.suppressed_tokens));
+            let length = branch.tokens.len();
+            work.extend(branch.jobs.iter_mut().map(|job| (job, &*rows, &advance.draft, length)));
+        }
+        work.retain(|(_, rows, ..)| !rows.is_empty());
+        let draws = work.into_par_iter().map(|(job, rows, draft, length)| {
+            let written = length - job.prompt_tokens;
+            (job.id, job.draw(rows, draft, written))
+        });
+        self.decoder.pool().install(|| draws.collect())
+    }
+
+    /// Takes each job's next token, and gives the jobs that go on, by that token.
+    fn accept(&mut self, branch: &mut Branch, draws: &mut HashMap<u64, Draws>) -> BTreeMap<u32, Vec<Job>> {
         let mut by_token: BTreeMap<u32, Vec<Job>> = BTreeMap::new();
-        for mut job in std::mem::take(&mut branch.jobs) {
+        for job in std::mem::take(&mut branch.jobs) {
             let written = &branch.tokens[job.prompt_tokens..];
-            let draw = |logits: &[f32]| job.sampler.sample(logits, written.len());
-            let token = match job.guide.as_mut().map_or_else(|| Ok(draw(&logits)), |guide| guide.draw(&logits, draw)) {
+            let drawn = draws.get_mut(&job.id).and_then(Draws::pop_front);
+            let token = match drawn.expect("a job has a draw for each row that it follows") {
                 Ok(token) => token,
                 Err(error) => {
                     self.finished.insert(job.id, Err(error));
@@ -245,13 +286,12 @@ impl Scheduler {
     }
 
     /// Follows the draft for as long as some job draws it, and adds a branch wherever others do not.
-    /// `rows` has the logits before each token of the draft, and after the last.
-    fn split(&mut self, mut branch: Branch, draft: &[u32], rows: Vec<Vec<f32>>) {
+    fn split(&mut self, mut branch: Branch, draft: &[u32], draws: &mut HashMap<u64, Draws>) {
         let computed = branch.cache.clone();
-        for (at, logits) in rows.into_iter().enumerate() {
+        for at in 0..=draft.len() {
             branch.cache = computed.clone();
             branch.cache.rewind(branch.tokens.len());
-            let mut by_token = self.draw(&mut branch, logits);
+            let mut by_token = self.accept(&mut branch, draws);
             if let Some(drafter) = &mut self.drafter
                 && let Some(guess) = drafter.guess(&branch.tokens)
             {
@@ -317,14 +357,15 @@ impl Scheduler {
 
     fn advance(&mut self) {
         let mut plan = self.plan();
-        let results = match self.compute(&plan) {
+        let mut results: Vec<_> = match self.compute(&plan) {
             Ok(all) => all.into_iter().map(Ok).collect(),
             Err(_) => self.compute_alone(&mut plan),
         };
+        let mut draws = self.draw(&plan, &mut results);
         for ((branch, advance), result) in std::mem::take(&mut self.branches).into_iter().zip(plan).zip(results) {
             match result {
                 Ok(rows) if rows.is_empty() => self.branches.push(branch),
-                Ok(rows) => self.split(branch, &advance.draft, rows),
+                Ok(_) => self.split(branch, &advance.draft, &mut draws),
                 Err(error) => self.finished.extend(branch.jobs.iter().map(|job| (job.id, Err(error.clone())))),
             }
         }

@@ -7,7 +7,10 @@ use candle_core::quantized::GgmlDType::{self, *};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::decoder::{Backend, Config, Decoder, KvPrecision, Step};
+use super::Device;
+pub use crate::decoder::compare::difference;
+use crate::decoder::compare::{same_bits, worst_difference};
+use crate::decoder::{Backend, Capacity, Config, Decoder, KvPrecision, Step};
 use crate::digest::{sha256, sha256_of_file};
 use crate::random::derive;
 use crate::weights::{Weights, type_name};
@@ -41,6 +44,9 @@ impl Finding {
     }
 }
 
+/// The index of the one among [`architectures`] with sliding layers, shared caches and per-layer embeddings.
+pub(super) const WITH_MOST_PARTS: usize = 3;
+
 /// Between them, every part that the decoder has. Some widths fill no whole K-quant block, as in
 /// real Gemmas.
 pub fn architectures() -> Vec<(&'static str, Value)> {
@@ -49,7 +55,7 @@ pub fn architectures() -> Vec<(&'static str, Value)> {
         json!({"enable_moe_block": true, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 96});
     extend(&mut experts, &large);
     let all = [
-        // From this width on, CUDA's norm takes another path.
+        // From this width on, candle's norm on a GPU takes another path.
         ("llama", json!({"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 1024})),
         ("qwen3", json!({"model_type": "qwen3", "num_hidden_layers": 1})),
         ("gemma3", json!({"model_type": "gemma3", "query_pre_attn_scalar": 64})),
@@ -111,23 +117,22 @@ pub fn exercise(decoder: &Decoder, length: usize) -> Result<[Vec<Vec<f32>>; 4]> 
     Ok([prefill, decode, fork, batch])
 }
 
-/// The root of the squared differences over that of the reference's squares.
-pub fn difference(reference: &[f32], other: &[f32]) -> f32 {
-    let squares = reference.iter().zip(other).map(|(a, b)| [(a - b).powi(2), a * a]);
-    let [apart, size] = squares.fold([0.0; 2], |sum, one| [sum[0] + one[0], sum[1] + one[1]]);
-    (apart / size).sqrt()
-}
-
 /// The worst row of each stage. With experts it is the median row, since rounding may rightly
 /// send a token to another expert.
 pub fn compare(reference: &Decoder, candidate: &Decoder, length: usize) -> Result<[f32; 4]> {
     let (expected, found) = (exercise(reference, length)?, exercise(candidate, length)?);
-    Ok(std::array::from_fn(|stage| {
-        let mut rows: Vec<f32> = expected[stage].iter().zip(&found[stage]).map(|(a, b)| difference(a, b)).collect();
-        rows.sort_by(f32::total_cmp);
-        let index = if reference.config().experts.is_some() { rows.len() / 2 } else { rows.len().saturating_sub(1) };
-        rows.get(index).copied().unwrap_or(f32::NAN)
-    }))
+    Ok(std::array::from_fn(|stage| stage_difference(reference.config(), &expected[stage], &found[stage])))
+}
+
+fn stage_difference(config: &Config, expected: &[Vec<f32>], found: &[Vec<f32>]) -> f32 {
+    let mut rows: Vec<f32> = expected.iter().zip(found).map(|(a, b)| difference(a, b)).collect();
+    rows.sort_by(f32::total_cmp);
+    let index = if config.experts.is_some() { rows.len() / 2 } else { rows.len().saturating_sub(1) };
+    rows.get(index).copied().unwrap_or(f32::NAN)
+}
+
+fn tolerance(dtype: GgmlDType) -> f32 {
+    if dtype.block_size() > 1 { QUANTISED_TOLERANCE } else { TOLERANCE }
 }
 
 /// Every architecture in every weight type.
@@ -145,7 +150,7 @@ pub fn run(backend: &Backend) -> Vec<Finding> {
             findings.push(Finding {
                 architecture,
                 weights: type_name(dtype),
-                tolerance: if dtype.block_size() > 1 { QUANTISED_TOLERANCE } else { TOLERANCE },
+                tolerance: tolerance(dtype),
                 differences: differences.map_err(|error| error.to_string()),
             });
         }
@@ -153,9 +158,14 @@ pub fn run(backend: &Backend) -> Vec<Finding> {
     findings
 }
 
+/// Where this binary keeps what it found on this device.
+pub(super) fn note_path(notes: &std::path::Path, device: &str) -> Result<std::path::PathBuf> {
+    Ok(notes.join(sha256(format!("{} {device}", sha256_of_file("/proc/self/exe".as_ref())?))))
+}
+
 /// Calls `check` unless this binary has already passed it on this device.
 pub fn once(notes: &std::path::Path, device: &str, check: impl FnOnce() -> Vec<Finding>) -> Result<()> {
-    let note = notes.join(sha256(format!("{} {device}", sha256_of_file("/proc/self/exe".as_ref())?)));
+    let note = note_path(notes, device)?;
     if note.exists() {
         return Ok(());
     }
@@ -181,12 +191,17 @@ pub(super) fn require(backend: &Backend, device: &str) -> Result<()> {
 /// The most that a row of logits differs between a batch of sequences and each of them alone, over
 /// every architecture at Q4_0. It is zero where scheduling cannot change a result.
 pub fn batch_drift(backend: &Backend) -> Result<f32> {
+    batch_drift_on(&backend.clone().into())
+}
+
+/// The same on any device.
+pub fn batch_drift_on(device: &Device) -> Result<f32> {
     // More than eight sequences, since a GPU has other kernels from there on.
     let sequences: Vec<Vec<u32>> =
         (0..12).map(|at| vec![(derive(9, at) % VOCAB as u64) as u32; 1 + at as usize % 3]).collect();
     let mut worst = 0f32;
     for (_, config) in architectures() {
-        let decoder = Decoder::load(&model(&config, Q4_0)?, backend, KvPrecision::Half, 0)?;
+        let decoder = device.load(&model(&config, Q4_0)?, KvPrecision::Half, capacity(), 0)?;
         let mut caches = vec![decoder.new_cache(); sequences.len()];
         let mut steps: Vec<Step> =
             caches.iter_mut().zip(&sequences).map(|(cache, tokens)| Step { cache, tokens, logits: 1 }).collect();
@@ -195,4 +210,95 @@ pub fn batch_drift(backend: &Backend) -> Result<f32> {
         }
     }
     Ok(worst)
+}
+
+/// Enough for any of the tiny models' sequences.
+fn capacity() -> Capacity {
+    Capacity::new(128, 1024)
+}
+
+/// One tiny model on some device, beside our CPU kernels.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Comparison {
+    pub architecture: &'static str,
+    pub weights: String,
+    /// Zero where every bit must be the same.
+    pub tolerance: f32,
+    /// Each stage with its difference, or why there are no logits.
+    pub differences: Result<Vec<(&'static str, f32)>, String>,
+}
+
+impl Comparison {
+    pub fn passes(&self) -> bool {
+        self.differences.as_ref().is_ok_and(|stages| stages.iter().all(|(_, difference)| *difference <= self.tolerance))
+    }
+}
+
+impl From<Finding> for Comparison {
+    fn from(Finding { architecture, weights, tolerance, differences }: Finding) -> Self {
+        let differences = differences.map(|stages| STAGES.into_iter().zip(stages).collect());
+        Self { architecture, weights, tolerance, differences }
+    }
+}
+
+/// Two forks check drafts in one step, across a page's end. One keeps only part of its own, and both go on.
+fn draft(decoder: &Decoder) -> Result<Vec<Vec<f32>>> {
+    let tokens: Vec<u32> = (0..42).map(|index| (derive(8, index) % VOCAB as u64) as u32).collect();
+    let mut first = decoder.new_cache();
+    decoder.feed(&mut first, &tokens[..29], 0)?;
+    let mut second = first.clone();
+    let step = |first: &mut _, second: &mut _, [one, other]: [&[u32]; 2]| {
+        decoder.step(&mut [
+            Step { cache: first, tokens: one, logits: one.len() },
+            Step { cache: second, tokens: other, logits: other.len() },
+        ])
+    };
+    let drafted = step(&mut first, &mut second, [&tokens[29..35], &tokens[35..40]])?;
+    first.rewind(31);
+    Ok([drafted, step(&mut first, &mut second, [&tokens[40..41], &tokens[41..]])?].concat())
+}
+
+/// The logits of each of [`STAGES`], and then of a draft. The KV cache has the precision that a run would give it.
+pub(super) fn logits_on(device: &Device, weights: &Weights) -> Result<Vec<Vec<Vec<f32>>>> {
+    let kv = if weights.is_quantised() { KvPrecision::Half } else { KvPrecision::Full };
+    let decoder = device.load(weights, kv, capacity(), 0)?;
+    let mut stages = Vec::from(exercise(&decoder, decoder.page_tokens() + 10)?);
+    stages.push(draft(&decoder)?);
+    Ok(stages)
+}
+
+/// For our GPU kernels, which must give every bit unless they are known to be inexact.
+pub(super) fn against_cpu(device: &Device, architecture: &'static str, weights: &Weights) -> Comparison {
+    let is_exact = device.is_exact();
+    let differ = |(expected, found): (Vec<Vec<f32>>, Vec<Vec<f32>>)| match same_bits(&expected, &found) {
+        false if is_exact => worst_difference(&expected, &found).max(f32::MIN_POSITIVE),
+        _ => stage_difference(weights.config(), &expected, &found),
+    };
+    let differences = logits_on(&Backend::Cpu.into(), weights).and_then(|expected| {
+        let stages = expected.into_iter().zip(logits_on(device, weights)?).map(differ);
+        Ok(STAGES.into_iter().chain(["draft"]).zip(stages).collect())
+    });
+    Comparison {
+        architecture,
+        weights: type_name(weights.main_type()),
+        tolerance: if is_exact { 0.0 } else { tolerance(weights.main_type()) },
+        differences: differences.map_err(|error| error.to_string()),
+    }
+}
+
+/// Every architecture in every weight type. In place of the CPU itself, it checks candle's operations there.
+pub fn run_on(device: &Device) -> Result<Vec<Comparison>> {
+    if let Some(backend) = device.backend() {
+        let candle = if backend.is_gpu() { backend.clone() } else { Backend::candle_on_cpu() };
+        return Ok(run(&candle).into_iter().map(Comparison::from).collect());
+    }
+    let mut comparisons = Vec::new();
+    for (architecture, config) in architectures() {
+        for dtype in TYPES {
+            let comparison = against_cpu(device, architecture, &model(&config, dtype)?);
+            comparisons.push(Comparison { weights: type_name(dtype), ..comparison });
+        }
+    }
+    Ok(comparisons)
 }

@@ -9,7 +9,7 @@ use safetensors::tensor::Metadata;
 use serde_json::Value;
 
 use super::names::gguf_name;
-use super::{Bytes, ChatFiles, Checkpoint, Generation, Source, Stored, Tensors, Weights};
+use super::{Bytes, ChatFiles, Checkpoint, Generation, Source, Stored, Tensors, Weights, gguf};
 use crate::decoder::{Config, Family};
 use crate::fields::Fields;
 use crate::files::{read_json, read_text};
@@ -58,8 +58,14 @@ fn add_tensors(path: &Path, family: Family, tensors: &mut Tensors) -> Result<()>
 }
 
 pub fn open(folder: &Path) -> Result<Checkpoint> {
-    if !folder.join("config.json").exists() {
-        return Err(bad_input!("it has no config.json; for a GGUF model, give the file itself"));
+    let has = |name: &str| folder.join(name).exists();
+    if !(has("config.json") && (has("model.safetensors") || has("model.safetensors.index.json")))
+        && let Some(model) = gguf::model_in(folder)?
+    {
+        return gguf::open(&model);
+    }
+    if !has("config.json") {
+        return Err(bad_input!("it has no config.json, and no GGUF model"));
     }
     let metadata = read_json(&folder.join("config.json"))?;
     let config = Config::from_transformers(&metadata).map_err(|error| error.within("config.json"))?;

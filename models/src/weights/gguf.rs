@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::file_names::{is_gguf_model, split_name};
 use super::{ChatFiles, Checkpoint, Generation, Tensors, Weights, header};
 use crate::decoder::{Config, Family};
 use crate::fields::Fields;
 use crate::tokenizer::Vocabulary;
-use crate::{Result, bad_input};
+use crate::{Error, Result, bad_input};
 
 /// The other parts of a model split as `NAME-00001-of-00003.gguf`.
 fn later_parts(path: &Path, metadata: &Value) -> Result<Vec<PathBuf>> {
@@ -41,6 +42,19 @@ fn separate_heads(config: &Config, tensors: &mut Tensors) {
             }
         }
     }
+}
+
+/// The one GGUF model in a folder, such as `model pull --to` makes: its file, or its first part.
+pub fn model_in(folder: &Path) -> Result<Option<PathBuf>> {
+    let entries = std::fs::read_dir(folder).map_err(|error| Error::reading(folder, error))?;
+    let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    let mut models: Vec<String> = names.filter(|name| is_gguf_model(name)).collect();
+    models.sort();
+    models.dedup_by(|later, first| split_name(later) == split_name(first));
+    if models.len() > 1 {
+        return Err(bad_input!("it has several GGUF models, so give the file itself: {}", models.join(", ")));
+    }
+    Ok(models.pop().map(|name| folder.join(name)))
 }
 
 pub fn open(path: &Path) -> Result<Checkpoint> {

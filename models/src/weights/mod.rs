@@ -3,6 +3,7 @@
 //! Opening a [`Checkpoint`] reads only headers. Tensors go by their GGUF names, whichever kind
 //! of file they are in, and are read a few rows at a time, so loading never holds a second copy.
 
+pub(crate) mod file_names;
 mod folder;
 mod gguf;
 mod header;
@@ -11,8 +12,9 @@ mod quantise;
 mod stored;
 mod synthetic;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use candle_core::quantized::GgmlDType;
 use serde_json::Value;
@@ -86,6 +88,27 @@ impl Weights {
     pub fn is_quantised(&self) -> bool {
         self.main_type().block_size() > 1
     }
+
+    /// The type of each matrix that goes through a product.
+    pub(crate) fn multiplied_types(&self) -> impl Iterator<Item = GgmlDType> {
+        let matrices = self.tensors.iter().filter(|(name, stored)| stored.shape().len() > 1 && !self.is_table(name));
+        matrices.map(|(_, stored)| stored.dtype)
+    }
+
+    /// Whether a tensor is only looked up in, and so stays in its file.
+    pub(crate) fn is_table(&self, name: &str) -> bool {
+        name == "per_layer_token_embd.weight" || (!self.config.tied && name == "token_embd.weight")
+    }
+
+    /// Drops all of the files that hold the tensors.
+    pub(crate) fn drop_from_page_cache(&self) {
+        let mut dropped = HashSet::new();
+        for source in self.tensors.values().map(Stored::source) {
+            if dropped.insert(Arc::as_ptr(source).cast::<()>()) {
+                source.drop_from_page_cache(None);
+            }
+        }
+    }
 }
 
 /// A type as `--quant` and the table spell it: `q4_k`, `bf16`.
@@ -122,6 +145,7 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
+    /// `path` is a GGUF file, a folder with one GGUF model, or a Hugging Face folder.
     pub fn open(path: &Path) -> Result<Self> {
         let opened = if path.is_dir() { folder::open(path) } else { gguf::open(path) };
         opened.map_err(|error| error.within(path.display()))

@@ -2,18 +2,22 @@
 
 use std::borrow::Cow;
 use std::fs::File;
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use candle_core::quantized::GgmlDType;
+use rustix::fs::{Advice, fadvise};
 
 use crate::{Error, Result, bad_input};
 
 pub trait Bytes: Send + Sync {
     fn length(&self) -> u64;
     fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>>;
+    /// A hint, so it cannot fail. `None` is everything.
+    fn drop_from_page_cache(&self, _bytes: Option<Range<u64>>) {}
 }
 
 pub struct Source {
@@ -39,6 +43,16 @@ impl Bytes for Source {
         let mut bytes = vec![0; length];
         self.file.read_exact_at(&mut bytes, offset).map_err(|error| Error::reading(&self.path, error))?;
         Ok(bytes)
+    }
+
+    fn drop_from_page_cache(&self, bytes: Option<Range<u64>>) {
+        let Some(bytes) = bytes else {
+            // Pages that are not yet on the disk, as just after a copy, cannot be dropped.
+            let _ = self.file.sync_data();
+            let _ = fadvise(&self.file, 0, None, Advice::DontNeed);
+            return;
+        };
+        let _ = fadvise(&self.file, bytes.start, NonZeroU64::new(bytes.end - bytes.start), Advice::DontNeed);
     }
 }
 
@@ -100,6 +114,14 @@ impl Stored {
     pub fn slice(&self, rows: Range<usize>) -> Self {
         let offset = self.offset + (rows.start * self.row_bytes()) as u64;
         Self { shape: vec![rows.len(), self.width()], offset, ..self.clone() }
+    }
+
+    pub(crate) fn drop_from_page_cache(&self) {
+        self.source.drop_from_page_cache(Some(self.offset..self.offset + self.bytes() as u64));
+    }
+
+    pub(super) fn source(&self) -> &Arc<dyn Bytes> {
+        &self.source
     }
 
     /// llama.cpp reorders Llama's query and key rows for its own RoPE. Reads will undo that.

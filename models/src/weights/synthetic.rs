@@ -65,12 +65,12 @@ impl Weights {
     }
 }
 
-#[cfg(test)]
 impl Stored {
-    pub fn random(dtype: GgmlDType, rows: usize, width: usize) -> Self {
-        Self::new(&pool(dtype, Some(width)).unwrap(), 0, dtype, vec![rows, width]).unwrap()
+    pub(crate) fn random(dtype: GgmlDType, rows: usize, width: usize) -> Result<Self> {
+        Self::new(&pool(dtype, Some(width))?, 0, dtype, vec![rows, width])
     }
 
+    #[cfg(test)]
     pub fn repeating(block: Vec<u8>, dtype: GgmlDType, rows: usize, width: usize) -> Self {
         Self::new(&Arc::new(Cycle(block)), 0, dtype, vec![rows, width]).unwrap()
     }

@@ -11,7 +11,8 @@ use rayon::prelude::*;
 use super::inputs::Rows;
 use super::math::softmax;
 use super::simd::{Element, Isa, Kernel, LANES, Simd};
-use crate::decoder::ops::{Heads, Span};
+use crate::decoder::ops::Heads;
+use crate::decoder::primitives::Span;
 
 /// Tokens in a page, and so the floats that one step of the inner loop reads.
 pub const PAGE: usize = 32;

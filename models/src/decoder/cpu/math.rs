@@ -72,12 +72,7 @@ impl Kernel for Gate<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {
-        // Both are x * sigmoid(a x + b x³), since (1 + tanh z) / 2 = sigmoid(2z).
-        const GELU_SLOPE: f32 = std::f32::consts::FRAC_2_SQRT_PI * std::f32::consts::SQRT_2;
-        let (linear, cubic) = match self.activation {
-            Activation::Silu => (1.0, 0.0),
-            Activation::GeluTanh => (GELU_SLOPE, GELU_SLOPE * 0.044715),
-        };
+        let (linear, cubic) = self.activation.coefficients();
         for (gate, up) in self.gate.iter_mut().zip(self.up) {
             let x = *gate;
             *gate = x / (1.0 + exp(-x * (linear + cubic * x * x))) * up;

@@ -1,13 +1,15 @@
 //! Weight matrices in memory, and their product with a batch of rows.
 
-use candle_core::quantized::{GgmlDType, QuantizedType};
+use candle_core::quantized::GgmlDType;
 use half::{bf16, f16};
 use rayon::prelude::*;
 
 use super::inputs::{GROUP, Input, Rows};
+use super::planes::{Q2K, Q3K, Q4_1, Q5_0, Q5_1, Q5K};
 use super::simd::{Isa, Kernel, LANES, Simd};
 use super::tiles::{Dense, Q4_0, Q4K, Q6K, Q8_0, Tile};
 use crate::Result;
+use crate::decoder::blocks;
 use crate::weights::Stored;
 
 /// Rows that one thread takes at a time.
@@ -18,7 +20,7 @@ const CACHE_LINE: usize = 64;
 
 pub trait Matrix: Send + Sync {
     /// `x` times the transposed matrix.
-    fn multiply(&self, x: &Rows, isa: Isa) -> Result<Rows>;
+    fn multiply(&self, x: &Rows, isa: Isa) -> Rows;
 }
 
 pub fn load(stored: &Stored) -> Result<Box<dyn Matrix>> {
@@ -30,10 +32,13 @@ pub fn load(stored: &Stored) -> Result<Box<dyn Matrix>> {
         GgmlDType::F32 => Tiled::<Dense<f32>>::load(stored),
         GgmlDType::F16 => Tiled::<Dense<f16>>::load(stored),
         GgmlDType::BF16 => Tiled::<Dense<bf16>>::load(stored),
-        other => Ok(Box::new(Untiled {
-            blocks: other.from_data(stored.read(0..stored.rows())?.into()),
-            rows: stored.rows(),
-        })),
+        GgmlDType::Q4_1 => Tiled::<Q4_1>::load(stored),
+        GgmlDType::Q5_0 => Tiled::<Q5_0>::load(stored),
+        GgmlDType::Q5_1 => Tiled::<Q5_1>::load(stored),
+        GgmlDType::Q2K => Tiled::<Q2K>::load(stored),
+        GgmlDType::Q3K => Tiled::<Q3K>::load(stored),
+        GgmlDType::Q5K => Tiled::<Q5K>::load(stored),
+        other => Err(blocks::unsupported(other)),
     }
 }
 
@@ -65,7 +70,7 @@ impl<T: Tile> Tiled<T> {
 }
 
 impl<T: Tile> Matrix for Tiled<T> {
-    fn multiply(&self, x: &Rows, isa: Isa) -> Result<Rows> {
+    fn multiply(&self, x: &Rows, isa: Isa) -> Rows {
         let (tokens, inputs) = (x.count(), x.as_input::<T::Input>(isa));
         let mut striped = vec![0.0; self.rows.next_multiple_of(STRIPE) * tokens];
         striped
@@ -74,7 +79,7 @@ impl<T: Tile> Matrix for Tiled<T> {
             .for_each(|(out, tiles)| isa.run(Stripe { tiles, across: self.across, inputs, out }));
         if tokens == 1 {
             striped.truncate(self.rows);
-            return Ok(Rows::new(striped, self.rows));
+            return Rows::new(striped, self.rows);
         }
         let mut values = vec![0.0; self.rows * tokens];
         values.par_chunks_mut(self.rows).enumerate().for_each(|(token, row)| {
@@ -82,7 +87,7 @@ impl<T: Tile> Matrix for Tiled<T> {
                 part.copy_from_slice(&stripe[token * STRIPE..][..part.len()]);
             }
         });
-        Ok(Rows::new(values, self.rows))
+        Rows::new(values, self.rows)
     }
 }
 
@@ -127,28 +132,5 @@ fn sum_band<S: Simd, T: Tile>(simd: S, band: &[T], x: &[T::Input], sums: &mut [S
     }
     for (token, &sum) in sums.iter().enumerate() {
         out[token * STRIPE..][..LANES].copy_from_slice(&simd.store(sum));
-    }
-}
-
-/// A type without a kernel of ours. candle gets one token at a time, so its sums cannot depend
-/// on the batch.
-struct Untiled {
-    blocks: Box<dyn QuantizedType>,
-    rows: usize,
-}
-
-impl Matrix for Untiled {
-    fn multiply(&self, x: &Rows, _: Isa) -> Result<Rows> {
-        let mut values = vec![0.0; self.rows * x.count()];
-        for (token, out) in values.chunks_mut(self.rows).enumerate() {
-            let row = x.row(token);
-            if row.iter().all(|value| value.is_finite()) {
-                self.blocks.matmul_t((1, x.width, self.rows), row, out)?;
-            } else {
-                // candle's rounding to bytes would turn NaN into zero.
-                out.fill(f32::NAN);
-            }
-        }
-        Ok(Rows::new(values, self.rows))
     }
 }

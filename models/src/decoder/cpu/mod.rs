@@ -7,6 +7,7 @@ mod attention;
 mod inputs;
 mod math;
 mod matmul;
+mod planes;
 mod simd;
 #[cfg(test)]
 mod tests;
@@ -20,7 +21,8 @@ use rayon::prelude::*;
 use self::inputs::Rows;
 use self::simd::Element;
 pub use self::simd::Isa;
-use super::ops::{Activation, Heads, Ops, Span};
+use super::ops::{Activation, Heads};
+use super::primitives::{Primitives, Span};
 use crate::Result;
 use crate::weights::Stored;
 
@@ -47,7 +49,7 @@ fn map_runs(x: Rows, length: usize, change: impl Fn(usize, &mut [f32]) + Sync) -
     Rows::new(values, width)
 }
 
-impl<E: Element> Ops for Cpu<E> {
+impl<E: Element> Primitives for Cpu<E> {
     type Rows = Rows;
     type Matrix = Box<dyn matmul::Matrix>;
     type Page = attention::Page<E>;
@@ -61,12 +63,12 @@ impl<E: Element> Ops for Cpu<E> {
         Ok(Rows::new(values, width))
     }
 
-    fn download(&self, x: Rows) -> Result<Vec<f32>> {
-        Ok(x.values)
+    fn download(&self, x: Rows) -> Result<Vec<Vec<f32>>> {
+        Ok(x.values.chunks(x.width).map(<[f32]>::to_vec).collect())
     }
 
     fn matmul(&self, x: &Rows, weights: &Self::Matrix) -> Result<Rows> {
-        weights.multiply(x, self.isa)
+        Ok(weights.multiply(x, self.isa))
     }
 
     fn norm(&self, x: &Rows, weight: &Rows, eps: f32) -> Result<Rows> {

@@ -9,7 +9,7 @@ use crate::random::Random;
 use crate::weights::Stored;
 
 fn product(stored: &Stored, x: &[f32], isa: Isa) -> Vec<f32> {
-    matmul::load(stored).unwrap().multiply(&Rows::new(x.to_vec(), stored.width()), isa).unwrap().values
+    matmul::load(stored).unwrap().multiply(&Rows::new(x.to_vec(), stored.width()), isa).values
 }
 
 /// Whole numbers with 127 in every 32, which rounding to bytes leaves exact.
@@ -33,16 +33,13 @@ fn assert_close(stored: &Stored, x: &[f32], tolerance: f64) {
 fn products_match_the_expanded_weights() {
     let mut random = Random::new(1);
     for dtype in TYPES {
-        use GgmlDType::*;
-        // candle rounds activations in its own way for the types that it multiplies.
-        let tolerance = if matches!(dtype, F32 | F16 | BF16 | Q4_0 | Q8_0 | Q4K | Q6K) { 1e-6 } else { 2e-3 };
         // Rows that end inside a tile and inside a stripe, and a last group of one token.
         for (rows, tokens) in [(1, 1), (13, 3), (75, 33)] {
             let width = if dtype.block_size() == 1 { 45 } else { 512 };
             assert_close(
-                &Stored::random(dtype, rows, width),
+                &Stored::random(dtype, rows, width).unwrap(),
                 &exact_activations(tokens * width, &mut random),
-                tolerance,
+                1e-6,
             );
         }
     }
@@ -50,9 +47,11 @@ fn products_match_the_expanded_weights() {
 
 #[test]
 fn the_largest_bytes_overflow_no_partial_sum() {
-    for dtype in [GgmlDType::Q4_0, GgmlDType::Q8_0, GgmlDType::Q4K, GgmlDType::Q6K] {
+    for dtype in TYPES.into_iter().filter(|dtype| dtype.block_size() > 1) {
         let scales: &[usize] = match dtype {
-            GgmlDType::Q4K => &[0, 2],
+            GgmlDType::Q4_1 | GgmlDType::Q5_1 | GgmlDType::Q4K | GgmlDType::Q5K => &[0, 2],
+            GgmlDType::Q2K => &[80, 82],
+            GgmlDType::Q3K => &[108],
             GgmlDType::Q6K => &[208],
             _ => &[0],
         };
@@ -70,7 +69,7 @@ fn the_largest_bytes_overflow_no_partial_sum() {
 fn a_row_has_the_same_bits_in_any_batch_and_on_any_instruction_set() {
     let mut random = Random::new(2);
     for dtype in TYPES {
-        let stored = Stored::random(dtype, 21, 256);
+        let stored = Stored::random(dtype, 21, 256).unwrap();
         let x: Vec<f32> = (0..35 * 256).map(|_| random.around_zero(3.0)).collect();
         let alone: Vec<f32> = x.chunks(256).flat_map(|row| product(&stored, row, Isa::best())).collect();
         assert_eq!(product(&stored, &x, Isa::best()), alone, "{dtype:?}");
@@ -85,7 +84,7 @@ fn an_overflow_in_the_activations_reaches_the_output() {
             let mut x = [0.5; 256];
             x[77] = bad;
             assert!(
-                product(&Stored::random(dtype, 8, 256), &x, Isa::best()).iter().all(|sum| !sum.is_finite()),
+                product(&Stored::random(dtype, 8, 256).unwrap(), &x, Isa::best()).iter().all(|sum| !sum.is_finite()),
                 "{dtype:?}"
             );
         }

@@ -8,6 +8,7 @@ use half::f16;
 
 use super::inputs::{Bytes32, Floats8, Input};
 use super::simd::{Element, LANES, Quads, Simd};
+use crate::decoder::blocks::run_scales_and_mins;
 
 pub trait Tile: Clone + Default + Send + Sync + 'static {
     type Input: Input;
@@ -131,14 +132,10 @@ impl Tile for Q4K {
     fn set_row(&mut self, lane: usize, block: &[u8]) {
         self.scale[lane] = f16::from_le(block);
         self.min[lane] = f16::from_le(&block[2..]);
-        // Sixteen 6-bit numbers in twelve bytes; the last eight borrow the top bits of the first.
-        let packed = &block[4..16];
-        for i in 0..4 {
-            let (scale, min, rest) = (packed[i], packed[i + 4], packed[i + 8]);
-            self.run_scales[i][lane] = (scale & 63) as i8;
-            self.run_mins[i][lane] = (min & 63) as i8;
-            self.run_scales[i + 4][lane] = (rest & 15 | scale >> 6 << 4) as i8;
-            self.run_mins[i + 4][lane] = (rest >> 4 | min >> 6 << 4) as i8;
+        let runs = run_scales_and_mins(&block[4..16]);
+        for run in 0..8 {
+            self.run_scales[run][lane] = runs[run] as i8;
+            self.run_mins[run][lane] = runs[8 + run] as i8;
         }
         interleave(&mut self.nibbles, lane, &block[16..]);
     }
@@ -170,9 +167,10 @@ impl Q6K {
         let high = &self.high_bits[8 * half..][..8];
         let mut weights = [simd.bytes(&low[0]); 8];
         for (i, weight) in weights.iter_mut().enumerate() {
-            *weight = simd.join_nibbles(
+            *weight = simd.join_bits(
                 simd.bits(simd.bytes(&low[i]), quarter / 2 * 4, 15),
                 simd.bits(simd.bytes(&high[i]), quarter * 2, 3),
+                4,
             );
         }
         let block = 4 * half + usize::from(quarter);

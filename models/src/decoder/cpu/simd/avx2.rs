@@ -78,8 +78,8 @@ impl Simd for Avx2 {
             let shifted = _mm256_srl_epi16(bytes, _mm_cvtsi32_si128(shift.into()));
             _mm256_and_si256(shifted, _mm256_set1_epi8(mask as i8))
         }
-        fn join_nibbles(self, low: __m256i, high: __m256i) -> __m256i {
-            _mm256_or_si256(low, _mm256_slli_epi16::<4>(high))
+        fn join_bits(self, low: __m256i, high: __m256i, shift: u8) -> __m256i {
+            _mm256_or_si256(low, _mm256_sll_epi16(high, _mm_cvtsi32_si128(shift.into())))
         }
 
         fn dot_i8(self, weights: &[__m256i; 8], x: &[i8; 32]) -> __m256 {

@@ -36,8 +36,8 @@ pub trait Simd: Copy {
     fn bytes(self, quads: &Quads) -> Self::Bytes;
     /// `(byte >> shift) & mask`, where the mask keeps no bit above the shifted byte.
     fn bits(self, bytes: Self::Bytes, shift: u8, mask: u8) -> Self::Bytes;
-    /// `low | high << 4`, for values below 16.
-    fn join_nibbles(self, low: Self::Bytes, high: Self::Bytes) -> Self::Bytes;
+    /// `low | high << shift`, where no bit leaves its byte.
+    fn join_bits(self, low: Self::Bytes, high: Self::Bytes, shift: u8) -> Self::Bytes;
 
     /// Each row's dot product with `x`, for signed weights. `x` never holds -128.
     fn dot_i8(self, weights: &[Self::Bytes; 8], x: &[i8; 32]) -> Self::Floats;

@@ -104,8 +104,9 @@ impl Simd for Neon {
             let (shift, mask) = (vdupq_n_s8(-(shift as i8)), vdupq_n_u8(mask));
             [vandq_u8(vshlq_u8(bytes[0], shift), mask), vandq_u8(vshlq_u8(bytes[1], shift), mask)]
         }
-        fn join_nibbles(self, low: Bytes, high: Bytes) -> Bytes {
-            [vsliq_n_u8::<4>(low[0], high[0]), vsliq_n_u8::<4>(low[1], high[1])]
+        fn join_bits(self, low: Bytes, high: Bytes, shift: u8) -> Bytes {
+            let shift = vdupq_n_s8(shift as i8);
+            [vorrq_u8(low[0], vshlq_u8(high[0], shift)), vorrq_u8(low[1], vshlq_u8(high[1], shift))]
         }
 
         fn dot_i8(self, weights: &[Bytes; 8], x: &[i8; 32]) -> Floats {

@@ -57,8 +57,8 @@ impl Simd for Portable {
     fn bits(self, bytes: Quads, shift: u8, mask: u8) -> Quads {
         bytes.map(|byte| (byte >> shift) & mask)
     }
-    fn join_nibbles(self, low: Quads, high: Quads) -> Quads {
-        from_fn(|i| low[i] | high[i] << 4)
+    fn join_bits(self, low: Quads, high: Quads, shift: u8) -> Quads {
+        from_fn(|i| low[i] | high[i] << shift)
     }
 
     fn dot_i8(self, weights: &[Quads; 8], x: &[i8; 32]) -> Floats {

@@ -1,0 +1,305 @@
+//! Tiles for the weight types whose bits do not fill nibbles or bytes, or that have a min for each block.
+//!
+//! Each weight is `scale * q - min`, with `q` split into a plane of low bits and one of high bits.
+
+use candle_core::quantized::GgmlDType;
+use half::f16;
+
+use super::inputs::Bytes32;
+use super::simd::{LANES, Quads, Simd};
+use super::tiles::Tile;
+use crate::decoder::blocks::{Block, EACH_BYTE};
+
+/// `COUNT` bits of each weight, in `N` quads. It covers `32 * N / COUNT` columns.
+#[derive(Clone)]
+struct Plane<const COUNT: usize, const N: usize>([Quads; N]);
+
+impl<const COUNT: usize, const N: usize> Default for Plane<COUNT, N> {
+    fn default() -> Self {
+        Self([Quads::default(); N])
+    }
+}
+
+impl<const COUNT: usize, const N: usize> Plane<COUNT, N> {
+    const PER_BYTE: usize = 8 / COUNT;
+    const MASK: u8 = (1 << COUNT) - 1;
+
+    /// Takes the bits of each weight from `lowest` up.
+    fn set_row(&mut self, lane: usize, block: &Block, lowest: usize) {
+        for (quads, parts) in self.0.iter_mut().zip(block.quads.chunks(Self::PER_BYTE)) {
+            let mut word = 0;
+            for (index, part) in parts.iter().enumerate() {
+                word |= (part >> lowest & (u32::from(Self::MASK) * EACH_BYTE)) << (index * COUNT);
+            }
+            quads[4 * lane..][..4].copy_from_slice(&word.to_le_bytes());
+        }
+    }
+
+    /// The eight quads of one run of 32 columns.
+    #[inline(always)]
+    fn run<S: Simd>(&self, simd: S, run: usize) -> [S::Bytes; 8] {
+        let packed = &self.0[run * COUNT..][..COUNT];
+        let mut weights = [simd.bytes(&packed[0]); 8];
+        for (i, weight) in weights.iter_mut().enumerate() {
+            let shift = i % Self::PER_BYTE * COUNT;
+            *weight = simd.bits(simd.bytes(&packed[i / Self::PER_BYTE]), shift as u8, Self::MASK);
+        }
+        weights
+    }
+}
+
+#[inline(always)]
+fn join<S: Simd>(simd: S, mut low: [S::Bytes; 8], high: [S::Bytes; 8], shift: u8) -> [S::Bytes; 8] {
+    for (low, high) in low.iter_mut().zip(high) {
+        *low = simd.join_bits(*low, high, shift);
+    }
+    low
+}
+
+/// Adds 32 columns that share a scale, and a min of `8 * eighth`.
+#[inline(always)]
+fn add_whole<S: Simd>(
+    simd: S,
+    weights: &[S::Bytes; 8],
+    [scale, eighth]: [S::Floats; 2],
+    x: &[Bytes32],
+    sums: &mut [S::Floats],
+) {
+    for (x, sum) in x.iter().zip(sums) {
+        let [front, back] = simd.dot_u6(weights, &x.values);
+        let dot = simd.mul(simd.add(front, back), simd.splat(x.scale));
+        *sum = simd.fma(dot, scale, simd.fma(simd.splat(x.minus_8_sum), eighth, *sum));
+    }
+}
+
+/// Adds 32 columns whose halves each have a scale, and a min of 32 times the second factor.
+#[inline(always)]
+fn add_halves<S: Simd>(
+    simd: S,
+    weights: &[S::Bytes; 8],
+    factors: [[S::Floats; 2]; 2],
+    x: &[Bytes32],
+    sums: &mut [S::Floats],
+) {
+    for (x, sum) in x.iter().zip(sums) {
+        let dots = simd.dot_u6(weights, &x.values);
+        for half in 0..2 {
+            let [scale, offset] = factors[half];
+            let dot = simd.mul(dots[half], simd.splat(x.scale));
+            *sum = simd.fma(dot, scale, simd.fma(simd.splat(x.minus_32_half_sums[half]), offset, *sum));
+        }
+    }
+}
+
+fn unpacked(dtype: GgmlDType, bytes: &[u8]) -> Block {
+    let mut block = Block::default();
+    block.unpack(dtype, bytes);
+    block
+}
+
+fn set_runs(runs: &mut [[i8; LANES]; 16], lane: usize, values: [u8; 16]) {
+    for (run, value) in runs.iter_mut().zip(values) {
+        run[lane] = value as i8;
+    }
+}
+
+/// Weights `scale * nibble + min`.
+#[derive(Clone, Default)]
+pub struct Q4_1 {
+    scale: [f16; LANES],
+    min: [f16; LANES],
+    low: Plane<4, 4>,
+}
+
+impl Tile for Q4_1 {
+    type Input = Bytes32;
+    const WIDTH: usize = 32;
+    const BLOCK_BYTES: usize = 20;
+
+    fn set_row(&mut self, lane: usize, bytes: &[u8]) {
+        let block = unpacked(GgmlDType::Q4_1, bytes);
+        self.scale[lane] = block.scale;
+        self.min[lane] = block.min;
+        self.low.set_row(lane, &block, 0);
+    }
+
+    #[inline(always)]
+    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+        let eighth = simd.mul(simd.load_f16(&self.min), simd.splat(-0.125));
+        add_whole(simd, &self.low.run(simd, 0), [simd.load_f16(&self.scale), eighth], x, sums);
+    }
+}
+
+/// Weights `scale * (five_bits - 16)`.
+#[derive(Clone, Default)]
+pub struct Q5_0 {
+    scale: [f16; LANES],
+    low: Plane<4, 4>,
+    high: Plane<1, 1>,
+}
+
+impl Q5_0 {
+    fn set_block(&mut self, lane: usize, block: &Block) {
+        self.scale[lane] = block.scale;
+        self.low.set_row(lane, block, 0);
+        self.high.set_row(lane, block, 4);
+    }
+
+    #[inline(always)]
+    fn add<S: Simd>(&self, simd: S, eighth: S::Floats, x: &[Bytes32], sums: &mut [S::Floats]) {
+        let weights = join(simd, self.low.run(simd, 0), self.high.run(simd, 0), 4);
+        add_whole(simd, &weights, [simd.load_f16(&self.scale), eighth], x, sums);
+    }
+}
+
+impl Tile for Q5_0 {
+    type Input = Bytes32;
+    const WIDTH: usize = 32;
+    const BLOCK_BYTES: usize = 22;
+
+    fn set_row(&mut self, lane: usize, bytes: &[u8]) {
+        self.set_block(lane, &unpacked(GgmlDType::Q5_0, bytes));
+    }
+
+    #[inline(always)]
+    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+        self.add(simd, simd.mul(simd.load_f16(&self.scale), simd.splat(2.0)), x, sums);
+    }
+}
+
+/// Weights `scale * five_bits + min`.
+#[derive(Clone, Default)]
+pub struct Q5_1 {
+    min: [f16; LANES],
+    rest: Q5_0,
+}
+
+impl Tile for Q5_1 {
+    type Input = Bytes32;
+    const WIDTH: usize = 32;
+    const BLOCK_BYTES: usize = 24;
+
+    fn set_row(&mut self, lane: usize, bytes: &[u8]) {
+        let block = unpacked(GgmlDType::Q5_1, bytes);
+        self.min[lane] = block.min;
+        self.rest.set_block(lane, &block);
+    }
+
+    #[inline(always)]
+    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+        self.rest.add(simd, simd.mul(simd.load_f16(&self.min), simd.splat(-0.125)), x, sums);
+    }
+}
+
+/// Eight runs of 32 weights, each `scale * run_scale * five_bits - min * run_min`.
+#[derive(Clone, Default)]
+pub struct Q5K {
+    scale: [f16; LANES],
+    min: [f16; LANES],
+    runs: [[i8; LANES]; 16],
+    low: Plane<4, 32>,
+    high: Plane<1, 8>,
+}
+
+impl Tile for Q5K {
+    type Input = Bytes32;
+    const WIDTH: usize = 256;
+    const BLOCK_BYTES: usize = 176;
+
+    fn set_row(&mut self, lane: usize, bytes: &[u8]) {
+        let block = unpacked(GgmlDType::Q5K, bytes);
+        self.scale[lane] = block.scale;
+        self.min[lane] = block.min;
+        set_runs(&mut self.runs, lane, block.runs);
+        self.low.set_row(lane, &block, 0);
+        self.high.set_row(lane, &block, 4);
+    }
+
+    #[inline(always)]
+    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+        let scale = simd.load_f16(&self.scale);
+        let eighth = simd.mul(simd.load_f16(&self.min), simd.splat(0.125));
+        for (run, x) in x.chunks_exact(sums.len()).enumerate() {
+            let weights = join(simd, self.low.run(simd, run), self.high.run(simd, run), 4);
+            let scale = simd.mul(scale, simd.load_i8(&self.runs[run]));
+            let eighth = simd.mul(eighth, simd.load_i8(&self.runs[8 + run]));
+            add_whole(simd, &weights, [scale, eighth], x, sums);
+        }
+    }
+}
+
+/// Sixteen runs of 16 weights, each `scale * run_scale * two_bits - min * run_min`.
+#[derive(Clone, Default)]
+pub struct Q2K {
+    scale: [f16; LANES],
+    min: [f16; LANES],
+    run_scales: [[i8; LANES]; 16],
+    run_mins: [[i8; LANES]; 16],
+    low: Plane<2, 16>,
+}
+
+impl Tile for Q2K {
+    type Input = Bytes32;
+    const WIDTH: usize = 256;
+    const BLOCK_BYTES: usize = 84;
+
+    fn set_row(&mut self, lane: usize, bytes: &[u8]) {
+        let block = unpacked(GgmlDType::Q2K, bytes);
+        self.scale[lane] = block.scale;
+        self.min[lane] = block.min;
+        set_runs(&mut self.run_scales, lane, block.runs.map(|both| both & 15));
+        set_runs(&mut self.run_mins, lane, block.runs.map(|both| both >> 4));
+        self.low.set_row(lane, &block, 0);
+    }
+
+    #[inline(always)]
+    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+        let scale = simd.load_f16(&self.scale);
+        let offset = simd.mul(simd.load_f16(&self.min), simd.splat(1.0 / 32.0));
+        for (run, x) in x.chunks_exact(sums.len()).enumerate() {
+            let mut factors = [[scale, offset]; 2];
+            for (half, [scale, offset]) in factors.iter_mut().enumerate() {
+                *scale = simd.mul(*scale, simd.load_i8(&self.run_scales[2 * run + half]));
+                *offset = simd.mul(*offset, simd.load_i8(&self.run_mins[2 * run + half]));
+            }
+            add_halves(simd, &self.low.run(simd, run), factors, x, sums);
+        }
+    }
+}
+
+/// Sixteen runs of 16 weights, each `scale * run_scale * (three_bits - 4)`.
+#[derive(Clone, Default)]
+pub struct Q3K {
+    scale: [f16; LANES],
+    run_scales: [[i8; LANES]; 16],
+    low: Plane<2, 16>,
+    high: Plane<1, 8>,
+}
+
+impl Tile for Q3K {
+    type Input = Bytes32;
+    const WIDTH: usize = 256;
+    const BLOCK_BYTES: usize = 110;
+
+    fn set_row(&mut self, lane: usize, bytes: &[u8]) {
+        let block = unpacked(GgmlDType::Q3K, bytes);
+        self.scale[lane] = block.scale;
+        set_runs(&mut self.run_scales, lane, block.runs);
+        self.low.set_row(lane, &block, 0);
+        self.high.set_row(lane, &block, 2);
+    }
+
+    #[inline(always)]
+    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+        let scale = simd.load_f16(&self.scale);
+        for (run, x) in x.chunks_exact(sums.len()).enumerate() {
+            let mut factors = [[scale; 2]; 2];
+            for (half, [scale, offset]) in factors.iter_mut().enumerate() {
+                *scale = simd.mul(*scale, simd.load_i8(&self.run_scales[2 * run + half]));
+                *offset = simd.mul(*scale, simd.splat(0.125));
+            }
+            let weights = join(simd, self.low.run(simd, run), self.high.run(simd, run), 2);
+            add_halves(simd, &weights, factors, x, sums);
+        }
+    }
+}

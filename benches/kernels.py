@@ -10,13 +10,15 @@ from statistics import median
 
 import common
 
-WORK = {"prefill": "prefill", "decode": "decode", "decode_8": "decode of 8", "peak": "peak MiB"}
+WORK = ["prefill", "decode", "batch", "peak"]
 
 
 def edgeval(arguments: argparse.Namespace, model: Path) -> dict[str, float]:
     sizes = ["--prompt", arguments.prompt, "--reply", arguments.reply, "--format", "json"]
-    ran = common.run(arguments.edgeval, "model", "bench", model, *sizes, *common.ours(arguments))
-    return {**json.loads(ran.out)[0], "peak": ran.peak_mib}
+    batch = ["--context", arguments.context, "--sequences", arguments.sequences]
+    ran = common.run(arguments.edgeval, "model", "bench", model, *sizes, *batch, *common.ours(arguments))
+    rates = json.loads(ran.out)[0]
+    return {**rates, "batch": rates[f"decode_{arguments.sequences}"], "peak": ran.peak_mib}
 
 
 def llama_cpp(arguments: argparse.Namespace, model: Path, mapped: bool) -> dict[str, float]:
@@ -24,10 +26,20 @@ def llama_cpp(arguments: argparse.Namespace, model: Path, mapped: bool) -> dict[
     sizes = ["-p", arguments.prompt, "-n", arguments.reply, "-r", 1, "-o", "json"]
     ran = common.run(arguments.llama_bin / "llama-bench", *shared, *sizes, "--load-mode", "mmap" if mapped else "none")
     prefill, decode = json.loads(ran.out)
-    batch = ["-c", 2048, "-npp", 1, "-ntg", arguments.reply, "-npl", 8, "--output-format", "jsonl"]
+    decode_rate = decode["avg_ts"]
+    if arguments.context > 0:
+        decode_rate = decode_together(arguments, shared, 1)
+    batch_rate = decode_together(arguments, shared, arguments.sequences)
+    return dict(zip(WORK, [prefill["avg_ts"], decode_rate, batch_rate, ran.peak_mib], strict=True))
+
+
+def decode_together(arguments: argparse.Namespace, shared: list[object], sequences: int) -> float:
+    """The total rate of sequences that share their context, as edgeval's do."""
+    context = ["-npp", arguments.context, "-pps", "-kvu"] if arguments.context > 0 else ["-npp", 1]
+    room = max(2048, arguments.context + sequences * (arguments.reply + 1) + 256)
+    batch = ["-c", room, *context, "-ntg", arguments.reply, "-npl", sequences, "--output-format", "jsonl"]
     lines = common.run(arguments.llama_bin / "llama-batched-bench", *shared, *batch).out.splitlines()
-    eight = json.loads(next(line for line in lines if line.startswith("{")))
-    return dict(zip(WORK, [prefill["avg_ts"], decode["avg_ts"], eight["speed_tg"], ran.peak_mib], strict=True))
+    return float(json.loads(next(line for line in lines if line.startswith("{")))["speed_tg"])
 
 
 def main() -> None:
@@ -35,11 +47,13 @@ def main() -> None:
     parser.add_argument("models", type=Path, nargs="+", metavar="GGUF")
     parser.add_argument("--prompt", type=int, default=256)
     parser.add_argument("--reply", type=int, default=32)
+    parser.add_argument("--context", type=int, default=0, help="tokens before those that are decoded")
+    parser.add_argument("--sequences", type=int, default=8, choices=range(2, 129), metavar="N", help="in the batch")
     parser.add_argument("--flash-attn", choices=["auto", "on", "off"], default="auto", help="llama.cpp's")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
 
-    common.headings("edgeval / llama.cpp = ratio", *WORK.values())
+    common.headings("edgeval / llama.cpp = ratio", "prefill", "decode", f"decode of {arguments.sequences}", "peak MiB")
     for model in arguments.models:
         rounds = [
             (edgeval(arguments, model), llama_cpp(arguments, model, at % 2 == 1)) for at in range(arguments.rounds)

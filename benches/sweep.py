@@ -90,7 +90,7 @@ def shares(arguments: argparse.Namespace) -> None:
         result = common.remembered(arguments.state, name, partial(edgeval, arguments, options))
         transcripts.add(json.dumps([episode["replies"] for episode in result["episodes"]]))
         common.row(name, f"{result['seconds']:.0f}", result["computed"])
-    if arguments.device == "cpu" and len(transcripts) > 1:
+    if len(transcripts) > 1:
         raise SystemExit("the transcripts differ between these runs")
 
 

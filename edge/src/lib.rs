@@ -9,7 +9,7 @@
 //! [`transcript::Transcript`]. A [`sweep::Sweep`] runs the episodes that a
 //! [`store::Store`] does not have yet, [`diagnose`] names the mistakes in each, and [`report`] shows
 //! what is stored. Neither the loop nor a scorer can tell a local model from a served one; only
-//! [`probe`], which reads the logits, and [`serve`] need a local one. [`import`] brings in other
+//! [`probe`], which reads the logits, `replay` and [`serve`] need a local one. [`import`] brings in other
 //! harnesses' episodes, and [`compare`] tells two rows apart.
 
 // Both panic on a closed pipe; `note!` does not.
@@ -26,6 +26,7 @@ pub mod input;
 pub mod judge;
 mod leftovers;
 pub mod probe;
+mod replay;
 pub mod report;
 pub mod scripted;
 pub mod serve;

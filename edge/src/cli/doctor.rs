@@ -1,19 +1,22 @@
 //! `edgeval doctor`.
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use edgeval_models::decoder::{Backend, Decoder, KvPrecision};
+use edgeval_models::decoder::{Backend, KvPrecision};
 use edgeval_models::engine::memory::{self, Layout};
-use edgeval_models::engine::selfcheck::{self, Finding, STAGES};
-use edgeval_models::engine::{DeviceChoice, describe_gpu, speed};
+use edgeval_models::engine::selfcheck::{self, Comparison, STAGES};
+use edgeval_models::engine::speed::{self, Workload};
+use edgeval_models::engine::{Device, DeviceName, describe_gpu};
 use edgeval_models::json::joined;
 use edgeval_models::weights::{Quant, Weights};
-use edgeval_models::{bad_input, catalog, note, suggest};
+use edgeval_models::{bad_input, catalog, files, note, suggest};
 use serde_json::{Value, json};
 
 use super::FormatFlag;
+use super::model::decode_field;
 use crate::board::Board;
 use crate::report::{Format, Grid};
 
@@ -21,29 +24,34 @@ const MIB: u64 = 1 << 20;
 const USUAL_CONTEXT: usize = 8192;
 const BENCH_PROMPT: usize = 256;
 const BENCH_REPLY: usize = 32;
+const BENCH_SEQUENCES: [usize; 3] = [1, 8, 32];
 
 /// Describe this machine, say which models fit, and check the GPU against the CPU
 #[derive(Args)]
 #[command(after_help = "Example:\n  edgeval doctor --device cuda --bench gemma-4-e2b,gemma-4-12b")]
 pub struct Doctor {
-    /// auto, cpu, or cuda, which fails where there is no GPU
+    /// auto, cpu, candle, or cuda, which fails where there is no GPU
     #[arg(long, default_value = "auto")]
-    device: DeviceChoice,
+    device: DeviceName,
     /// Also time random weights in the shapes of these catalog models
     #[arg(long, value_name = "MODELS", value_delimiter = ',')]
     bench: Vec<String>,
+    /// Also write the report to this file, as JSON, even if the GPU fails
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
     #[command(flatten)]
     format: FormatFlag,
 }
 
-fn machine(backend: &Backend) -> Value {
+/// `device` is `None` where the one asked for cannot be used.
+fn machine(device: Option<&Device>) -> Value {
     let mib = |bytes: Option<u64>| bytes.map(|bytes| bytes / MIB);
     let gpu = describe_gpu();
     let own = json!({
         "cpu": format!("{}, {} kernels", std::env::consts::ARCH, Backend::instruction_set()),
         "memory_mib": mib(memory::system_bytes("MemTotal")),
-        "available_mib": mib(memory::available(backend.is_gpu())),
-        "device": if backend.is_gpu() { "cuda" } else { "cpu" },
+        "available_mib": mib(memory::available(device.is_some_and(Device::is_gpu))),
+        "device": device.map(Device::label),
         "gpu": gpu.as_ref().map_or_else(Clone::clone, |gpu| format!("{} ({})", gpu.name, gpu.architecture)),
         "cuda_driver": gpu.as_ref().ok().map(|gpu| &gpu.cuda_driver),
         "cuda_runtime": gpu.as_ref().ok().map(|gpu| &gpu.cuda_runtime),
@@ -95,62 +103,131 @@ fn fits(gpu: bool) -> Result<Grid> {
     Ok(Grid::of(&fields, catalog::entries().iter().map(row).collect::<Result<_>>()?))
 }
 
-fn self_check(findings: &[Finding], what: &str) -> Grid {
+/// One architecture's weight types that have the same limit.
+fn self_check_row(comparisons: &[Comparison]) -> Value {
     let round = |value: f32| (f64::from(value) * 1e4).round() / 1e4;
-    let row = |findings: &[Finding]| {
-        let failed = |Finding { weights, differences, .. }: &Finding| {
-            format!("{weights}{}", differences.as_ref().err().map_or(String::new(), |why| format!(" ({why})")))
-        };
-        let failures: Vec<String> = findings.iter().filter(|finding| !finding.passes()).map(failed).collect();
-        let result = if failures.is_empty() { "ok".into() } else { format!("FAILED: {}", failures.join(", ")) };
-        let mut row = json!({"self_check": findings[0].architecture, "weights": findings.iter().map(|finding| finding.weights.as_str()).collect::<Vec<_>>().join(" "), "limit": round(findings[0].tolerance), "result": result});
-        for (index, stage) in STAGES.into_iter().enumerate() {
-            let worst = findings
-                .iter()
-                .filter_map(|finding| finding.differences.as_ref().ok())
-                .map(|stages| stages[index])
-                .reduce(f32::max);
-            row[stage] = json!(worst.map(round));
-        }
-        row
+    let failed = |Comparison { weights, differences, .. }: &Comparison| {
+        format!("{weights}{}", differences.as_ref().err().map_or(String::new(), |why| format!(" ({why})")))
     };
-    let fields = [&["self_check", "weights"][..], &STAGES, &["limit", "result"]].concat();
-    let mut grid = Grid::of(
-        &fields,
-        findings.chunk_by(|a, b| (a.architecture, a.tolerance) == (b.architecture, b.tolerance)).map(row).collect(),
-    );
+    let failures: Vec<String> = comparisons.iter().filter(|one| !one.passes()).map(failed).collect();
+    let weights: Vec<&str> = comparisons.iter().map(|one| one.weights.as_str()).collect();
+    let mut row = json!({
+        "self_check": comparisons[0].architecture,
+        "weights": weights.join(" "),
+        "limit": round(comparisons[0].tolerance),
+        "result": if failures.is_empty() { "ok".into() } else { format!("FAILED: {}", failures.join(", ")) },
+    });
+    for stage in STAGES.into_iter().chain(["draft"]) {
+        let all = comparisons.iter().filter_map(|one| one.differences.as_ref().ok()).flatten();
+        let worst = all.filter(|(name, _)| *name == stage).map(|(_, difference)| *difference).reduce(f32::max);
+        row[stage] = json!(worst.map(round));
+    }
+    row
+}
+
+fn self_check(comparisons: &[Comparison], what: &str) -> Grid {
+    let alike = comparisons.chunk_by(|a, b| (a.architecture, a.tolerance) == (b.architecture, b.tolerance));
+    let records: Vec<Value> = alike.map(self_check_row).collect();
+    let draft: &[&str] = if records.iter().any(|row| !row["draft"].is_null()) { &["draft"] } else { &[] };
+    let fields = [&["self_check", "weights"][..], &STAGES, draft, &["limit", "result"]].concat();
+    let mut grid = Grid::of(&fields, records);
     grid.notes.push(format!("The largest relative difference in logits between our CPU kernels and {what}."));
     grid
 }
 
-fn bench(entries: &[&catalog::Entry], backend: &Backend) -> Result<Grid> {
-    let (bandwidth, round) = (speed::bandwidth(backend)?, |value: f64| (value * 100.0).round() / 100.0);
+/// Programs get every kernel, and people only those that are not exact.
+fn kernels(device: &Device) -> Option<Grid> {
+    let records: Vec<Value> = device.kernel_checks().iter().map(|check| json!(check)).collect();
+    let (exact, mut shown): (Vec<Value>, _) = records.iter().cloned().partition(|check| check["result"] == "exact");
+    shown.push(json!({"kernel": format!("{} kernels", exact.len()), "result": "exact"}));
+    (!records.is_empty()).then(|| Grid { records, ..Grid::of(&["kernel", "result"], shown) })
+}
+
+fn bench(entries: &[&catalog::Entry], device: &Device) -> Result<Grid> {
+    let (bandwidth, round) = (speed::bandwidth_on(device)?, |value: f64| (value * 100.0).round() / 100.0);
+    let workload = Workload::new(BENCH_PROMPT, BENCH_REPLY, Workload::USUAL_CONTEXT, BENCH_SEQUENCES.to_vec());
     let (mut records, mut notes) = (Vec::new(), Vec::new());
     for entry in entries {
         let weights = shaped_like(entry)?;
-        let plan = layout(backend.is_gpu()).plan(&weights, 8 * backend.page_tokens().max(BENCH_REPLY));
-        if memory::available(backend.is_gpu()).is_some_and(|available| plan.total() > available) {
+        let plan = layout(device.is_gpu()).plan_for(&weights, workload.capacity());
+        if memory::available(device.is_gpu()).is_some_and(|available| plan.total() > available) {
             notes.push(format!("{} was not timed: it needs {plan}, which is not available.", entry.name));
             continue;
         }
         note!("timing the shape of {}", entry.name);
-        let speed =
-            speed::measure(&Decoder::load(&weights, backend, KvPrecision::Half, 0)?, BENCH_PROMPT, BENCH_REPLY)?;
+        let rates = workload.measure(&device.load(&weights, KvPrecision::Half, workload.capacity(), 0)?)?;
         // Decoding a token reads every weight once, except where experts go unused.
         let limit = weights.config().experts.is_none().then_some(bandwidth / plan.weights as f64);
-        records.push(json!({
-            "random_weights": entry.name, "prefill": round(speed.prefill), "decode": round(speed.decode), "decode_8": round(speed.decode_8),
-            "decode_limit": limit.map(round), "share_of_limit": limit.map(|limit| round(speed.decode / limit)),
-        }));
+        let mut record =
+            json!({"random_weights": entry.name, "context": workload.context, "prefill": round(rates.prefill)});
+        for (sequences, rate) in BENCH_SEQUENCES.into_iter().zip(&rates.decode) {
+            record[decode_field(sequences)] = json!(round(*rate));
+        }
+        record["decode_limit"] = json!(limit.map(round));
+        record["share_of_limit"] = json!(limit.map(|limit| round(rates.decode[0] / limit)));
+        records.push(record);
     }
     notes.push(format!(
-        "Tokens per second. The limit is the measured {:.1} GB/s over the size of the weights.",
+        "Tokens per second, after {} tokens of context. The limit is the measured {:.1} GB/s over the size of the weights.",
+        workload.context,
         bandwidth / 1e9
     ));
-    Ok(Grid {
-        notes,
-        ..Grid::of(&["random_weights", "prefill", "decode", "decode_8", "decode_limit", "share_of_limit"], records)
-    })
+    let fields = ["random_weights", "prefill", "decode", "decode_8", "decode_limit", "share_of_limit", "decode_32"];
+    Ok(Grid { notes, ..Grid::of(&fields, records) })
+}
+
+fn sampling() -> Grid {
+    let milliseconds = (speed::sampling_seconds() * 1e5).round() / 100.0;
+    let notes = vec!["The host's time for 32 draws from 262,144 logits, with top-k 64 and top-p 0.95.".into()];
+    Grid { notes, ..Grid::of(&["sampling_ms"], vec![json!({"sampling_ms": milliseconds})]) }
+}
+
+/// What has been found so far, so that a failure still has a report.
+struct Report {
+    machine: Value,
+    grids: Vec<(&'static str, Grid)>,
+}
+
+impl Report {
+    fn fill(&mut self, device: &Device, timed: &[&catalog::Entry]) -> Result<()> {
+        let what = match device.label() {
+            "cpu" => "candle's operations on the CPU (no GPU was checked)",
+            "emulated" | "emulated-inexact" => "the emulator (no GPU was checked)",
+            _ => "the GPU",
+        };
+        self.grids.push(("models", fits(device.is_gpu())?));
+        self.grids.extend(kernels(device).map(|grid| ("kernels", grid)));
+        note!("comparing tiny models on our CPU kernels and on {what}");
+        let comparisons = selfcheck::run_on(device)?;
+        self.grids.push(("self_check", self_check(&comparisons, what)));
+        if !comparisons.iter().all(Comparison::passes) {
+            bail!("the self-check failed, so results from this device cannot be trusted");
+        }
+        let drift = json!({"device": device.label(), "batched_against_alone": selfcheck::batch_drift_on(device)?});
+        let notes = vec!["The same measure. At 0, neither batching nor drafting can change a result.".into()];
+        self.grids.push(("batching", Grid { notes, ..Grid::of(&["device", "batched_against_alone"], vec![drift]) }));
+        if !timed.is_empty() {
+            self.grids.push(("bench", bench(timed, device)?));
+            self.grids.push(("sampling", sampling()));
+        }
+        Ok(())
+    }
+
+    fn json(&self, error: Option<&anyhow::Error>) -> String {
+        let notes: Vec<&String> = self.grids.iter().flat_map(|(_, grid)| &grid.notes).collect();
+        let sections = self.grids.iter().map(|(name, grid)| (*name, json!(grid.records))).collect();
+        let head = json!({"machine": self.machine, "notes": notes, "error": error.map(|error| format!("{error:#}"))});
+        format!("{:#}\n", joined(head, sections))
+    }
+
+    fn write_tables(&self, format: Format, out: &mut dyn Write) -> Result<()> {
+        machine_grid(&self.machine).write(format, out)?;
+        for (_, grid) in &self.grids {
+            writeln!(out)?;
+            grid.write(format, out)?;
+        }
+        Ok(())
+    }
 }
 
 impl Doctor {
@@ -159,41 +236,23 @@ impl Doctor {
         let timed = self.bench.iter().map(|name| {
             catalog::find(name).ok_or_else(|| bad_input!("there is no model `{name}`; {}", suggest(name, known())))
         });
-        let (timed, backend) = (timed.collect::<Result<Vec<_>, _>>()?, self.device.resolve()?);
-        let machine = machine(&backend);
-        let (checked, what) = match backend.is_gpu() {
-            true => (backend.clone(), "the GPU"),
-            false => (Backend::candle_on_cpu(), "candle's operations on the CPU (no GPU was checked)"),
-        };
-        let mut grids = vec![("models", fits(backend.is_gpu())?)];
-        note!("comparing tiny models on our CPU kernels and on {what}");
-        let findings = selfcheck::run(&checked);
-        let sound = findings.iter().all(Finding::passes);
-        grids.push(("self_check", self_check(&findings, what)));
-        if sound {
-            let drift =
-                json!({"device": machine["device"], "batched_against_alone": selfcheck::batch_drift(&backend)?});
-            let notes = vec!["The same measure. At 0, neither batching nor drafting can change a result.".into()];
-            grids.push(("batching", Grid { notes, ..Grid::of(&["device", "batched_against_alone"], vec![drift]) }));
-        }
-        if sound && !timed.is_empty() {
-            grids.push(("bench", bench(&timed, &backend)?));
-        }
+        let timed = timed.collect::<Result<Vec<_>, _>>()?;
+        let device = Device::examine(self.device);
+        let mut report = Report { machine: machine(device.as_ref().ok()), grids: Vec::new() };
+        let outcome = device.map_err(Into::into).and_then(|device| report.fill(&device, &timed));
 
-        if self.format.format == Format::Json {
-            let notes: Vec<&String> = grids.iter().flat_map(|(_, grid)| &grid.notes).collect();
-            let sections = grids.iter().map(|(name, grid)| (*name, json!(grid.records))).collect();
-            writeln!(out, "{:#}", joined(json!({"machine": machine, "notes": notes}), sections))?;
-        } else {
-            machine_grid(&machine).write(self.format.format, out)?;
-            for (_, grid) in grids {
-                writeln!(out)?;
-                grid.write(self.format.format, out)?;
-            }
+        let json = report.json(outcome.as_ref().err());
+        // The file comes first, so that a closed pipe cannot lose it; and a file that cannot be written loses no table.
+        let saved = self
+            .out
+            .as_ref()
+            .map(|path| files::write(path, json.as_bytes()).inspect(|()| note!("the report is in {}", path.display())));
+        match self.format.format {
+            _ if report.grids.is_empty() => {}
+            Format::Json => write!(out, "{json}")?,
+            format => report.write_tables(format, out)?,
         }
-        if !sound {
-            bail!("the self-check failed, so results from this device cannot be trusted");
-        }
-        Ok(())
+        outcome?;
+        Ok(saved.unwrap_or(Ok(()))?)
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use edgeval_models::engine::{DeviceChoice, Drafting, Options};
+use edgeval_models::engine::{DeviceName, Drafting, Options, Placement};
 use edgeval_models::format;
 use edgeval_models::weights::Quant;
 
@@ -19,9 +19,9 @@ pub fn count(most: u64) -> RangedU64ValueParser<usize> {
 #[derive(Args)]
 #[command(next_help_heading = "Local models")]
 pub struct EngineFlags {
-    /// auto, cpu or cuda
+    /// auto, cpu, cuda, or candle, the second opinion that the cuda feature adds
     #[arg(long, default_value = "auto")]
-    device: DeviceChoice,
+    device: DeviceName,
     /// CPU threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = count(1024))]
     pub threads: Option<usize>,
@@ -31,7 +31,7 @@ pub struct EngineFlags {
     /// A Jinja chat template to use instead of the model's own
     #[arg(long, value_name = "FILE")]
     template: Option<PathBuf>,
-    /// Tokens that the KV cache may hold for all episodes together [default: the context]
+    /// Tokens that the KV cache may hold for all episodes together [default: the context; on a GPU, what memory allows]
     #[arg(long, value_name = "N", value_parser = count(1 << 32))]
     kv_tokens: Option<usize>,
     /// Compute each reply alone and from nothing, as a reference
@@ -51,7 +51,6 @@ impl EngineFlags {
     pub fn options(&self, quant: Option<Quant>) -> Result<Options> {
         Ok(Options {
             quant,
-            device: self.device,
             threads: self.threads.unwrap_or(0),
             call_format: self.call_format.as_deref().map(format::by_name).transpose()?,
             template: self.template.clone(),
@@ -59,7 +58,13 @@ impl EngineFlags {
             no_reuse: self.no_reuse,
             drafting: self.draft,
             ignore_memory: self.ignore_memory,
+            ..Options::default()
         })
+    }
+
+    /// `context` is the longest that will be used, if not the usual one.
+    pub fn placement<'a>(&self, context: Option<usize>) -> Placement<'a> {
+        Placement::new(self.device).context(context)
     }
 }
 

@@ -21,15 +21,26 @@ pub struct JudgeFlags {
     judge_repeats: u32,
 }
 
+pub struct OpenJudge {
+    pub model: Box<dyn Model>,
+    /// The memory that it will need.
+    pub bytes: u64,
+}
+
 impl JudgeFlags {
     /// With `needs_key`, a served judge that has none is refused now, and not after the sweep.
-    pub fn open(&self, engine: &EngineFlags, patience: Patience, needs_key: bool) -> Result<Option<Box<dyn Model>>> {
+    pub fn open(&self, engine: &EngineFlags, patience: Patience, needs_key: bool) -> Result<Option<OpenJudge>> {
         let Some(spec) = self.judge.as_deref().map(Spec::parse).transpose()? else { return Ok(None) };
-        let judge = spec.open(&engine.options(None)?, patience, engine.offline.is_on())?;
-        if needs_key && !spec.is_local() {
-            judge.prepare(None).map_err(|error| error.within("the judge"))?;
+        let (options, offline) = (engine.options(None)?, engine.offline.is_on());
+        if spec.is_local() {
+            let model = spec.open_local_on(&options, engine.placement(None), offline)?;
+            return Ok(Some(OpenJudge { bytes: model.planned_bytes(), model: Box::new(model) }));
         }
-        Ok(Some(judge))
+        let model = spec.open(&options, patience, offline)?;
+        if needs_key {
+            model.prepare(None).map_err(|error| error.within("the judge"))?;
+        }
+        Ok(Some(OpenJudge { model, bytes: 0 }))
     }
 
     /// Labels the episodes of the rows that are `wanted`.

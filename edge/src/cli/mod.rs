@@ -8,10 +8,12 @@ mod interrupt;
 mod judge;
 mod model;
 mod probe;
+mod replay;
 mod results;
 mod run;
 mod serve;
 mod store;
+mod subjects;
 mod suite;
 
 use std::io::{self, BufWriter, Read, Write};
@@ -51,6 +53,7 @@ enum Command {
     Compare(results::Compare),
     Report(results::Report),
     Probe(Box<probe::Probe>),
+    Replay(Box<replay::Replay>),
     Rescore(results::Rescore),
     Export(exchange::Export),
     Import(exchange::Import),
@@ -109,6 +112,7 @@ fn dispatch(command: Command, out: &mut dyn Write) -> Result<()> {
         Command::Table(command) => command.run(out),
         Command::Errors(command) => command.run(out),
         Command::Probe(command) => command.run(out),
+        Command::Replay(command) => command.run(out),
         Command::Show(command) => command.run(out),
         Command::Rescore(command) => command.run(out),
         Command::Compare(command) => command.run(out),

@@ -4,10 +4,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, Subcommand};
 use edgeval_models::chat::Request;
-use edgeval_models::decoder::Decoder;
-use edgeval_models::engine::{Options, speed};
+use edgeval_models::decoder::{Capacity, Decoder};
+use edgeval_models::engine::Options;
+use edgeval_models::engine::speed::Workload;
 use edgeval_models::weights::{Checkpoint, Quant};
 use edgeval_models::{Error, Spec, bad_input, catalog, files, format, note, openai};
 use serde_json::json;
@@ -54,18 +56,7 @@ pub enum Command {
     },
     /// Time prefill and decoding, in tokens per second
     #[command(after_help = "Example:\n  edgeval model bench smollm2-1.7b --format json")]
-    Bench {
-        /// Tokens to prefill
-        #[arg(long, value_name = "N", default_value_t = 256, value_parser = count(1 << 20))]
-        prompt: usize,
-        /// Tokens to decode, for one sequence and then for each of eight
-        #[arg(long, value_name = "N", default_value_t = 32, value_parser = count(1 << 20))]
-        reply: usize,
-        #[command(flatten)]
-        format: FormatFlag,
-        #[command(flatten)]
-        model: Chosen,
-    },
+    Bench(Bench),
     /// Parse the raw model output on standard input
     #[command(after_help = "Example:\n  echo '<|tool_call>call:f{n:1}<tool_call|>' | edgeval model parse gemma4")]
     Parse {
@@ -83,6 +74,26 @@ pub struct Chosen {
     quant: Option<Quant>,
     #[command(flatten)]
     engine: EngineFlags,
+}
+
+#[derive(Args)]
+pub struct Bench {
+    /// Tokens to prefill
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = count(1 << 20))]
+    prompt: usize,
+    /// Tokens to decode for each sequence
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = count(1 << 20))]
+    reply: usize,
+    /// Tokens that come before those, which the sequences share [default: 2000, or what the model has room for]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(..=1 << 20))]
+    context: Option<usize>,
+    /// How many sequences to decode together, after one alone
+    #[arg(long, value_name = "N", default_value = "8,32", value_delimiter = ',', value_parser = count(128))]
+    sequences: Vec<usize>,
+    #[command(flatten)]
+    format: FormatFlag,
+    #[command(flatten)]
+    model: Chosen,
 }
 
 #[derive(Args)]
@@ -104,10 +115,35 @@ impl Chosen {
         Ok((Checkpoint::open(&path)?, spec.options_for(&path, &options)?))
     }
 
-    fn decoder(&self, kv_tokens: usize) -> Result<Decoder> {
-        let (checkpoint, options) = self.checkpoint()?;
-        Ok(options.load_decoder(&checkpoint, &options.device.resolve()?, kv_tokens)?)
+    fn decoder(&self, (checkpoint, options): &(Checkpoint, Options), capacity: Capacity) -> Result<Decoder> {
+        Ok(options.place_decoder(checkpoint, self.engine.placement(None), capacity)?)
     }
+}
+
+impl Bench {
+    fn run(&self, out: &mut dyn Write) -> Result<()> {
+        let opened = self.model.checkpoint()?;
+        let room = opened.0.weights.config().context.saturating_sub(self.reply);
+        let context = self.context.unwrap_or(Workload::USUAL_CONTEXT.min(room));
+        let mut sequences = [&[1], &self.sequences[..]].concat();
+        sequences.sort_unstable();
+        sequences.dedup();
+        let workload = Workload::new(self.prompt, self.reply, context, sequences);
+        let rates = workload.measure(&self.model.decoder(&opened, workload.capacity())?)?;
+
+        let mut record = json!({"prefill": rates.prefill});
+        for (&count, rate) in workload.sequences.iter().zip(rates.decode) {
+            record[decode_field(count)] = json!(rate);
+        }
+        record["context"] = json!(context);
+        let fields = record.as_object().into_iter().flatten().map(|(field, _)| field.as_str());
+        Grid::of(&fields.collect::<Vec<_>>(), vec![record.clone()]).write(self.format.format, out)
+    }
+}
+
+/// The name under which the speed of decoding so many sequences is given.
+pub fn decode_field(sequences: usize) -> String {
+    if sequences == 1 { "decode".into() } else { format!("decode_{sequences}") }
 }
 
 impl Asking {
@@ -123,7 +159,8 @@ impl Asking {
     fn chat(&self, out: &mut dyn Write) -> Result<()> {
         let Chosen { model, quant, engine } = &self.model;
         let (spec, mut request) = (Spec::parse(model)?, self.request()?);
-        let model = spec.open(&engine.options(*quant)?, Default::default(), engine.offline.is_on())?;
+        let (options, placement) = (engine.options(*quant)?, engine.placement(self.context));
+        let model = spec.open_on(&options, placement, Default::default(), engine.offline.is_on())?;
         request.settings = model.settle(&request.settings)?;
         for loss in model.schema_losses(&request.tools)? {
             note!("warning: the template never shows the model {}", terminal_safe(&loss.to_string()));
@@ -187,14 +224,11 @@ impl Command {
                 write!(out, "{}", options.load_prompter(&checkpoint)?.0.render(&request)?)?;
             }
             Self::Logits { tokens, model } => {
-                let decoder = model.decoder(tokens.len())?;
+                let decoder = model.decoder(&model.checkpoint()?, Capacity::new(tokens.len(), tokens.len()))?;
                 let logits = decoder.feed(&mut decoder.new_cache(), tokens, tokens.len())?;
                 writeln!(out, "{}", serde_json::to_string(&logits)?)?;
             }
-            Self::Bench { prompt, reply, format, model } => {
-                let speed = speed::measure(&model.decoder(*prompt.max(&(8 * reply)))?, *prompt, *reply)?;
-                Grid::of(&["prefill", "decode", "decode_8"], vec![json!(speed)]).write(format.format, out)?;
-            }
+            Self::Bench(bench) => bench.run(out)?,
             Self::Parse { format } => {
                 let parsed = format::parse(format::by_name(format)?, &standard_input()?);
                 let result = match parsed.error {

@@ -185,7 +185,7 @@ impl Rescore {
         let judge = self.judge.open(&self.engine, Default::default(), true)?;
         let mut store = Store::open(&self.store.db)?;
         if let Some(judge) = judge {
-            self.judge.label(&*judge, &mut store, |_| true, &prices, None)?;
+            self.judge.label(&*judge.model, &mut store, |_| true, &prices, None)?;
         }
         if self.prices.prices.is_some() {
             note!("{} episodes have a new price", store.reprice(&prices)?);

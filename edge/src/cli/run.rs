@@ -1,7 +1,6 @@
 //! `edgeval run`.
 
 use std::io::Write;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -20,7 +19,7 @@ use super::{FormatFlag, PricesFlag, StoreFlag, runtime};
 use crate::report::{dry_run::dry_run, table::table};
 use crate::scripted::Scripted;
 use crate::store::{Store, Tally};
-use crate::suite::{self, Suite};
+use crate::suite;
 use crate::sweep::Sweep;
 use crate::text::{counted, dollars, terminal_safe};
 
@@ -164,7 +163,13 @@ impl Run {
         Patience { retries: self.retries, timeout: Duration::from_secs(self.timeout) }
     }
 
-    fn open_models(&self, suites: &[Arc<dyn Suite>]) -> Result<Vec<Box<dyn Model>>> {
+    /// `reserve` is the memory to leave for a judge.
+    fn open_models(&self, sweep: &Sweep, reserve: u64) -> Result<Vec<Box<dyn Model>>> {
+        // A store or a setting that is at fault gets its own message, once the sweep starts.
+        let stored = |model: &dyn Model| {
+            Store::read(&self.store.db).and_then(|store| sweep.episodes_in_rows(&store, model)).unwrap_or(0)
+        };
+        let placement = self.engine.placement(self.context).reserve(reserve).continuing(&stored);
         // Every name is checked before anything is downloaded.
         let specs =
             self.models.iter().map(|name| (!SCRIPTED.contains(&name.as_str())).then(|| Spec::parse(name)).transpose());
@@ -174,8 +179,8 @@ impl Run {
             for quant in axis(&self.quant) {
                 let options = self.engine.options(quant)?;
                 let model = match &spec {
-                    Some(spec) => spec.open(&options, self.patience(), self.engine.offline.is_on())?,
-                    None if name == "oracle" => Box::new(Scripted::oracle(suites.to_vec())),
+                    Some(spec) => spec.open_on(&options, placement, self.patience(), self.engine.offline.is_on())?,
+                    None if name == "oracle" => Box::new(Scripted::oracle(sweep.suites.clone())),
                     None => Box::new(Scripted::lazy()),
                 };
                 if models.iter().all(|known| known.identity().origin != model.identity().origin) {
@@ -192,8 +197,6 @@ impl Run {
         names.sort();
         names.dedup();
         let suites = suite::open(&names, &self.set.set, self.engine.offline.is_on(), &self.store.db)?;
-        let models = self.open_models(&suites)?;
-        let judge = self.judge.open(&self.engine, self.patience(), !self.dry_run)?;
         let Self { repeats, seed, limit, shard, max_turns, concurrency, max_cost, .. } = *self;
         let threads = self.engine.threads.or(std::thread::available_parallelism().ok().map(usize::from));
         let asked = json!({
@@ -202,6 +205,8 @@ impl Run {
         });
         let sweep =
             Sweep { suites, settings, repeats, seed, limit, shard, max_turns, concurrency, prices, max_cost, asked };
+        let judge = self.judge.open(&self.engine, self.patience(), !self.dry_run)?;
+        let models = self.open_models(&sweep, judge.as_ref().map_or(0, |judge| judge.bytes))?;
         if self.dry_run {
             let stored = self.store.db.exists().then(|| Store::read(&self.store.db)).transpose()?;
             return dry_run(&sweep.count(stored.as_ref(), &models)?).write(self.format.format, out);
@@ -211,7 +216,7 @@ impl Run {
         let mut outcome = runtime()?.block_on(sweep.run(&mut store, models))?;
         let is_own = |tally: &Tally| outcome.rows.contains(&(tally.suite_id, tally.setup_id));
         let budget = max_cost.map(|most| most - outcome.dollars);
-        let judged = judge.map(|judge| self.judge.label(&*judge, &mut store, is_own, &sweep.prices, budget));
+        let judged = judge.map(|judge| self.judge.label(&*judge.model, &mut store, is_own, &sweep.prices, budget));
         table(store.tallies()?.into_iter().filter(is_own).collect(), None).write(self.format.format, out)?;
         if outcome.dollars > 0.0 {
             note!("this command spent ${}", dollars(outcome.dollars));

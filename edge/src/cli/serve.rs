@@ -61,8 +61,8 @@ impl Serve {
         if key.is_none() && !self.host.is_loopback() {
             refuse!("other machines can reach {}, so it needs a key; set EDGEVAL_API_KEY", self.host);
         }
-        let model =
-            Spec::parse(&self.model)?.open_local(&self.engine.options(self.quant)?, self.engine.offline.is_on())?;
+        let (options, placement) = (self.engine.options(self.quant)?, self.engine.placement(self.context));
+        let model = Spec::parse(&self.model)?.open_local_on(&options, placement, self.engine.offline.is_on())?;
         let context = model
             .settle(&Settings { context: self.context, temperature: self.temperature, ..Settings::default() })?
             .context;

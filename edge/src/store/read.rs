@@ -70,6 +70,17 @@ impl Store {
             .exists([slot.key()])?)
     }
 
+    /// Outages do not count.
+    pub(crate) fn episodes_in_row(&self, suite: &About, setup: &Setup) -> Result<usize> {
+        let mut statement = self.connection.prepare_cached(
+            "SELECT count(*) FROM episodes e
+             JOIN tasks t ON t.id = e.task JOIN suites s ON s.id = t.suite JOIN setups u ON u.id = e.setup
+             WHERE (s.name, s.version, s.variant, u.hash) = (?, ?, ?, ?) AND ending != 'outage'",
+        )?;
+        let row = rusqlite::params![suite.name, suite.version, suite.variant, setup.hash()];
+        Ok(statement.query_row(row, |row| row.get::<_, i64>(0))? as usize)
+    }
+
     /// The keys that start with `prefix`, in an order that does not depend on when they finished.
     pub fn keys(&self, prefix: &str) -> Result<Vec<String>> {
         let mut statement = self.connection.prepare(

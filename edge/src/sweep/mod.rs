@@ -19,7 +19,7 @@ use self::pass::Pass;
 pub use self::plan::Count;
 use self::plan::{Plan, Selection, warn_of_unused};
 use crate::refuse;
-use crate::store::Store;
+use crate::store::{Setup, Store};
 use crate::suite::Suite;
 use crate::text::terminal_safe;
 
@@ -59,6 +59,22 @@ pub struct Outcome {
 impl Sweep {
     fn select(&self, store: &mut Store) -> Result<Vec<Selection<'_>>> {
         self.suites.iter().map(|suite| Selection::new(self, &**suite, store)).collect()
+    }
+
+    fn setup(&self, model: &dyn Model, suite: &dyn Suite, asked: &Settings) -> Result<Setup> {
+        let max_turns = suite.about().max_turns.map_or(1, |usual| self.max_turns.unwrap_or(usual));
+        Ok(Setup { model: model.identity().clone(), settings: model.settle(asked)?, max_turns })
+    }
+
+    /// How many episodes the store has in the rows that this model would fill, of whichever tasks.
+    pub(crate) fn episodes_in_rows(&self, store: &Store, model: &dyn Model) -> Result<usize> {
+        let mut count = 0;
+        for suite in &self.suites {
+            for asked in &self.settings {
+                count += store.episodes_in_row(suite.about(), &self.setup(model, &**suite, asked)?)?;
+            }
+        }
+        Ok(count)
     }
 
     /// Whether the model's episodes will have a cost.

@@ -79,8 +79,7 @@ impl<'a> Part<'a> {
     fn new(sweep: &Sweep, model: &dyn Model, selection: &'a Selection, store: &Store) -> Result<Self> {
         let mut arms: Vec<Arm> = Vec::new();
         for asked in &sweep.settings {
-            let max_turns = selection.suite.about().max_turns.map_or(1, |usual| sweep.max_turns.unwrap_or(usual));
-            let setup = Setup { model: model.identity().clone(), settings: model.settle(asked)?, max_turns };
+            let setup = sweep.setup(model, selection.suite, asked)?;
             // Settings that a model ignores can make two combinations one.
             if arms.iter().all(|arm| arm.setup != setup) {
                 let seed = (!model.is_deterministic(&setup.settings)).then_some(sweep.seed);

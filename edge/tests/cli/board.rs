@@ -123,12 +123,11 @@ fn a_model_that_does_not_fit_is_refused_with_what_would() {
 
 #[test]
 #[cfg(not(feature = "cuda"))]
-fn cuda_never_falls_back_and_auto_says_what_it_chose() {
+fn candles_gpu_path_needs_the_cuda_feature() {
     let scratch = Scratch::new();
     scratch
         .link(&tiny_model("qwen3"))
-        .run("run commuter --model qwen3 --device cuda")
+        .run("run commuter --model qwen3 --device candle")
         .fails(1, "without the cuda feature");
     assert!(!scratch.path("edgeval.db").exists());
-    scratch.run("model logits qwen3 --tokens 1").ok().says("device: cpu");
 }

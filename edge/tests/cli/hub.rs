@@ -77,3 +77,20 @@ fn a_pulled_folder_runs_a_whole_sweep_with_no_network() {
     Scratch::finish(isolated("run commuter --model carried/m-BF16.gguf --limit 2 --max-tokens 4"), "").ok();
     assert_eq!(board.table()[0]["episodes"], 2);
 }
+
+#[test]
+fn a_folder_with_one_gguf_model_is_that_model() {
+    let scratch = Scratch::new();
+    scratch.write("folder/m.gguf", weights());
+    let expected = scratch.run("model logits folder/m.gguf --tokens 1,2").ok().out;
+    for beside in ["mmproj-m.gguf", "mtp-m.gguf", "._m.gguf", "config.json", "README.md"] {
+        scratch.write(&format!("folder/{beside}"), "{}");
+        assert_eq!(scratch.run("model logits folder --tokens 1,2").ok().out, expected, "{beside}");
+    }
+    scratch.write("folder/n.gguf", weights());
+    scratch
+        .run("model logits folder --tokens 1")
+        .fails(2, "several GGUF models, so give the file itself: m.gguf, n.gguf");
+    scratch.write("empty/README.md", "");
+    scratch.run("model logits empty --tokens 1").fails(2, "no config.json, and no GGUF model");
+}

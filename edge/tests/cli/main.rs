@@ -4,11 +4,14 @@ mod bfcl;
 mod board;
 mod commuter;
 mod compare;
+mod emulator;
 mod errors;
 mod feeds;
 mod gemma;
+mod gpu;
 mod hub;
 mod import;
+mod jetson;
 mod limits;
 mod local;
 mod mcq;
@@ -17,6 +20,7 @@ mod mishaps;
 mod overclaim;
 mod own;
 mod peers;
+mod replay;
 mod served;
 mod server;
 mod shortcuts;
@@ -92,6 +96,13 @@ impl Scratch {
         self.feed(line, "")
     }
 
+    /// Runs on the emulated GPU, with these options of `cross/emulate`.
+    fn emulate(&self, options: &str, line: &str) -> Ran {
+        let script = root().join("cross/emulate");
+        let wrapper: Vec<&str> = script.to_str().into_iter().chain(options.split_whitespace()).collect();
+        Self::finish(self.command(&wrapper, line), "")
+    }
+
     fn table(&self) -> Vec<Value> {
         self.run("table --format json").ok().json().as_array().unwrap().clone()
     }
@@ -141,8 +152,13 @@ fn columns(records: &[Value], fields: &[&str]) -> Value {
     records.iter().map(|record| fields.iter().map(|field| record[field].clone()).collect::<Value>()).collect()
 }
 
+/// The checkout.
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
 fn tiny_model(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../models/tests/fixtures").join(name)
+    root().join("models/tests/fixtures").join(name)
 }
 
 /// Writes past the test runner's capture, so that a skip is never silent.

@@ -144,15 +144,18 @@ impl Scheduler {
         });
     }
 
-    /// Gives the branch the longest prefix that anyone has computed, and says whether it should
-    /// wait because an older branch is about to compute more of it.
+    /// Gives the branch the longest prefix that anyone has computed, or says that it should wait
+    /// because an older branch is about to compute more of it.
     fn inherit(&mut self, index: usize) -> bool {
         let branch = &self.branches[index];
         let needed = &branch.tokens[..branch.tokens.len() - 1];
         let caches = self.kept.iter().chain(self.branches.iter().map(|other| &other.cache));
         let matches = caches.enumerate().map(|(at, cache)| (common_prefix(cache.tokens(), needed), at, cache));
         let Some((length, at, best)) = matches.max_by_key(|&(length, at, _)| (length, at)) else { return false };
-        let wait = self.branches[..index].iter().any(|older| common_prefix(&older.tokens, needed) > length);
+        // It takes nothing yet: sharing the older one's last page would force a copy that no plan has counted.
+        if self.branches[..index].iter().any(|older| common_prefix(&older.tokens, needed) > length) {
+            return true;
+        }
         if length > branch.cache.tokens().len() {
             let mut cache = best.clone();
             cache.rewind(length);
@@ -161,7 +164,7 @@ impl Scheduler {
                 self.kept.push_back(used);
             }
         }
-        wait
+        false
     }
 
     /// Makes room for `pages` more, from finished caches and then from younger branches, which
@@ -357,10 +360,15 @@ impl Scheduler {
 
     fn advance(&mut self) {
         let mut plan = self.plan();
-        let mut results: Vec<_> = match self.compute(&plan) {
+        let results = match self.compute(&plan) {
             Ok(all) => all.into_iter().map(Ok).collect(),
             Err(_) => self.compute_alone(&mut plan),
         };
+        self.continue_branches(plan, results);
+    }
+
+    /// `results` has each branch's rows of logits.
+    fn continue_branches(&mut self, plan: Vec<Advance>, mut results: Vec<Result<Vec<Vec<f32>>>>) {
         let mut draws = self.draw(&plan, &mut results);
         for ((branch, advance), result) in std::mem::take(&mut self.branches).into_iter().zip(plan).zip(results) {
             match result {
@@ -369,5 +377,47 @@ impl Scheduler {
                 Err(error) => self.finished.extend(branch.jobs.iter().map(|job| (job.id, Err(error.clone())))),
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use candle_core::quantized::GgmlDType;
+
+    use super::*;
+    use crate::chat::Settings;
+    use crate::decoder::{Backend, KvPrecision};
+    use crate::engine::selfcheck;
+    use crate::random::Random;
+
+    /// A GPU has no pages beyond the budget, but for its spare ones.
+    #[test]
+    fn no_step_takes_more_pages_than_the_budget() {
+        const MOST_PAGES: usize = 24;
+        let weights = selfcheck::model(&selfcheck::architectures()[1].1, GgmlDType::Q4_0).unwrap();
+        let decoder = Decoder::load(&weights, &Backend::Cpu, KvPrecision::Half, 1).unwrap();
+        let rules = Rules { stop_tokens: Vec::new(), suppressed_tokens: Vec::new(), most_pages: MOST_PAGES, reuse: true };
+        let mut scheduler = Scheduler::new(decoder, rules, Some(Drafter::new(f64::INFINITY, 32)));
+        let mut random = Random::new(1);
+        let mut fullest = 0;
+        for id in 0..1500 {
+            // New prompts go on from live ones, as the turns of related episodes do.
+            let earlier = random.pick(&scheduler.branches).filter(|branch| branch.tokens.len() < 90);
+            let mut prompt = earlier.map(|branch| branch.tokens.clone()).unwrap_or_default();
+            prompt.extend((0..2 + random.below(9)).map(|_| random.below(50) as u32));
+            let sampler = Sampler { settings: Settings { temperature: Some(1.0), ..Settings::default() }, key: id };
+            let job = Job { id, sampler, guide: None, prompt_tokens: prompt.len(), max_tokens: 4, context: 128 };
+            scheduler.submit(prompt, job);
+            // Six prompts arrive between steps, unless too many are waiting.
+            let mut is_due = id % 6 == 5;
+            while is_due {
+                let plan = scheduler.plan();
+                let logits = scheduler.compute(&plan).unwrap();
+                fullest = fullest.max(scheduler.decoder.pages_in_use());
+                scheduler.continue_branches(plan, logits.into_iter().map(Ok).collect());
+                is_due = scheduler.branches.len() >= 16;
+            }
+        }
+        assert!((MOST_PAGES..=MOST_PAGES + 1).contains(&fullest), "{fullest}");
     }
 }

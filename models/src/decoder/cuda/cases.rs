@@ -17,6 +17,8 @@ use crate::weights::Stored;
 const HIDDEN: usize = 3840;
 const MLP: usize = 15360;
 const EPS: f32 = 1e-6;
+const EXPERTS: usize = 5;
+const EXPERT_WIDTH: usize = 96;
 /// The longest sequence in any case, and the most that share a batch.
 pub const LONGEST: usize = 1040;
 pub const MOST_FORKS: usize = 18;
@@ -45,7 +47,11 @@ pub enum Case {
 pub fn all() -> Result<Vec<Case>> {
     let mut cases = vec![Case::Norms];
     // Widths that end inside a tile, where the type allows it.
-    let ragged = |dtype: GgmlDType| HIDDEN + [5, 32, 0][dtype.block_size().ilog(16) as usize];
+    let ragged = |dtype: GgmlDType| match dtype.block_size() {
+        1 => HIDDEN + 5,
+        32 => HIDDEN + 32,
+        _ => HIDDEN,
+    };
     let types = [Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2K, Q3K, Q4K, Q5K, Q6K, F32, F16, BF16];
     for (dtype, width) in types.map(|dtype| (dtype, ragged(dtype))).into_iter().chain([(Q4_0, MLP)]) {
         let stored = Stored::random(dtype, 40, width)?;
@@ -66,9 +72,6 @@ pub fn all() -> Result<Vec<Case>> {
     }
     Ok(cases)
 }
-
-const EXPERTS: usize = 5;
-const EXPERT_WIDTH: usize = 96;
 
 /// Seeded inputs for one backend.
 struct Inputs<'a, O> {

@@ -13,6 +13,8 @@ use crate::{Error, Result};
 
 /// What the stand-in driver of `cross/emulate` calls its GPU.
 const EMULATOR_NAME: &str = "edgeval emulator";
+/// An older one cannot load the kernels, and may lack a call, at which cudarc would panic.
+const OLDEST_DRIVER: i32 = 12_000;
 
 /// An address in the GPU's memory. Zero is null.
 pub type Address = u64;
@@ -105,6 +107,10 @@ impl Context {
         // The name's buffer is longer than the length given, so it ends in a zero.
         unsafe {
             check(doing, sys::cuInit(0))?;
+            let driver_version = get(doing, |out| sys::cuDriverGetVersion(out))?;
+            if driver_version < OLDEST_DRIVER {
+                return Err(Error::Fatal("NVIDIA's driver is older than CUDA 12".into()));
+            }
             let device = get(doing, |out| sys::cuDeviceGet(out, 0))?;
             let attribute =
                 |which| get(doing, |out| sys::cuDeviceGetAttribute(out, which, device)).map(i32::unsigned_abs);
@@ -115,7 +121,7 @@ impl Context {
                 name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
                 uuid: format!("{:02x?}", get(doing, |out| sys::cuDeviceGetUuid_v2(out, device))?.bytes),
                 capability: 10 * major + minor,
-                driver_version: get(doing, |out| sys::cuDriverGetVersion(out))?,
+                driver_version,
                 integrated: attribute(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
                 multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
                 handle: Handle(get("opening it", |out| sys::cuDevicePrimaryCtxRetain(out, device))?),

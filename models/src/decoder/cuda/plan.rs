@@ -11,7 +11,7 @@ pub const PAGE_TOKENS: usize = 32;
 pub const VALUE_RUN: usize = 16;
 /// Rows that a product reads are padded with zeros to whole tiles of the narrower types.
 pub const OPERAND_COLUMNS: usize = 64;
-/// Beyond the budget: a fork's copy of its last page, and the page that a draft may reach.
+/// Beyond the scheduler's budget, which a fork's copy of its last page can pass.
 const SPARE_PAGES: usize = 2;
 
 /// Sizes are in bytes.

@@ -115,7 +115,9 @@ Result check_limits(const Launch& launch, size_t argument_bytes) {
     if (x == 0 || y == 0 || z == 0 || x > 0x7fffffff || y > 65535 || z > 65535 || launch.threads == 0) {
         return refuse(INVALID_VALUE, kernel.name + " has a grid or a block outside the limits");
     }
-    if (launch.threads > kernel.most_threads) return refuse(LAUNCH_OUT_OF_RESOURCES, kernel.name + " has too many threads");
+    if (launch.threads > kernel.most_threads) {
+        return refuse(LAUNCH_OUT_OF_RESOURCES, kernel.name + " has too many threads");
+    }
     if (launch.shared_bytes > kernel.most_shared_bytes) {
         return refuse(INVALID_VALUE, kernel.name + " asks for too much shared memory");
     }
@@ -209,8 +211,9 @@ Result cuDeviceGetUuid_v2(char* uuid, int device) {
 Result cuDeviceGetAttribute(int* value, int attribute, int device) {
     ENTER_DEVICE();
     constexpr int MULTIPROCESSORS = 16, INTEGRATED = 18, MAJOR = 75, MINOR = 76;
-    std::map<int, int> known = {{MULTIPROCESSORS, 2}, {INTEGRATED, 0}, {MAJOR, capability() / 10}, {MINOR, capability() % 10}};
-    if (!known.count(attribute)) return refuse(INVALID_VALUE, "attribute " + std::to_string(attribute) + " is not emulated");
+    std::map<int, int> known = {
+        {MULTIPROCESSORS, 2}, {INTEGRATED, 0}, {MAJOR, capability() / 10}, {MINOR, capability() % 10}};
+    if (!known.count(attribute)) return refuse(INVALID_VALUE, "that attribute is not emulated");
     *value = known[attribute];
     return SUCCESS;
 }
@@ -340,11 +343,12 @@ Result cuLaunchKernel(Kernel* kernel, unsigned grid_x, unsigned grid_y, unsigned
         return refuse(INVALID_VALUE, "arguments must come as one buffer with its size, so that they can be checked");
     }
     size_t bytes = *static_cast<size_t*>(extra[3]);
-    Launch launch{kernel, {grid_x, grid_y, grid_z}, threads, shared_bytes, std::vector<uint64_t>(kernel->pointers.size())};
+    Launch launch{kernel, {grid_x, grid_y, grid_z}, threads, shared_bytes, {}};
     if (Result result = check_limits(launch, bytes)) {
         if (stream->capture) stream->capture->is_invalid = true;
         return result;
     }
+    launch.arguments.resize(kernel->pointers.size());
     memcpy(launch.arguments.data(), extra[1], bytes);
     if (!stream->capture) {
         execute(launch, *stream);
@@ -370,7 +374,9 @@ Result cuStreamEndCapture(Stream* stream, Graph** out) {
     Capture capture = std::move(*stream->capture);
     stream->capture.reset();
     *out = nullptr;
-    if (capture.thread != std::this_thread::get_id()) return refuse(CAPTURE_WRONG_THREAD, "another thread began the capture");
+    if (capture.thread != std::this_thread::get_id()) {
+        return refuse(CAPTURE_WRONG_THREAD, "another thread began the capture");
+    }
     if (capture.is_invalid) return CAPTURE_INVALIDATED;
     *out = graphs.add(capture.launches);
     return SUCCESS;

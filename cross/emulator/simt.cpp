@@ -88,7 +88,7 @@ Result run_warp(unsigned first, bool reversed) {
         } else if (arrivals[SHUFFLE] == WARP) {
             memcpy(shuffled, posted.a[0], sizeof shuffled);
         } else if (arrivals[MMA] + arrivals[SHUFFLE] > 0) {
-            return refuse(LAUNCH_FAILED, "in " + current->kernel->name + ", only part of a warp reached a shuffle or mma");
+            return refuse(LAUNCH_FAILED, current->kernel->name + ": only part of a warp reached a shuffle or mma");
         } else {
             break;
         }
@@ -111,7 +111,7 @@ Result run_block(bool reversed) {
         if (waiting == current->threads) continue;
         for (unsigned thread = 0; thread < current->threads; thread++) {
             if (fibers[thread].waits_for == FINISHED) continue;
-            return refuse(LAUNCH_FAILED, "in " + current->kernel->name + ", only part of a block reached a barrier");
+            return refuse(LAUNCH_FAILED, current->kernel->name + ": only part of a block reached a barrier");
         }
         return SUCCESS;
     }

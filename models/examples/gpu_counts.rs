@@ -7,7 +7,7 @@ use std::error::Error;
 use std::ffi::{CString, c_char, c_int};
 
 use edgeval_models::catalog;
-use edgeval_models::decoder::{Cache, Capacity, Config, Decoder, KvPrecision, Step};
+use edgeval_models::decoder::{CHUNK_TOKENS, Cache, Capacity, Config, Decoder, KvPrecision, Step};
 use edgeval_models::engine::{Device, DeviceName};
 use edgeval_models::weights::{Quant, Weights};
 use libloading::Library;
@@ -118,6 +118,19 @@ fn load(device: &Device, weights: &Weights) -> Result<Decoder> {
     Ok(device.load(weights, KvPrecision::Half, Capacity::new(2048, 4096), 0)?)
 }
 
+/// Every catalog shape must find room in its planned scratch for the largest steps, whole and narrowed.
+fn fill_the_scratch(device: &Device) -> Result<()> {
+    for entry in catalog::entries() {
+        let decoder = load(device, &Weights::random_at(&two_layers(&entry.shape()?), Quant::Q4_0)?)?;
+        for logits in [CHUNK_TOKENS, CHUNK_TOKENS - 1] {
+            decoder
+                .feed(&mut decoder.new_cache(), &[1; CHUNK_TOKENS], logits)
+                .map_err(|error| error.within(&entry.name))?;
+        }
+    }
+    Ok(())
+}
+
 fn main() -> Result<()> {
     let device = Device::open(DeviceName::Cuda)?;
     if device.label() != "emulated" {
@@ -125,6 +138,7 @@ fn main() -> Result<()> {
     }
     let emulator = Emulator::open()?;
     emulator.set(Arithmetic::Skipped)?;
+    fill_the_scratch(&device)?;
     let mut misses = Vec::new();
     println!(
         "| Shape | Sequences | Launches | Limit | Graphs | Allocations | Copies | Weight loads | KV loads | Sector use |"

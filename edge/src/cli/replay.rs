@@ -145,7 +145,7 @@ impl Replay {
 
     /// No record where `--model` names other weights.
     fn replay_subject(&self, store: &Store, subject: &Subject) -> Result<Vec<Value>> {
-        let Subject { identity, context, keys, .. } = subject;
+        let Subject { context, keys, .. } = subject;
         let name = self.chosen.name(subject);
         let model = match self.chosen.open(subject, &self.engine)? {
             Opened::Model(model) => model,
@@ -156,9 +156,6 @@ impl Replay {
             }
         };
         note!("{}: replaying {}", terminal_safe(name), counted(keys.len(), "episode"));
-        if !model.has_the_bits_of(&identity.origin) {
-            note!("warning: these were run on kernels that round otherwise than today's, so tokens may rightly differ");
-        }
         model.prepare(*context)?;
         runtime()?.block_on(Self::replay_all(store, &model, keys))
     }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use edgeval_models::engine::{DeviceName, Local, Options, Placement};
 use edgeval_models::weights::Quant;
-use edgeval_models::{Identity, Origin, Spec, format};
+use edgeval_models::{Identity, Origin, Spec, format, note};
 
 use super::FilterFlags;
 use super::engine::EngineFlags;
@@ -77,7 +77,13 @@ impl SubjectFlags {
         let name = self.name(subject);
         Ok(match find(name, &subject.identity.origin, engine) {
             Ok(Some((path, options))) => {
-                Opened::Model(Box::new(Local::open_on(name, &path, options, engine.placement(subject.context))?))
+                let model = Local::open_on(name, &path, options, engine.placement(subject.context))?;
+                if !model.has_the_bits_of(&subject.identity.origin) {
+                    note!(
+                        "warning: these episodes were run on kernels that round otherwise, so tokens may rightly differ"
+                    );
+                }
+                Opened::Model(Box::new(model))
             }
             Ok(None) if self.model.is_some() => Opened::NotChosen,
             Err(error) if self.model.is_some() => return Err(error),

@@ -215,6 +215,10 @@ fn probe_tells_a_habit_from_noise_and_the_template_gets_its_blame() {
 
     run("trips.jsonl --temperature 0,1.6 --top-k 20 --repeats 300");
     let probed = scratch.run(&format!("probe --suite trips --format json {template}")).ok().json();
+    assert!(
+        scratch.emulate("", &format!("probe --suite trips --format json {template} --device cuda")).ok().json()
+            == probed
+    );
     let second_stop = |task: &str| -> Vec<&Value> {
         probed.as_array().unwrap().iter().filter(|it| it["task"] == task && it["at"] == "$.legs[1].to").collect()
     };

@@ -154,6 +154,7 @@ fn auto_falls_back_saying_why_and_cuda_never_does() {
         ("--gpu sm_72", "is not supported: it is sm_72", "need sm_75 or later"),
         ("--fail cuModuleLoadData", "is not supported", "loading the kernels"),
         ("--memory 300", "the GPU is too small", "only 300 MiB is available"),
+        ("--fail cuMemAlloc", "the driver cannot give that much", "the GPU ran out of memory"),
         ("--fail cuLaunchKernel:3", "fails its self-check", "launching `add_norm_plain`"),
     ];
     for (options, on_auto, on_cuda) in causes {
@@ -208,6 +209,14 @@ fn the_kv_budget_follows_free_memory_up_to_32_contexts() {
     let between = budget(1470, "");
     assert!(4096 < between && between < 32 * 4096, "{between}");
     assert_eq!(budget(1470, &format!(" --judge {MODEL}")), 4096);
+
+    let line = format!("run nesting --model {MODEL} --device cuda --limit 1 --context 4096");
+    let refused = scratch.emulate("--fail cuMemAlloc", &line).fails(1, "the GPU ran out of memory");
+    assert!(
+        ["131072", "65536", "8192", "4096"].iter().all(|tokens| refused.err.contains(&format!("for {tokens} tokens")))
+    );
+    let absurd = format!("{line} --kv-tokens 4294967296 --ignore-memory");
+    scratch.emulate("", &absurd).fails(1, "ran out of memory while planning the KV cache");
 }
 
 /// The share of a file that is in the page cache.

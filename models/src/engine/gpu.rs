@@ -47,7 +47,7 @@ pub fn describe_gpu() -> Result<Gpu, String> {
         cuda_driver: release(context.driver_version),
         cuda_runtime: runtime_release(),
         integrated: context.integrated,
-        free_bytes: context.free_bytes().map_err(|error| error.to_string())?,
+        free_bytes: context.memory().map_err(|error| error.to_string())?[0],
         uuid: context.uuid.clone(),
     })
 }

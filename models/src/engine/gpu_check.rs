@@ -111,7 +111,10 @@ impl CheckedGpu {
 
 fn note_path(choice: &Choice) -> Result<std::path::PathBuf> {
     let gpu = describe_gpu().map_err(Error::Fatal)?.identity();
-    selfcheck::note_path(&files::cache_folder().join("checked"), &format!("{gpu} {choice:?}"))
+    // The driver names only its CUDA release, which an update may leave as it was.
+    let builds = ["proc/driver/nvidia/version", "etc/nv_tegra_release"];
+    let builds = builds.map(|path| files::read_text(&files::system_path(path)).ok());
+    selfcheck::note_path(&files::cache_folder().join("checked"), &format!("{gpu} {builds:?} {choice:?}"))
 }
 
 /// Each kernel alone, and then a tiny model through all of them, by direct launches and by graphs.

@@ -184,12 +184,14 @@ fn advice(layout: Layout, weights: &Weights, tokens: usize, available: u64) -> S
 
 pub(super) fn require_room_on_gpu(weights: &Weights, layout: Layout, capacity: Capacity) -> Result<()> {
     let plan = layout.plan_for(weights, capacity);
-    match available(true).filter(|&available| plan.total() > available) {
-        Some(available) => Err(Error::Fatal(format!(
-            "the GPU is too small: the model needs {plan} there, and {} MiB is available",
-            available / MIB
-        ))),
-        None => Ok(()),
+    let too_small = |why| Error::Fatal(format!("the GPU is too small: the model needs {plan} there, and {why}"));
+    if let Some(available) = available(true).filter(|&available| plan.total() > available) {
+        return Err(too_small(format!("{} MiB is available", available / MIB)));
+    }
+    weights.drop_from_page_cache();
+    match cuda::try_allocating(cuda::Context::first()?, (plan.total() - CUDA_OVERHEAD) as usize) {
+        Err(error) if cuda::is_out_of_memory(&error) => Err(too_small("the driver cannot give that much".into())),
+        other => other,
     }
 }
 

@@ -36,11 +36,11 @@ pub use self::probe::{Odds, Probe, Question};
 use self::sampler::Sampler;
 use self::scheduler::{Job, Output, Rules, Scheduler};
 use crate::chat::{Finish, Reply, Request, SchemaLoss, Settings, Tool};
-use crate::decoder::{Backend, Capacity, Decoder, KvPrecision};
+use crate::decoder::{Backend, Capacity, Decoder, KvPrecision, cuda};
 use crate::digest::sha256;
 use crate::format::Prompter;
 use crate::weights::{Checkpoint, Generation, Quant, type_name};
-use crate::{Identity, Model, Origin, Result, Work, bad_input, files};
+use crate::{Identity, Model, Origin, Result, Work, bad_input, files, note};
 
 const DEFAULT_CONTEXT: usize = 8192;
 const DEFAULT_MAX_TOKENS: usize = 1024;
@@ -196,20 +196,27 @@ impl Local {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The KV cache's budget, which may be less than one context.
-    fn kv_tokens(&self, context: usize) -> usize {
-        if self.device.backend().is_some() {
-            return self.options.kv_tokens.unwrap_or(context);
-        }
-        let layout = self.options.layout_on(&self.checkpoint, &self.device);
-        self.options.kv_tokens.unwrap_or_else(|| layout.kv_budget(&self.checkpoint.weights, context, self.reserve))
-    }
-
-    fn load(&self, context: usize, kv_tokens: usize) -> Result<Decoder> {
+    /// The decoder, and its KV cache's budget, which may be less than one context.
+    fn load(&self, context: usize) -> Result<(Decoder, usize)> {
         if let Some(candle) = self.device.backend().filter(|backend| backend.is_gpu()) {
             selfcheck::require(candle, &describe_gpu().map_err(crate::Error::Fatal)?.identity())?;
         }
-        self.options.load_decoder_on(&self.checkpoint, &self.device, Capacity::new(context, kv_tokens))
+        let load = |kv_tokens| {
+            let capacity = Capacity::new(context, kv_tokens);
+            Ok((self.options.load_decoder_on(&self.checkpoint, &self.device, capacity)?, kv_tokens))
+        };
+        if self.options.kv_tokens.is_some() || self.device.backend().is_some() {
+            return load(self.options.kv_tokens.unwrap_or(context));
+        }
+        let layout = self.options.layout_on(&self.checkpoint, &self.device);
+        let mut budget = layout.kv_budget(&self.checkpoint.weights, context, self.reserve);
+        loop {
+            match load(budget) {
+                Err(error) if cuda::is_out_of_memory(&error) && budget > context => budget = context.max(budget / 2),
+                other => return other,
+            }
+            note!("the GPU has less free memory than it seemed to, so the KV cache gets less");
+        }
     }
 
     fn stop_tokens(&self) -> Vec<u32> {
@@ -230,8 +237,7 @@ impl Local {
     }
 
     fn start(&self, context: usize) -> Result<Scheduler> {
-        let kv_tokens = self.kv_tokens(context);
-        let decoder = self.load(context, kv_tokens)?;
+        let (decoder, kv_tokens) = self.load(context)?;
         let rules = Rules {
             stop_tokens: self.stop_tokens(),
             suppressed_tokens: self.generation.suppressed_tokens.clone(),

@@ -106,8 +106,8 @@ fn continues_word(byte: &u8) -> bool {
 impl<'a> Probe<'a> {
     /// Loads the weights. `context` is the longest that will be replayed.
     pub fn new(model: &'a Local, context: Option<usize>) -> Result<Self> {
-        let context = context.unwrap_or(DEFAULT_CONTEXT);
-        let decoder = model.load(context, model.kv_tokens(context))?;
+        // The likeliest value may run on past where the reply had to end.
+        let (decoder, _) = model.load(context.unwrap_or(DEFAULT_CONTEXT) + LONGEST_VALUE)?;
         let syntax = model.prompter.format().syntax();
         Ok(Self { model, lexicon: model.lexicon()?, syntax, cache: decoder.new_cache(), decoder })
     }

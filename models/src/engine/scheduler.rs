@@ -396,7 +396,8 @@ mod tests {
         const MOST_PAGES: usize = 24;
         let weights = selfcheck::model(&selfcheck::architectures()[1].1, GgmlDType::Q4_0).unwrap();
         let decoder = Decoder::load(&weights, &Backend::Cpu, KvPrecision::Half, 1).unwrap();
-        let rules = Rules { stop_tokens: Vec::new(), suppressed_tokens: Vec::new(), most_pages: MOST_PAGES, reuse: true };
+        let rules =
+            Rules { stop_tokens: Vec::new(), suppressed_tokens: Vec::new(), most_pages: MOST_PAGES, reuse: true };
         let mut scheduler = Scheduler::new(decoder, rules, Some(Drafter::new(f64::INFINITY, 32)));
         let mut random = Random::new(1);
         let mut fullest = 0;

@@ -62,7 +62,9 @@ pub struct Stored {
     pub dtype: GgmlDType,
     shape: Vec<usize>,
     source: Arc<dyn Bytes>,
+    /// Of the tensor in its file, and then the row of it at which this slice starts.
     offset: u64,
+    first_row: usize,
     /// The head size, where the file has each RoPE pair on neighbouring rows.
     paired_head: Option<usize>,
 }
@@ -87,7 +89,7 @@ impl Stored {
                 source.length()
             ));
         }
-        Ok(Self { dtype, shape, source: source.clone(), offset, paired_head: None })
+        Ok(Self { dtype, shape, source: source.clone(), offset, first_row: 0, paired_head: None })
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -112,12 +114,15 @@ impl Stored {
 
     /// Some of the rows, as a matrix of their own.
     pub fn slice(&self, rows: Range<usize>) -> Self {
-        let offset = self.offset + (rows.start * self.row_bytes()) as u64;
-        Self { shape: vec![rows.len(), self.width()], offset, ..self.clone() }
+        Self { shape: vec![rows.len(), self.width()], first_row: self.first_row + rows.start, ..self.clone() }
+    }
+
+    fn start(&self) -> u64 {
+        self.offset + (self.first_row * self.row_bytes()) as u64
     }
 
     pub(crate) fn drop_from_page_cache(&self) {
-        self.source.drop_from_page_cache(Some(self.offset..self.offset + self.bytes() as u64));
+        self.source.drop_from_page_cache(Some(self.start()..self.start() + self.bytes() as u64));
     }
 
     pub(super) fn source(&self) -> &Arc<dyn Bytes> {
@@ -126,11 +131,15 @@ impl Stored {
 
     /// llama.cpp reorders Llama's query and key rows for its own RoPE. Reads will undo that.
     pub(super) fn unpair(&mut self, head: usize) {
+        // Heads count from here, even in a slice of a fused tensor.
+        self.offset = self.start();
+        self.first_row = 0;
         self.paired_head = Some(head);
     }
 
     pub fn read(&self, rows: Range<usize>) -> Result<Vec<u8>> {
         let size = self.row_bytes();
+        let rows = self.first_row + rows.start..self.first_row + rows.end;
         let plain = |rows: Range<usize>| self.source.read(self.offset + (rows.start * size) as u64, rows.len() * size);
         let Some(head) = self.paired_head else { return plain(rows) };
         let first = rows.start / head * head;
@@ -144,6 +153,30 @@ impl Stored {
         match self.dtype.from_data(Cow::Owned(self.read(rows)?)).dequantize(count)? {
             candle_core::CpuStorage::F32(values) => Ok(values),
             _ => Err(Error::Fatal(format!("{:?} did not expand to f32", self.dtype))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::Random;
+
+    #[test]
+    fn any_slice_of_paired_heads_has_the_rows_of_the_whole() {
+        let mut whole = Stored::random(GgmlDType::Q4_0, 70, 64).unwrap().slice(5..53);
+        let paired = whole.read(0..48).unwrap();
+        whole.unpair(12);
+        let expected = whole.read(0..48).unwrap();
+        let size = whole.row_bytes();
+        assert_eq!(expected[size..2 * size], paired[2 * size..3 * size]);
+        let mut random = Random::new(1);
+        for _ in 0..200 {
+            let mut cuts = [0; 3].map(|_| random.below(48));
+            cuts.sort_unstable();
+            let [outer, inner, last] = cuts;
+            let slice = whole.slice(outer..48).slice(inner - outer..last + 1 - outer);
+            assert_eq!(slice.read(0..slice.rows()).unwrap(), expected[inner * size..(last + 1) * size]);
         }
     }
 }

@@ -4,6 +4,7 @@ mod configs;
 mod constrained;
 mod decoder;
 mod engine;
+mod gpu;
 mod loading;
 mod parsing;
 mod probe;

@@ -7,7 +7,8 @@ use super::driver::{Address, Buffer, Context};
 use super::lock;
 use crate::{Error, Result};
 
-/// Some Jetson releases refuse very large buffers, so the arena is a few slabs of up to this size.
+/// Some Jetson releases refuse very large buffers, so the arena is a few slabs of this size. Only a
+/// piece that is itself larger makes a larger one.
 const SLAB_BYTES: usize = 1 << 30;
 /// That of the driver's own allocations.
 pub const ALIGNMENT: usize = 256;

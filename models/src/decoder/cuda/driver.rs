@@ -19,12 +19,20 @@ const OLDEST_DRIVER: i32 = 12_000;
 /// An address in the GPU's memory. Zero is null.
 pub type Address = u64;
 
+const OUT_OF_MEMORY: &str = "the GPU ran out of memory";
+
+pub fn out_of_memory(doing: &str) -> Error {
+    Error::Fatal(format!("{OUT_OF_MEMORY} while {doing}; close other programs, or lower --kv-tokens or --context"))
+}
+
+pub fn is_out_of_memory(error: &Error) -> bool {
+    matches!(error, Error::Fatal(message) if message.starts_with(OUT_OF_MEMORY))
+}
+
 fn check(doing: &str, result: CUresult) -> Result<()> {
     match result {
         CUresult::CUDA_SUCCESS => Ok(()),
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::Fatal(format!(
-            "the GPU ran out of memory while {doing}; close other programs, or lower --kv-tokens or --context"
-        ))),
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(out_of_memory(doing)),
         other => Err(Error::Fatal(format!("the CUDA driver failed while {doing}: {other:?}"))),
     }
 }
@@ -140,11 +148,13 @@ impl Context {
         check("choosing the GPU", unsafe { sys::cuCtxSetCurrent(self.handle.0) })
     }
 
-    pub fn free_bytes(&self) -> Result<u64> {
+    /// The free bytes, and all of them.
+    pub fn memory(&self) -> Result<[u64; 2]> {
         self.bind()?;
         let mut total = 0;
         // SAFETY: both pointers are to live `usize`s.
-        get("asking for free memory", |free| unsafe { sys::cuMemGetInfo_v2(free, &mut total) }).map(|free| free as u64)
+        let free = get("asking for free memory", |free| unsafe { sys::cuMemGetInfo_v2(free, &mut total) })?;
+        Ok([free as u64, total as u64])
     }
 
     /// Loads the embedded kernels, the first time.

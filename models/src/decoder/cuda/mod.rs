@@ -26,8 +26,8 @@ use bytemuck::Pod;
 
 use self::arena::{Arena, Lease, Scratch};
 pub use self::choice::{Choice, twin};
-pub use self::driver::Context;
 use self::driver::{Address, Launch, Stream};
+pub use self::driver::{Context, is_out_of_memory};
 use self::matrix::{Content, Piece};
 use self::pages::Pool;
 pub use self::plan::{PAGE_TOKENS, Plan};
@@ -100,6 +100,11 @@ impl Cuda {
     /// Takes the whole arena, and then reads the listed weights into it.
     fn load(&self) -> Result<()> {
         let plan = &self.plan;
+        // Listing the pages of an absurd budget would use up the host's memory first.
+        let [_, total] = self.context.memory()?;
+        if plan.kv_bytes() as u64 > total {
+            return Err(driver::out_of_memory("planning the KV cache"));
+        }
         let listed = std::mem::take(&mut *lock(&self.listed));
         let mut pieces: Vec<usize> = listed.iter().map(Content::bytes).collect();
         pieces.extend([plan.scratch, plan.inputs, plan.tables]);
@@ -210,6 +215,12 @@ impl Forward for OnGpu {
     fn pages_in_use(&self) -> usize {
         lock(&self.0).pages_in_use()
     }
+}
+
+/// Takes so much memory, and gives it back. A Jetson's GPU cannot always have all that seems to be available.
+pub fn try_allocating(context: &'static Context, bytes: usize) -> Result<()> {
+    const PIECE_BYTES: usize = 64 << 20;
+    Arena::allocate(context, &vec![PIECE_BYTES; bytes.div_ceil(PIECE_BYTES)], false).map(drop)
 }
 
 /// Gives a function that copies `bytes` within the GPU's memory and waits, to be timed.

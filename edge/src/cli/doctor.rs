@@ -1,7 +1,7 @@
 //! `edgeval doctor`.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::Args;
@@ -12,11 +12,11 @@ use edgeval_models::engine::speed::{self, Workload};
 use edgeval_models::engine::{Device, DeviceName, describe_gpu};
 use edgeval_models::json::joined;
 use edgeval_models::weights::{Quant, Weights};
-use edgeval_models::{bad_input, catalog, files, note, suggest};
+use edgeval_models::{bad_input, catalog, note, suggest};
 use serde_json::{Value, json};
 
-use super::FormatFlag;
 use super::model::decode_field;
+use super::{FormatFlag, StoreFlag};
 use crate::board::Board;
 use crate::report::{Format, Grid};
 
@@ -230,6 +230,12 @@ impl Report {
     }
 }
 
+fn save(path: &Path, json: &str) -> Result<()> {
+    StoreFlag::usual().write_beside(path, |file| Ok(file.write_all(json.as_bytes())?))?;
+    note!("the report is in {}", path.display());
+    Ok(())
+}
+
 impl Doctor {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         let known = || catalog::entries().iter().map(|entry| entry.name.as_str());
@@ -243,16 +249,12 @@ impl Doctor {
 
         let json = report.json(outcome.as_ref().err());
         // The file comes first, so that a closed pipe cannot lose it; and a file that cannot be written loses no table.
-        let saved = self
-            .out
-            .as_ref()
-            .map(|path| files::write(path, json.as_bytes()).inspect(|()| note!("the report is in {}", path.display())));
+        let saved = self.out.as_ref().map_or(Ok(()), |path| save(path, &json));
         match self.format.format {
             _ if report.grids.is_empty() => {}
             Format::Json => write!(out, "{json}")?,
             format => report.write_tables(format, out)?,
         }
-        outcome?;
-        Ok(saved.unwrap_or(Ok(()))?)
+        outcome.and(saved)
     }
 }

@@ -10,14 +10,21 @@ use edgeval_models::{Error, files};
 
 use crate::refuse;
 
+const USUAL: &str = "edgeval.db";
+
 #[derive(Args)]
 pub struct StoreFlag {
     /// The SQLite file that holds the results
-    #[arg(long, value_name = "FILE", default_value = "edgeval.db")]
+    #[arg(long, value_name = "FILE", default_value = USUAL)]
     pub db: PathBuf,
 }
 
 impl StoreFlag {
+    /// For a command that has no `--db`, but writes a file.
+    pub fn usual() -> Self {
+        Self { db: USUAL.into() }
+    }
+
     pub fn is(&self, path: &Path) -> bool {
         let [own, other] = [&self.db, path].map(|path| path.metadata().ok().map(|file| (file.dev(), file.ino())));
         own.is_some() && own == other

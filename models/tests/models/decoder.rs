@@ -155,6 +155,20 @@ fn every_cpu_gives_the_bits_of_this_engine_revision() {
     );
 }
 
+/// The same for the types whose revision is counted in `engine/revision.rs`.
+#[test]
+fn the_other_weight_types_keep_their_bits() {
+    use candle_core::quantized::GgmlDType::*;
+    let mut bytes = Vec::new();
+    for dtype in [Q4_1, Q5_0, Q5_1, Q2K, Q3K, Q5K] {
+        let weights = selfcheck::model(&selfcheck::architectures()[1].1, dtype).unwrap();
+        let decoder = Decoder::load(&weights, &Backend::Cpu, KvPrecision::Half, 2).unwrap();
+        let logits = decoder.feed(&mut decoder.new_cache(), &[2, 17, 9, 200], 4).unwrap();
+        bytes.extend(logits.concat().into_iter().flat_map(f32::to_le_bytes));
+    }
+    assert_eq!(&edgeval_models::digest::sha256(bytes)[..16], "7299f03f7f6702b6");
+}
+
 #[test]
 fn both_backends_agree_across_the_gpus_larger_pages() {
     let weights = selfcheck::model(&selfcheck::architectures()[3].1, candle_core::quantized::GgmlDType::F32).unwrap();

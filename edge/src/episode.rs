@@ -4,7 +4,6 @@ use edgeval_models::chat::{Draw, Finish, Message, ParseErrorKind, Request, Setti
 use edgeval_models::{Error, Model};
 use serde_json::{Value, json};
 
-use crate::diagnose::Place;
 use crate::suite::{Errand, Task, ToolError, Toolbox};
 use crate::transcript::{Ending, Transcript};
 
@@ -45,12 +44,9 @@ fn admit(call: &ToolCall, tools: &[Tool]) -> Result<(), ToolError> {
             names.join(", ")
         )));
     };
-    let validator = jsonschema::validator_for(&tool.parameters)
-        .map_err(|error| ToolError::Outage(format!("the schema of {} is not valid: {error}", tool.name)))?;
-    let arguments = Value::Object(call.arguments.clone());
-    let complaints: Vec<String> = (validator.iter_errors(&arguments).take(MOST_COMPLAINTS))
-        .map(|error| format!("{}: {error}", Place::of(error.instance_path().as_str(), &arguments).at))
-        .collect();
+    let complaints = tool.schema().complaints(&Value::Object(call.arguments.clone()), MOST_COMPLAINTS);
+    let complaints =
+        complaints.map_err(|error| ToolError::Outage(format!("the schema of {} is not valid: {error}", tool.name)))?;
     if complaints.is_empty() { Ok(()) } else { Err(ToolError::Refused(format!("Error: {}.", complaints.join("; ")))) }
 }
 

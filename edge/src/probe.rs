@@ -6,6 +6,7 @@ use anyhow::Result;
 use edgeval_models::Model;
 use edgeval_models::chat::{Request, Settings};
 use edgeval_models::engine::{Local, Odds, Probe, Question};
+use edgeval_models::schema::Schema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -49,7 +50,7 @@ pub fn wrong_values(episode: &Stored) -> impl Iterator<Item = WrongValue<'_>> {
         case.written.as_ref().filter(|written| !written.is_array() && !written.is_object())?;
         let want = if case.unwanted { Want::AnyOf(Vec::new()) } else { Want::read(case.expected.as_ref()?).ok()? };
         let plain = want.options().into_iter().filter(|option| matches!(option, Want::Is(_) | Want::Like(_)));
-        let mut right: Vec<Value> = plain.filter_map(|option| option.example(&Value::Null)).collect();
+        let mut right: Vec<Value> = plain.filter_map(|option| option.example_for(Schema::any())).collect();
         right.sort_by_key(Value::to_string);
         right.dedup();
         (case.unwanted || !right.is_empty()).then_some(WrongValue {

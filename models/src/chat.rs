@@ -1,9 +1,12 @@
 //! The vocabulary that all models share. These types are also what a transcript is stored as.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::format::parse_arguments;
+use crate::schema::Schema;
 use crate::{Result, bad_input, random};
 
 /// The limit on calls in a server's reply, or in a conversation that is read from outside.
@@ -24,6 +27,13 @@ pub struct Tool {
     pub description: String,
     /// A JSON Schema for the arguments.
     pub parameters: Value,
+}
+
+impl Tool {
+    /// Its parameters, parsed.
+    pub fn schema(&self) -> Arc<Schema> {
+        Schema::of(&self.parameters)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -35,6 +35,7 @@ pub mod prices;
 pub mod progress;
 pub mod random;
 pub mod remote;
+pub mod schema;
 mod spec;
 pub mod tokenizer;
 pub mod weights;

@@ -8,6 +8,8 @@ use crate::json::items;
 use crate::{Result, bad_input};
 
 const MOST_MESSAGES: usize = 20_000;
+/// Where OpenAI, Anthropic, MCP and Gemini each keep a tool's schema.
+const SCHEMA_KEYS: [&str; 4] = ["parameters", "input_schema", "inputSchema", "parametersJsonSchema"];
 
 /// What to write as the arguments of a call that could not be parsed.
 #[derive(Clone, Copy, PartialEq)]
@@ -161,9 +163,12 @@ fn read_message(message: &Value, earlier: &Request) -> Result<Message> {
 
 pub fn read_tool(tool: &Value) -> Result<Tool> {
     let function = Fields::new(tool.get("function").unwrap_or(tool));
-    let parameters: Option<Map<String, Value>> = function.get("parameters")?.or(function.get("input_schema")?);
+    let mut parameters: Option<Map<String, Value>> = None;
+    for key in SCHEMA_KEYS {
+        parameters = parameters.or(function.get(key)?);
+    }
     let parameters = parameters.map_or_else(|| json!({"type": "object", "properties": {}}), Value::Object);
-    crate::format::check_schema_size(&parameters)?;
+    crate::schema::check_schema_size(&parameters)?;
     Ok(Tool { name: function.need("name")?, description: function.or("description", String::new())?, parameters })
 }
 

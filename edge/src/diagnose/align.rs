@@ -3,10 +3,6 @@
 /// `(wanted, written)`, in the order of the wanted.
 pub type Pairs = Vec<(usize, usize)>;
 
-fn total(costs: &[Vec<usize>], pairs: &Pairs) -> usize {
-    pairs.iter().map(|&(wanted, written)| costs[wanted][written]).sum()
-}
-
 /// Finds `written` a perfect fit, moving earlier pairs to other fits if that makes room.
 fn place(costs: &[Vec<usize>], written: usize, taken: &mut [Option<usize>], tried: &mut [bool]) -> bool {
     let mut fits: Vec<usize> = (0..costs.len()).filter(|&wanted| costs[wanted][written] == 0).collect();
@@ -39,31 +35,29 @@ pub fn freely(costs: &[Vec<usize>]) -> Pairs {
 }
 
 /// The cheapest pairs that keep both orders and leave out only the surplus of the longer side.
-fn in_order(costs: &[Vec<usize>]) -> Pairs {
-    let (rows, columns) = (costs.len(), costs.first().map_or(0, Vec::len));
-    let (short, surplus) = (rows.min(columns), rows.abs_diff(columns));
-    let pair = |at: usize, skipped: usize| if rows > columns { (at + skipped, at) } else { (at, at + skipped) };
-    let cost = |at, skipped| total(costs, &vec![pair(at, skipped)]);
+pub fn in_order(wanted: usize, written: usize, mut cost: impl FnMut(usize, usize) -> usize) -> Pairs {
+    let count = wanted.min(written);
+    let surplus = wanted.abs_diff(written);
+    let pair = |at: usize, skipped: usize| if wanted > written { (at + skipped, at) } else { (at, at + skipped) };
+    let mut cost = |at, skipped| {
+        let (wanted, written) = pair(at, skipped);
+        cost(wanted, written)
+    };
     // `best[at][skipped]` is the least cost of the pairs from `at` on, after that many were left out.
-    let mut best = vec![vec![0; surplus + 1]; short + 1];
-    for at in (0..short).rev() {
+    let mut best = vec![vec![0; surplus + 1]; count + 1];
+    for at in (0..count).rev() {
         for skipped in (0..=surplus).rev() {
             let paired = cost(at, skipped) + best[at + 1][skipped];
             best[at][skipped] = best[at].get(skipped + 1).map_or(paired, |&later| later.min(paired));
         }
     }
+    let mut pairs = Pairs::new();
     let mut skipped = 0;
-    let next = |at: usize| {
+    for at in 0..count {
         while best[at][skipped] != cost(at, skipped) + best[at + 1][skipped] {
             skipped += 1;
         }
-        pair(at, skipped)
-    };
-    (0..short).map(next).collect()
-}
-
-/// Keeps the order, unless another fits better.
-pub fn closest(costs: &[Vec<usize>]) -> Pairs {
-    let (ordered, free) = (in_order(costs), freely(costs));
-    if total(costs, &free) < total(costs, &ordered) { free } else { ordered }
+        pairs.push(pair(at, skipped));
+    }
+    pairs
 }

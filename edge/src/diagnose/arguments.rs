@@ -3,16 +3,21 @@
 //! The walk mends each misfiling as it notes it, and goes on in the mended value. So one mistake
 //! is one finding, and hides no other.
 
-use std::collections::BTreeMap;
+use std::collections::{HashMap, HashSet};
 
-use edgeval_models::chat::Tool;
+use edgeval_models::schema::{Kind, Node, Path, Schema};
 use serde_json::{Map, Value};
 
-use super::finding::{Class, Finding, MOST_FINDINGS, Place};
+use super::alignment::Alignment;
+use super::distance::FieldLookup;
+use super::finding::{Class, Finding, MOST_FINDINGS};
 use super::grounding::{Context, is_code, is_id_field};
-use super::reshape::{Regrouping, relayer};
-use super::schema::{self, excludes, required};
-use super::want::{Alignment, NOTHING, Want};
+use super::layers::relayer;
+use super::location::Location;
+use super::regroup::Regrouping;
+use super::siblings::{Mixup, mixups};
+use super::violations::violations;
+use super::want::{NOTHING, Want};
 
 /// Layers that one value may have too many or too few.
 const MOST_LAYERS: usize = 4;
@@ -26,43 +31,35 @@ pub struct Checked {
 }
 
 struct Walk<'a> {
-    tool: &'a Tool,
     context: &'a Context,
     findings: Vec<Finding>,
     /// The places that hold, to the letter, a value that the task gives as right.
-    endorsed: Vec<String>,
+    endorsed: HashSet<Path>,
+    /// The objects that are of another branch of their union than the expected value. What only
+    /// that branch requires is not missing: it is the branch that is wrong.
+    in_wrong_branch: HashSet<Path>,
 }
 
-/// A value's surroundings. `want` is `None` where the right value is not known.
+/// What is known about the place of one value.
 #[derive(Clone, Copy)]
-struct Slot<'a> {
-    schema: &'a Value,
-    want: Option<&'a Want>,
-    place: &'a Place,
+struct Site<'a> {
+    node: Node<'a>,
+    /// `None` where the right value is not known.
+    expected: Option<&'a Want>,
+    location: &'a Location,
     is_id: bool,
 }
 
-/// `plain` is the tool's schema from [`schema::plain`].
-pub fn check(tool: &Tool, plain: &Value, want: Option<&Want>, written: &Value, context: &Context) -> Checked {
-    let mut walk = Walk { tool, context, findings: Vec::new(), endorsed: Vec::new() };
-    let mended = walk.value(Slot { schema: plain, want, place: &Place::root(), is_id: false }, written);
-    let (mut findings, mut excused) = (walk.findings, false);
-    findings.truncate(MOST_FINDINGS);
-    for violation in schema::violations(tool, &mended) {
-        match findings.iter_mut().find(|known| known.case.at == violation.case.at) {
-            None if walk.endorsed.contains(&violation.case.at) => excused = true,
-            None => findings.push(violation),
-            Some(known) if matches!(known.class, Class::WrongValue | Class::Ungrounded) => {
-                (known.class, known.detail, known.case.keyword) =
-                    (violation.class, violation.detail, violation.case.keyword);
-            }
-            Some(known) if known.class == violation.class && known.case.keyword.is_none() => {
-                known.case.keyword = violation.case.keyword;
-            }
-            Some(_) => {}
-        }
+pub fn check(schema: &Schema, expected: Option<&Want>, written: &Value, context: &Context) -> Checked {
+    let mut walk = Walk { context, findings: Vec::new(), endorsed: HashSet::new(), in_wrong_branch: HashSet::new() };
+    let root = Site { node: schema.root(), expected, location: &Location::root(), is_id: false };
+    let mended = walk.value(root, written);
+    walk.findings.truncate(MOST_FINDINGS);
+    let mut excused = false;
+    for violation in violations(schema, &mended) {
+        excused |= walk.add_violation(violation);
     }
-    let mut checked = Checked { findings, mended, excused };
+    let mut checked = Checked { findings: walk.findings, mended, excused };
     checked.forget_moved(written);
     checked
 }
@@ -76,197 +73,315 @@ impl Checked {
     }
 }
 
-/// Whether two fields are unlikely to hold this by chance.
-fn is_distinctive(value: &Value) -> bool {
-    match value {
-        Value::Null | Value::Bool(_) => false,
-        Value::Number(number) => !matches!(number.as_f64(), Some(0.0 | 1.0)),
-        Value::String(text) => !text.is_empty(),
-        Value::Array(items) => !items.is_empty(),
-        Value::Object(entries) => !entries.is_empty(),
+/// The alternatives of the value's own type that it is closest to.
+fn closest_options<'a>(expected: &'a Want, value: &Value) -> Vec<&'a Want> {
+    let mut options = expected.options();
+    options.retain(|option| match option {
+        Want::Object(_) => value.is_object(),
+        Want::Array { .. } => value.is_array(),
+        other => **other == Want::Any,
+    });
+    if options.len() > 1 {
+        let distances: Vec<usize> = options.iter().map(|option| option.distance(value)).collect();
+        let least = distances.iter().min();
+        let mut distances = distances.iter();
+        options.retain(|_| distances.next() == least);
     }
+    options
+}
+
+/// The branch that an object was meant as, even if it is wrapped in a key of the model's own making.
+fn branch_of<'a>(site: Site<'a>, object: &Value) -> Node<'a> {
+    let chosen = site.node.choose(object);
+    let mut entries = object.as_object().into_iter().flatten();
+    let (Some((key, inner)), None) = (entries.next(), entries.next()) else { return chosen };
+    let is_unwanted = site.expected.is_some_and(|expected| *expected.field(key) == NOTHING);
+    let is_wrapper = inner.is_object() && !site.node.declares(key) && (is_unwanted || chosen.refuses(key));
+    if is_wrapper { site.node.choose(inner) } else { chosen }
 }
 
 impl Walk<'_> {
-    fn note(&mut self, place: &Place, class: Class, detail: &str, written: Option<&Value>, want: Option<&Want>) {
-        let mut finding = place.finding(class, detail, written);
-        finding.case.expected = want.filter(|want| !want.options().is_empty()).map(Want::to_json);
-        finding.case.unwanted = written.is_some() && want == Some(&NOTHING);
+    fn is_full(&self) -> bool {
+        self.findings.len() >= MOST_FINDINGS
+    }
+
+    fn note(
+        &mut self,
+        location: &Location,
+        class: Class,
+        detail: &str,
+        written: Option<&Value>,
+        expected: Option<&Want>,
+    ) {
+        if self.is_full() {
+            return;
+        }
+        let mut finding = location.finding(class, detail, written);
+        finding.case.expected = expected.filter(|expected| !expected.options().is_empty()).map(Want::to_json);
+        finding.case.unwanted = written.is_some() && expected == Some(&NOTHING);
         self.findings.push(finding);
     }
 
-    fn value(&mut self, slot: Slot, written: &Value) -> Value {
-        if self.findings.len() >= MOST_FINDINGS {
-            return written.clone();
-        }
-        let narrowed = schema::narrow(self.tool, slot.schema, written);
-        let slot = Slot { schema: narrowed.as_ref().unwrap_or(slot.schema), ..slot };
-        let Slot { schema, want, place, .. } = slot;
-        let is_right = want.is_some_and(|want| want.accepts(written) && !want.options().contains(&&Want::Any));
-        let is_exact = |option: &Want| option.example(&Value::Null).as_ref() == Some(written);
-        if is_right && !written.is_object() && want.is_some_and(|want| want.options().into_iter().any(is_exact)) {
-            self.endorsed.push(place.at.clone());
-        }
-        let mut value = written.clone();
-        for _ in 0..if is_right { 0 } else { MOST_LAYERS } {
-            let Some((class, detail, mended)) = relayer(schema, want, &value) else { break };
-            self.note(place, class, detail, None, None);
-            if mended == value {
-                return value;
+    /// Adds what the validator found, or sharpens the finding at that place. Says whether it is excused.
+    fn add_violation(&mut self, violation: Finding) -> bool {
+        let at = Path::parse(&violation.case.at);
+        let is_of_wrong_branch = violation.class == Class::Missing
+            && at.parent().is_some_and(|object| self.in_wrong_branch.contains(&object));
+        match self.findings.iter_mut().find(|known| known.case.at == violation.case.at) {
+            None if self.endorsed.contains(&at) => return true,
+            None if is_of_wrong_branch => {}
+            None => self.findings.push(violation),
+            Some(known) if matches!(known.class, Class::WrongValue | Class::Ungrounded) => {
+                known.class = violation.class;
+                known.detail = violation.detail;
+                known.case.keyword = violation.case.keyword;
             }
-            value = mended;
+            Some(known) if known.class == violation.class && known.case.keyword.is_none() => {
+                known.case.keyword = violation.case.keyword;
+            }
+            Some(_) => {}
         }
-        let Some(want) = want else { return self.inside(slot, &value) };
-        let mut options = want.options();
-        options.retain(|option| match option {
-            Want::Object(_) => value.is_object(),
-            Want::Array { .. } => value.is_array(),
-            other => **other == Want::Any,
-        });
-        let least = options.iter().map(|option| option.distance(&value)).min();
-        options.retain(|option| Some(option.distance(&value)) == least);
-        if options.is_empty() {
-            self.compare(slot, &value);
+        false
+    }
+
+    /// Checks a value, and gives it mended.
+    fn value(&mut self, site: Site, written: &Value) -> Value {
+        let mut value = written.clone();
+        if self.is_full() {
             return value;
         }
-        self.closest(slot, &options, &value)
+        let right =
+            site.expected.filter(|expected| expected.accepts(written) && !expected.options().contains(&&Want::Any));
+        if let Some(right) = right {
+            self.endorse(site.location, right, written);
+        } else if !self.mend_layers(site, &mut value) {
+            return value;
+        }
+        let Some(expected) = site.expected else { return self.inside(site, &value) };
+        match closest_options(expected, &value)[..] {
+            [] => {
+                self.compare(site, &value);
+                value
+            }
+            [only] => self.inside(Site { expected: Some(only), ..site }, &value),
+            ref options => self.inside_closest(site, options, &value),
+        }
+    }
+
+    fn endorse(&mut self, location: &Location, right: &Want, written: &Value) {
+        let is_exact = |option: &Want| option.example_for(Schema::any()).as_ref() == Some(written);
+        if !written.is_object() && right.options().into_iter().any(is_exact) {
+            self.endorsed.insert(location.at.clone());
+        }
+    }
+
+    /// Notes each layer too many or too few. Says whether the value could be mended.
+    fn mend_layers(&mut self, site: Site, value: &mut Value) -> bool {
+        for _ in 0..MOST_LAYERS {
+            let Some(relayered) = relayer(site.node, site.expected, value) else { break };
+            self.note(site.location, relayered.class, relayered.detail, None, None);
+            if relayered.mended == *value {
+                return false;
+            }
+            *value = relayered.mended;
+        }
+        true
     }
 
     /// Follows the alternative that gives the fewest findings. Where others give the same ones,
     /// their values are acceptable too.
-    fn closest(&mut self, slot: Slot, options: &[&Want], value: &Value) -> Value {
+    fn inside_closest(&mut self, site: Site, options: &[&Want], value: &Value) -> Value {
         let start = self.findings.len();
-        let mut walk =
-            |option| (self.inside(Slot { want: Some(option), ..slot }, value), self.findings.split_off(start));
-        let mut walks: Vec<_> = options.iter().map(|option| walk(*option)).collect();
-        walks.sort_by_key(|(_, findings)| findings.len());
-        let (mended, mut findings) = walks.remove(0);
-        for finding in findings.iter_mut().filter(|_| !walks.is_empty()) {
-            let twins = walks.iter().flat_map(|(_, others)| others).filter(|other| other.case.at == finding.case.at);
-            let all =
-                [&*finding].into_iter().chain(twins).filter_map(|one| Want::read(one.case.expected.as_ref()?).ok());
-            let widened = Want::any_of(all).to_json();
-            finding.case.expected.iter_mut().for_each(|expected| expected.clone_from(&widened));
+        let mut walks = Vec::new();
+        for option in options {
+            let mended = self.inside(Site { expected: Some(option), ..site }, value);
+            walks.push((mended, self.findings.split_off(start)));
         }
-        self.findings.append(&mut findings);
+        walks.sort_by_key(|(_, findings)| findings.len());
+        let (mended, findings) = walks.remove(0);
+        for mut finding in findings {
+            let others = walks.iter().flat_map(|(_, others)| others);
+            let twins = others.filter(|other| other.case.at == finding.case.at);
+            let acceptable = |one: &Finding| Want::read(one.case.expected.as_ref()?).ok();
+            let widened = Want::any_of([&finding].into_iter().chain(twins).filter_map(acceptable));
+            if let Some(expected) = &mut finding.case.expected {
+                *expected = widened.to_json();
+            }
+            self.findings.push(finding);
+        }
         mended
     }
 
-    fn inside(&mut self, slot: Slot, value: &Value) -> Value {
+    fn inside(&mut self, site: Site, value: &Value) -> Value {
         match value {
-            Value::Object(entries) => self.object(slot, entries).into(),
-            Value::Array(items) => self.array(slot, items),
+            Value::Object(entries) => self.object(site, value, entries).into(),
+            Value::Array(items) => self.array(Site { node: site.node.choose(value), ..site }, items),
             _ => {
-                self.compare(slot, value);
+                self.compare(site, value);
                 value.clone()
             }
         }
     }
 
-    fn compare(&mut self, Slot { want, place, is_id, .. }: Slot, value: &Value) {
-        if want.is_some_and(|want| want.accepts(value)) {
+    fn compare(&mut self, Site { expected, location, is_id, .. }: Site, value: &Value) {
+        if expected.is_some_and(|expected| expected.accepts(value)) {
             return;
         }
-        if (is_id || (want.is_some() && is_code(value))) && self.context.lacks(value) {
-            self.note(place, Class::Ungrounded, "is an id seen nowhere in the context", Some(value), want);
-        } else if want.is_some() {
-            let detail = if want == Some(&NOTHING) { "was not asked for" } else { "has a wrong value" };
-            self.note(place, Class::WrongValue, detail, Some(value), want);
+        let is_id = is_id || (expected.is_some() && is_code(value));
+        if is_id && self.context.lacks(value) {
+            self.note(location, Class::Ungrounded, "is an id seen nowhere in the context", Some(value), expected);
+        } else if expected.is_some() {
+            let detail = if expected == Some(&NOTHING) { "was not asked for" } else { "has a wrong value" };
+            self.note(location, Class::WrongValue, detail, Some(value), expected);
         }
     }
 
-    fn object(&mut self, Slot { schema, want, place, .. }: Slot, written: &Map<String, Value>) -> Map<String, Value> {
-        let entries = Regrouping { schema, want, place, entries: written.clone(), findings: &mut self.findings }.mend();
-        let fields = want.map_or(&[][..], Want::fields);
-        let needed = fields.iter().filter(|(_, want)| !want.is_optional()).map(|(name, _)| name.as_str());
-        for name in needed.chain(required(schema)).filter(|name| !entries.contains_key(*name)) {
-            let place = place.key(name);
-            if self.findings.iter().all(|known| known.case.at != place.at) {
-                self.note(&place, Class::Missing, "is missing", None, want.map(|want| want.field(name)));
+    fn object(&mut self, site: Site, value: &Value, written: &Map<String, Value>) -> Map<String, Value> {
+        let location = site.location;
+        let fields = site.expected.map(FieldLookup::new);
+        let mut node = branch_of(site, value);
+        let regrouping = Regrouping {
+            node,
+            expected: fields.as_ref(),
+            location,
+            entries: written.clone(),
+            findings: &mut self.findings,
+        };
+        let entries = regrouping.mend();
+        if let Kind::Union(_) = site.node.kind() {
+            node = self.settle_branch(site, &entries);
+        }
+        let site = Site { node, ..site };
+        self.note_missing(site, &entries);
+
+        let is_known = |name: &str| !node.refuses(name) || fields.as_ref().is_some_and(|fields| fields.lists(name));
+        let mut put_right = HashMap::new();
+        if let Some(fields) = &fields {
+            for mixup in mixups(fields, &entries, is_known) {
+                put_right.extend(self.note_mixup(site, mixup, fields, &entries));
             }
         }
-
-        let is_stranger = |name: &str| excludes(schema, name) && fields.iter().all(|(known, _)| known != name);
-        let misfiled = want.map(|want| self.siblings(schema, want, place, &entries, &is_stranger)).unwrap_or_default();
         let mut mended = Map::new();
         for (name, value) in &entries {
-            let (own, place) = (&schema["properties"][name], place.key(name));
-            let value = if let Some(right) = misfiled.get(name) {
-                right.clone()
-            } else if is_stranger(name) {
-                self.note(&place, Class::UnknownField, "is not in the schema", Some(value), None);
-                Some(value.clone())
+            let location = &location.key(name);
+            let value = if let Some(right) = put_right.remove(name.as_str()) {
+                right
+            } else if is_known(name) {
+                let node = node.at_key(name);
+                let expected = fields.as_ref().map(|fields| fields.get(name));
+                let is_id = is_id_field(name, node.description());
+                Some(self.value(Site { node, expected, location, is_id }, value))
             } else {
-                let want = want.map(|want| want.field(name));
-                Some(self.value(Slot { schema: own, want, place: &place, is_id: is_id_field(name, own) }, value))
+                self.note(location, Class::UnknownField, "is not in the schema", Some(value), None);
+                Some(value.clone())
             };
-            mended.extend(value.map(|value| (name.clone(), value)));
+            if let Some(value) = value {
+                mended.insert(name.clone(), value);
+            }
         }
         mended
     }
 
-    /// Notes the fields that hold a sibling's value, and gives what each should hold, if anything.
-    fn siblings(
+    /// Chooses a union's branch again, now that the object's fields are at their own level.
+    fn settle_branch<'a>(&mut self, site: Site<'a>, entries: &Map<String, Value>) -> Node<'a> {
+        let object = Value::Object(entries.clone());
+        let branch = site.node.choose(&object);
+        if let Some(expected) = site.expected
+            && !expected.accepts(&object)
+            && let Some(right) = expected.example_for(site.node)
+            && site.node.choose(&right).id() != branch.id()
+        {
+            self.in_wrong_branch.insert(site.location.at.clone());
+        }
+        branch
+    }
+
+    fn note_missing(&mut self, site: Site, entries: &Map<String, Value>) {
+        let fields = site.expected.map_or(&[][..], Want::fields);
+        let mut needed: Vec<&str> =
+            fields.iter().filter(|(_, field)| !field.is_optional()).map(|(name, _)| name.as_str()).collect();
+        if !self.in_wrong_branch.contains(&site.location.at) {
+            needed.extend(site.node.required());
+        }
+        for name in needed.into_iter().filter(|name| !entries.contains_key(*name)) {
+            if self.is_full() {
+                return;
+            }
+            let location = site.location.key(name);
+            let at = location.at.to_string();
+            if self.findings.iter().all(|known| known.case.at != at) {
+                self.note(&location, Class::Missing, "is missing", None, site.expected.map(|it| it.field(name)));
+            }
+        }
+    }
+
+    /// Gives what each field of the mixup should hold; `None` where it should be left out.
+    fn note_mixup<'a>(
         &mut self,
-        schema: &Value,
-        want: &Want,
-        place: &Place,
+        site: Site,
+        mixup: Mixup<'a>,
+        fields: &FieldLookup,
         entries: &Map<String, Value>,
-        is_stranger: &dyn Fn(&str) -> bool,
-    ) -> BTreeMap<String, Option<Value>> {
-        let known = entries.iter().filter(|(name, _)| !is_stranger(name));
-        let (right, wrong): (Vec<_>, Vec<_>) = known.partition(|(name, value)| want.field(name).accepts(value));
-        let mut mended = BTreeMap::new();
-        for (index, &(name, value)) in wrong.iter().enumerate() {
-            if mended.contains_key(name) {
-                continue;
-            }
-            let (own, place) = (want.field(name), place.key(name));
-            let partner = wrong[index + 1..].iter().find(|(other, its)| {
-                !mended.contains_key(*other) && own.accepts(its) && want.field(other).accepts(value)
-            });
-            // Of two wrong fields with one value, the later is the copy.
-            let source = right.iter().chain(&wrong[..index]).find(|(_, its)| *its == value && is_distinctive(value));
-            if let Some(&(other, its)) = partner {
-                self.note(&place, Class::Swapped, &format!("is swapped with `{other}`"), Some(value), Some(own));
-                mended.extend([(name.clone(), Some(its.clone())), (other.clone(), Some(value.clone()))]);
-            } else if let Some((other, _)) = source {
-                self.note(&place, Class::CopiedSibling, &format!("copies `{other}`"), Some(value), Some(own));
-                // A right value that the model was never shown is not one that it knew.
-                let right = own.example(&schema["properties"][name]);
-                mended.insert(
-                    name.clone(),
-                    right.map(|right| if self.context.lacks(&right) { value.clone() } else { right }),
+    ) -> Vec<(&'a str, Option<Value>)> {
+        let (Mixup::Swap { field, .. } | Mixup::Copy { field, .. }) = mixup;
+        let location = site.location.key(field);
+        let written = &entries[field];
+        let expected = fields.get(field);
+        match mixup {
+            Mixup::Swap { other, .. } => {
+                self.note(
+                    &location,
+                    Class::Swapped,
+                    &format!("is swapped with `{other}`"),
+                    Some(written),
+                    Some(expected),
                 );
+                vec![(field, Some(entries[other].clone())), (other, Some(written.clone()))]
+            }
+            Mixup::Copy { source, .. } => {
+                self.note(
+                    &location,
+                    Class::CopiedSibling,
+                    &format!("copies `{source}`"),
+                    Some(written),
+                    Some(expected),
+                );
+                // A right value that the model was never shown is not one that it knew.
+                let if_known = |right| if self.context.lacks(&right) { written.clone() } else { right };
+                vec![(field, expected.example_for(site.node.at_key(field)).map(if_known))]
             }
         }
-        mended
     }
 
-    fn array(&mut self, slot: Slot, written: &[Value]) -> Value {
-        let mut order: Vec<(usize, Option<&Want>)> = Vec::new();
-        let mut disordered = false;
-        if let Some(Want::Array { items, ordered }) = slot.want {
-            let alignment = Alignment::new(items, *ordered, written);
-            if items.len() != written.len() {
-                let detail = if written.len() < items.len() { "has too few items" } else { "has too many items" };
-                self.note(slot.place, Class::WrongCount, detail, Some(&written.into()), slot.want);
-            }
-            disordered = alignment.disordered;
-            if disordered {
-                self.note(slot.place, Class::WrongOrder, "has its items in the wrong order", None, None);
-            }
-            order.extend(alignment.pairs.into_iter().map(|(wanted, at)| (at, Some(&items[wanted]))));
+    fn array(&mut self, site: Site, written: &[Value]) -> Value {
+        let mut mended = Vec::new();
+        for (index, (at, expected)) in self.align(site, written).into_iter().enumerate() {
+            let location = &site.location.item(index, at);
+            let node = site.node.at_index(index);
+            mended.push(self.value(Site { node, expected, location, ..site }, &written[at]));
         }
-        let unpaired: Vec<usize> = (0..written.len()).filter(|at| order.iter().all(|(used, _)| used != at)).collect();
-        order.extend(unpaired.into_iter().map(|at| (at, slot.want.filter(|want| **want == Want::Any))));
-        if !disordered {
+        mended.into()
+    }
+
+    /// Notes a wrong count or order. Gives each item's index and what is expected of it, in the right order.
+    fn align<'a>(&mut self, site: Site<'a>, written: &[Value]) -> Vec<(usize, Option<&'a Want>)> {
+        let Some(Want::Array { items, ordered }) = site.expected else {
+            let any = site.expected.filter(|expected| **expected == Want::Any);
+            return (0..written.len()).map(|at| (at, any)).collect();
+        };
+        let alignment = Alignment::new(items, *ordered, written);
+        if items.len() != written.len() {
+            let detail = if written.len() < items.len() { "has too few items" } else { "has too many items" };
+            self.note(site.location, Class::WrongCount, detail, Some(&written.into()), site.expected);
+        }
+        let paired: HashSet<usize> = alignment.pairs.iter().map(|&(_, at)| at).collect();
+        let mut order: Vec<_> = alignment.pairs.iter().map(|&(item, at)| (at, Some(&items[item]))).collect();
+        order.extend((0..written.len()).filter(|at| !paired.contains(at)).map(|at| (at, None)));
+        if alignment.is_disordered {
+            self.note(site.location, Class::WrongOrder, "has its items in the wrong order", None, None);
+        } else {
             order.sort_by_key(|(at, _)| *at);
         }
-        let item = |(index, (at, want))| {
-            let place = slot.place.item(index, at);
-            self.value(Slot { schema: &slot.schema["items"], want, place: &place, ..slot }, &written[at])
-        };
-        order.into_iter().enumerate().map(item).collect()
+        order
     }
 }

@@ -6,10 +6,10 @@ use edgeval_models::chat::{ParseErrorKind, ToolCall, ToolResult};
 use serde_json::{Value, json};
 
 use super::arguments::{self, Checked};
-use super::finding::{Class, Finding, Place};
+use super::finding::{Class, Finding};
 use super::grounding::{Context, mentions, spelling};
-use super::schema::{self, Outline};
-use super::{Attempt, Diagnosis, Expected, Want, align, spread};
+use super::location::Location;
+use super::{Attempt, Diagnosis, Expected, Outline, Want, align, spread};
 use crate::suite::Task;
 use crate::transcript::{Ending, Transcript};
 
@@ -26,8 +26,6 @@ enum Progress {
 struct Review<'a> {
     task: &'a Task,
     expected: Option<&'a Expected>,
-    /// The plain schema of each tool called so far.
-    schemas: HashMap<&'a str, Value>,
     /// For each expected call.
     progress: Vec<Progress>,
     context: Context,
@@ -44,7 +42,6 @@ pub fn review(task: &Task, expected: Option<&Expected>, transcript: &Transcript)
         task,
         expected,
         progress: vec![Progress::Untried; expected.map_or(0, |expected| expected.calls.len())],
-        schemas: HashMap::new(),
         context: Context::new(&task.tools, &task.messages),
         faultless: Vec::new(),
         diagnosis: Diagnosis::default(),
@@ -55,21 +52,23 @@ pub fn review(task: &Task, expected: Option<&Expected>, transcript: &Transcript)
         review.turn(&calls);
         // A refusal only quotes the model's own words back.
         let results = calls.iter().filter_map(|(_, result)| *result).filter(|result| !result.is_error);
-        results.for_each(|result| review.context.add(&result.content));
+        for result in results {
+            review.context.add(&result.content);
+        }
     }
     review.omissions(&transcript.ending);
     (review.diagnosis, review.mended)
 }
 
 fn whole_call(class: Class, detail: impl Into<String>) -> Finding {
-    Place::root().finding(class, detail, None)
+    Location::root().finding(class, detail, None)
 }
 
 /// A call that fits its schema and that the tool refused, placed at the argument that it quotes.
 fn refusal(call: &ToolCall, result: &ToolResult) -> Finding {
     let quoted = |value: &Value| spelling(value).is_some_and(|text| mentions(&result.content, &text));
     match call.arguments.iter().filter(|(_, value)| quoted(value)).collect::<Vec<_>>()[..] {
-        [(name, value)] => Place::root().key(name).finding(Class::WrongValue, "is refused by the tool", Some(value)),
+        [(name, value)] => Location::root().key(name).finding(Class::WrongValue, "is refused by the tool", Some(value)),
         _ => whole_call(Class::WrongValue, "is refused by the tool"),
     }
 }
@@ -113,58 +112,80 @@ impl<'a> Review<'a> {
             let own: Vec<usize> = (0..calls.len())
                 .filter(|&at| calls[at].0.name == tool.name && calls[at].0.malformed.is_none())
                 .collect();
-            let (2.., [wanted]) = (own.len(), &own.iter().filter_map(|&at| meant[at]).collect::<Vec<_>>()[..]) else {
+            if own.len() < 2 {
                 continue;
-            };
+            }
+            let expectations: Vec<usize> = own.iter().filter_map(|&at| meant[at]).collect();
+            let [wanted] = expectations[..] else { continue };
             let written: Vec<Value> = own.iter().map(|&at| json!(calls[at].0.arguments)).collect();
             if let Some(parts) =
-                self.wanted(*wanted).and_then(|(_, want)| spread::check(tool, want, &written, &self.context))
+                self.wanted(wanted).and_then(|(_, want)| spread::check(tool, want, &written, &self.context))
             {
-                self.progress[*wanted] = Progress::Tried;
+                self.progress[wanted] = Progress::Tried;
                 results.extend(own.into_iter().zip(parts));
             }
         }
         results
     }
 
+    /// Reviews the calls of one reply.
     fn turn(&mut self, calls: &[(&'a ToolCall, Option<&'a ToolResult>)]) {
         let mut open: Vec<usize> = (0..self.progress.len()).filter(|&at| self.progress[at] != Progress::Done).collect();
         let meant = self.pair(calls, &open);
         open.retain(|wanted| !meant.contains(&Some(*wanted)));
-        let (earlier, mut spread) = (self.diagnosis.calls.len(), self.spread(calls, &meant));
-        for (at, (&(call, result), meant)) in calls.iter().zip(meant).enumerate() {
-            // With one tool on offer, a call that broke off before its name was still for that one.
-            let name = match &self.task.tools[..] {
-                [only] if call.name.is_empty() => &only.name,
-                _ => &call.name,
+        let mut spread = self.spread(calls, &meant);
+        let earlier_calls = self.diagnosis.calls.len();
+        for (index, &(call, result)) in calls.iter().enumerate() {
+            let tool = self.tool_name(call);
+            let attempt = Attempt { tool: tool.into(), retry: self.is_retry(tool, earlier_calls) };
+            let checked = match spread.remove(&index) {
+                Some(checked) => checked,
+                None => self.call(tool, call, result, meant[index], &mut open),
             };
-            let number = self.diagnosis.calls.len();
-            let previous =
-                self.diagnosis.calls[..earlier].iter().rposition(|it| it.tool == *name || it.tool.is_empty());
-            let retry = previous.is_some_and(|previous| {
-                let answered = self.diagnosis.calls[previous].tool.is_empty() && previous + 1 < earlier;
-                !answered && self.diagnosis.of_call(previous).any(Finding::is_argument_error)
-            });
-            if let Some(tool) = self.task.tools.iter().find(|tool| tool.name == *name) {
-                let plain = self.schemas.entry(&tool.name).or_insert_with(|| schema::plain(tool));
-                self.diagnosis.tools.entry(name.clone()).or_insert_with(|| Outline::of(plain));
-            }
-            let Checked { findings, mended, .. } =
-                spread.remove(&at).unwrap_or_else(|| self.call(name, call, result, meant, &mut open));
-            if findings.is_empty() {
+            if checked.findings.is_empty() {
                 self.faultless.push((call, result.map(|result| result.content.as_str())));
             }
-            let placed =
-                findings.into_iter().map(|finding| Finding { call: Some(number), tool: name.clone(), ..finding });
-            self.diagnosis.findings.extend(placed);
-            self.diagnosis.calls.push(Attempt { tool: name.clone(), retry });
-            self.mended.push(mended);
+            self.record(attempt, checked);
         }
+    }
+
+    /// With one tool on offer, a call that broke off before its name was still for that one.
+    fn tool_name(&self, call: &'a ToolCall) -> &'a str {
+        match &self.task.tools[..] {
+            [only] if call.name.is_empty() => &only.name,
+            _ => &call.name,
+        }
+    }
+
+    /// Whether the tool's last call, among those of earlier turns, had an argument error.
+    fn is_retry(&self, tool: &str, earlier_calls: usize) -> bool {
+        let earlier = &self.diagnosis.calls[..earlier_calls];
+        // A call with no name may have been for any tool, so it counts only until another follows.
+        let Some(previous) = earlier.iter().rposition(|it| it.tool == tool || it.tool.is_empty()) else {
+            return false;
+        };
+        let was_followed_up = earlier[previous].tool.is_empty() && previous + 1 < earlier_calls;
+        !was_followed_up && self.diagnosis.of_call(previous).any(Finding::is_argument_error)
+    }
+
+    fn record(&mut self, attempt: Attempt, checked: Checked) {
+        if let Some(tool) = self.task.tools.iter().find(|tool| tool.name == attempt.tool) {
+            self.diagnosis.tools.entry(tool.name.clone()).or_insert_with(|| Outline::of(&tool.parameters));
+        }
+        let call = Some(self.diagnosis.calls.len());
+        for finding in checked.findings {
+            self.diagnosis.findings.push(Finding { call, tool: attempt.tool.clone(), ..finding });
+        }
+        self.diagnosis.calls.push(attempt);
+        self.mended.push(checked.mended);
     }
 
     /// Takes an expected call that nothing else in this turn stands for, and gives its tool.
     fn displace(&mut self, open: &mut Vec<usize>) -> Option<&'a str> {
-        let wanted = (!open.is_empty()).then(|| open.remove(0))?;
+        if open.is_empty() {
+            return None;
+        }
+        let wanted = open.remove(0);
         self.progress[wanted] = Progress::Tried;
         self.wanted(wanted).map(|(name, _)| name.as_str())
     }
@@ -194,7 +215,9 @@ impl<'a> Review<'a> {
             });
         }
         let Some(tool) = tool else {
-            answers.then(|| self.displace(open));
+            if answers {
+                self.displace(open);
+            }
             return only(whole_call(Class::UnknownTool, "is called but does not exist"));
         };
 
@@ -207,10 +230,12 @@ impl<'a> Review<'a> {
         if repeats && want.is_none_or(|want| !want.accepts(&written)) {
             return only(whole_call(Class::RepeatedCall, "is called again with the same arguments"));
         }
-        let mut checked = arguments::check(tool, &self.schemas[name], want, &written, &self.context);
+        let mut checked = arguments::check(&tool.schema(), want, &written, &self.context);
         let refused = result.filter(|result| result.is_error && !checked.excused);
-        if checked.findings.is_empty() {
-            checked.findings.extend(refused.map(|result| refusal(call, result)));
+        if let Some(result) = refused
+            && checked.findings.is_empty()
+        {
+            checked.findings.push(refusal(call, result));
         }
         if let Some(meant) = meant {
             let done = refused.is_none() && want.is_some_and(|want| want.accepts(&written));

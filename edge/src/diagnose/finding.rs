@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use edgeval_models::chat::SchemaLoss;
-use edgeval_models::json::pointer_step;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -96,7 +94,7 @@ pub struct Finding {
     pub case: Case,
 }
 
-/// What sets a finding apart from others of its kind.
+/// The details of one occurrence of a finding. Rates leave these out, and count by class and path.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Case {
@@ -124,96 +122,10 @@ fn even_if_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Opt
     Value::deserialize(deserializer).map(Some)
 }
 
-/// A place in a call's arguments.
-#[derive(Clone, Debug)]
-pub struct Place {
-    pub at: String,
-    pub path: String,
-    depth: usize,
-    pub pointer: String,
-}
-
-/// Whether `path` is `outer`, or lies inside it.
-pub fn within(path: &str, outer: &str) -> bool {
-    path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
-}
-
-impl Place {
-    pub fn root() -> Self {
-        Self { at: "$".into(), path: "$".into(), depth: 0, pointer: String::new() }
-    }
-
-    /// The place that a JSON pointer names in `value`.
-    pub fn of(pointer: &str, mut value: &Value) -> Self {
-        let mut place = Self::root();
-        for step in pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")) {
-            (place, value) = match step.parse::<usize>() {
-                Ok(index) if value.is_array() => (place.item(index, index), &value[index]),
-                _ => (place.key(&step), &value[&step]),
-            };
-        }
-        place
-    }
-
-    pub fn depth(&self) -> usize {
-        self.depth
-    }
-
-    pub fn key(&self, name: &str) -> Self {
-        Self {
-            at: format!("{}.{name}", self.at),
-            path: format!("{}.{name}", self.path),
-            depth: self.depth + 1,
-            pointer: format!("{}/{}", self.pointer, pointer_step(name)),
-        }
-    }
-
-    /// The item that belongs at `index`, and was written at `written`.
-    pub fn item(&self, index: usize, written: usize) -> Self {
-        Self {
-            at: format!("{}[{index}]", self.at),
-            path: format!("{}[*]", self.path),
-            depth: self.depth,
-            pointer: format!("{}/{written}", self.pointer),
-        }
-    }
-
-    pub fn finding(&self, class: Class, detail: impl Into<String>, written: Option<&Value>) -> Finding {
-        let pointer = written.map(|_| self.pointer.clone());
-        Finding {
-            call: None,
-            tool: String::new(),
-            class,
-            path: self.path.clone(),
-            depth: self.depth,
-            detail: detail.into(),
-            blame: if class == Class::Truncated { Blame::Limit } else { Blame::Model },
-            case: Case { at: self.at.clone(), written: written.cloned(), pointer, ..Case::default() },
-        }
-    }
-}
-
 impl Finding {
     /// Whether the model erred in writing a call, rather than in choosing one.
     pub fn is_argument_error(&self) -> bool {
         self.blame == Blame::Model && self.class.family() != Family::Choice
-    }
-
-    /// Whether the model would have needed this lost part of the schema to avoid the mistake.
-    pub(super) fn follows_from(&self, loss: &SchemaLoss) -> bool {
-        if loss.tool != self.tool || !matches!(self.class.family(), Family::Shape | Family::Value) {
-            return false;
-        }
-        // The templates are shown a constant as an enum of one.
-        let broken = self.case.keyword.as_deref().map(|keyword| if keyword == "const" { "enum" } else { keyword });
-        match loss.keyword.as_deref() {
-            None | Some("$ref" | "anyOf" | "oneOf" | "allOf") => within(&self.path, &loss.path),
-            Some("items" | "prefixItems") => within(&self.path, &format!("{}[*]", loss.path)),
-            Some("required") => {
-                broken == Some("required") && self.path.rsplit_once('.').is_some_and(|(parent, _)| parent == loss.path)
-            }
-            lost => self.path == loss.path && lost == broken,
-        }
     }
 }
 
@@ -223,7 +135,9 @@ impl fmt::Display for Finding {
         let at = if self.case.at == "$" { String::new() } else { format!(" {}", self.case.at) };
         write!(f, "{}: {tool}{at} {}", self.class, self.detail)?;
         for (label, value) in [("written", &self.case.written), ("expected", &self.case.expected)] {
-            value.iter().try_for_each(|value| write!(f, "; {label} {value}"))?;
+            if let Some(value) = value {
+                write!(f, "; {label} {value}")?;
+            }
         }
         f.write_str(if self.blame == Blame::Template { " (the template's fault)" } else { "" })
     }

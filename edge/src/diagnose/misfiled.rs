@@ -6,7 +6,8 @@ use anyhow::Result;
 use edgeval_models::chat::{Message, Reply, ToolCall, ToolResult};
 use serde_json::Value;
 
-use super::{Diagnosis, Finding, schema};
+use super::violations::violations;
+use super::{Diagnosis, Finding};
 use crate::suite::{Suite, Task};
 use crate::transcript::Transcript;
 
@@ -48,7 +49,8 @@ pub fn find(
             let mut slips = diagnosis.of_call(call).filter(|other| other.class.is_misfiling()).peekable();
             slips.peek().is_some()
                 && slips.all(same)
-                && tool.is_some_and(|tool| mended[call].is_null() || schema::violations(tool, &mended[call]).is_empty())
+                && tool
+                    .is_some_and(|tool| mended[call].is_null() || violations(&tool.schema(), &mended[call]).is_empty())
         };
         // A model may try the same call again, or slip in the same way in several calls.
         let (alone, all) = (finding.call.into_iter().filter(is_only_slip), (0..mended.len()).filter(is_only_slip));

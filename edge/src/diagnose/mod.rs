@@ -5,19 +5,28 @@
 //! [`Diagnosis`] is a pure function of the task and the transcript. It never changes the score.
 
 mod align;
+mod alignment;
 mod arguments;
+mod blame;
 mod calls;
+mod distance;
 mod finding;
 mod grounding;
+mod item_index;
+mod layers;
+mod location;
 mod misfiled;
+mod outline;
+mod place;
 mod rates;
-mod reshape;
-mod schema;
+mod regroup;
+mod siblings;
 mod spread;
 #[cfg(test)]
 mod tests;
 mod unguided;
 mod unpassable;
+mod violations;
 mod want;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,9 +36,11 @@ use edgeval_models::chat::{SchemaLoss, ToolCall};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub use self::finding::{Blame, Case, Class, Family, Finding, Place, within};
+pub use self::finding::{Blame, Case, Class, Family, Finding};
+pub(crate) use self::location::Location;
+pub use self::outline::Outline;
+pub use self::place::{Place, held, plain_schema, properties, required, within};
 pub use self::rates::{Kind, Rates, Share, Split, Spread};
-pub use self::schema::{Outline, held, plain as plain_schema, properties, required};
 pub use self::unpassable::conflict;
 pub use self::want::{Want, same_scalar};
 use crate::suite::{Suite, Task};
@@ -99,7 +110,8 @@ impl Diagnosis {
     ) -> Result<Self> {
         let (mut diagnosis, mended) = calls::review(task, suite.expected(task)?.as_ref(), transcript);
         for finding in &mut diagnosis.findings {
-            if schema_losses.iter().any(|loss| finding.follows_from(loss)) {
+            let Some(tool) = task.tools.iter().find(|tool| tool.name == finding.tool) else { continue };
+            if schema_losses.iter().any(|loss| blame::follows_from(finding, loss, tool)) {
                 finding.blame = Blame::Template;
             }
         }

@@ -3,13 +3,14 @@
 use edgeval_models::chat::Tool;
 use serde_json::Value;
 
+use super::Want;
 use super::arguments::{self, Checked};
-use super::finding::{Class, Place};
+use super::finding::Class;
 use super::grounding::Context;
-use super::{Want, schema};
+use super::location::Location;
 
 /// Adds what `more` has to `whole`, if they agree in all else. Gives the place of a list that grew.
-fn merge(whole: &mut Value, more: &Value, place: &Place, grown: &mut Place) -> Option<()> {
+fn merge(whole: &mut Value, more: &Value, place: &Location, grown: &mut Location) -> Option<()> {
     match (whole, more) {
         (whole, more) if whole == more => {}
         (Value::Array(items), Value::Array(more)) => {
@@ -29,11 +30,10 @@ fn merge(whole: &mut Value, more: &Value, place: &Place, grown: &mut Place) -> O
 /// A result for each call, if together they come closer to what is wanted than any does alone.
 /// The first is mended into the whole, and the others into null.
 pub fn check(tool: &Tool, want: &Want, calls: &[Value], context: &Context) -> Option<Vec<Checked>> {
-    let plain = schema::plain(tool);
-    let mut parts: Vec<Checked> =
-        calls.iter().map(|call| arguments::check(tool, &plain, None, call, context)).collect();
-    let (mut whole, mut grown) = (parts.first()?.mended.clone(), Place::root());
-    parts[1..].iter().try_for_each(|part| merge(&mut whole, &part.mended, &Place::root(), &mut grown))?;
+    let schema = tool.schema();
+    let mut parts: Vec<Checked> = calls.iter().map(|call| arguments::check(&schema, None, call, context)).collect();
+    let (mut whole, mut grown) = (parts.first()?.mended.clone(), Location::root());
+    parts[1..].iter().try_for_each(|part| merge(&mut whole, &part.mended, &Location::root(), &mut grown))?;
     if parts.iter().any(|part| want.distance(&part.mended) <= want.distance(&whole)) {
         return None;
     }
@@ -44,7 +44,7 @@ pub fn check(tool: &Tool, want: &Want, calls: &[Value], context: &Context) -> Op
         }
         *mended = Value::Null;
     }
-    let mut together = arguments::check(tool, &plain, Some(want), &whole, context);
+    let mut together = arguments::check(&schema, Some(want), &whole, context);
     together.forget_moved(&calls[0]);
     parts[0].findings.append(&mut together.findings);
     parts[0].mended = together.mended;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use edgeval_models::chat::Tool;
 use serde_json::{Value, json};
 
-use super::{Class, Diagnosis, Finding, Place, calls};
+use super::{Class, Diagnosis, Finding, Location, calls};
 use crate::suite::Task;
 use crate::transcript::Transcript;
 
@@ -38,7 +38,7 @@ fn are_ends(first: &str, second: &str, value: &str) -> bool {
         && value.starts_with(char::is_alphabetic)
 }
 
-fn copies(value: &Value, place: &Place, found: &mut Vec<Finding>) {
+fn copies(value: &Value, place: &Location, found: &mut Vec<Finding>) {
     for (index, item) in value.as_array().into_iter().flatten().enumerate() {
         copies(item, &place.item(index, index), found);
     }
@@ -73,7 +73,7 @@ impl Diagnosis {
         diagnosis.tools.retain(|_, _| !transcript.tools.is_empty());
         for (number, call) in transcript.calls().enumerate().filter(|_| !passed) {
             let mut found = Vec::new();
-            copies(&json!(call.arguments), &Place::root(), &mut found);
+            copies(&json!(call.arguments), &Location::root(), &mut found);
             found.retain(|new| diagnosis.of_call(number).all(|known| known.case.at != new.case.at));
             diagnosis.findings.extend(found.into_iter().map(|it| Finding {
                 call: Some(number),

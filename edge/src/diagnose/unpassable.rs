@@ -1,21 +1,36 @@
 //! Expected calls that their own tool's schema would refuse.
 
 use edgeval_models::chat::Tool;
+use edgeval_models::schema::{Path, Step};
 
-use super::finding::{Class, Finding, Place, within};
+use super::finding::{Class, Finding};
 use super::grounding::Context;
-use super::{Want, arguments, schema};
+use super::{Want, arguments};
 
 /// How many of an expectation's alternatives are tried.
 const VARIANTS: usize = 8;
 
-/// The paths at which an example is only one of the values allowed, and whether any at all is.
-fn wildcards(want: &Want, place: &Place, all: &mut Vec<(String, bool)>) {
+/// A place at which an example is only one of the values allowed, so that its faults prove nothing.
+struct Wildcard {
+    path: Path,
+    /// Whether even its type is free.
+    is_any: bool,
+}
+
+fn add_wildcards(want: &Want, path: &Path, wildcards: &mut Vec<Wildcard>) {
     for option in want.options() {
         match option {
-            Want::Any | Want::Like(_) => all.push((place.path.clone(), *option == Want::Any)),
-            Want::Object(fields) => fields.iter().for_each(|(name, want)| wildcards(want, &place.key(name), all)),
-            Want::Array { items, .. } => items.iter().for_each(|item| wildcards(item, &place.item(0, 0), all)),
+            Want::Any | Want::Like(_) => wildcards.push(Wildcard { path: path.clone(), is_any: *option == Want::Any }),
+            Want::Object(fields) => {
+                for (name, field) in fields {
+                    add_wildcards(field, &path.key(name), wildcards);
+                }
+            }
+            Want::Array { items, .. } => {
+                for item in items {
+                    add_wildcards(item, &path.then(Step::AnyIndex), wildcards);
+                }
+            }
             _ => {}
         }
     }
@@ -23,17 +38,16 @@ fn wildcards(want: &Want, place: &Place, all: &mut Vec<(String, bool)>) {
 
 /// What is wrong with a call that `want` accepts, if the schema finds fault with one.
 pub fn conflict(tool: &Tool, want: &Want) -> Option<Finding> {
-    let (plain, mut open) = (schema::plain(tool), Vec::new());
-    wildcards(want, &Place::root(), &mut open);
+    let schema = tool.schema();
+    let mut wildcards = Vec::new();
+    add_wildcards(want, &Path::root(), &mut wildcards);
     let is_certain = |finding: &Finding| {
-        let excuses =
-            |(path, any): &(String, bool)| within(&finding.path, path) && (*any || finding.class == Class::Constraint);
-        finding.class != Class::Ungrounded && !open.iter().any(excuses)
+        let path = Path::parse(&finding.path);
+        let excuses = |it: &Wildcard| path.is_within(&it.path) && (it.is_any || finding.class == Class::Constraint);
+        finding.class != Class::Ungrounded && !wildcards.iter().any(excuses)
     };
-    let mut examples: Vec<_> = (0..VARIANTS).filter_map(|number| want.variant(&plain, number)).collect();
+    let mut examples: Vec<_> = (0..VARIANTS).filter_map(|number| want.variant_for(schema.root(), number)).collect();
     examples.dedup();
-    examples
-        .iter()
-        .flat_map(|example| arguments::check(tool, &plain, None, example, &Context::default()).findings)
-        .find(is_certain)
+    let findings = |example| arguments::check(&schema, None, example, &Context::default()).findings;
+    examples.iter().flat_map(findings).find(is_certain)
 }

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use edgeval_models::bad_input;
+use edgeval_models::schema::{Node, Schema};
 use serde_json::{Map, Value, json};
 
-use super::align::{self, Pairs};
 use crate::refuse;
 
 const MARKERS: [&str; 6] = ["$any", "$any_of", "$optional", "$like", "$any_order", "$fields"];
@@ -31,7 +31,7 @@ pub enum Want {
 }
 
 /// Text without case, spaces or punctuation, except what a number's meaning rests on.
-fn loosely(text: &str) -> String {
+pub(super) fn loosely(text: &str) -> String {
     let (mut loose, mut gap) = (String::new(), String::new());
     for character in text.to_lowercase().replace('\'', "\"").chars() {
         if " ,./-_*^".contains(character) {
@@ -156,56 +156,7 @@ impl Want {
         if *self == Self::Any { self } else { found.map_or(&NOTHING, |(_, want)| want) }
     }
 
-    /// How many plain values it asks for, and at least one.
-    fn size(&self) -> usize {
-        let count = match self {
-            Self::AnyOf(_) | Self::Optional(_) => self.options().into_iter().map(Self::size).min().unwrap_or(1),
-            Self::Object(fields) => fields.iter().map(|(_, want)| want.size()).sum(),
-            Self::Array { items, .. } => items.iter().map(Self::size).sum(),
-            _ => 1,
-        };
-        count.max(1)
-    }
-
-    pub fn accepts(&self, value: &Value) -> bool {
-        self.distance(value) == 0
-    }
-
-    /// Roughly how many plain values are wrong.
-    pub fn distance(&self, value: &Value) -> usize {
-        match (self, value) {
-            (Self::Any, _) | (Self::Optional(_), Value::Null) => 0,
-            // Null is how many clients leave a field out.
-            (Self::AnyOf(options), Value::Null) if options.is_empty() => 0,
-            (Self::Is(wanted), _) => usize::from(!same_scalar(wanted, value)),
-            (Self::Like(wanted), Value::String(text)) => usize::from(loosely(wanted) != loosely(text)),
-            (Self::AnyOf(options), _) => options.iter().map(|option| option.distance(value)).min().unwrap_or(1),
-            (Self::Optional(inner), _) => inner.distance(value),
-            (Self::Object(fields), Value::Object(entries)) => {
-                let absent = fields.iter().filter(|(name, want)| !entries.contains_key(name) && !want.is_optional());
-                let distances =
-                    entries.iter().map(|(name, value)| (self.field(name), value, self.field(name).distance(value)));
-                let wrong: Vec<_> = distances.filter(|(.., distance)| *distance > 0).collect();
-                // A swap is one mistake, or a swapped leg would look more like the next leg than itself.
-                let is_swapped = |(want, value, _): &&(&Self, &Value, usize)| {
-                    !value.is_array()
-                        && !value.is_object()
-                        && wrong.iter().any(|(other, its, _)| other.accepts(value) && want.accepts(its))
-                };
-                let sizes = absent.map(|(_, want)| want.size()).chain(wrong.iter().map(|(.., distance)| *distance));
-                sizes.sum::<usize>() - wrong.iter().filter(is_swapped).count() / 2
-            }
-            (Self::Array { items, ordered }, Value::Array(written)) => {
-                let Alignment { pairs, cost, disordered } = Alignment::new(items, *ordered, written);
-                let absent = (0..items.len()).filter(|&at| pairs.binary_search_by_key(&at, |pair| pair.0).is_err());
-                cost + absent.map(|at| items[at].size()).sum::<usize>() + written.len() - pairs.len()
-                    + usize::from(disordered)
-            }
-            _ => self.size(),
-        }
-    }
-
-    /// An acceptable value that tries to fit `schema`; `None` where none is wanted.
+    /// An acceptable value that tries to fit a JSON Schema; `None` where none is wanted.
     pub fn example(&self, schema: &Value) -> Option<Value> {
         self.variant(schema, 0)
     }
@@ -213,47 +164,43 @@ impl Want {
     /// Variant 0 has first choices and only the fields needed. Later ones have every field, and go
     /// through the choices.
     pub fn variant(&self, schema: &Value, number: usize) -> Option<Value> {
-        Some(match self {
-            Self::Any => super::schema::example(schema),
-            Self::Is(value) => value.clone(),
-            Self::Like(text) => json!(text),
-            Self::AnyOf(_) | Self::Optional(_) => {
-                self.options().into_iter().cycle().nth(number)?.variant(schema, number)?
-            }
-            Self::Object(fields) => (fields.iter())
-                .filter(|(name, want)| {
-                    number > 0 || !want.is_optional() || super::schema::required(schema).any(|key| key == name)
-                })
-                .filter_map(|(name, want)| Some((name.clone(), want.variant(&schema["properties"][name], number)?)))
-                .collect(),
-            Self::Array { items, .. } => {
-                items.iter().filter_map(|item| item.variant(&schema["items"], number)).collect()
-            }
-        })
+        self.variant_for(Schema::of(schema).as_value(), number)
     }
-}
 
-/// Which written item stands for which wanted one.
-pub(super) struct Alignment {
-    pub pairs: Pairs,
-    cost: usize,
-    pub disordered: bool,
-}
+    pub(crate) fn example_for(&self, node: Node) -> Option<Value> {
+        self.variant_for(node, 0)
+    }
 
-impl Alignment {
-    pub fn new(wanted: &[Want], ordered: bool, written: &[Value]) -> Self {
-        let diagonal: Vec<usize> = wanted.iter().zip(written).map(|(want, item)| want.distance(item)).collect();
-        if wanted.len() == written.len() && diagonal.iter().all(|cost| *cost == 0) {
-            return Self { pairs: (0..wanted.len()).map(|at| (at, at)).collect(), cost: 0, disordered: false };
+    pub(crate) fn variant_for(&self, node: Node, number: usize) -> Option<Value> {
+        match self {
+            Self::Any => Some(node.example()),
+            Self::Is(value) => Some(value.clone()),
+            Self::Like(text) => Some(json!(text)),
+            Self::AnyOf(_) | Self::Optional(_) => {
+                self.options().into_iter().cycle().nth(number)?.variant_for(node, number)
+            }
+            Self::Object(fields) => {
+                let node = self.branch(node, number);
+                let is_written = |name: &str, field: &Self| number > 0 || !field.is_optional() || node.requires(name);
+                let written = fields.iter().filter(|(name, field)| is_written(name, field));
+                let entry = |(name, field): &(String, Self)| {
+                    Some((name.clone(), field.variant_for(node.at_key(name), number)?))
+                };
+                Some(written.filter_map(entry).collect())
+            }
+            Self::Array { items, .. } => {
+                let node = self.branch(node, number);
+                let item = |(index, item): (usize, &Self)| item.variant_for(node.at_index(index), number);
+                Some(items.iter().enumerate().filter_map(item).collect())
+            }
         }
-        // Nothing is measured twice, since that would double the work at every level of nesting.
-        let cost = |row: usize, at: usize| if row == at { diagonal[at] } else { wanted[row].distance(&written[at]) };
-        let costs: Vec<Vec<usize>> =
-            (0..wanted.len()).map(|row| (0..written.len()).map(|at| cost(row, at)).collect()).collect();
-        let pairs = align::closest(&costs);
-        // An item that is wrong throughout says nothing about order.
-        let alike = pairs.iter().filter(|&&(want, item)| costs[want][item] < wanted[want].size());
-        let disordered = ordered && !alike.map(|(_, item)| item).is_sorted();
-        Self { cost: pairs.iter().map(|&(want, item)| costs[want][item]).sum(), pairs, disordered }
+    }
+
+    /// The branch of a union that this value is of, going by an example that heeds no schema.
+    fn branch<'a>(&self, node: Node<'a>, number: usize) -> Node<'a> {
+        if node.branches().len() == 1 {
+            return node;
+        }
+        self.variant_for(Schema::any(), number).map_or(node, |rough| node.choose(&rough))
     }
 }

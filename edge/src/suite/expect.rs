@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
-use edgeval_models::chat::{Message, Reply, ToolCall};
+use edgeval_models::chat::{Message, Reply, Tool, ToolCall};
+use edgeval_models::schema::Schema;
 use serde_json::{Map, Value, json};
 
 use super::user::Programs;
 use super::{About, Score, Suite, Task, ToolError, Toolbox};
-use crate::diagnose::{self, Expected, Want, plain_schema};
+use crate::diagnose::{self, Expected, Want};
 use crate::scripted::say;
 use crate::transcript::Transcript;
 
@@ -64,8 +65,9 @@ pub fn read(data: &Value) -> Result<Option<Expected>> {
 /// Calls that meet the expectation.
 pub fn right_calls(task: &Task, expected: &Expected) -> Vec<ToolCall> {
     let call = |(name, want): &(String, Want)| {
-        let schema = task.tools.iter().find(|tool| tool.name == *name).map(plain_schema).unwrap_or_default();
-        let arguments = want.example(&schema).as_ref().and_then(Value::as_object).cloned().unwrap_or_default();
+        let schema = task.tools.iter().find(|tool| tool.name == *name).map(Tool::schema);
+        let node = schema.as_ref().map_or(Schema::any(), |schema| schema.root());
+        let arguments = want.example_for(node).as_ref().and_then(Value::as_object).cloned().unwrap_or_default();
         ToolCall { name: name.clone(), arguments, ..ToolCall::default() }
     };
     let any = task.tools.first().filter(|_| expected.needs_a_call).map(|tool| (tool.name.clone(), Want::Any));

@@ -365,6 +365,13 @@ impl Model for Local {
         if self.options.no_reuse { 1 } else { CONCURRENCY }
     }
 
+    fn schema_revision(&self, tools: &[Tool], settings: &Settings) -> u32 {
+        let is_revised = |tool: &Tool| {
+            self.prompter.has_revised_prompt(tool) || (settings.constrained && tool.schema().has_revised_grammar())
+        };
+        u32::from(tools.iter().any(is_revised))
+    }
+
     fn schema_losses(&self, tools: &[Tool]) -> Result<Vec<SchemaLoss>> {
         self.prompter.schema_losses(tools)
     }

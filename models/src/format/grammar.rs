@@ -6,14 +6,14 @@
 
 use std::collections::HashMap;
 
+use llguidance::derivre::RegexBuilder;
 use llguidance::regex_to_lark;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::python::Dumps;
-use super::simplify::{LARGEST_INLINED, absorb};
 use super::{Bare, CallSyntax};
 use crate::chat::Tool;
-use crate::json::{items, target};
+use crate::schema::{Kind, Node, NodeId, Schema};
 use crate::tokenizer::Tokenizer;
 use crate::{Error, Result};
 
@@ -24,21 +24,17 @@ const TRACKED_KEYS: usize = 64;
 /// The longest array whose bounds are spelled out.
 const MOST_COUNTED: u64 = 1000;
 const TYPES: [&str; 6] = ["object", "array", "string", "number", "boolean", "null"];
-const VALUE_KEYWORDS: [&str; 8] =
-    ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength", "pattern"];
-
-type Schema = Map<String, Value>;
+const VALUE_KEYWORDS: [&str; 7] =
+    ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"];
 
 struct Writer<'a> {
     syntax: CallSyntax,
     tokenizer: &'a Tokenizer,
-    /// The schema of the tool in hand.
-    root: &'a Value,
     rules: Vec<String>,
-    /// The rule of each part of `root`, so that a recursive reference closes on itself.
-    named: HashMap<String, String>,
-    /// Of all the parts visited.
-    bytes: usize,
+    /// The rule of each node of the tool in hand, so that a recursive reference closes on itself.
+    by_node: HashMap<NodeId, String>,
+    /// The name of each terminal so far, by its pattern.
+    terminals: HashMap<String, String>,
 }
 
 fn refuse<T>(why: impl std::fmt::Display) -> Result<T> {
@@ -60,13 +56,10 @@ fn separated(parts: impl IntoIterator<Item = String>) -> String {
 /// The grammar of what follows the opener, up to and including the closer.
 pub fn grammar(syntax: CallSyntax, tokenizer: &Tokenizer, tools: &[Tool]) -> Result<String> {
     let mut writer =
-        Writer { syntax, tokenizer, root: &Value::Null, rules: Vec::new(), named: HashMap::new(), bytes: 0 };
+        Writer { syntax, tokenizer, rules: Vec::new(), by_node: HashMap::new(), terminals: HashMap::new() };
     let mut calls = Vec::new();
     for tool in tools {
-        (writer.root, writer.named) = (&tool.parameters, HashMap::new());
-        let mut schema = tool.parameters.as_object().cloned().unwrap_or_default();
-        schema.insert("type".into(), json!("object"));
-        let arguments = writer.rule(schema, 0).map_err(|error| error.within(&tool.name))?;
+        let arguments = writer.arguments(&tool.schema()).map_err(|error| error.within(&tool.name))?;
         calls.push(match syntax.quote {
             Some(_) => format!("{} {arguments}", text(&format!("call:{}", tool.name))),
             None => {
@@ -134,154 +127,192 @@ impl Writer<'_> {
         Ok(self.rules.len() - 1)
     }
 
-    fn part(&mut self, schema: &Value, depth: usize) -> Result<String> {
-        self.rule(schema.as_object().cloned().unwrap_or_default(), depth + 1)
+    fn arguments(&mut self, schema: &Schema) -> Result<String> {
+        if let Some(omission) = schema.omission() {
+            return refuse(omission);
+        }
+        self.by_node.clear();
+        self.rule(schema.root(), 0)
     }
 
-    /// The name of the rule for a value of this schema.
-    fn rule(&mut self, mut schema: Schema, depth: usize) -> Result<String> {
-        schema.retain(|key, _| !["description", "title", "default", "$defs", "definitions"].contains(&key.as_str()));
-        let identity = json!(schema).to_string();
-        self.bytes += identity.len();
-        if self.bytes > LARGEST_INLINED {
-            return refuse(format!(
-                "with their references inlined, the schemas are over {} MiB",
-                LARGEST_INLINED >> 20
-            ));
-        }
-        if let Some(name) = self.named.get(&identity) {
+    /// The name of the rule for a value of this node.
+    fn rule(&mut self, node: Node, depth: usize) -> Result<String> {
+        if let Some(name) = self.by_node.get(&node.id()) {
             return Ok(name.clone());
         }
         if depth > DEEPEST {
             return refuse(format!("the schema is more than {DEEPEST} levels deep"));
         }
         let index = self.reserve()?;
-        self.named.insert(identity, format!("v{index}"));
-        self.rules[index] = format!("v{index}: {}", self.body(schema, depth)?);
-        Ok(format!("v{index}"))
+        let name = format!("v{index}");
+        self.by_node.insert(node.id(), name.clone());
+        let mut options = self.options(node, depth + 1)?;
+        if node.is_nullable() {
+            options.push(text("null"));
+        }
+        self.rules[index] = format!("{name}: {}", either(options));
+        Ok(name)
     }
 
-    fn body(&mut self, mut schema: Schema, depth: usize) -> Result<String> {
-        let joined = |mut schema: Schema, part: &Value| {
-            absorb(&mut schema, part.as_object().cloned().unwrap_or_default());
-            schema
-        };
-        let resolved = |part: &Value| match part["$ref"].as_str() {
-            None => Ok(part.clone()),
-            Some(reference) => match target(self.root, &part["$ref"]) {
-                Some(target) => Ok(target.clone()),
-                None => refuse(format!("`{reference}` is not a pointer into the schema")),
-            },
-        };
-        let reference = schema.shift_remove("$ref").map(|reference| json!({"$ref": reference}));
-        let all_of = schema.shift_remove("allOf").unwrap_or_default();
-        let parts = reference.iter().chain(items(&all_of)).map(resolved).collect::<Result<Vec<_>>>()?;
-        if !parts.is_empty() {
-            return self.rule(parts.iter().fold(schema, joined), depth + 1);
+    fn options(&mut self, node: Node, depth: usize) -> Result<Vec<String>> {
+        if let Some(choices) = node.choices() {
+            return Ok(choices.iter().map(|value| self.constant(value)).collect());
         }
-        if let Some(Value::Array(options)) = schema.shift_remove("anyOf").or_else(|| schema.shift_remove("oneOf")) {
-            let rules = options.iter().map(|option| self.rule(joined(schema.clone(), option), depth + 1));
-            return rules.collect::<Result<Vec<_>>>().map(either);
+        if let Kind::Union(_) = node.kind() {
+            return node.branches().into_iter().map(|branch| self.rule(branch, depth)).collect();
         }
-        let schema = Value::Object(schema);
-        if let Some(values) =
-            schema.get("const").map(std::slice::from_ref).or(schema["enum"].as_array().map(Vec::as_slice))
-        {
-            return Ok(either(values.iter().map(|value| self.constant(value))));
-        }
-        let types: Vec<&str> = match &schema["type"] {
-            Value::String(only) => vec![only],
-            Value::Array(types) => types.iter().filter_map(Value::as_str).collect(),
+        // A valid call must stay writable, and a validator takes any type unless one is stated.
+        let types = match node.type_name() {
+            Some(name) if !node.is_type_implied() => vec![name],
             _ => TYPES.into(),
         };
-        let of_type = |kind| match (kind, self.syntax.quote) {
-            ("object", _) => self.object(&schema, depth),
-            ("array", _) => self.array(&schema, depth),
-            ("string", Some(quote)) => self.delimited(&schema, quote),
-            _ => {
-                let mut plain: Value =
-                    VALUE_KEYWORDS.iter().filter_map(|key| Some((*key, schema.get(key)?.clone()))).collect();
-                plain["type"] = json!(kind);
-                plain["x-guidance"] = json!({"whitespace_flexible": false, "json_allow_general_unicode_escapes": true});
-                Ok(format!("%json {plain}"))
-            }
+        let of_type = |name| match (name, self.syntax.quote) {
+            ("object", _) => self.object(node, depth),
+            ("array", _) => self.array(node, depth),
+            ("string", Some(quote)) => self.delimited(node, quote),
+            _ => Ok(plain_value(node, name)),
         };
-        types.into_iter().map(of_type).collect::<Result<Vec<_>>>().map(either)
+        types.into_iter().map(of_type).collect()
     }
 
     /// A string in the brace syntax, which has no escapes.
-    fn delimited(&mut self, schema: &Value, quote: &str) -> Result<String> {
+    fn delimited(&mut self, node: Node, quote: &str) -> Result<String> {
         if !self.tokenizer.id(quote).is_some_and(|token| self.tokenizer.is_marker(token)) {
             return refuse(format!("the vocabulary has no token `{quote}`"));
         }
-        let (least, most) = (schema["minLength"].as_u64().unwrap_or(0), schema["maxLength"].as_u64());
-        let mut terminal = format!("/(?s:.{{{least},{}}})/", most.map(|most| most.to_string()).unwrap_or_default());
-        if let Some(pattern) = schema["pattern"].as_str() {
-            // A pattern may match anywhere, unless it is anchored.
-            let (before, pattern) = pattern.strip_prefix('^').map_or(("(?s:.*)", pattern), |rest| ("", rest));
-            let anchored = pattern.strip_suffix('$').filter(|rest| !rest.ends_with('\\'));
-            let (pattern, after) = anchored.map_or((pattern, "(?s:.*)"), |rest| (rest, ""));
-            terminal += &format!(" & /{before}(?:{}){after}/", regex_to_lark(pattern, "dw"));
+        let min = count(node, "minLength").unwrap_or(0);
+        let max = count(node, "maxLength").map(|max| max.to_string()).unwrap_or_default();
+        let mut terminal = format!("/(?s:.{{{min},{max}}})/");
+        if let Some(whole) = pattern(node).map(as_whole_match)
+            && RegexBuilder::new().mk_regex(&whole).is_ok()
+        {
+            terminal += &format!(" & /{whole}/");
         }
-        let index = self.reserve()?;
-        self.rules[index] = format!("TEXT{index}: {terminal}");
-        Ok(self.quoted(quote, &format!("TEXT{index}")))
+        if !self.terminals.contains_key(&terminal) {
+            let index = self.reserve()?;
+            self.rules[index] = format!("TEXT{index}: {terminal}");
+            self.terminals.insert(terminal.clone(), format!("TEXT{index}"));
+        }
+        Ok(self.quoted(quote, &self.terminals[&terminal]))
     }
 
-    fn array(&mut self, schema: &Value, depth: usize) -> Result<String> {
-        let (least, most) = (schema["minItems"].as_u64().unwrap_or(0).min(MOST_COUNTED), schema["maxItems"].as_u64());
-        let most = most.filter(|most| *most <= MOST_COUNTED);
-        let items = match schema.get("prefixItems").unwrap_or(&schema["items"]) {
-            _ if most == Some(0) => String::new(),
-            Value::Array(tuple) => {
-                separated(tuple.iter().map(|item| self.part(item, depth)).collect::<Result<Vec<_>>>()?)
-            }
-            item => {
-                let (item, most) =
-                    (self.part(item, depth)?, most.map(|most| (most - 1).to_string()).unwrap_or_default());
-                let more =
-                    if most == "0" { String::new() } else { format!("(comma {item}){{{},{most}}}", least.max(1) - 1) };
-                format!("({item} {more}){}", if least == 0 { "?" } else { "" })
-            }
+    fn array(&mut self, node: Node, depth: usize) -> Result<String> {
+        let min = count(node, "minItems").unwrap_or(0).min(MOST_COUNTED);
+        let max = count(node, "maxItems").filter(|max| *max <= MOST_COUNTED);
+        let tuple = node.tuple();
+        let items = if max == Some(0) {
+            String::new()
+        } else if tuple.is_empty() {
+            let item = self.rule(node.at_index(0), depth)?;
+            repeated(&item, min, max)
+        } else {
+            separated(tuple.into_iter().map(|item| self.rule(item, depth)).collect::<Result<Vec<_>>>()?)
         };
         Ok(format!(r#""[" gap {items} gap "]""#))
     }
 
-    /// Each key at most once and in any order, with a bit in the rule's parameter for each so far.
-    fn object(&mut self, schema: &Value, depth: usize) -> Result<String> {
-        let required: Vec<&str> = super::required(schema).collect();
-        let listed = schema["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
-        let names: Vec<&str> = required.iter().copied().chain(listed.filter(|name| !required.contains(name))).collect();
+    /// What an object may hold. The required keys come first, and so have the lowest bits.
+    fn entries(&mut self, node: Node, depth: usize) -> Result<Vec<Entry>> {
+        let optional = node.fields().map(|(name, _)| name).filter(|name| !node.requires(name));
         let mut entries = Vec::new();
-        for (bit, name) in names.iter().enumerate() {
-            let entry = format!("{} {}", self.key(name), self.part(&schema["properties"][name], depth)?);
-            entries.push((entry, (bit < TRACKED_KEYS).then_some(bit)));
+        for (bit, name) in node.required().chain(optional).enumerate() {
+            let text = format!("{} {}", self.key(name), self.rule(node.at_key(name), depth)?);
+            entries.push(Entry { text, bit: (bit < TRACKED_KEYS).then_some(bit) });
         }
-        // As in the diagnosis, an object that lists its fields has no others unless it says so.
-        let others = schema.get("additionalProperties");
-        if others.map_or(names.is_empty() && depth > 0 || schema.get("patternProperties").is_some(), |others| {
-            others != false
-        }) {
+        // A node of no stated type may be any object.
+        let values = if node.is_object() { node.map_values() } else { Some(node.at_key("")) };
+        if let Some(values) = values {
             let key = match self.syntax.quote {
                 Some(_) => r"/[^:,{}\[\]\x22'=<\s]+/".into(),
-                None => self.part(&json!({"type": "string"}), depth)?,
+                None => plain_value(Schema::any(), "string"),
             };
-            entries.push((format!(r#"{key} gap ":" gap {}"#, self.part(others.unwrap_or(&Value::Null), depth)?), None));
+            let text = format!(r#"{key} gap ":" gap {}"#, self.rule(values, depth)?);
+            entries.push(Entry { text, bit: None });
         }
+        Ok(entries)
+    }
 
-        let (index, needed) = (self.reserve()?, required.len().min(TRACKED_KEYS));
-        let close = if needed == 0 { r#"gap "}""#.into() } else { format!(r#"gap "}}" %if is_ones([0:{needed}])"#) };
-        let options = |before: &str| {
-            let option = |(entry, bit): &(String, Option<usize>)| match bit {
-                Some(bit) => format!("{before} {entry} rest{index}::set_bit({bit}) %if bit_clear({bit})"),
-                None => format!("{before} {entry} rest{index}::_"),
-            };
-            entries.iter().map(option).chain([close.clone()]).collect::<Vec<_>>().join("\n    | ")
+    /// Each key at most once and in any order, with a bit in the rule's parameter for each so far.
+    fn object(&mut self, node: Node, depth: usize) -> Result<String> {
+        let entries = self.entries(node, depth)?;
+        let close = match node.required().count().min(TRACKED_KEYS) {
+            0 => r#"gap "}""#.into(),
+            required => format!(r#"gap "}}" %if is_ones([0:{required}])"#),
         };
         if entries.is_empty() {
             return Ok(format!(r#""{{" {close}"#));
         }
+        let index = self.reserve()?;
+        let options = |before: &str| {
+            let option = |Entry { text, bit }: &Entry| match bit {
+                Some(bit) => format!("{before} {text} rest{index}::set_bit({bit}) %if bit_clear({bit})"),
+                None => format!("{before} {text} rest{index}::_"),
+            };
+            let mut options: Vec<String> = entries.iter().map(option).collect();
+            options.push(close.clone());
+            options.join("\n    | ")
+        };
         self.rules[index] = format!("first{index}::_: {}\nrest{index}::_: {}", options("gap"), options("comma"));
         Ok(format!(r#""{{" first{index}::0x0"#))
     }
+}
+
+/// A key with its value.
+struct Entry {
+    text: String,
+    /// Set once it has been written; `None` where it may come any number of times.
+    bit: Option<usize>,
+}
+
+fn count(node: Node, keyword: &str) -> Option<u64> {
+    node.keyword(keyword)?.as_u64()
+}
+
+fn pattern(node: Node<'_>) -> Option<&str> {
+    node.keyword("pattern")?.as_str()
+}
+
+/// From `min` to `max` items, with commas between them. `max` is not 0.
+fn repeated(item: &str, min: u64, max: Option<u64>) -> String {
+    let min_more = min.saturating_sub(1);
+    let more = match max {
+        Some(1) => String::new(),
+        Some(max) => format!("(comma {item}){{{min_more},{}}}", max - 1),
+        None => format!("(comma {item}){{{min_more},}}"),
+    };
+    format!("({item} {more}){}", if min == 0 { "?" } else { "" })
+}
+
+/// A pattern may match anywhere in a string, unless it is anchored.
+fn as_whole_match(pattern: &str) -> String {
+    const ANYTHING: &str = "(?s:.*)";
+    let (before, pattern) = match pattern.strip_prefix('^') {
+        Some(rest) => ("", rest),
+        None => (ANYTHING, pattern),
+    };
+    let (pattern, after) = match pattern.strip_suffix('$') {
+        Some(rest) if !rest.ends_with('\\') => (rest, ""),
+        _ => (pattern, ANYTHING),
+    };
+    format!("{before}(?:{}){after}", regex_to_lark(pattern, "dw"))
+}
+
+/// A string, number, boolean or null in JSON, which is left to llguidance.
+fn plain_value(node: Node, type_name: &str) -> String {
+    let mut schema = json!({
+        "type": type_name,
+        "x-guidance": {"whitespace_flexible": false, "json_allow_general_unicode_escapes": true},
+    });
+    for keyword in VALUE_KEYWORDS {
+        if let Some(value) = node.keyword(keyword) {
+            schema[keyword] = value.clone();
+        }
+    }
+    // A pattern that needs more than a finite automaton, such as a look-ahead, is only checked afterwards.
+    if let Some(pattern) = pattern(node)
+        && RegexBuilder::new().mk_regex_for_serach(&regex_to_lark(pattern, "dw")).is_ok()
+    {
+        schema["pattern"] = pattern.into();
+    }
+    format!("%json {schema}")
 }

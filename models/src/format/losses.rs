@@ -1,16 +1,17 @@
 //! Finds what a template drops from a schema, by experiment: if taking a part out leaves the
 //! prompt unchanged, the model never saw it. That holds for any revision of any template.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::Result;
 use crate::chat::{SchemaLoss, Tool};
-use crate::json::{pointer_step, target};
+use crate::json::target;
+use crate::schema::{Path, Step, children};
 
 /// Keywords that say nothing about which arguments are right.
 const COSMETIC: [&str; 7] = ["title", "$schema", "$id", "$comment", "$defs", "definitions", "examples"];
 
-struct Probe<'a> {
+struct Experiment<'a> {
     tool: &'a Tool,
     render: &'a dyn Fn(&Tool) -> Result<String>,
     whole: String,
@@ -18,60 +19,68 @@ struct Probe<'a> {
 }
 
 pub fn find(tool: &Tool, render: &dyn Fn(&Tool) -> Result<String>) -> Result<Vec<SchemaLoss>> {
-    let mut probe = Probe { tool, render, whole: render(tool)?, losses: Vec::new() };
-    probe.visit(&tool.parameters, "", "$");
-    Ok(probe.losses)
+    let mut experiment = Experiment { tool, render, whole: render(tool)?, losses: Vec::new() };
+    experiment.visit(&tool.parameters, "", &Path::root());
+    Ok(experiment.losses)
 }
 
-impl Probe<'_> {
+pub fn loss(tool: &Tool, path: &Path, keyword: Option<&str>) -> SchemaLoss {
+    SchemaLoss { tool: tool.name.clone(), path: path.to_string(), keyword: keyword.map(str::to_owned) }
+}
+
+impl Experiment<'_> {
     /// Whether the prompt is the same after this change to the schema at `pointer`.
-    fn unmoved_by(&self, pointer: &str, change: impl FnOnce(&mut serde_json::Map<String, Value>)) -> bool {
+    fn is_unseen(&self, pointer: &str, change: impl FnOnce(&mut Value)) -> bool {
         let mut changed = self.tool.clone();
-        changed.parameters.pointer_mut(pointer).and_then(Value::as_object_mut).map(change);
+        if let Some(schema) = changed.parameters.pointer_mut(pointer) {
+            change(schema);
+        }
         (self.render)(&changed).is_ok_and(|prompt| prompt == self.whole)
     }
 
-    fn lose(&mut self, path: &str, keyword: Option<&str>) {
-        self.losses.push(SchemaLoss {
-            tool: self.tool.name.clone(),
-            path: path.to_owned(),
-            keyword: keyword.map(str::to_owned),
-        });
+    fn is_keyword_lost(&self, pointer: &str, keyword: &str, value: &Value) -> bool {
+        // A template may print a reference whose target it has not been given.
+        let dangles = keyword == "$ref" && target(&self.tool.parameters, value).is_none();
+        let remove = |schema: &mut Value| {
+            if let Some(keywords) = schema.as_object_mut() {
+                keywords.shift_remove(keyword);
+            }
+        };
+        dangles || self.is_unseen(pointer, remove)
     }
 
-    fn visit(&mut self, schema: &Value, pointer: &str, path: &str) {
+    fn is_field_lost(&self, pointer: &str) -> bool {
+        // Replaced, not removed: removing a last property would also remove the braces around it.
+        self.is_unseen(pointer, |field| *field = json!({"type": "boolean", "description": "\u{1}"}))
+    }
+
+    fn visit(&mut self, schema: &Value, pointer: &str, path: &Path) {
         for (keyword, value) in schema.as_object().into_iter().flatten() {
-            let says_nothing =
-                COSMETIC.contains(&keyword.as_str()) || value == "" || value.as_array().is_some_and(Vec::is_empty);
-            if let Some(properties) = value.as_object().filter(|_| keyword == "properties") {
-                for (name, property) in properties {
-                    self.visit_property(name, property, &format!("{pointer}/properties"), path);
-                }
-            } else if says_nothing || (keyword == "nullable" && value == false) {
+            if says_nothing(keyword, value) {
                 continue;
-            } else if self.unmoved_by(pointer, |schema| drop(schema.shift_remove(keyword)))
-                || self.dangles(keyword, value)
-            {
-                self.lose(path, Some(keyword));
-            } else if keyword == "items" {
-                self.visit(value, &format!("{pointer}/items"), &format!("{path}[*]"));
+            }
+            let lists_fields = keyword == "properties" && value.is_object();
+            if !lists_fields && self.is_keyword_lost(pointer, keyword, value) {
+                self.losses.push(loss(self.tool, path, Some(keyword)));
+                continue;
+            }
+            for child in children(keyword, value) {
+                let pointer = format!("{pointer}{}", child.pointer);
+                let is_field = matches!(child.step, Step::Key(_));
+                let path = path.then(child.step);
+                if is_field && self.is_field_lost(&pointer) {
+                    self.losses.push(loss(self.tool, &path, None));
+                } else {
+                    self.visit(child.schema, &pointer, &path);
+                }
             }
         }
     }
+}
 
-    /// A template may print a reference whose target it has not been given.
-    fn dangles(&self, keyword: &str, value: &Value) -> bool {
-        keyword == "$ref" && target(&self.tool.parameters, value).is_none()
-    }
-
-    fn visit_property(&mut self, name: &str, property: &Value, properties: &str, parent: &str) {
-        let path = format!("{parent}.{name}");
-        // Replaced, not removed: removing a last property would also remove the braces around it.
-        let other = serde_json::json!({"type": "boolean", "description": "\u{1}"});
-        if self.unmoved_by(properties, |properties| properties[name] = other) {
-            self.lose(&path, None);
-        } else {
-            self.visit(property, &format!("{properties}/{}", pointer_step(name)), &path);
-        }
-    }
+fn says_nothing(keyword: &str, value: &Value) -> bool {
+    COSMETIC.contains(&keyword)
+        || value == ""
+        || value.as_array().is_some_and(Vec::is_empty)
+        || (keyword == "nullable" && value == false)
 }

@@ -14,7 +14,6 @@ mod prompter;
 mod python;
 mod qwen3;
 mod scanner;
-mod simplify;
 mod smollm2;
 mod template;
 
@@ -26,10 +25,14 @@ pub(crate) use self::grammar::grammar;
 pub use self::prompter::Prompter;
 use self::scanner::Scanner;
 pub use self::scanner::parse_arguments;
-pub use self::simplify::{check_schema_size, required, simplify_schema};
 pub use self::template::Template;
 use crate::chat::{Message, ParseError, Tool};
+pub use crate::schema::{check_schema_size, simplify_schema};
 use crate::{Result, bad_input, suggest};
+
+pub fn required(schema: &Value) -> impl Iterator<Item = &str> {
+    crate::json::items(&schema["required"]).filter_map(Value::as_str)
+}
 
 /// Detection takes the first that recognises a template.
 pub static FORMATS: [&dyn Format; 6] =

@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use serde_json::{Value, json};
 
-use super::{Format, Template, losses, parse, parse_so_far, simplify_schema};
+use super::{Format, Template, losses, parse, parse_so_far};
 use crate::chat::{Malformed, Message, Reply, Request, SchemaLoss, Tool, ToolCall, Usage};
+use crate::schema::Path;
+use crate::schema::simplify::simplify;
 use crate::tokenizer::{Tokenizer, Vocabulary, reveal};
 use crate::{Result, bad_input};
 
@@ -15,6 +17,13 @@ pub struct Prompter {
     tokenizer: Tokenizer,
     bos: String,
     eos: String,
+}
+
+/// A tool as the template is given it.
+struct Shown {
+    tool: Tool,
+    /// Fields that it shows as optional, though some branch of a union requires them.
+    conditionally_required: Vec<Path>,
 }
 
 /// The same JSON with `change` applied to every string and key.
@@ -58,13 +67,18 @@ impl Prompter {
         self.format.stops().iter().copied().chain([self.eos.as_str()]).filter_map(|stop| self.tokenizer.id(stop))
     }
 
-    fn as_shown(&self, tool: &Tool) -> Result<Tool> {
+    fn as_shown(&self, tool: &Tool) -> Result<Shown> {
         if !self.format.needs_plain_schemas() {
-            return Ok(tool.clone());
+            return Ok(Shown { tool: tool.clone(), conditionally_required: Vec::new() });
         }
-        let parameters =
-            simplify_schema(&tool.parameters).map_err(|error| error.within(format!("the tool `{}`", tool.name)))?;
-        Ok(Tool { parameters, ..tool.clone() })
+        let simple = simplify(&tool.parameters).map_err(|error| error.within(format!("the tool `{}`", tool.name)))?;
+        let tool = Tool { parameters: simple.schema, ..tool.clone() };
+        Ok(Shown { tool, conditionally_required: simple.conditionally_required })
+    }
+
+    /// Whether the tool is shown otherwise than it was at schema revision 0.
+    pub(crate) fn has_revised_prompt(&self, tool: &Tool) -> bool {
+        self.format.needs_plain_schemas() && simplify(&tool.parameters).is_ok_and(|simple| simple.has_merged_union)
     }
 
     /// The prompt, in which only markers that the template wrote are unshielded.
@@ -86,7 +100,7 @@ impl Prompter {
     }
 
     fn shielded_prompt(&self, request: &Request) -> Result<String> {
-        let tools = request.tools.iter().map(|tool| self.as_shown(tool)).collect::<Result<Vec<_>>>()?;
+        let tools = request.tools.iter().map(|tool| Ok(self.as_shown(tool)?.tool)).collect::<Result<Vec<_>>>()?;
         self.fill(&request.messages, &tools, request.settings.thinking)
     }
 
@@ -138,7 +152,15 @@ impl Prompter {
 
     pub fn schema_losses(&self, tools: &[Tool]) -> Result<Vec<SchemaLoss>> {
         let render = |tool: &Tool| self.fill(&question(), std::slice::from_ref(tool), None);
-        Ok(tools.iter().map(|tool| losses::find(&self.as_shown(tool)?, &render)).collect::<Result<Vec<_>>>()?.concat())
+        let mut all = Vec::new();
+        for tool in tools {
+            let shown = self.as_shown(tool)?;
+            all.extend(losses::find(&shown.tool, &render)?);
+            for path in &shown.conditionally_required {
+                all.push(losses::loss(tool, path, Some("dependentRequired")));
+            }
+        }
+        Ok(all)
     }
 
     /// Whether the prompt ends inside a thought, and how many tokens of the output are thinking.

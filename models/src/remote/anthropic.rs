@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::strict::{self, Dialect};
 use super::{Protocol, Provider, as_received, count, list, object, turns};
 use crate::chat::{Effort, Finish, Message, ParseErrorKind, Reply, Request, Settings, Tool, ToolCall, Usage};
 use crate::json::{items, string};
+use crate::schema::strict::{self, Dialect};
 
 pub static ANTHROPIC: Provider = Provider {
     name: "anthropic",
@@ -75,9 +75,10 @@ fn turn(message: &Message) -> (&'static str, Vec<Value>) {
     (role, blocks)
 }
 
-fn tool(tool: &Tool, strict: bool) -> Value {
-    let mut schema =
-        if strict { strict::tighten(&tool.parameters, Dialect::Anthropic) } else { tool.parameters.clone() };
+fn tool(tool: &Tool, constrained: bool) -> Value {
+    let tight = if constrained { strict::tighten(&tool.parameters, Dialect::Anthropic) } else { None };
+    let strict = tight.is_some();
+    let mut schema = tight.unwrap_or_else(|| tool.parameters.clone());
     if let Some(keywords) = schema.as_object_mut() {
         keywords.entry("type").or_insert("object".into());
     }
@@ -111,6 +112,10 @@ impl Protocol for Messages {
     }
 
     fn needs_plain_parameters(&self) -> bool {
+        true
+    }
+
+    fn closes_objects(&self) -> bool {
         true
     }
 

@@ -9,7 +9,8 @@ use super::http::{Answer, Endpoint, Patience};
 use super::names::Names;
 use super::refused::Refused;
 use super::{Provider, refusal};
-use crate::chat::{Finish, MOST_CALLS, ParseErrorKind, Reply, Request, Settings, ToolCall};
+use crate::chat::{Finish, MOST_CALLS, ParseErrorKind, Reply, Request, Settings, Tool, ToolCall};
+use crate::schema::{standardize, strict};
 use crate::{Error, Identity, Model, Origin, Result, bad_input};
 
 const CONCURRENCY: usize = 4;
@@ -89,6 +90,18 @@ impl Model for Remote {
         CONCURRENCY
     }
 
+    fn schema_revision(&self, tools: &[Tool], settings: &Settings) -> u32 {
+        let is_strict = settings.constrained && self.provider.protocol.closes_objects();
+        u32::from(is_strict && tools.iter().any(|tool| strict::is_revised(&tool.parameters)))
+    }
+
+    fn unconstrained_tools<'a>(&self, tools: &'a [Tool]) -> Vec<&'a Tool> {
+        if !self.provider.protocol.closes_objects() {
+            return Vec::new();
+        }
+        tools.iter().filter(|tool| strict::first_map(&tool.parameters).is_some()).collect()
+    }
+
     fn prepare(&self, _context: Option<usize>) -> Result<()> {
         match self.lacks_key {
             true => Err(bad_input!("there is no key; set {}", self.provider.key_variables.join(" or "))),
@@ -100,7 +113,10 @@ impl Model for Remote {
         self.prepare(None)?;
         let protocol = self.provider.protocol;
         let names = Names::new(&request.tools, protocol.needs_plain_parameters());
-        let sent = names.outward(request);
+        let mut sent = names.outward(request);
+        for tool in &mut sent.tools {
+            tool.parameters = standardize(&tool.parameters);
+        }
         let mut reply = match self.endpoint.post(&protocol.body(&self.model, &sent)).await? {
             Answer::Json(response) => protocol.read(&sent, &response).ok_or_else(|| {
                 Error::Outage(format!("the server's answer is not a reply: {}", Endpoint::quote(&response.to_string())))

@@ -13,7 +13,6 @@ mod names;
 mod refusal;
 mod refused;
 mod responses;
-mod strict;
 
 use serde_json::Value;
 
@@ -54,6 +53,11 @@ trait Protocol: std::fmt::Debug + Sync {
 
     /// Whether parameters, and not only tools, must have plain names.
     fn needs_plain_parameters(&self) -> bool {
+        false
+    }
+
+    /// Whether constrained decoding needs every object closed.
+    fn closes_objects(&self) -> bool {
         false
     }
 

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::strict::{self, Dialect};
 use super::{Protocol, Provider, as_received, count, list, object};
 use crate::chat::{Effort, Finish, Message, Reply, Request, Settings, Tool, ToolCall, Usage};
 use crate::json::{items, string};
+use crate::schema::strict::{self, Dialect};
 
 pub static OPENAI: Provider = Provider {
     name: "openai",
@@ -56,8 +56,10 @@ fn input(message: &Message) -> Vec<Value> {
 }
 
 /// `strict` is always given, since this API would otherwise turn it on.
-fn tool(tool: &Tool, strict: bool) -> Value {
-    let parameters = if strict { strict::tighten(&tool.parameters, Dialect::OpenAi) } else { tool.parameters.clone() };
+fn tool(tool: &Tool, constrained: bool) -> Value {
+    let tight = if constrained { strict::tighten(&tool.parameters, Dialect::OpenAi) } else { None };
+    let strict = tight.is_some();
+    let parameters = tight.unwrap_or_else(|| tool.parameters.clone());
     json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": parameters, "strict": strict})
 }
 
@@ -77,6 +79,10 @@ impl Protocol for Responses {
             effort,
             ..Settings::default()
         }
+    }
+
+    fn closes_objects(&self) -> bool {
+        true
     }
 
     fn body(&self, model: &str, request: &Request) -> Value {

@@ -1,3 +1,5 @@
+mod generated;
+mod long_arrays;
 mod planted;
 
 use edgeval_models::chat::{Message, Reply, SchemaLoss, Tool};

@@ -1,38 +1,49 @@
 //! A call's arguments as indented text, in runs that say which finding each one is.
 
+use std::collections::HashMap;
+
 use edgeval_models::chat::ToolCall;
-use edgeval_models::json::pointer_step;
+use edgeval_models::schema::{Path, Step};
 use serde_json::{Value, json};
 
-use crate::diagnose::{Family, Finding, Place};
+use crate::diagnose::{Family, Finding};
 
 /// Text, and the findings that it shows, by their index in the episode.
 pub type Run = (String, Vec<usize>);
 
-struct Printer<'a> {
-    /// Each finding of the call, with a pointer to the value to mark.
-    marks: Vec<(usize, String)>,
-    /// Those about a field that is not there, with a pointer to its object, and its name.
-    gaps: Vec<(usize, String, &'a str)>,
+#[derive(Default)]
+struct Printer {
+    /// The findings to mark on each value.
+    marks: HashMap<Path, Vec<usize>>,
+    /// For each object, the findings about a field that is not there, with that field's name.
+    gaps: HashMap<Path, Vec<(usize, String)>>,
     runs: Vec<Run>,
 }
 
-/// A pointer to the deepest value on the way to `at`, like `$.legs[1].to`, and what is left of `at`.
-fn nearest<'a>(value: &Value, place: Place, at: &'a str) -> (String, &'a str) {
-    let items =
-        value.as_array().into_iter().flatten().enumerate().map(|(index, item)| (place.item(index, index), item));
-    let fields = value.as_object().into_iter().flatten().map(|(name, field)| (place.key(name), field));
-    match items
-        .chain(fields)
-        .filter(|(inner, _)| crate::diagnose::within(at, &inner.at))
-        .max_by_key(|(inner, _)| inner.at.len())
-    {
-        Some((inner, value)) => nearest(value, inner, at),
-        None => (place.pointer, at.get(place.at.len()..).unwrap_or_default()),
-    }
+fn indent(depth: usize) -> String {
+    format!("\n{}", "  ".repeat(depth))
 }
 
-impl Printer<'_> {
+impl Printer {
+    /// Marks the value that a finding is about, or else the deepest one on the way to it.
+    fn mark(&mut self, index: usize, finding: &Finding, arguments: &Value) {
+        let at = match &finding.case.pointer {
+            Some(pointer) if arguments.pointer(pointer).is_some() => Path::from_pointer(pointer, arguments),
+            _ => Path::parse(&finding.case.at),
+        };
+        let mut nearest = at.clone();
+        while nearest.get(arguments).is_none() {
+            nearest = nearest.parent().unwrap_or_default();
+        }
+        match &at.steps()[nearest.steps().len()..] {
+            [Step::Key(name), deeper @ ..] if nearest.get(arguments).is_some_and(Value::is_object) => {
+                let name = deeper.iter().fold(name.clone(), |name, step| format!("{name}{step}"));
+                self.gaps.entry(nearest).or_default().push((index, name));
+            }
+            _ => self.marks.entry(nearest).or_default().push(index),
+        }
+    }
+
     fn put(&mut self, text: &str, findings: &[usize]) {
         match self.runs.last_mut() {
             Some((run, its)) if its == findings => run.push_str(text),
@@ -40,35 +51,35 @@ impl Printer<'_> {
         }
     }
 
-    fn value(&mut self, value: &Value, pointer: &str, depth: usize, around: &[usize]) {
-        let own = self.marks.iter().filter(|(_, its)| its == pointer).map(|(finding, _)| *finding);
-        let marked: Vec<usize> = around.iter().copied().chain(own).collect();
-        let (parts, [open, close]): (Vec<(String, String, &Value)>, _) = match value {
-            Value::Array(items) => {
-                (items.iter().enumerate().map(|(at, item)| (String::new(), at.to_string(), item)).collect(), ["[", "]"])
-            }
-            Value::Object(all) => (
-                all.iter().map(|(name, it)| (format!("{}: ", json!(name)), pointer_step(name), it)).collect(),
-                ["{", "}"],
-            ),
+    /// `around` are the findings marked on the values that hold this one.
+    fn value(&mut self, value: &Value, path: &Path, around: &[usize]) {
+        let marked = [around, &self.marks.remove(path).unwrap_or_default()].concat();
+        let parts: Vec<(Step, &Value)> = match value {
+            Value::Array(items) => items.iter().enumerate().map(|(index, item)| (Step::Index(index), item)).collect(),
+            Value::Object(entries) => entries.iter().map(|(name, entry)| (Step::Key(name.clone()), entry)).collect(),
             scalar => return self.put(&scalar.to_string(), &marked),
         };
-        let gaps: Vec<_> =
-            self.gaps.iter().filter(|(_, its, _)| its == pointer).map(|(finding, _, name)| (*finding, *name)).collect();
-        let indent = |depth: usize| format!("\n{}", "  ".repeat(depth));
-        self.put(open, &marked);
-        for (at, (label, step, part)) in parts.iter().enumerate() {
-            self.put(&format!("{}{}{label}", if at > 0 { "," } else { "" }, indent(depth + 1)), &marked);
-            self.value(part, &format!("{pointer}/{step}"), depth + 1, &marked);
+        let gaps = self.gaps.remove(path).unwrap_or_default();
+        let depth = path.steps().len();
+        self.put(if value.is_array() { "[" } else { "{" }, &marked);
+        for (index, (step, part)) in parts.iter().enumerate() {
+            if index > 0 {
+                self.put(",", &marked);
+            }
+            self.put(&indent(depth + 1), &marked);
+            if let Step::Key(name) = step {
+                self.put(&format!("{}: ", json!(name)), &marked);
+            }
+            self.value(part, &path.then(step.clone()), &marked);
         }
         for (finding, name) in &gaps {
             self.put(&indent(depth + 1), &marked);
             self.put(&format!("‹{name} is not here›"), &[&marked[..], &[*finding]].concat());
         }
-        self.put(
-            &format!("{}{close}", if parts.is_empty() && gaps.is_empty() { String::new() } else { indent(depth) }),
-            &marked,
-        );
+        if !parts.is_empty() || !gaps.is_empty() {
+            self.put(&indent(depth), &marked);
+        }
+        self.put(if value.is_array() { "]" } else { "}" }, &marked);
     }
 }
 
@@ -79,31 +90,25 @@ pub fn runs(call: &ToolCall, findings: &[(usize, &Finding)]) -> Vec<Run> {
         let rest = if rest.is_empty() { "‹it ends here›" } else { rest };
         return vec![(read.into(), Vec::new()), (rest.into(), findings.iter().map(|(index, _)| *index).collect())];
     }
-    let (arguments, mut printer) =
-        (json!(call.arguments), Printer { marks: Vec::new(), gaps: Vec::new(), runs: Vec::new() });
+    let arguments = json!(call.arguments);
+    let mut printer = Printer::default();
     for &(index, finding) in findings.iter().filter(|(_, finding)| finding.class.family() != Family::Choice) {
-        let exact = finding.case.pointer.clone().filter(|pointer| arguments.pointer(pointer).is_some());
-        match exact.map_or_else(|| nearest(&arguments, Place::root(), &finding.case.at), |pointer| (pointer, "")) {
-            (pointer, rest) if rest.starts_with('.') && arguments.pointer(&pointer).is_some_and(Value::is_object) => {
-                printer.gaps.push((index, pointer, &rest[1..]));
-            }
-            (pointer, _) => printer.marks.push((index, pointer)),
-        }
+        printer.mark(index, finding, &arguments);
     }
-    printer.value(&arguments, "", 0, &[]);
+    printer.value(&arguments, &Path::root(), &[]);
     printer.runs
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::diagnose::Class;
+    use crate::diagnose::{Class, Location};
 
     #[test]
     fn the_wrong_value_is_marked_and_a_missing_one_is_shown_in_its_place() {
         let call =
             ToolCall::written(String::new(), "f".into(), r#"{"legs": [{"a/b": "x"}, {"a/b": "x"}], "n": "[1]"}"#);
-        let (legs, inside_text) = (Place::root().key("legs"), Place::root().key("n").item(0, 0));
+        let (legs, inside_text) = (Location::root().key("legs"), Location::root().key("n").item(0, 0));
         let findings = [
             legs.item(1, 1).key("a/b").finding(Class::WrongValue, "", Some(&json!("x"))),
             legs.item(0, 0).key("to").finding(Class::Missing, "", None),

@@ -1,12 +1,13 @@
 //! Each tool's schema as a list of fields, and the fields that a call got wrong.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use edgeval_models::chat::Tool;
+use edgeval_models::schema::{Node, Path, Step};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::diagnose::{Finding, Place, held, plain_schema, properties, required, within};
+use crate::diagnose::Finding;
 use crate::store::Stored;
 
 /// Tools of one name can differ, and so have several of these.
@@ -20,7 +21,8 @@ pub struct Shape {
 #[derive(Serialize)]
 struct Field {
     name: String,
-    path: String,
+    #[serde(serialize_with = "as_text")]
+    path: Path,
     depth: usize,
     kind: String,
     optional: bool,
@@ -33,48 +35,46 @@ pub struct Shapes {
     by_tool: HashMap<String, usize>,
 }
 
-fn kind(schema: &Value) -> String {
-    match schema["type"].as_str() {
-        Some("array") if schema["items"].is_object() => format!("list of {}", kind(&schema["items"])),
-        _ if schema["enum"].is_array() => "choice".into(),
-        kind => kind.unwrap_or("any").into(),
-    }
+fn as_text<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(path)
 }
 
-fn add_inside(schema: &Value, place: &Place, fields: &mut Vec<Field>) {
-    if schema["type"] == "array" {
-        return add_inside(held(schema), &place.item(0, 0), fields);
+fn kind(mut node: Node) -> String {
+    let mut kind = String::new();
+    // A list may be a list of itself.
+    let mut lists = HashSet::new();
+    while let Some(items) = node.list_items()
+        && lists.insert(node.id())
+    {
+        kind += "list of ";
+        node = items;
     }
-    for (name, inner) in properties(schema) {
-        let (place, optional) = (place.key(name), required(schema).all(|it| it != name));
-        if fields.iter().all(|known| known.path != place.path) {
-            fields.push(Field {
-                name: name.clone(),
-                path: place.path.clone(),
-                depth: place.depth(),
-                kind: kind(inner),
-                optional,
-            });
-            add_inside(inner, &place, fields);
+    kind + if node.choices().is_some() { "choice" } else { node.type_name().unwrap_or("any") }
+}
+
+fn fields(tool: &Tool) -> Vec<Field> {
+    let whole =
+        Field { name: tool.name.clone(), path: Path::root(), depth: 0, kind: "as a whole".into(), optional: false };
+    let mut fields = vec![whole];
+    let mut seen = HashSet::new();
+    for place in tool.schema().places() {
+        let name = match place.path.steps().last() {
+            Some(Step::Key(name)) => name.clone(),
+            Some(Step::AnyKey) => "*".into(),
+            _ => continue,
+        };
+        if seen.insert(place.path.clone()) {
+            let depth = place.path.depth();
+            fields.push(Field { name, depth, kind: kind(place.node), optional: !place.is_required, path: place.path });
         }
     }
-    for options in ["anyOf", "oneOf"].iter().filter_map(|keyword| schema[keyword].as_array()) {
-        options.iter().for_each(|option| add_inside(option, place, fields));
-    }
+    fields
 }
 
 impl Shapes {
     fn of(&mut self, tool: &Tool) -> usize {
         *self.by_tool.entry(json!([tool.name, tool.parameters]).to_string()).or_insert_with(|| {
-            let mut fields = vec![Field {
-                name: tool.name.clone(),
-                path: "$".into(),
-                depth: 0,
-                kind: "as a whole".into(),
-                optional: false,
-            }];
-            add_inside(&plain_schema(tool), &Place::root(), &mut fields);
-            let shape = Shape { tool: tool.name.clone(), fields };
+            let shape = Shape { tool: tool.name.clone(), fields: fields(tool) };
             *self.by_shape.entry(json!(shape).to_string()).or_insert_with(|| {
                 self.all.push(shape);
                 self.all.len() - 1
@@ -90,8 +90,12 @@ impl Shapes {
 
     /// The nearest declared field at or above the finding's path, if it is an error in an argument.
     pub fn field(&self, shape: usize, finding: &Finding) -> Option<usize> {
-        let above = self.all[shape].fields.iter().enumerate().filter(|(_, field)| within(&finding.path, &field.path));
-        above.max_by_key(|(_, field)| field.path.len()).map(|(at, _)| at).filter(|_| finding.is_argument_error())
+        if !finding.is_argument_error() {
+            return None;
+        }
+        let path = Path::parse(&finding.path);
+        let above = self.all[shape].fields.iter().enumerate().filter(|(_, field)| path.is_within(&field.path));
+        above.max_by_key(|(_, field)| field.path.steps().len()).map(|(index, _)| index)
     }
 
     /// For each call of a known tool, its shape and then its faulty fields.

@@ -2,6 +2,7 @@
 
 mod sample;
 
+pub(crate) use self::sample::plain_parameters;
 use std::collections::HashMap;
 use std::io::{Cursor, Write};
 

@@ -1,7 +1,8 @@
 //! One episode as a sample of an Inspect AI log.
 
-use edgeval_models::chat::{Finish, Message, Reply, ToolCall, ToolResult, Usage};
+use edgeval_models::chat::{Finish, Message, Reply, Tool, ToolCall, ToolResult, Usage};
 use edgeval_models::json::joined;
+use edgeval_models::schema::simplify_schema;
 use serde_json::{Value, json};
 
 use super::{PARSE_ERROR, SCORER};
@@ -61,7 +62,7 @@ fn output(model: &str, reply: &Reply, message: &Value) -> Value {
 /// Inspect's schemas allow only some keywords' shapes, and it keeps no others.
 fn tools(episode: &Stored) -> Value {
     let tool = |tool| {
-        let mut plain = crate::diagnose::plain_schema(tool);
+        let mut plain = plain_parameters(tool);
         plain["type"] = "object".into();
         json!({"name": tool.name, "description": tool.description, "parameters": plain})
     };
@@ -109,4 +110,14 @@ pub fn sample(episode: &Stored, epoch: u32, model: &str, config: &Value, started
         "total_time": episode.cost.seconds, "working_time": episode.cost.seconds, "limit": limit,
         "error": episode.passed.is_none().then(|| json!({"message": episode.reason, "traceback": episode.reason, "traceback_ansi": terminal_safe(&episode.reason)})),
     })
+}
+
+/// The tool's schema with its references inlined, or as it is where that is too large.
+pub fn plain_parameters(tool: &Tool) -> Value {
+    let mut plain = simplify_schema(&tool.parameters).unwrap_or_else(|_| tool.parameters.clone());
+    // A tool that lists no parameters takes none, unlike an object that lists no fields.
+    if let Some(keywords) = plain.as_object_mut() {
+        keywords.entry("additionalProperties").or_insert(false.into());
+    }
+    plain
 }

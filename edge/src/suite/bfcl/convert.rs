@@ -34,7 +34,7 @@ fn to_json_schema(schema: &mut Value, is_property: bool) {
 
 pub fn tool(function: &Value) -> Result<Tool> {
     let mut parameters = function.get("parameters").cloned().unwrap_or(json!({"type": "dict"}));
-    edgeval_models::format::check_schema_size(&parameters)?;
+    edgeval_models::schema::check_schema_size(&parameters)?;
     to_json_schema(&mut parameters, false);
     Ok(Tool {
         name: function["name"].as_str().context("a function has no `name`")?.to_owned(),

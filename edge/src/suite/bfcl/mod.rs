@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use self::checker::{alternatives, needed, parts, schema_of};
 use super::expect::{self, Recorder};
 use super::{About, Entry, Exposure, Options, Score, Suite, Task, Toolbox};
-use crate::diagnose::{Expected, Finding, Place};
+use crate::diagnose::{Expected, Finding, Location};
 use crate::input::read_records;
 use crate::refuse;
 use crate::transcript::Transcript;
@@ -173,7 +173,7 @@ impl Suite for Bfcl {
         let calls: Vec<&ToolCall> = transcript.calls().collect();
         let (call, key, class) = checker::check(functions(task), answers(task), &calls).err()?.argument?;
         let finding =
-            Place::root().key(&key).finding(class, "is refused by BFCL's checker", calls[call].arguments.get(&key));
+            Location::root().key(&key).finding(class, "is refused by BFCL's checker", calls[call].arguments.get(&key));
         Some(Finding { call: Some(call), tool: calls[call].name.clone(), ..finding })
     }
 

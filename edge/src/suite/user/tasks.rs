@@ -1,11 +1,11 @@
 //! Reads a user's tasks, and refuses any that no model could pass.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use edgeval_models::chat::{Message, Tool};
-use edgeval_models::format::{check_schema_size, simplify_schema};
+use edgeval_models::schema::{check_schema_size, simplify_schema};
 use edgeval_models::{openai, suggest};
 use serde_json::{Map, Value, json};
 
@@ -34,9 +34,7 @@ pub fn check_tools(tools: &[Tool]) -> Result<()> {
         }
         let invalid = || format!("the schema of `{}` is not valid", tool.name);
         check_schema_size(&tool.parameters).and_then(|()| simplify_schema(&tool.parameters)).with_context(invalid)?;
-        jsonschema::validator_for(&tool.parameters)
-            .map_err(|error| anyhow::anyhow!("{error}"))
-            .with_context(invalid)?;
+        tool.schema().check().with_context(invalid)?;
     }
     Ok(())
 }
@@ -118,5 +116,19 @@ pub fn read(path: &Path, shared: &Shared) -> Result<Vec<Task>> {
         task if ids.insert(task.id.clone()) => Ok(task),
         task => bail!("an earlier task has the id `{}` too", task.id),
     };
-    records.iter().map(|record| record.read(&mut unique)).collect()
+    let tasks = records.iter().map(|record| record.read(&mut unique)).collect::<Result<Vec<_>>>()?;
+    warn_of_unchecked_patterns(&tasks);
+    Ok(tasks)
+}
+
+fn warn_of_unchecked_patterns(tasks: &[Task]) {
+    let mut unchecked = BTreeSet::new();
+    for alike in tasks.chunk_by(|a, b| a.tools == b.tools) {
+        for tool in &alike[0].tools {
+            unchecked.extend(tool.schema().unchecked_patterns().iter().map(|pattern| (&tool.name, pattern.clone())));
+        }
+    }
+    for (tool, pattern) in unchecked {
+        tracing::warn!("the pattern `{pattern}` of `{tool}` cannot be compiled, so no value is checked against it");
+    }
 }

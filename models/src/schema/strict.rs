@@ -1,0 +1,155 @@
+//! A schema in the form that a provider's constrained decoding demands.
+
+use serde_json::{Map, Value, json};
+
+use super::keywords::{Keywords, descendants, required, subschemas_mut};
+use super::{Node, Path, Schema, standardize};
+
+/// The keywords whose subschemas say what may be written. The others only test it.
+const DESCRIPTIVE: [&str; 9] =
+    ["$defs", "additionalItems", "allOf", "anyOf", "definitions", "items", "oneOf", "prefixItems", "properties"];
+
+/// Anthropic refuses these, so the model gets them as words, as from Anthropic's own SDK.
+const TOLD_ONLY: [&str; 10] = [
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "multipleOf",
+    "minLength",
+    "maxLength",
+    "minItems",
+    "maxItems",
+    "uniqueItems",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    /// Every field is required, and null stands for one that is left out.
+    OpenAi,
+    Anthropic,
+}
+
+/// The first map in a schema. Strict mode closes every object, so it cannot express one.
+pub fn first_map(written: &Value) -> Option<Path> {
+    let schema = Schema::of(written);
+    let mut places = schema.places().into_iter();
+    let map = places.find(|place| place.node.branches().iter().any(|branch| branch.map_values().is_some()));
+    map.map(|place| place.path)
+}
+
+/// Whether strict mode sends this schema otherwise than it did at schema revision 0.
+pub fn is_revised(written: &Value) -> bool {
+    let changes_a_tuple = |part: &Value| {
+        let mut items = ["prefixItems", "items"].into_iter().filter_map(|keyword| part[keyword].as_array()).flatten();
+        items.any(|item| tightened(item, Dialect::Anthropic) != *item)
+    };
+    first_map(written).is_some() || descendants(written).any(changes_a_tuple)
+}
+
+/// The schema for strict mode, or `None` where it has a map, of which no key could then be written.
+pub fn tighten(written: &Value, dialect: Dialect) -> Option<Value> {
+    first_map(written).is_none().then(|| tightened(&standardize(written), dialect))
+}
+
+fn tightened(schema: &Value, dialect: Dialect) -> Value {
+    let Some(keywords) = schema.as_object() else { return schema.clone() };
+    let mut tight = Keywords::new();
+    let mut in_words = Keywords::new();
+    for (keyword, value) in keywords {
+        let mut value = value.clone();
+        if DESCRIPTIVE.contains(&keyword.as_str()) {
+            for subschema in subschemas_mut(keyword, &mut value) {
+                *subschema = tightened(subschema, dialect);
+            }
+        }
+        let is_bound = dialect == Dialect::Anthropic && TOLD_ONLY.contains(&keyword.as_str());
+        if is_bound || keyword == "default" {
+            in_words.insert(keyword.clone(), value);
+        } else {
+            tight.insert(keyword.replace("oneOf", "anyOf"), value);
+        }
+    }
+    if !in_words.is_empty() {
+        let description = format!("{} {}", schema["description"].as_str().unwrap_or_default(), json!(in_words));
+        tight.insert("description".into(), description.trim().into());
+    }
+    if schema["type"] == "object" || schema["properties"].is_object() {
+        close(&mut tight, dialect);
+    }
+    tight.into()
+}
+
+fn close(object: &mut Keywords, dialect: Dialect) {
+    let mut properties = object.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
+    if dialect == Dialect::OpenAi {
+        for (name, property) in &mut properties {
+            if required(object).all(|required| required != name) {
+                *property = json!({"anyOf": [property, {"type": "null"}]});
+            }
+        }
+        object.insert("required".into(), properties.keys().cloned().collect());
+    }
+    object.insert("properties".into(), properties.into());
+    object.insert("additionalProperties".into(), false.into());
+}
+
+/// Takes out the nulls that [`Dialect::OpenAi`] made a model write for optional fields.
+pub fn loosen(written: &Value, arguments: &mut Map<String, Value>) {
+    if first_map(written).is_some() {
+        return;
+    }
+    let mut whole = Value::Object(std::mem::take(arguments));
+    drop_nulls(Schema::of(written).root(), &mut whole);
+    if let Value::Object(entries) = whole {
+        *arguments = entries;
+    }
+}
+
+fn drop_nulls(node: Node, value: &mut Value) {
+    let node = node.choose(value);
+    match value {
+        Value::Object(entries) if node.is_object() => {
+            entries.retain(|key, value| !value.is_null() || node.requires(key));
+            for (key, value) in entries {
+                drop_nulls(node.at_key(key), value);
+            }
+        }
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                drop_nulls(node.at_index(index), item);
+            }
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_written_for_the_tight_schema_fits_the_tool_once_loosened() {
+        let leg = json!({"type": "object", "required": ["to", "via"],
+            "properties": {"to": {"type": "string"}, "via": {"type": ["string", "null"]}, "seats": {"type": "integer", "minimum": 1}}});
+        let schema = json!({"type": "object", "$defs": {"leg": leg}, "required": ["legs"],
+            "properties": {"legs": {"type": "array", "items": {"$ref": "#/$defs/leg"}}, "note": {"type": "string"}}});
+        let (mut written, meant) = (
+            json!({"legs": [{"to": "a", "via": null, "seats": null}, {"to": "b", "via": "c", "seats": 2}], "note": null}),
+            json!({"legs": [{"to": "a", "via": null}, {"to": "b", "via": "c", "seats": 2}]}),
+        );
+        let tight = tighten(&schema, Dialect::OpenAi).unwrap();
+        assert!(jsonschema::is_valid(&tight, &written) && !jsonschema::is_valid(&tight, &meant));
+        loosen(&schema, written.as_object_mut().unwrap());
+        assert_eq!(written, meant);
+
+        let tight = tighten(&schema, Dialect::Anthropic).unwrap();
+        assert!(
+            jsonschema::is_valid(&tight, &meant) && !jsonschema::is_valid(&tight, &json!({"legs": [], "other": 1}))
+        );
+        assert_eq!(
+            tight["$defs"]["leg"]["properties"]["seats"],
+            json!({"type": "integer", "description": "{\"minimum\":1}"})
+        );
+    }
+}

@@ -1,4 +1,4 @@
-//! Proves a suite with scripted agents, before anyone pays for a run.
+//! Validates a suite with scripted agents, before anyone pays for a real run.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Two rows, task by task.
+//! A paired comparison of two rows of the results table, on the tasks that they share.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -10,14 +10,15 @@ use crate::transcript::{Ending, Transcript};
 /// Schema errors quoted back to the model for one call.
 const MOST_COMPLAINTS: usize = 5;
 const MOST_ERRANDS: u32 = 100;
-/// Each sub-agent's turns count from a further multiple of this, so that its draws are its own.
+/// Sub-agent n (from 1) numbers its turns from n times this. The turn number is part
+/// of the sampling seed, so each sub-agent gets its own random stream.
 pub const ERRAND_TURNS: u32 = 1 << 24;
-/// Tokens that a task's material must leave for the report.
-const ROOM_TO_REPLY: usize = 512;
+/// Context tokens reserved for the reply, when checking whether a task fits.
+const RESERVED_REPLY_TOKENS: usize = 512;
 
 pub struct Episode<'a> {
     pub task: &'a Task,
-    /// As the model has settled them.
+    /// The generation settings, after the model has applied its defaults and limits.
     pub settings: &'a Settings,
     pub max_turns: u32,
     pub seed: u64,
@@ -31,7 +32,7 @@ pub struct Played {
 }
 
 /// Lets a call through only if it parsed, names a tool and fits that tool's schema.
-fn admit(call: &ToolCall, tools: &[Tool]) -> Result<(), ToolError> {
+fn validate_call(call: &ToolCall, tools: &[Tool]) -> Result<(), ToolError> {
     if let Some(malformed) = &call.malformed {
         let fault = if malformed.error.kind == ParseErrorKind::Truncated { "cut off" } else { "malformed" };
         return Err(ToolError::Refused(format!("Error: the call is {fault}: {}.", malformed.error)));
@@ -51,13 +52,13 @@ fn admit(call: &ToolCall, tools: &[Tool]) -> Result<(), ToolError> {
 }
 
 /// One episode, with the conversations of its sub-agents.
-struct Play<'a> {
+struct EpisodeRunner<'a> {
     model: &'a dyn Model,
     toolbox: &'a mut dyn Toolbox,
     errands: Vec<Transcript>,
 }
 
-impl Play<'_> {
+impl EpisodeRunner<'_> {
     /// The sub-agent's report, or why there is none.
     async fn delegate(&mut self, errand: Errand, parent: &Request) -> Result<Result<String, ToolError>, Error> {
         let (Errand { messages, tools, max_turns }, started) = (errand, self.errands.len() as u32);
@@ -87,11 +88,12 @@ impl Play<'_> {
             let (calls, finish) = (reply.calls.clone(), reply.finish.clone());
             request.messages.push(Message::Assistant(reply));
             for call in &calls {
-                let answer = match (admit(call, &request.tools), self.toolbox.errand(&call.name, &call.arguments)) {
-                    (Err(refusal), _) => Err(refusal),
-                    (Ok(()), Some(errand)) => self.delegate(errand, request).await?,
-                    (Ok(()), None) => self.toolbox.call(&call.name, &call.arguments).await,
-                };
+                let answer =
+                    match (validate_call(call, &request.tools), self.toolbox.errand(&call.name, &call.arguments)) {
+                        (Err(refusal), _) => Err(refusal),
+                        (Ok(()), Some(errand)) => self.delegate(errand, request).await?,
+                        (Ok(()), None) => self.toolbox.call(&call.name, &call.arguments).await,
+                    };
                 let (content, is_error) = match answer {
                     Ok(content) => (content, false),
                     Err(ToolError::Refused(why)) => (why, true),
@@ -111,14 +113,17 @@ impl Play<'_> {
         Ok(Ending::OutOfTurns)
     }
 
-    /// A local model's context is known beforehand, and a server's only once it is full.
+    /// Runs the conversation, but ends it as unfit if the text that the task requires
+    /// reading exceeds the context. A local model's tokens are counted up front; with a
+    /// served model, the overflow shows only when the server reports a full context.
     async fn converse_if_fit(&mut self, request: &mut Request, max_turns: u32) -> Result<Ending, Error> {
         let Some(material) = self.toolbox.material() else { return self.converse(request, max_turns).await };
         let needs = self.model.count_tokens(&format!("{}{material}", json!([request.messages, request.tools])));
         if let Some((needs, context)) =
-            needs.zip(request.settings.context).filter(|(needs, context)| needs + ROOM_TO_REPLY > *context)
+            needs.zip(request.settings.context).filter(|(needs, context)| needs + RESERVED_REPLY_TOKENS > *context)
         {
-            let cause = format!("the task needs about {} tokens, and the context has {context}", needs + ROOM_TO_REPLY);
+            let cause =
+                format!("the task needs about {} tokens, and the context has {context}", needs + RESERVED_REPLY_TOKENS);
             return Ok(Ending::Unfit { cause });
         }
         Ok(match self.converse(request, max_turns).await? {
@@ -139,7 +144,7 @@ pub async fn run(model: &dyn Model, toolbox: &mut dyn Toolbox, episode: &Episode
         settings: settings.clone(),
         draw: Draw { seed, task: task.id.clone(), repeat, turn: 0 },
     };
-    let mut play = Play { model, toolbox, errands: Vec::new() };
+    let mut play = EpisodeRunner { model, toolbox, errands: Vec::new() };
     let (ending, fatal) = match play.converse_if_fit(&mut request, max_turns).await {
         Ok(ending) => (ending, None),
         Err(error) => {

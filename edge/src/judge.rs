@@ -12,7 +12,7 @@ use crate::store::Store;
 use crate::text::{dollars, terminal_safe};
 use crate::transcript::Judgement;
 
-/// For a judge that would otherwise give the same reply every time, and so show nothing by repeating.
+/// Used when a deterministic judge is asked several times, so that its replies can vary.
 const TEMPERATURE_OF_REPEATS: f64 = 0.6;
 
 pub struct Judge<'a> {

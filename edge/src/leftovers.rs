@@ -1,4 +1,5 @@
-//! Leaving at once, with no destructor run, and with no program, folder or half-made commit left behind.
+//! Cleanup for an immediate exit, which runs no destructors: waits for store commits,
+//! kills child process groups and removes temporary folders.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,15 +10,15 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-struct Live {
+struct CleanupRegistry {
     leaders: Vec<Pid>,
     folders: Vec<PathBuf>,
 }
 
-static LIVE: Mutex<Live> = Mutex::new(Live { leaders: Vec::new(), folders: Vec::new() });
+static LIVE: Mutex<CleanupRegistry> = Mutex::new(CleanupRegistry { leaders: Vec::new(), folders: Vec::new() });
 static COMMITTING: RwLock<()> = RwLock::new(());
 
-fn live() -> MutexGuard<'static, Live> {
+fn live() -> MutexGuard<'static, CleanupRegistry> {
     LIVE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -80,10 +81,10 @@ pub fn uninterrupted<T>(commit: impl FnOnce() -> T) -> T {
     commit()
 }
 
-/// Removes them all, and exits. The lock is held to the end, so an episode that this breaks never
-/// gets as far as being stored.
+/// Kills the registered process groups, removes the temporary folders, and exits.
+/// The locks are held until then, so an episode broken by the cleanup is never stored.
 pub fn exit(code: i32) -> ! {
-    // Not for long, since a commit may itself be waiting for another program.
+    // Wait about a second at most, since a commit may be blocked by another process.
     let _no_more_commits =
         (0..200).find_map(|_| COMMITTING.try_write().inspect_err(|_| sleep(Duration::from_millis(5))).ok());
     let live = live();

@@ -12,7 +12,7 @@
 //! [`probe`], which reads the logits, `replay` and [`serve`] need a local one. [`import`] brings in other
 //! harnesses' episodes, and [`compare`] tells two rows apart.
 
-// Both panic on a closed pipe; `note!` does not.
+// `println!` and `eprintln!` panic on a closed pipe; `note!` does not.
 #![cfg_attr(not(test), deny(clippy::print_stderr, clippy::print_stdout))]
 
 pub mod board;

@@ -1,4 +1,5 @@
-//! Noise or habit: replays each wrong value of a local model, and reads the odds off its logits.
+//! Tells sampling noise from systematic errors: replays each wrong argument value of a
+//! local model, and computes the right and wrong values' probabilities from its logits.
 
 use std::collections::HashMap;
 
@@ -22,7 +23,7 @@ const USUAL_TEMPERATURES: [f64; 3] = [0.0, 0.6, 1.0];
 pub enum Verdict {
     /// The likeliest value is wrong too.
     Structural,
-    /// The likeliest value is right, and the draw missed it.
+    /// The likeliest value is right, but sampling picked another.
     Sampling,
 }
 
@@ -68,7 +69,7 @@ pub struct Prober<'a> {
     probe: Probe<'a>,
     /// Empty for the usual ones.
     temperatures: &'a [f64],
-    /// Repeats and temperatures often write the same reply.
+    /// Cached results, since different repeats and temperatures often give the same reply.
     answered: HashMap<String, Odds>,
 }
 
@@ -77,7 +78,8 @@ impl<'a> Prober<'a> {
         Ok(Self { model, probe: Probe::new(model, context)?, temperatures, answered: HashMap::new() })
     }
 
-    /// The run's own filters at each temperature. An episode at 0 used none, but its run asked for some.
+    /// The sampling settings for each temperature to probe. Top-k, top-p and min-p come
+    /// from what the run asked for, since an episode at temperature 0 stores none.
     fn samplings(&self, episode: &Stored) -> Result<Vec<Settings>> {
         let (asked, own) = (
             serde_json::from_value::<Vec<Settings>>(episode.run["asked"]["settings"].clone())?,

@@ -100,7 +100,8 @@ pub struct ParseError {
 }
 
 impl ParseError {
-    /// A model that ends its own turn inside a call was not cut off.
+    /// Changes `Truncated` to `Malformed` if the model stopped by itself, since no token
+    /// limit cut the call short.
     pub fn blame_model_if(&mut self, it_stopped: bool) {
         if it_stopped && self.kind == ParseErrorKind::Truncated {
             self.kind = ParseErrorKind::Malformed;
@@ -245,7 +246,7 @@ impl Settings {
     }
 }
 
-/// Which random numbers a reply is drawn with. Temperature is no part of it, so one repeat at
+/// The inputs to a reply's sampling seed. Temperature is not one, so one repeat at
 /// several temperatures is a paired sample.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Draw {

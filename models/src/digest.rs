@@ -24,7 +24,7 @@ pub fn sha256_of_file(path: &Path) -> Result<String> {
 }
 
 /// For model files, so that a resumed sweep does not read gigabytes again.
-pub(crate) fn remembered_sha256(path: &Path) -> Result<String> {
+pub(crate) fn cached_sha256(path: &Path) -> Result<String> {
     let file = fs::metadata(path).map_err(|error| Error::reading(path, error))?;
     if file.len() < WORTH_REMEMBERING {
         return sha256_of_file(path);

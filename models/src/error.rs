@@ -77,6 +77,6 @@ pub fn describe_panic(panic: &(dyn Any + Send)) -> String {
 }
 
 /// Makes a panic in `work` an outage, so that it costs one request and not a night's sweep.
-pub(crate) fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::Outage(describe_panic(&*panic))))
 }

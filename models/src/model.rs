@@ -119,7 +119,7 @@ impl Origin {
 pub struct Work {
     /// Passes over the weights.
     pub steps: u64,
-    /// Tokens that went through the decoder, wrong guesses included.
+    /// Tokens that went through the decoder, including rejected speculative draft tokens.
     pub computed: u64,
     /// Tokens in all prompts and replies.
     pub delivered: u64,

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::{Board, number, text};
 
-/// The first set of rails that a board has in full is its total. Other rails are parts of these,
-/// and adding them would count power twice.
+/// Total power is the sum of the first set of rails here that the board has in full.
+/// Its other rails are already included in those, so adding them would count twice.
 const TOTALS: [&[&str]; 4] = [
     // AGX Thor's developer kit, carrier board included.
     &["VIN"],

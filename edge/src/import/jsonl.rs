@@ -22,7 +22,7 @@ use crate::transcript::{Ending, Transcript};
 /// What OpenAI's form of a reply leaves out.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Particulars {
+struct ReplyMetadata {
     raw: Option<String>,
     finish: Finish,
     usage: Usage,
@@ -30,7 +30,7 @@ struct Particulars {
     malformed_calls: Vec<usize>,
 }
 
-/// What only the suite could tell.
+/// The exported parts of a diagnosis that cannot be recomputed without the suite.
 #[derive(Deserialize)]
 struct Diagnosed {
     calls: Vec<Attempt>,
@@ -56,12 +56,12 @@ fn transcript(line: &Value) -> Result<Transcript> {
     let first_reply = messages.iter().position(|message| message.reply().is_some());
     let given = field(line, "given")?.or(first_reply).unwrap_or(usize::MAX).min(messages.len());
     let refusals: BTreeSet<usize> = field(line, "refusals")?.unwrap_or_default();
-    let mut replies = field::<Vec<Particulars>>(line, "replies")?.unwrap_or_default().into_iter();
+    let mut replies = field::<Vec<ReplyMetadata>>(line, "replies")?.unwrap_or_default().into_iter();
     for (at, message) in messages.iter_mut().enumerate() {
         match message {
             Message::Tool(result) => result.is_error = refusals.contains(&at),
             Message::Assistant(reply) if at >= given => {
-                let Particulars { raw, finish, usage, parse_errors, malformed_calls } =
+                let ReplyMetadata { raw, finish, usage, parse_errors, malformed_calls } =
                     replies.next().unwrap_or_default();
                 (reply.raw, reply.finish, reply.usage) = (raw, finish, usage);
                 for (index, error) in malformed_calls.into_iter().zip(parse_errors) {

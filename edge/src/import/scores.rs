@@ -17,7 +17,7 @@ use crate::text::terminal_safe;
 use crate::transcript::{Ending, Transcript};
 
 const MOST_EPISODES: usize = 1_000_000;
-// A column's names, the surest first.
+// The accepted headings of each column, in order of preference.
 const SUITE: [&str; 2] = ["suite", "benchmark"];
 const MODEL: [&str; 2] = ["model", "model_name"];
 const TASK: [&str; 6] = ["sample_id", "question_id", "task", "sample", "task_id", "id"];

@@ -20,7 +20,7 @@ const LONGEST_ROW: u64 = 1 << 20;
 pub struct Table<'a> {
     name: String,
     header: Vec<String>,
-    reader: csv::Reader<Metered<Box<dyn Read + 'a>>>,
+    reader: csv::Reader<RowLimitedReader<Box<dyn Read + 'a>>>,
     record: ByteRecord,
     separator: u8,
     is_crlf: bool,
@@ -49,14 +49,14 @@ pub struct Row<'a> {
 }
 
 /// Fails once a single row has taken too many bytes, before the row is in memory.
-struct Metered<R> {
+struct RowLimitedReader<R> {
     inner: R,
     since_row: u64,
     /// Whether lines end in CR alone, which the CSV reader would not count.
     is_cr: bool,
 }
 
-impl<R: Read> Read for Metered<R> {
+impl<R: Read> Read for RowLimitedReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         if self.since_row > LONGEST_ROW {
             return Err(std::io::Error::other("a row is over the limit of 1 MiB; is a quote left open?"));
@@ -72,7 +72,7 @@ impl<R: Read> Read for Metered<R> {
 
 /// UTF-8, or else Windows-1252, in which older spreadsheets save.
 fn decode(field: &[u8]) -> Cow<'_, str> {
-    // After a separator and a space, the reader does not take a quote for one.
+    // The CSV reader does not unquote a field that starts with a space, as in `a, "b"`.
     let quoted = field.strip_prefix(b" ").and_then(|rest| rest.trim_ascii().strip_prefix(b"\"")?.strip_suffix(b"\""));
     let field = quoted.filter(|inner| !inner.contains(&b'"')).unwrap_or(field);
     match std::str::from_utf8(field) {
@@ -141,9 +141,9 @@ impl<'a> Table<'a> {
             refuse!("{name} has two `{twice}` columns; rename or remove one");
         }
         let is_crlf = head.windows(2).any(|pair| pair == b"\r\n");
-        // With an ending of its own, the last line is counted like the others.
+        // Append a line ending, so that a last line without one still gets the right number.
         let inner: Box<dyn Read> = Box::new(source.chain(if is_crlf { &b"\r\n"[..] } else { b"\n" }));
-        let reader = reader(separator, Metered { inner, since_row: 0, is_cr: !head.contains(&b'\n') });
+        let reader = reader(separator, RowLimitedReader { inner, since_row: 0, is_cr: !head.contains(&b'\n') });
         let mut table = Self {
             name: name.to_owned(),
             header,
@@ -215,7 +215,7 @@ impl<'a> Table<'a> {
                 line: first.max(last.saturating_sub(later_lines().count() as u64)),
             };
             let is_a_row = |line: &[u8]| {
-                // In a sentence, a space follows each comma.
+                // A separator followed by a space is probably prose, so it is not counted as a field.
                 let parts = line.split(|byte| *byte == self.separator).skip(1).filter(|part| !part.starts_with(b" "));
                 parts.count() >= (self.header.len() - 1).max(1)
             };

@@ -25,7 +25,7 @@ pub fn groups(rows: &[Row]) -> Vec<Section> {
         let lines = rows.iter().flat_map(|row| row.tally.groups.iter().map(|group| line(row, group)));
         let drop = format!("drop from {}, in points (95% interval)", suite.baseline.as_deref().unwrap_or_default());
         let cells = cells(["row", "group", "passed", "score", &drop], lines);
-        // A suite's own measures already set its pairs side by side.
+        // Skip this table if the suite's own metrics already compare its paired groups.
         let is_told = suite.columns().is_some()
             && suite.baseline.is_none()
             && rows[0].tally.marked.iter().any(|it| it.pair.is_some());
@@ -46,8 +46,9 @@ fn effect(free: Share, constrained: Share) -> &'static str {
     }
 }
 
-/// For each constrained row that has a free twin, the classes of mistake in either.
-pub fn cures(rows: &[Row]) -> Option<Section> {
+/// Compares mistakes by class between constrained and unconstrained decoding, for rows
+/// that otherwise have the same setup and tasks.
+pub fn constrained_decoding_effects(rows: &[Row]) -> Option<Section> {
     let mut lines = Vec::new();
     for constrained in rows.iter().filter(|row| row.tally.setup.settings.constrained && row.tally.rates.episodes > 0) {
         let mut setup: Setup = constrained.tally.setup.clone();

@@ -8,7 +8,7 @@ use crate::compare::Comparison;
 use crate::text::counted;
 
 const LEVEL: f64 = 0.05;
-/// With fewer tasks that differ, even a clean sweep has p = 2 / 2⁵ or more.
+/// If fewer tasks differ, p is at least 2 / 2⁵ > 0.05 even when one row wins them all.
 const FEWEST_DECISIVE: u64 = 6;
 const FIELDS: &str = "suite variant a b tasks score_a score_b difference low high p_value test significant a_better \
     b_better ties only_a only_b paired_by setup_a setup_b verdict";

@@ -127,7 +127,7 @@ fn headline(row: &Row) -> Vec<String> {
         format!("  {tool}{path} {detail} in {count} of {out_of} {}{blame}{flat}", unit(kind)),
         format!("  to see one: edgeval show {}", examples(spread)[0]),
     ];
-    // A habit shows best across tools, where each has only a few calls.
+    // Also report the commonest class over all tools, since each may have only a few calls.
     let habits = rates
         .calls_by_class
         .iter()

@@ -19,7 +19,7 @@ pub mod tasks;
 pub use self::grid::{Format, Grid};
 use crate::stats::Difference;
 
-/// Only none is 0%, and only all is 100%.
+/// Formats a rate as a percentage, never rounding to 0% or 100% unless it is exactly that.
 fn share(rate: f64) -> String {
     match (100.0 * rate).round() {
         0.0 if rate > 0.0 => "<1%".into(),

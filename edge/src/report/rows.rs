@@ -120,7 +120,8 @@ fn letter_sets(rows: &mut [Row]) {
     }
 }
 
-/// What sets a row apart from others with its label.
+/// The "differs by" cell: `key=value` for each field that distinguishes this row from
+/// others with the same label.
 fn fine_print(row: &Row, all: &[Row]) -> String {
     let (own, others) = (&row.identity, all.iter().filter(|other| other.identity != row.identity));
     let twins: Vec<&Value> = others.filter(|other| other.label == row.label).map(|other| &other.identity).collect();

@@ -43,7 +43,7 @@ fn group(tally: &Tally, group: &Group) -> Value {
     joined(usual, measures::fields(tally, Some(name)))
 }
 
-/// An imported file that has no tokens or times did not measure zero.
+/// `None` for an imported row's zero tokens or seconds, which mean "not recorded".
 fn known<T: Default + PartialEq>(tally: &Tally, amount: T) -> Option<T> {
     Some(amount).filter(|amount| !tally.suite.is_imported() || *amount != T::default())
 }
@@ -192,7 +192,10 @@ pub fn table(tallies: Vec<Tally>, k: Option<u64>) -> Grid {
             LABELS.into_iter().chain(FIGURES),
             rows.iter().map(|row| [row.label.clone(), figures(row, k)].concat()),
         ),
-        sections: own_measures.chain(breakdowns::groups(&rows)).chain(breakdowns::cures(&rows)).collect(),
+        sections: own_measures
+            .chain(breakdowns::groups(&rows))
+            .chain(breakdowns::constrained_decoding_effects(&rows))
+            .collect(),
         notes: notes(&rows),
         ..Grid::default()
     }

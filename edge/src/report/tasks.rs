@@ -20,7 +20,7 @@ pub(super) struct Line<'a> {
     pub cells: Vec<Option<&'a TaskScore>>,
     /// Over all the rows, less the scripted ones if there are others.
     pub overall: Outcomes,
-    /// By all of those that have a score on it.
+    /// Whether every scored episode counted in `overall` failed.
     pub is_failed_by_all: bool,
 }
 

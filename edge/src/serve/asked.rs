@@ -21,7 +21,7 @@ pub struct Policy {
     pub constrained: Option<bool>,
 }
 
-pub struct Asked {
+pub struct CompletionRequest {
     pub id: String,
     pub request: Request,
     pub stops: Vec<String>,
@@ -57,7 +57,7 @@ fn stops(stop: &Value) -> Result<Vec<String>> {
         .ok_or_else(|| bad_input!("`stop` must be up to {MOST_STOPS} texts of 1 to {LONGEST_STOP} bytes"))
 }
 
-impl Asked {
+impl CompletionRequest {
     pub fn read(body: &Value, policy: &Policy, model: &dyn Model) -> Result<Self> {
         let mut request = openai::read_request(body)?;
         refuse_unsupported(body)?;

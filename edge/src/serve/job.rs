@@ -20,7 +20,7 @@ pub struct Engine {
 #[derive(Clone)]
 pub enum Update {
     /// The text and reasoning so far.
-    Grown(Reply),
+    Partial(Reply),
     Done(Reply),
 }
 
@@ -67,19 +67,20 @@ impl Engine {
         Ok(Self { model: Arc::new(model), thread })
     }
 
-    /// `place` is given back when the work ends, however it ends.
+    /// `place` is the request's queue permit, released when the work ends or is cancelled.
     pub fn submit(&self, request: Request, stops: Vec<String>, streams: bool, place: OwnedSemaphorePermit) -> Job {
-        let (model, (updates, job)) = (self.model.clone(), watch::channel(Ok(Update::Grown(Reply::default()))));
+        let (model, (updates, job)) = (self.model.clone(), watch::channel(Ok(Update::Partial(Reply::default()))));
         self.thread.spawn(async move {
             let (stop, mut has_stopped) = watch::channel(None);
-            let watcher = |so_far: Reply| match stopped(&so_far, &stops) {
-                Some(reply) => drop(stop.send(Some(reply))),
-                None if streams => drop(
-                    updates
-                        .send(Ok(Update::Grown(Reply { text: before_partial(&so_far.text, &stops).into(), ..so_far }))),
-                ),
-                None => {}
-            };
+            let watcher =
+                |so_far: Reply| match stopped(&so_far, &stops) {
+                    Some(reply) => drop(stop.send(Some(reply))),
+                    None if streams => drop(updates.send(Ok(Update::Partial(Reply {
+                        text: before_partial(&so_far.text, &stops).into(),
+                        ..so_far
+                    })))),
+                    None => {}
+                };
             let watcher = (streams || !stops.is_empty()).then_some(&watcher as &Watcher);
             let reply = tokio::select! {
                 biased;

@@ -26,7 +26,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use self::asked::Asked;
+use self::asked::CompletionRequest;
 pub use self::asked::Policy;
 use self::failure::Failure;
 use self::job::{Engine, Update};
@@ -41,7 +41,7 @@ pub struct Server {
     policy: Policy,
     key: Option<String>,
     /// One for each request that may be read, waiting or running at once.
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     queue: usize,
 }
 
@@ -50,7 +50,7 @@ type Shared = State<Arc<Server>>;
 impl Server {
     /// Without a key, it must listen on a loopback address.
     pub fn new(model: Local, policy: Policy, key: Option<String>, queue: usize) -> Result<Self> {
-        Ok(Self { engine: Engine::start(model)?, policy, key, places: Arc::new(Semaphore::new(queue)), queue })
+        Ok(Self { engine: Engine::start(model)?, policy, key, permits: Arc::new(Semaphore::new(queue)), queue })
     }
 
     pub async fn serve(self, listener: TcpListener) -> Result<()> {
@@ -90,7 +90,7 @@ async fn model(State(server): Shared, Path(_): Path<String>) -> Json<Value> {
 }
 
 async fn health(State(server): Shared) -> Json<Value> {
-    Json(json!({"status": "ok", "requests": server.queue - server.places.available_permits(), "queue": server.queue}))
+    Json(json!({"status": "ok", "requests": server.queue - server.permits.available_permits(), "queue": server.queue}))
 }
 
 async fn read_body(headers: &HeaderMap, body: Body) -> Result<Value, Failure> {
@@ -99,7 +99,8 @@ async fn read_body(headers: &HeaderMap, body: Body) -> Result<Value, Failure> {
         Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
     };
     let declared = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-    // A client that is still sending cannot hear a refusal, so one a little over is read to its end.
+    // A client cannot read an error response while it is still uploading, so a body of
+    // up to four times the limit is drained before it is rejected.
     if declared > Some(4 * LARGEST_REQUEST) {
         return Err(too_large());
     }
@@ -122,7 +123,7 @@ async fn read_body(headers: &HeaderMap, body: Body) -> Result<Value, Failure> {
 }
 
 async fn complete(State(server): Shared, headers: HeaderMap, body: Body) -> Result<Response, Failure> {
-    let place = server.places.clone().try_acquire_owned().map_err(|_| {
+    let place = server.permits.clone().try_acquire_owned().map_err(|_| {
         Failure::new(
             StatusCode::TOO_MANY_REQUESTS,
             "queue_full",
@@ -131,15 +132,15 @@ async fn complete(State(server): Shared, headers: HeaderMap, body: Body) -> Resu
     })?;
     let slow = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the request took too long to arrive");
     let body = tokio::time::timeout(READING_TIME, read_body(&headers, body)).await.map_err(slow)??;
-    let Asked { id, request, stops, streams, streams_usage } =
-        Asked::read(&body, &server.policy, &*server.engine.model)?;
+    let CompletionRequest { id, request, stops, streams, streams_usage } =
+        CompletionRequest::read(&body, &server.policy, &*server.engine.model)?;
     // Tokenising a hopeless prompt would hold up every other request.
     let context = request.settings.context.unwrap_or(usize::MAX);
     if json!([request.messages, request.tools]).to_string().len() / MOST_BYTES_IN_A_TOKEN > context {
         return Err(Failure::too_long(context, "far more"));
     }
     let mut job = server.engine.submit(request, stops, streams, place);
-    // Until there is something to send, a failure can still have its own status.
+    // Wait for the first update before responding, so an early error gets its HTTP status.
     Ok(match job.next().await? {
         Update::Done(reply) if !streams => {
             let mut response = openai::write_response(server.name(), &reply);

@@ -32,13 +32,14 @@ impl Chunks {
         joined(self.common.clone(), json!({"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}))
     }
 
-    fn growth(&mut self, reply: &Reply, is_last: bool) -> Vec<Value> {
+    fn delta_chunks(&mut self, reply: &Reply, is_last: bool) -> Vec<Value> {
         let mut deltas: Vec<Value> =
             (!self.has_begun).then(|| json!({"role": "assistant", "content": ""})).into_iter().collect();
         self.has_begun = true;
         let parts = [("reasoning_content", reply.reasoning.as_deref().unwrap_or_default()), ("content", &reply.text)];
         for ((field, all), sent) in parts.into_iter().zip(&mut self.sent) {
-            // A model can close a thought that it never opened, and what has gone out cannot be taken back.
+            // A closing think tag with no opening one turns text already streamed into reasoning.
+            // Sent text cannot be retracted, so a field that changed is sent whole at the end.
             let new = all.strip_prefix(sent.as_str()).or((is_last && !sent.starts_with(all)).then_some(all));
             if let Some(new) = new.filter(|new| !new.is_empty()) {
                 deltas.push(json!({field: new}));
@@ -49,7 +50,7 @@ impl Chunks {
     }
 
     fn end(&mut self, reply: &Reply) -> Vec<Value> {
-        let (mut chunks, whole) = (self.growth(reply, true), openai::write_response("", reply));
+        let (mut chunks, whole) = (self.delta_chunks(reply, true), openai::write_response("", reply));
         let choice = &whole["choices"][0];
         for (index, call) in choice["message"]["tool_calls"].as_array().into_iter().flatten().enumerate() {
             chunks
@@ -68,7 +69,7 @@ pub fn events(chunks: Chunks, first: Update, job: Job) -> Response {
         let (mut chunks, first, mut job) = state?;
         let update: Result<Update, Failure> = if let Some(first) = first { Ok(first) } else { job.next().await };
         Some(match update {
-            Ok(Update::Grown(reply)) => (chunks.growth(&reply, false), Some((chunks, None, job))),
+            Ok(Update::Partial(reply)) => (chunks.delta_chunks(&reply, false), Some((chunks, None, job))),
             Ok(Update::Done(reply)) => (chunks.end(&reply), None),
             Err(failure) => (vec![failure.body()], None),
         })

@@ -57,7 +57,8 @@ fn whole(fractions: &[(u128, u128)]) -> Option<Vec<u128>> {
     Some(sizes.iter().map(|size| size / unit).collect())
 }
 
-/// The chance that a random half of `sizes` adds up to no more than `most`.
+/// The probability that a random subset of `sizes`, taking each with probability 1/2,
+/// sums to at most `most`.
 fn chance_of_at_most(sizes: &[u128], most: usize) -> f64 {
     let mut chances = vec![0.0; most + 1];
     chances[0] = 1.0;

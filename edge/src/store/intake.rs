@@ -1,6 +1,6 @@
 //! Taking in episodes from other stores and from files.
 //!
-//! In a merge, every choice between two things takes the least in a fixed order. So the result
+//! A merge resolves each conflict by taking the minimum in a fixed order. So the result
 //! depends neither on the order of the stores, nor on how often one is merged.
 
 use anyhow::{Context, Result};
@@ -49,14 +49,16 @@ pub struct Conflict {
     pub what: String,
 }
 
-/// The same for two records of one episode, though only one may have been judged.
+/// A content hash for finding duplicates of an episode. It ignores a judge's labels,
+/// since only one of the copies may have been judged.
 fn digest(episode: &Stored) -> String {
     let transcript = Transcript { judgement: None, ..episode.transcript.clone() };
     let verdict = episode.marks.get("label_by_rules").cloned().unwrap_or(episode.passed.into());
     sha256(json!([episode.key, transcript, verdict]).to_string())
 }
 
-/// The least is kept. Of two records of one run, the later has measured more.
+/// Orders records with the same key; the lowest is kept. Between two copies from one
+/// run, the one with more measured seconds is the more recent, and wins.
 fn rank(episode: &Stored) -> impl Ord {
     let Stored { run, cost, reason, diagnosis, .. } = episode;
     let measured = std::cmp::Reverse(run["measured"]["seconds"].as_f64().map(f64::to_bits));

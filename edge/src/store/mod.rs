@@ -57,12 +57,12 @@ pub struct Known {
     pub hash: String,
 }
 
-/// What one episode is an attempt at.
+/// Identifies one episode: its task, model setup, seed and repeat (Inspect's epoch).
 #[derive(Clone)]
 pub struct Slot {
     pub task: Known,
     pub setup: Known,
-    /// `None` where decoding draws nothing.
+    /// `None` where decoding is deterministic, so that no seed is used.
     pub seed: Option<u64>,
     pub repeat: u32,
 }

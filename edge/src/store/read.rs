@@ -122,7 +122,7 @@ impl Store {
     pub fn each_set_aside(&self, mut visit: impl FnMut(Stored) -> Result<()>) -> Result<()> {
         let mut statement = self.connection.prepare("SELECT body FROM set_aside ORDER BY digest")?;
         statement.query_and_then([], |row| json(row, "body"))?.try_for_each(|lost: Result<Stored>| {
-            // It may since have won its place back.
+            // Skip it if a later merge has made it the episode that counts again.
             let lost = lost?;
             let counts = episode(&self.connection, &lost.key)?
                 .is_some_and(|it| (&it.transcript, it.passed) == (&lost.transcript, lost.passed));

@@ -18,7 +18,8 @@ pub struct Tally {
     pub suite: About,
     pub setup: Setup,
     pub tasks: u64,
-    /// The same for rows that have a score on the same tasks, of one suite variant and version.
+    /// A hash of the scored tasks. Rows with equal hashes were scored on the same tasks, of
+    /// the same suite variant and version.
     pub task_set: String,
     pub episodes: u64,
     pub passed: u64,
@@ -40,7 +41,7 @@ pub struct Tally {
     pub is_deterministic: bool,
     /// Episodes whose task did not fit in the context. They are not among `episodes`.
     pub unfit: u64,
-    /// The episodes on which the scorer left marks of its own.
+    /// The episodes whose score has suite-specific metadata, from which metrics are computed.
     pub marked: Vec<Marked>,
 }
 

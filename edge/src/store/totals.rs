@@ -25,7 +25,7 @@ struct TaskRow {
     pair: Option<String>,
 }
 
-/// A sum in whole small units, so that it does not depend on the order of its terms.
+/// A fixed-point sum, which unlike a float sum does not depend on the order of its terms.
 #[derive(Default)]
 struct Sum {
     units: i128,
@@ -59,7 +59,8 @@ struct Totals {
     has_unpriced: bool,
     has_seeds: bool,
     throttled: Option<bool>,
-    /// For each pattern, its episodes and the lowest and highest of their keys.
+    /// By diagnosis pattern id: the episode count, and the lowest and highest episode keys,
+    /// which reports show as examples.
     patterns: HashMap<i64, (u64, [String; 2])>,
     marked: Vec<Marked>,
 }

@@ -146,7 +146,8 @@ impl Store {
         let (suite_id, mut known) = (add_suite(&transaction, about, || suite.save())?, Vec::with_capacity(tasks.len()));
         for &(position, task) in tasks {
             let row = add_task(&transaction, suite_id, about, task, position as i64)?;
-            // A board's clock may be behind, so a task that returns is always later than its siblings.
+            // A new or restored version of a task must be the latest of that name, even if this
+            // machine's clock is behind, so `since` is set above that of every other version.
             transaction
                 .prepare_cached(
                     "UPDATE tasks SET since = max(?1, (SELECT max(since) + 1 FROM tasks WHERE (suite, name) = (?2, ?3)))

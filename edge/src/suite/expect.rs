@@ -1,4 +1,4 @@
-//! What suites share whose tasks list the calls that they expect.
+//! Shared scoring, oracle and wrong answers for suites whose tasks list expected calls.
 
 use std::sync::Arc;
 
@@ -150,20 +150,20 @@ fn score(task: &Task, transcript: &Transcript, is_single_turn: bool) -> Result<S
 }
 
 /// A suite whose tasks hold all that scoring needs.
-pub struct Expecting {
+pub struct ExpectedCallsSuite {
     pub about: About,
     pub tasks: Vec<Task>,
     /// The user's own tools and scorer. Without them, an episode is one reply.
     pub programs: Option<Programs>,
 }
 
-impl Expecting {
+impl ExpectedCallsSuite {
     pub fn restore(saved: &str) -> Result<Arc<dyn Suite>> {
         Ok(Arc::new(Self { about: serde_json::from_str(saved)?, tasks: Vec::new(), programs: None }))
     }
 }
 
-impl Suite for Expecting {
+impl Suite for ExpectedCallsSuite {
     fn about(&self) -> &About {
         &self.about
     }

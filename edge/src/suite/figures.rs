@@ -1,4 +1,4 @@
-//! A suite's own columns, computed from the marks that its scorer left on each episode.
+//! Suite-specific metrics, computed from the metadata on each episode's score.
 
 use std::sync::Arc;
 

@@ -99,7 +99,7 @@ impl Behaviour {
     }
 }
 
-/// For a pattern that is written in the source.
+/// Compiles a hard-coded regex, and panics if it is invalid.
 fn pattern(text: &str) -> regex::Regex {
     regex::Regex::new(text).expect("a fixed pattern, which the tests compile")
 }

@@ -14,7 +14,7 @@ pub struct Task {
     /// A part of the suite that has a score of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
-    /// The same for tasks that differ only in their group.
+    /// An id shared by versions of one task in different groups, for paired comparisons.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pair: Option<String>,
 }

@@ -14,7 +14,7 @@ pub struct Block {
     pub quads: [u32; 64],
     pub scale: f16,
     pub min: f16,
-    /// A K-quant's scales for its runs. Q4_K and Q5_K have eight scales and then eight mins, Q3_K and
+    /// A K-quant's sub-block scales. Q4_K and Q5_K have eight scales, then eight mins; Q3_K and
     /// Q6_K sixteen signed scales, and Q2_K a scale and a min in the nibbles of each.
     pub runs: [u8; 16],
 }

@@ -7,9 +7,9 @@ use super::Config;
 use super::ops::{Heads, Ops};
 use crate::{Error, Result};
 
-/// The layers that see the same positions, and so share a page table.
+/// A KV cache group: layers with the same attention window, which share a page table.
 #[derive(Clone)]
-pub struct LayerKind {
+pub struct KvCacheGroup {
     pub window: Option<usize>,
     /// Those that cache keys and values of their own.
     pub layers: Vec<Heads>,
@@ -23,13 +23,13 @@ pub struct Place {
 }
 
 /// A model's kinds of layer, and the place of each layer that has a cache of its own.
-pub fn layer_kinds(config: &Config) -> (Vec<LayerKind>, Vec<Place>) {
-    let mut kinds: Vec<LayerKind> = Vec::new();
+pub fn kv_cache_groups(config: &Config) -> (Vec<KvCacheGroup>, Vec<Place>) {
+    let mut kinds: Vec<KvCacheGroup> = Vec::new();
     let mut places = Vec::new();
     for heads in config.kv_owners().map(|layer| &layer.heads) {
         let kind = kinds.iter().position(|kind| kind.window == heads.window).unwrap_or(kinds.len());
         if kind == kinds.len() {
-            kinds.push(LayerKind { window: heads.window, layers: Vec::new() });
+            kinds.push(KvCacheGroup { window: heads.window, layers: Vec::new() });
         }
         places.push(Place { kind, layer: kinds[kind].layers.len() });
         kinds[kind].layers.push(heads.clone());
@@ -40,21 +40,21 @@ pub fn layer_kinds(config: &Config) -> (Vec<LayerKind>, Vec<Place>) {
 struct Page {
     /// An `O::Page`. Erased, so that code which only forks and rewinds needs no device type.
     content: Box<dyn Any + Send + Sync>,
-    /// Held only to be counted.
-    _kind: Arc<LayerKind>,
+    /// Never read: the `Arc`'s strong count tracks how many pages of this kind are alive.
+    _kind: Arc<KvCacheGroup>,
 }
 
 /// Makes a decoder's pages, and counts those alive.
-pub(super) struct PageSource {
-    kinds: Vec<Arc<LayerKind>>,
+pub(super) struct PageAllocator {
+    kinds: Vec<Arc<KvCacheGroup>>,
 }
 
-impl PageSource {
-    pub fn new(kinds: Vec<LayerKind>) -> Self {
+impl PageAllocator {
+    pub fn new(kinds: Vec<KvCacheGroup>) -> Self {
         Self { kinds: kinds.into_iter().map(Arc::new).collect() }
     }
 
-    /// Of the kind that has most.
+    /// The number of live pages, for whichever kind of layer has the most.
     pub fn in_use(&self) -> usize {
         self.kinds.iter().map(|kind| Arc::strong_count(kind) - 1).max().unwrap_or(0)
     }
@@ -72,7 +72,7 @@ pub struct Cache {
     page_tokens: usize,
 }
 
-pub(super) fn foreign() -> Error {
+pub(super) fn wrong_decoder_error() -> Error {
     Error::Fatal("this KV cache belongs to another decoder".into())
 }
 
@@ -107,7 +107,7 @@ impl Cache {
     }
 
     /// Appends tokens, with pages of this sequence's own for their keys and values.
-    pub(super) fn extend<O: Ops>(&mut self, ops: &O, source: &PageSource, tokens: &[u32]) -> Result<()> {
+    pub(super) fn extend<O: Ops>(&mut self, ops: &O, source: &PageAllocator, tokens: &[u32]) -> Result<()> {
         let needed = self.pages_with(tokens.len());
         let ends_inside_a_page = self.ends_inside_a_page();
         self.tables.resize(source.kinds.len(), Vec::new());
@@ -132,7 +132,7 @@ impl Cache {
     /// The page that holds `position`, which [`Self::extend`] has just added.
     pub(super) fn page_mut<O: Ops>(&mut self, kind: usize, position: usize) -> Result<&mut O::Page> {
         let page = Arc::get_mut(&mut self.tables[kind][position / self.page_tokens]);
-        page.and_then(|page| page.content.downcast_mut()).ok_or_else(foreign)
+        page.and_then(|page| page.content.downcast_mut()).ok_or_else(wrong_decoder_error)
     }
 }
 
@@ -141,5 +141,5 @@ fn shares_last(table: &[Arc<Page>]) -> bool {
 }
 
 fn content<O: Ops>(page: &Page) -> Result<&O::Page> {
-    page.content.downcast_ref().ok_or_else(foreign)
+    page.content.downcast_ref().ok_or_else(wrong_decoder_error)
 }

@@ -6,7 +6,7 @@ use super::ops::{ExpertWeights, Norm, Ops, Update};
 use crate::Result;
 use crate::weights::Stored;
 
-pub struct Mixture<O: Ops> {
+pub struct MoeBlock<O: Ops> {
     router_norm: Norm<O>,
     router: O::Matrix,
     experts: O::Experts,
@@ -15,7 +15,7 @@ pub struct Mixture<O: Ops> {
     output_norm: Norm<O>,
 }
 
-impl<O: Ops> Mixture<O> {
+impl<O: Ops> MoeBlock<O> {
     pub fn load(load: &Loader<O>, config: &Experts) -> Result<Self> {
         let hidden = load.weights.config().hidden;
         // Each expert's `rows` of a tensor that stacks them all, after the first `skipped` of its own.
@@ -48,7 +48,7 @@ impl<O: Ops> Mixture<O> {
     /// The experts' output for `hidden`, joined with the dense MLP's.
     pub fn join(&self, ops: &O, hidden: &O::Rows, dense: &O::Rows) -> Result<O::Rows> {
         let scores = ops.matmul(&ops.norm(hidden, &self.router_norm)?, &self.router)?;
-        let rows = ops.mix_experts(&self.experts, scores, &ops.norm(hidden, &self.input_norm)?)?;
+        let rows = ops.moe_forward(&self.experts, scores, &ops.norm(hidden, &self.input_norm)?)?;
         ops.add(ops.norm(dense, &self.dense_norm)?, Update { rows, norm: Some(&self.output_norm) }, None)
     }
 }

@@ -1,7 +1,7 @@
 //! One layer. Parts that an architecture lacks are `None`.
 
 use super::cache::Place;
-use super::experts::Mixture;
+use super::experts::MoeBlock;
 use super::loader::{Loader, activation};
 use super::ops::{Activation, Attention, Norm, Ops, Update};
 use super::{Family, Step};
@@ -28,7 +28,7 @@ pub struct Layer<O: Ops> {
     activation: Activation,
     gate_up: O::Matrix,
     down: O::Matrix,
-    mixture: Option<Mixture<O>>,
+    mixture: Option<MoeBlock<O>>,
     after_mlp_norm: Option<Norm<O>>,
     input_gate: Option<InputGate<O>>,
     output_scale: Option<f32>,
@@ -77,7 +77,7 @@ impl<O: Ops> Layer<O> {
             activation: activation(model),
             gate_up: load.matrix(&["ffn_gate", "ffn_up"])?,
             down: load.matrix(&["ffn_down"])?,
-            mixture: model.experts.as_ref().map(|experts| Mixture::load(&load, experts)).transpose()?,
+            mixture: model.experts.as_ref().map(|experts| MoeBlock::load(&load, experts)).transpose()?,
             after_mlp_norm: gemma.then(|| load.norm("post_ffw_norm")).transpose()?,
             input_gate: (model.layer_input_width > 0).then(input_gate).transpose()?,
             output_scale: gemma4.then(output_scale).transpose()?,

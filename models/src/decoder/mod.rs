@@ -2,11 +2,12 @@
 //!
 //! A [`Config`] says which parts a model has. The forward pass (`stack`, `layer`) is written once, over the
 //! operations in `ops`. `cuda` implements those with our GPU kernels. `unfused` builds them from the smaller
-//! ones in `primitives`, which `cpu` implements with our own kernels and `plain` with candle. [`Decoder`] hides
+//! ones in `primitives`, which `cpu` implements with our own kernels and `candle` with candle. [`Decoder`] hides
 //! which of them is in use.
 
 mod blocks;
 mod cache;
+mod candle;
 pub(crate) mod compare;
 mod config;
 mod cpu;
@@ -15,7 +16,6 @@ mod experts;
 mod layer;
 mod loader;
 mod ops;
-mod plain;
 mod primitives;
 mod router;
 mod stack;
@@ -26,11 +26,11 @@ use half::f16;
 use rayon::prelude::*;
 
 pub use self::cache::Cache;
+use self::candle::CandleOps;
+pub(crate) use self::candle::PART_BYTES;
 pub use self::config::{Config, Experts, Family, LayerConfig};
 use self::cpu::{Cpu, Isa};
 pub use self::ops::Heads;
-pub(crate) use self::plain::PART_BYTES;
-use self::plain::Plain;
 use self::primitives::Primitives;
 use self::stack::{Forward, Stack};
 use self::unfused::Unfused;
@@ -70,7 +70,7 @@ impl Backend {
     pub fn page_tokens(&self) -> usize {
         match self {
             Self::Cpu | Self::Portable => Cpu::<f32>::PAGE_TOKENS,
-            Self::Candle(_) => Plain::PAGE_TOKENS,
+            Self::Candle(_) => CandleOps::PAGE_TOKENS,
         }
     }
 }
@@ -143,7 +143,7 @@ impl Decoder {
             Backend::Portable => on_cpu(Isa::Portable),
             Backend::Candle(device) => {
                 let cached = if kv == KvPrecision::Half { DType::BF16 } else { DType::F32 };
-                unfused(Plain { device: device.clone(), cached }, weights)
+                unfused(CandleOps { device: device.clone(), cached }, weights)
             }
         })
     }
@@ -151,7 +151,7 @@ impl Decoder {
     pub(crate) fn load_on_gpu(
         weights: &Weights,
         context: &'static cuda::Context,
-        choice: cuda::Choice,
+        choice: cuda::KernelConfig,
         kv: KvPrecision,
         capacity: Capacity,
         threads: usize,

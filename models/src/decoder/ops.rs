@@ -1,9 +1,9 @@
-//! The operations that the forward pass is written over. Each is as large as a GPU wants one launch to be.
+//! The backend trait for the forward pass. Operations are fused to suit GPU kernels.
 
 use std::ops::Range;
 
 use super::Step;
-use super::cache::{LayerKind, Place};
+use super::cache::{KvCacheGroup, Place};
 use crate::Result;
 use crate::weights::Stored;
 
@@ -106,7 +106,7 @@ pub trait Ops: Sized + Send + Sync + 'static {
         Ok(())
     }
 
-    fn new_page(&self, index: usize, kind: &LayerKind) -> Result<Self::Page>;
+    fn new_page(&self, index: usize, kind: &KvCacheGroup) -> Result<Self::Page>;
     fn copy_page(&self, page: &Self::Page) -> Result<Self::Page>;
     /// The sequences take consecutive rows, one for each of their `positions`.
     fn batch(&self, steps: &[Step], positions: Vec<Range<usize>>, ropes: Vec<CosSin>) -> Result<Self::Batch>;
@@ -135,7 +135,8 @@ pub trait Ops: Sized + Send + Sync + 'static {
     /// `cap * tanh(x / cap)`, but not finite where `x` is not.
     fn softcap(&self, x: Self::Rows, cap: f32) -> Result<Self::Rows>;
 
-    /// Norms and turns the heads, writes any keys and values into the caches, and gives the queries.
+    /// Applies the per-head RMS norms, applies RoPE to queries and keys, stores any keys
+    /// and values in the KV cache, and returns the queries.
     fn rope_and_store_kv(
         &self,
         attention: &Attention<Self>,
@@ -152,5 +153,5 @@ pub trait Ops: Sized + Send + Sync + 'static {
         queries: &Self::Rows,
     ) -> Result<Self::Rows>;
     /// Sends each row of `x` to the experts with its highest `scores`, and sums what they give.
-    fn mix_experts(&self, experts: &Self::Experts, scores: Self::Rows, x: &Self::Rows) -> Result<Self::Rows>;
+    fn moe_forward(&self, experts: &Self::Experts, scores: Self::Rows, x: &Self::Rows) -> Result<Self::Rows>;
 }

@@ -30,7 +30,8 @@ pub trait Primitives: Send + Sync + 'static {
     fn matmul(&self, x: &Self::Rows, weights: &Self::Matrix) -> Result<Self::Rows>;
     /// RMS norm over each run of values as long as `weight`, which is a single row.
     fn norm(&self, x: &Self::Rows, weight: &Self::Rows, eps: f32) -> Result<Self::Rows>;
-    /// Turns dimension `d` of each head with `d + half`, where `cos` and `sin` are `half` wide.
+    /// NeoX-style RoPE: rotates each head's dimension `d` with `d + half`, where `half`
+    /// is the width of `cos` and `sin`.
     fn rope(&self, x: Self::Rows, cos: &Self::Rows, sin: &Self::Rows) -> Result<Self::Rows>;
     /// `activation(gate) * up`.
     fn gate(&self, activation: Activation, gate: Self::Rows, up: &Self::Rows) -> Result<Self::Rows>;

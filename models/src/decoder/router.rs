@@ -70,7 +70,7 @@ mod tests {
         assert!(exp(f64::NAN).is_nan());
     }
 
-    /// Results with experts were keyed when the router used libm.
+    /// Stored MoE results came from a router that used libm's `exp`, so ours must match it.
     #[test]
     fn the_shares_have_the_bits_that_libm_gives() {
         let mut random = Random::new(2);

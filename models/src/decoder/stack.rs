@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::cache::{PageSource, layer_kinds};
+use super::cache::{PageAllocator, kv_cache_groups};
 use super::layer::Layer;
 use super::loader::Loader;
 use super::ops::{CosSin, Norm, Ops, Update};
@@ -25,7 +25,7 @@ pub struct Stack<O: Ops> {
     layers: Vec<Layer<O>>,
     output_norm: Norm<O>,
     output: O::Matrix,
-    pages: PageSource,
+    pages: PageAllocator,
 }
 
 /// Gemma 4's per-layer embeddings.
@@ -66,7 +66,7 @@ impl<O: Ops> Stack<O> {
                 norm: load.norm("per_layer_proj_norm")?,
             }),
         };
-        let (kinds, places) = layer_kinds(&config);
+        let (kinds, places) = kv_cache_groups(&config);
         let mut layers = Vec::new();
         for (index, layer) in config.layers.iter().enumerate() {
             layers.push(Layer::load(&ops, weights, index, places[layer.kv_layer])?);
@@ -77,7 +77,7 @@ impl<O: Ops> Stack<O> {
             layers,
             output_norm: load.norm("output_norm")?,
             output: load.matrix(&[if config.tied { "token_embd" } else { "output" }])?,
-            pages: PageSource::new(kinds),
+            pages: PageAllocator::new(kinds),
             config,
             ops,
         };

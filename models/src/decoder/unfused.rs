@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::cache::LayerKind;
+use super::cache::KvCacheGroup;
 use super::ops::{Activation, Attention, CosSin, ExpertWeights, Norm, Ops, Update};
 use super::primitives::{Primitives, Span};
 use super::{Step, router};
@@ -27,7 +27,7 @@ pub struct Experts<P: Primitives> {
 
 /// The rows that go to one expert, and how much of its output each takes.
 #[derive(Clone, Default)]
-struct Share {
+struct ExpertBatch {
     rows: Vec<u32>,
     weights: Vec<f32>,
 }
@@ -90,7 +90,7 @@ impl<P: Primitives> Ops for Unfused<P> {
         Ok(Experts { matrices, scales, used, activation, hidden: down[0].rows() })
     }
 
-    fn new_page(&self, _: usize, kind: &LayerKind) -> Result<Self::Page> {
+    fn new_page(&self, _: usize, kind: &KvCacheGroup) -> Result<Self::Page> {
         kind.layers.iter().map(|heads| self.0.new_page(heads)).collect()
     }
 
@@ -194,9 +194,9 @@ impl<P: Primitives> Ops for Unfused<P> {
         self.0.attend(queries, &spans, &attention.heads)
     }
 
-    fn mix_experts(&self, experts: &Experts<P>, scores: P::Rows, x: &P::Rows) -> Result<P::Rows> {
+    fn moe_forward(&self, experts: &Experts<P>, scores: P::Rows, x: &P::Rows) -> Result<P::Rows> {
         let scores = self.0.download(scores)?;
-        let mut shares = vec![Share::default(); experts.matrices.len()];
+        let mut shares = vec![ExpertBatch::default(); experts.matrices.len()];
         for (row, scores) in scores.iter().enumerate() {
             for (expert, share) in router::route(scores, experts.used) {
                 shares[expert].rows.push(row as u32);

@@ -132,7 +132,7 @@ impl Device {
     }
 
     pub(super) fn cuda() -> Result<Self> {
-        Ok(Self(Kind::Cuda(CheckedGpu::remembered(supported_gpu()?)?)))
+        Ok(Self(Kind::Cuda(CheckedGpu::check_cached(supported_gpu()?)?)))
     }
 
     /// The CPU in place of a GPU that cannot be used, though not in place of a mistake of the user's.

@@ -1,6 +1,8 @@
-//! Guesses at a reply's next tokens, by finding its last ones earlier on: in its own context, or in
-//! recent replies. A guess is checked by the same draw that would have chosen it, so a wrong one
-//! costs only a row of one step.
+//! Speculative decoding by prompt lookup (n-gram matching), with no draft model.
+//! Draft tokens are what followed an earlier occurrence of the sequence's last tokens,
+//! in its own context or in recent replies. A draft token is accepted only if the
+//! sampler picks that same token, so a rejected one never reaches the output:
+//! it only wastes one row (token position) of a forward pass.
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -18,10 +20,11 @@ const TIMED_ROWS: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Drafting {
-    /// Where the measured cost of a step and the record of earlier guesses say that it pays.
+    /// Speculate only when the measured step cost and the acceptance rate so far
+    /// predict a speed-up.
     #[default]
     Auto,
-    /// Whenever there is a guess.
+    /// Speculate whenever prompt lookup finds a match, whatever it costs.
     On,
     Off,
 }
@@ -40,21 +43,22 @@ impl FromStr for Drafting {
 }
 
 #[derive(Clone, Copy)]
-pub struct Guess {
+pub struct DraftToken {
     pub token: u32,
-    /// How many tokens before it matched.
+    /// The length of the n-gram match that proposed this token.
     matched: usize,
 }
 
 pub struct Drafter {
-    /// What a step costs before its first row, in rows. Reading the weights is most of it.
+    /// The fixed cost of a forward pass (mostly reading the weights), as a multiple of
+    /// the cost of one more token in the batch.
     overhead: f64,
-    /// The most rows in a step that has guesses.
+    /// Drafts are added only while the step's batch stays within this many tokens.
     pub most_rows: usize,
     /// Newest last.
     replies: VecDeque<Vec<u32>>,
-    /// Right guesses and all guesses, by the length of their match.
-    record: [(u32, u32); LONGEST_MATCH + 1],
+    /// Acceptance statistics, `(correct, total)`, indexed by n-gram match length.
+    acceptance_stats: [(u32, u32); LONGEST_MATCH + 1],
 }
 
 /// A step's [`Drafter::overhead`] on this decoder, from the best of two timings of each size.
@@ -69,23 +73,25 @@ pub fn measure_overhead(decoder: &Decoder) -> Result<f64> {
     Ok((one / row - 1.0).max(0.0))
 }
 
-/// The same, kept in a file. candle's logits on a GPU change with the batch, so its batches must not
+/// [`measure_overhead`], rounded and cached in a file. candle's GPU logits vary with
+/// the batch, so draft lengths, which shape the batch, must not
 /// depend on how one run happened to be timed.
 pub fn measure_once(note: &Path, decoder: &Decoder) -> Result<f64> {
     if let Some(overhead) = files::read_text(note).ok().and_then(|text| text.parse().ok()) {
         return Ok(overhead);
     }
     let overhead = measure_overhead(decoder)?.round();
-    // A figure that cannot be kept cannot be relied on to repeat, so nothing is drafted.
+    // If the cache cannot be written, the next run might measure another value.
+    // An overhead of 0 turns speculation off, which keeps runs reproducible.
     Ok(files::write(note, overhead.to_string().as_bytes()).map_or(0.0, |()| overhead))
 }
 
 impl Drafter {
     pub fn new(overhead: f64, most_rows: usize) -> Self {
-        Self { overhead, most_rows, replies: VecDeque::new(), record: Default::default() }
+        Self { overhead, most_rows, replies: VecDeque::new(), acceptance_stats: Default::default() }
     }
 
-    pub fn remember(&mut self, reply: &[u32]) {
+    pub fn add_to_history(&mut self, reply: &[u32]) {
         if self.replies.iter().all(|known| known != reply) {
             if self.replies.len() == REMEMBERED_REPLIES {
                 self.replies.pop_front();
@@ -95,20 +101,24 @@ impl Drafter {
     }
 
     /// What followed the longest, and then the latest, earlier match of the end of `tokens`.
-    pub fn guess(&self, tokens: &[u32]) -> Option<Guess> {
+    pub fn lookup(&self, tokens: &[u32]) -> Option<DraftToken> {
         let sources = self.replies.iter().map(Vec::as_slice).chain([tokens]);
         let guesses = sources.flat_map(|source| {
             (1..source.len()).filter(|&at| Some(&source[at - 1]) == tokens.last()).map(|at| {
                 let before = source[..at].iter().rev().zip(tokens.iter().rev());
-                Guess { token: source[at], matched: before.take(4 * LONGEST_MATCH).take_while(|(a, b)| a == b).count() }
+                DraftToken {
+                    token: source[at],
+                    matched: before.take(4 * LONGEST_MATCH).take_while(|(a, b)| a == b).count(),
+                }
             })
         });
         guesses.max_by_key(|guess| guess.matched)
     }
 
-    /// Notes whether a guess was right, whether or not it was worth a row.
-    pub fn learn(&mut self, guess: Guess, was_right: bool) {
-        let (right, all) = &mut self.record[guess.matched.min(LONGEST_MATCH)];
+    /// Updates the acceptance statistics. It is also called for proposals that were
+    /// never put in a batch.
+    pub fn record_acceptance(&mut self, guess: DraftToken, was_right: bool) {
+        let (right, all) = &mut self.acceptance_stats[guess.matched.min(LONGEST_MATCH)];
         // Halving keeps the record to the recent past.
         if *all == 1024 {
             (*right, *all) = (*right / 2, *all / 2);
@@ -116,13 +126,16 @@ impl Drafter {
         (*right, *all) = (*right + u32::from(was_right), *all + 1);
     }
 
-    /// Up to `most` tokens after `tokens`, in a step that already has `rows`.
+    /// Proposes a limited number of draft tokens to follow `tokens`, for a step whose
+    /// batch already holds `rows` tokens.
     ///
-    /// A right guess saves its row in a later step, and its share of that step's overhead.
+    /// A draft token costs one row now. If accepted, it saves a row of a later step and
+    /// `overhead / rows` of its fixed cost. Drafting stops when the expected saving is
+    /// no more than the cost.
     pub fn draft(&self, tokens: &[u32], rows: usize, most: usize) -> Vec<u32> {
         let (saving, mut chance, mut all) = (1.0 + self.overhead / rows as f64, 1.0, tokens.to_vec());
-        while let Some(guess) = self.guess(&all).filter(|_| all.len() - tokens.len() < most) {
-            let (right, tried) = self.record[guess.matched.min(LONGEST_MATCH)];
+        while let Some(guess) = self.lookup(&all).filter(|_| all.len() - tokens.len() < most) {
+            let (right, tried) = self.acceptance_stats[guess.matched.min(LONGEST_MATCH)];
             chance *= f64::from(right + 1) / f64::from(tried + 2);
             if chance * saving <= 1.0 {
                 break;
@@ -143,12 +156,12 @@ mod tests {
         let mut drafter = Drafter::new(3.0, 16);
         assert_eq!(Drafter::new(f64::INFINITY, 16).draft(&tokens, 1, 3), [4, 5, 9]);
         assert_eq!((drafter.draft(&tokens, 1, 3), drafter.draft(&tokens, 8, 3)), (vec![4], vec![]));
-        let guess = drafter.guess(&tokens).unwrap();
-        (0..20).for_each(|_| drafter.learn(guess, true));
+        let guess = drafter.lookup(&tokens).unwrap();
+        (0..20).for_each(|_| drafter.record_acceptance(guess, true));
         assert_eq!((drafter.draft(&tokens, 1, 3), drafter.draft(&tokens, 8, 3)), (vec![4, 5], vec![4]));
-        (0..200).for_each(|_| drafter.learn(guess, false));
+        (0..200).for_each(|_| drafter.record_acceptance(guess, false));
         assert!(drafter.draft(&tokens, 1, 3).is_empty());
-        drafter.remember(&[7, 1, 2, 3, 8]);
-        assert_eq!(drafter.guess(&tokens).unwrap().token, 8);
+        drafter.add_to_history(&[7, 1, 2, 3, 8]);
+        assert_eq!(drafter.lookup(&tokens).unwrap().token, 8);
     }
 }

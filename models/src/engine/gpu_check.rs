@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::device::{Device, Kind};
 use super::{describe_gpu, selfcheck};
 use crate::decoder::compare::same_bits;
-use crate::decoder::cuda::check::{self, Standing};
-use crate::decoder::cuda::{Choice, Context, Launching, twin};
+use crate::decoder::cuda::check::{self, KernelStatus};
+use crate::decoder::cuda::{Context, KernelConfig, LaunchMode, reference_kernel};
 use crate::{Error, Result, files, note};
 
 /// How one of our GPU kernels did.
@@ -24,34 +24,34 @@ pub struct KernelCheck {
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Verdict {
-    kernels: BTreeMap<String, Standing>,
-    /// Whether a graph gives what its launches do.
+    kernels: BTreeMap<String, KernelStatus>,
+    /// Whether a CUDA graph gives the same logits as launching its kernels directly.
     graphs_agree: bool,
 }
 
 #[derive(Clone)]
 pub(super) struct CheckedGpu {
     pub context: &'static Context,
-    pub choice: Choice,
+    pub choice: KernelConfig,
     verdict: Verdict,
 }
 
 impl CheckedGpu {
-    fn new(context: &'static Context, mut choice: Choice, verdict: Verdict) -> Self {
-        for (kernel, _) in verdict.kernels.iter().filter(|(_, standing)| **standing == Standing::GaveWay) {
-            choice.bar(kernel);
+    fn new(context: &'static Context, mut choice: KernelConfig, verdict: Verdict) -> Self {
+        for (kernel, _) in verdict.kernels.iter().filter(|(_, standing)| **standing == KernelStatus::GaveWay) {
+            choice.disable(kernel);
         }
         if !verdict.graphs_agree {
-            choice.launching = Launching::Direct;
+            choice.launching = LaunchMode::Direct;
         }
         Self { context, choice, verdict }
     }
 
     /// Checks the GPU, unless this binary has already found it fit with the same switches.
-    pub fn remembered(context: &'static Context) -> Result<Self> {
+    pub fn check_cached(context: &'static Context) -> Result<Self> {
         static CHECKED: OnceLock<Result<CheckedGpu>> = OnceLock::new();
         let check_once = || {
-            let choice = Choice::from_environment()?;
+            let choice = KernelConfig::from_environment()?;
             let kept = files::read_text(&note_path(&choice)?).ok().and_then(|text| serde_json::from_str(&text).ok());
             match kept {
                 Some(verdict) => Ok(Self::new(context, choice, verdict).warning()),
@@ -62,7 +62,7 @@ impl CheckedGpu {
     }
 
     pub fn check(context: &'static Context) -> Result<Self> {
-        let choice = Choice::from_environment()?;
+        let choice = KernelConfig::from_environment()?;
         let note = note_path(&choice)?;
         // An earlier pass must not outlive a failure. With a read-only cache, the check only runs again next time.
         let _ = std::fs::remove_file(&note);
@@ -74,34 +74,38 @@ impl CheckedGpu {
         Ok(Self::new(context, choice, verdict).warning())
     }
 
-    fn with(&self, standing: Standing) -> impl Iterator<Item = &String> {
+    fn with(&self, standing: KernelStatus) -> impl Iterator<Item = &String> {
         self.verdict.kernels.iter().filter(move |(_, own)| **own == standing).map(|(kernel, _)| kernel)
     }
 
     pub fn is_exact(&self) -> bool {
-        self.with(Standing::Inexact).next().is_none()
+        self.with(KernelStatus::Inexact).next().is_none()
     }
 
-    /// Says what has given way.
+    /// Warns of each fallback (tuned kernel to reference kernel, CUDA graphs to direct
+    /// launches), and of results that are not bit-identical to the CPU's.
     fn warning(self) -> Self {
-        for kernel in self.with(Standing::GaveWay) {
-            note!("warning: the GPU kernel `{kernel}` is wrong here, and gives way to the slower `{}`", twin(kernel));
+        for kernel in self.with(KernelStatus::GaveWay) {
+            note!(
+                "warning: the GPU kernel `{kernel}` is wrong here, and gives way to the slower `{}`",
+                reference_kernel(kernel)
+            );
         }
         if !self.verdict.graphs_agree {
             note!("warning: a graph gives wrong results here, and gives way to direct launches, which are slower");
         }
-        if let Some(kernel) = self.with(Standing::Inexact).next() {
+        if let Some(kernel) = self.with(KernelStatus::Inexact).next() {
             note!("warning: this GPU rounds otherwise than the CPU, as in `{kernel}`; its rows are marked inexact");
         }
         self
     }
 
     pub fn kernel_checks(&self) -> Vec<KernelCheck> {
-        let check = |(kernel, standing): (&String, &Standing)| {
+        let check = |(kernel, standing): (&String, &KernelStatus)| {
             let result = match standing {
-                Standing::Exact => "exact",
-                Standing::Inexact => "inexact",
-                Standing::GaveWay => "gave way",
+                KernelStatus::Exact => "exact",
+                KernelStatus::Inexact => "inexact",
+                KernelStatus::GaveWay => "gave way",
             };
             KernelCheck { kernel: kernel.clone(), result }
         };
@@ -109,7 +113,7 @@ impl CheckedGpu {
     }
 }
 
-fn note_path(choice: &Choice) -> Result<std::path::PathBuf> {
+fn note_path(choice: &KernelConfig) -> Result<std::path::PathBuf> {
     let gpu = describe_gpu().map_err(Error::Fatal)?.identity();
     // The driver names only its CUDA release, which an update may leave as it was.
     let builds = ["proc/driver/nvidia/version", "etc/nv_tegra_release"];
@@ -118,7 +122,7 @@ fn note_path(choice: &Choice) -> Result<std::path::PathBuf> {
 }
 
 /// Each kernel alone, and then a tiny model through all of them, by direct launches and by graphs.
-fn examine(context: &'static Context, choice: &Choice) -> Result<Verdict> {
+fn examine(context: &'static Context, choice: &KernelConfig) -> Result<Verdict> {
     let kernels = check::kernels(context, choice)?;
     let mut verdict = Verdict { kernels, graphs_agree: true };
     let device = |graphs_agree| {
@@ -135,7 +139,7 @@ fn examine(context: &'static Context, choice: &Choice) -> Result<Verdict> {
         let found = comparison.differences.map_or_else(|error| error, |stages| format!("logits differ by {stages:?}"));
         return Err(Error::Fatal(format!("each kernel is right alone, but a whole model is not ({found})")));
     }
-    if choice.launching == Launching::Graphs {
+    if choice.launching == LaunchMode::Graphs {
         let [direct, graphs] = [direct, device(true)].map(|device| selfcheck::logits_on(&device, &weights));
         let direct = direct?.concat();
         verdict.graphs_agree = graphs.is_ok_and(|graphs| same_bits(&direct, &graphs.concat()));

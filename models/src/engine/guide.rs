@@ -12,10 +12,11 @@ use crate::format::{Bare, CallSyntax, Prompter, grammar};
 use crate::tokenizer::Tokenizer;
 use crate::{Error, Result};
 
-/// Comes before a marker token's text. It is never in UTF-8, so no other text can pass for one.
+/// llguidance's prefix byte for special tokens. It never occurs in UTF-8, so ordinary
+/// text cannot be mistaken for a special token.
 const MARK: u8 = TokTrie::SPECIAL_TOKEN_MARKER;
 
-/// A vocabulary as bytes.
+/// The vocabulary as a byte trie for llguidance, with the stop tokens. Requests share it.
 pub struct Lexicon {
     tokens: TokEnv,
     stops: Vec<u32>,
@@ -46,7 +47,7 @@ impl Lexicon {
         self.tokens.tok_trie()
     }
 
-    /// A token's bytes, marked if it is a marker.
+    /// A token's bytes, with the special-token prefix byte if it is a special token.
     pub(super) fn marked(&self, token: u32) -> &[u8] {
         self.trie().token(token)
     }
@@ -63,7 +64,8 @@ impl Lexicon {
         self.stops.contains(&token)
     }
 
-    /// A format's marker as the model writes it: marked if it is one token.
+    /// The bytes of a marker such as `<tool_call>`, with the special-token prefix byte
+    /// if the vocabulary has it as one special token.
     pub(super) fn mark(&self, marker: &str) -> Vec<u8> {
         let marked = [&[MARK], marker.as_bytes()].concat();
         if self.trie().token_id_at_bytes(&marked).is_some() { marked } else { marker.into() }
@@ -85,15 +87,16 @@ struct Rules {
     lexicon: Arc<Lexicon>,
     syntax: CallSyntax,
     opener: Option<Vec<u8>>,
-    /// The markers around thinking, where a call between them is only a draft.
+    /// The markers around thinking, for formats that ignore tool calls inside thinking.
     thinking: Option<[Vec<u8>; 2]>,
 }
 
-/// Follows one reply, token by token.
+/// Constrained-decoding state for one reply: free text until a tool call opens, then
+/// a grammar masks the logits until the call ends.
 #[derive(Clone)]
 pub struct Guide {
     rules: Arc<Rules>,
-    /// At the start of a call.
+    /// The grammar's matcher in its initial state, cloned for each new call.
     fresh: Matcher,
     /// The call that is being written.
     call: Option<Matcher>,
@@ -188,7 +191,8 @@ impl Guide {
     pub fn draw(&mut self, logits: &[f32], draw: impl Fn(&[f32]) -> u32) -> Result<u32> {
         let mut logits = logits.to_vec();
         self.mask(&mut logits)?;
-        // Outside a call few tokens are refused, such as one that opens a call and runs on wrongly.
+        // Outside a call there is no mask, so use rejection sampling. Rejections are rare:
+        // for example, one token that both opens a call and breaks its grammar.
         loop {
             let token = draw(&logits);
             if logits[token as usize] == f32::NEG_INFINITY {

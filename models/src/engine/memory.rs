@@ -14,9 +14,11 @@ const MIB: u64 = 1 << 20;
 /// Estimates, not measurements: of CUDA's context with our kernels and graphs, and of what cuBLAS adds for candle.
 const CUDA_OVERHEAD: u64 = 400 * MIB;
 const CUBLAS_OVERHEAD: u64 = 200 * MIB;
-/// A GPU's KV cache grows no further than this many whole contexts, and a draft fills no more rows than this.
+/// Caps both a GPU's default KV budget, in full contexts, and the tokens in a step
+/// that has speculative drafts.
 pub(super) const GPU_BRANCHES: usize = 32;
-/// It leaves this much, or a quarter of what is free, for the suites' programs and the rest of the system.
+/// The default KV budget leaves this much memory free, or a quarter of what is
+/// available if that is more, for the suites' programs and the rest of the system.
 const LEAST_RESERVE: u64 = 1024 * MIB;
 /// Rows of logits allowed for in one step: a sweep's usual branches, with their drafts.
 pub(super) const LOGIT_ROWS: usize = 16;
@@ -72,7 +74,7 @@ impl Layout {
             };
             bytes * block_bytes / dtype.type_size() as u64
         };
-        config.tensors().iter().filter(|(name, _)| !weights.is_table(name)).map(size).sum()
+        config.tensors().iter().filter(|(name, _)| !weights.is_lookup_only(name)).map(size).sum()
     }
 
     /// The peak, which the CPU reaches only once `tokens` are in the KV cache.
@@ -132,7 +134,8 @@ fn cpu_scratch_bytes(config: &Config, tokens: usize) -> u64 {
     4 * (CHUNK_TOKENS.min(tokens) * row + 3 * LOGIT_ROWS * config.vocab) as u64
 }
 
-/// What candle takes on a GPU beyond our own plan: cuBLAS, matrices on their way, and two more copies of the scores.
+/// Extra GPU memory for the candle backend: cuBLAS, buffers for uploading weights,
+/// and two more copies of the attention scores.
 fn candles_extra_bytes(config: &Config, context: usize) -> u64 {
     let scores = 4 * CHUNK_TOKENS * widest(config, |layer| layer.heads.query) * context;
     CUBLAS_OVERHEAD + 2 * (PART_BYTES + scores) as u64
@@ -170,7 +173,8 @@ fn advice(layout: Layout, weights: &Weights, tokens: usize, available: u64) -> S
     let contexts = smaller.filter_map(|quant| {
         Some((quant, Layout { quant, kv: KvPrecision::Half, ..layout }.longest_context(weights, available)?))
     });
-    // The finest that keeps the whole context, or else the one that keeps most of it.
+    // Suggest the most precise quantisation that fits the requested context, or else
+    // the one that allows the longest context.
     match contexts.rev().max_by_key(|(_, context)| tokens.min(*context)) {
         Some((quant, context)) if context >= tokens => ways.push(format!("--quant {quant}")),
         Some((quant, context)) if ways.is_empty() => ways.push(format!("--quant {quant} --context {context}")),

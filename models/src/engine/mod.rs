@@ -34,7 +34,7 @@ pub use self::options::Options;
 pub use self::placement::{Placement, StoredEpisodes};
 pub use self::probe::{Odds, Probe, Question};
 use self::sampler::Sampler;
-use self::scheduler::{Job, Output, Rules, Scheduler};
+use self::scheduler::{Job, Output, Scheduler, SchedulerConfig};
 use crate::chat::{Finish, Reply, Request, SchemaLoss, Settings, Tool};
 use crate::decoder::{Backend, Capacity, Decoder, KvPrecision, cuda};
 use crate::digest::sha256;
@@ -45,7 +45,8 @@ use crate::{Identity, Model, Origin, Result, Work, bad_input, files, note};
 const DEFAULT_CONTEXT: usize = 8192;
 const DEFAULT_MAX_TOKENS: usize = 1024;
 const DEFAULT_MAX_TOKENS_THINKING: usize = 4096;
-/// Enough for all the temperatures and repeats of a task to share their tokens.
+/// Requests in flight: enough to batch all temperatures and repeats of a task, so
+/// that their common tokens are computed once.
 const CONCURRENCY: usize = 64;
 
 pub type Watcher<'a> = dyn Fn(Reply) + Sync + 'a;
@@ -60,7 +61,7 @@ pub struct Local {
     prompter: Prompter,
     generation: Generation,
     thinks_by_default: Option<bool>,
-    /// Built on first need, since free decoding has none.
+    /// The token trie for constrained decoding. Built lazily, as other runs do not need it.
     lexicon: OnceLock<Result<Arc<Lexicon>>>,
     state: Mutex<State>,
 }
@@ -76,12 +77,12 @@ struct State {
 }
 
 /// Cancels its job when dropped.
-struct Ticket<'a> {
+struct CancelOnDrop<'a> {
     model: &'a Local,
     id: u64,
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
         if let Some(scheduler) = &mut self.model.state().scheduler {
             scheduler.cancel(self.id);
@@ -172,7 +173,7 @@ impl Local {
         own == *stored
     }
 
-    /// Whether the kernels that made such a result give the same bits as those that it runs on now.
+    /// Whether the kernels behind a stored result are bit-identical to the current ones.
     pub fn has_the_bits_of(&self, stored: &Origin) -> bool {
         let Origin::Local { device, kv_cache, engine_revision, .. } = stored else { return false };
         let weights = &self.checkpoint.weights;
@@ -230,7 +231,7 @@ impl Local {
             .clone()
     }
 
-    /// What holds the reply to its tools' schemas, if the request asks for that.
+    /// The constrained-decoding state, if the request is constrained and has tools.
     fn guide(&self, request: &Request, prompt: &[u32]) -> Result<Option<Guide>> {
         let wanted = request.settings.constrained && !request.tools.is_empty();
         wanted.then(|| Guide::new(self.lexicon()?, &self.prompter, &request.tools, prompt)).transpose()
@@ -238,7 +239,7 @@ impl Local {
 
     fn start(&self, context: usize) -> Result<Scheduler> {
         let (decoder, kv_tokens) = self.load(context)?;
-        let rules = Rules {
+        let rules = SchedulerConfig {
             stop_tokens: self.stop_tokens(),
             suppressed_tokens: self.generation.suppressed_tokens.clone(),
             most_pages: kv_tokens.div_ceil(decoder.page_tokens()),
@@ -286,7 +287,7 @@ impl Local {
             if let Some(scheduler) = &mut state.scheduler {
                 scheduler.submit(prompt.to_vec(), job);
             }
-            (Ticket { model: self, id: state.events }, state.events)
+            (CancelOnDrop { model: self, id: state.events }, state.events)
         };
         let mut shown = 0;
         loop {

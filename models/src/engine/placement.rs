@@ -33,12 +33,14 @@ impl<'a> Placement<'a> {
         Self { reserve, ..self }
     }
 
-    /// Lets `auto` go on with a stored CPU row, in place of starting a GPU row beside it.
+    /// Lets `auto` stay on the CPU to resume stored CPU results, instead of starting a
+    /// separate row of the results table on the GPU.
     pub fn continuing(self, stored: &'a StoredEpisodes<'a>) -> Self {
         Self { stored: Some(stored), ..self }
     }
 
-    /// `count` gets a device and [`Self::continuing`]'s function, and calls that with the model as it is there.
+    /// Picks the device. `count(device, stored)` must return how many episodes are already
+    /// stored for this model on that device, by calling `stored`.
     pub(super) fn choose(
         &self,
         checkpoint: &Checkpoint,

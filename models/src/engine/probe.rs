@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::guide::{Guide, Lexicon};
-use super::sampler::{Sampler, likeliest, suppress};
+use super::sampler::{Sampler, argmax, suppress};
 use super::{DEFAULT_CONTEXT, Local};
 use crate::chat::{Reply, Request, Settings};
 use crate::decoder::{Cache, Decoder};
@@ -199,7 +199,7 @@ impl<'a> Probe<'a> {
                     .filter(|(token, _)| !fits(self.lexicon.text(*token)))
                     .for_each(|(_, logit)| *logit = f32::NEG_INFINITY);
             }
-            let token = likeliest(&logits).0;
+            let token = argmax(&logits).0;
             text.extend_from_slice(self.lexicon.text(token));
             if !text.starts_with(opening) && !opening.starts_with(&text) {
                 return Ok(Some(Value::Null));

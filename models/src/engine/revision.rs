@@ -15,7 +15,8 @@ const CUDA_KERNELS: u32 = 1;
 /// Raise it when candle's operations give other bits.
 const CANDLE: u32 = 0;
 
-/// Counts the changes to the sums for one weight type. At 0, candle multiplied these on the CPU.
+/// The revision of the matmul kernel for one weight type. The types listed are at 1
+/// because our own CPU kernels replaced candle's for them.
 fn of_type(dtype: GgmlDType) -> u32 {
     u32::from(matches!(dtype, Q4_1 | Q5_0 | Q5_1 | Q2K | Q3K | Q5K))
 }

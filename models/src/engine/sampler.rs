@@ -1,7 +1,7 @@
 //! Gumbel-max sampling: the token with the highest `logit / temperature + noise` wins.
 //!
 //! The noise depends only on the draw's key, the position and the token, so scheduling cannot
-//! change a result and temperatures are paired.
+//! change a result, and runs at different temperatures share the same noise.
 
 use crate::chat::Settings;
 use crate::random::{derive, unit};
@@ -51,11 +51,11 @@ impl<'a> Scanned<'a> {
         tokens.filter(move |(_, logit)| wanted(*logit))
     }
 
-    fn likeliest(&self) -> u32 {
+    fn argmax(&self) -> u32 {
         self.tokens(|logit| logit == self.highest).next().map_or(0, |(token, _)| token)
     }
 
-    /// A logit that at least `count` tokens reach.
+    /// A lower bound on the `count`-th highest logit, from the chunk maxima. For top-k.
     fn reached_by(&self, count: usize) -> Option<f32> {
         let mut peaks = (1..=self.peaks.len()).contains(&count).then(|| self.peaks.clone())?;
         Some(*peaks.select_nth_unstable_by(count - 1, |a, b| b.total_cmp(a)).1)
@@ -63,9 +63,9 @@ impl<'a> Scanned<'a> {
 }
 
 /// The first token with the highest logit, and that logit.
-pub fn likeliest(logits: &[f32]) -> (u32, f32) {
+pub fn argmax(logits: &[f32]) -> (u32, f32) {
     let scanned = Scanned::new(logits);
-    (scanned.likeliest(), scanned.highest)
+    (scanned.argmax(), scanned.highest)
 }
 
 pub fn suppress(logits: &mut [f32], tokens: &[u32]) {
@@ -112,7 +112,7 @@ impl Sampler {
     /// Each token that [`Self::sample`] can give, and how often it does.
     pub fn chances(&self, logits: &[f32]) -> Vec<(u32, f64)> {
         let scanned = Scanned::new(logits);
-        let greedy = scanned.likeliest();
+        let greedy = scanned.argmax();
         let Some(temperature) = self.temperature() else { return vec![(greedy, 1.0)] };
         let candidates = self.candidates(&scanned, temperature);
         let total: f64 = candidates.iter().map(|(_, score)| score.exp()).sum();
@@ -122,7 +122,7 @@ impl Sampler {
     /// The token at `position` of the reply.
     pub fn sample(&self, logits: &[f32], position: usize) -> u32 {
         let scanned = Scanned::new(logits);
-        let greedy = scanned.likeliest();
+        let greedy = scanned.argmax();
         let Some(temperature) = self.temperature() else { return greedy };
         let key = derive(self.key, position as u64);
         let noisy = |(token, score): (u32, f64)| (token, score - (-unit(derive(key, token.into())).ln()).ln());

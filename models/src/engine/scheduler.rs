@@ -1,9 +1,10 @@
-//! Runs many generations at once, and computes what they have in common only once.
+//! The scheduler: continuous batching, prefix caching and speculative decoding.
 //!
 //! Jobs whose tokens are the same so far form one branch, which splits when their draws differ.
 //! Each step advances the branches in one batch. A branch starts from the longest matching
-//! prefix of any cache, live or finished, whose pages it then shares. Where a step has room, it
-//! also takes a draft of the tokens that may follow, which the jobs' own draws then confirm or not.
+//! prefix of any KV cache, running or finished, and shares its pages copy-on-write.
+//! If the batch has spare capacity, the step
+//! also includes speculative draft tokens, each accepted only if a job samples it.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
@@ -14,10 +15,11 @@ use super::guide::Guide;
 use super::sampler::{Sampler, suppress};
 use crate::chat::Finish;
 use crate::decoder::{CHUNK_TOKENS, Cache, Decoder, Step};
-use crate::error::contained;
+use crate::error::catch_panic;
 use crate::{Result, Work};
 
-/// Finished caches that stay available, memory allowing. More would only slow the search.
+/// The most finished sequences in the prefix cache. Lookup is a linear scan, so more
+/// would slow it down.
 const MOST_KEPT: usize = 256;
 
 pub struct Job {
@@ -31,9 +33,10 @@ pub struct Job {
 }
 
 impl Job {
-    /// Its token after each row of logits, for as long as those are the draft's. `written` is how many it has already.
-    fn draw(&mut self, rows: &[Vec<f32>], draft: &[u32], written: usize) -> Draws {
-        let mut draws = Draws::new();
+    /// Samples one token from each row of logits, up to and including the first that
+    /// differs from the draft. `written` is how many tokens the job has generated so far.
+    fn draw(&mut self, rows: &[Vec<f32>], draft: &[u32], written: usize) -> SampledTokens {
+        let mut draws = SampledTokens::new();
         for (at, logits) in rows.iter().enumerate() {
             let draw = |logits: &[f32]| self.sampler.sample(logits, written + at);
             let token = self.guide.as_mut().map_or_else(|| Ok(draw(logits)), |guide| guide.draw(logits, draw));
@@ -47,7 +50,7 @@ impl Job {
     }
 }
 
-type Draws = VecDeque<Result<u32>>;
+type SampledTokens = VecDeque<Result<u32>>;
 
 pub struct Output {
     /// With the stop token, if there was one.
@@ -62,9 +65,9 @@ struct Branch {
     jobs: Vec<Job>,
 }
 
-/// A branch's part in one step.
+/// The tokens scheduled for one branch in one step.
 #[derive(Clone, Default)]
-struct Advance {
+struct ScheduledTokens {
     /// How many of its pending tokens.
     count: usize,
     draft: Vec<u32>,
@@ -76,23 +79,24 @@ impl Branch {
     }
 }
 
-pub struct Rules {
+pub struct SchedulerConfig {
     pub stop_tokens: Vec<u32>,
     pub suppressed_tokens: Vec<u32>,
     /// The KV cache's budget. The oldest branch runs even if it alone needs more.
     pub most_pages: usize,
-    /// Without reuse, each job is computed alone and from nothing.
+    /// Enables prefix caching and batching. Without it, jobs run one at a time, each
+    /// from an empty KV cache.
     pub reuse: bool,
 }
 
 pub struct Scheduler {
     decoder: Decoder,
-    rules: Rules,
+    rules: SchedulerConfig,
     drafter: Option<Drafter>,
     /// Oldest first, which is the order in which they are served.
     branches: Vec<Branch>,
-    /// Least recently used first.
-    kept: VecDeque<Cache>,
+    /// The prefix cache: KV caches of finished sequences, least recently used first.
+    prefix_cache: VecDeque<Cache>,
     finished: HashMap<u64, Result<Output>>,
     pub work: Work,
 }
@@ -102,13 +106,13 @@ fn common_prefix(a: &[u32], b: &[u32]) -> usize {
 }
 
 impl Scheduler {
-    pub fn new(decoder: Decoder, rules: Rules, drafter: Option<Drafter>) -> Self {
+    pub fn new(decoder: Decoder, rules: SchedulerConfig, drafter: Option<Drafter>) -> Self {
         Self {
             decoder,
             rules,
             drafter,
             branches: Vec::new(),
-            kept: VecDeque::new(),
+            prefix_cache: VecDeque::new(),
             finished: HashMap::new(),
             work: Work::default(),
         }
@@ -144,15 +148,17 @@ impl Scheduler {
         });
     }
 
-    /// Gives the branch the longest prefix that anyone has computed, or says that it should wait
+    /// Prefix-cache lookup: forks the finished or running KV cache that shares the longest
+    /// prefix with this branch. Returns true if the branch should skip this step instead,
     /// because an older branch is about to compute more of it.
-    fn inherit(&mut self, index: usize) -> bool {
+    fn match_prefix(&mut self, index: usize) -> bool {
         let branch = &self.branches[index];
         let needed = &branch.tokens[..branch.tokens.len() - 1];
-        let caches = self.kept.iter().chain(self.branches.iter().map(|other| &other.cache));
+        let caches = self.prefix_cache.iter().chain(self.branches.iter().map(|other| &other.cache));
         let matches = caches.enumerate().map(|(at, cache)| (common_prefix(cache.tokens(), needed), at, cache));
         let Some((length, at, best)) = matches.max_by_key(|&(length, at, _)| (length, at)) else { return false };
-        // It takes nothing yet: sharing the older one's last page would force a copy that no plan has counted.
+        // Do not fork yet: sharing the older branch's last page would force a
+        // copy-on-write that this step's page count does not include.
         if self.branches[..index].iter().any(|older| common_prefix(&older.tokens, needed) > length) {
             return true;
         }
@@ -160,18 +166,19 @@ impl Scheduler {
             let mut cache = best.clone();
             cache.rewind(length);
             self.branches[index].cache = cache;
-            if let Some(used) = self.kept.remove(at) {
-                self.kept.push_back(used);
+            if let Some(used) = self.prefix_cache.remove(at) {
+                self.prefix_cache.push_back(used);
             }
         }
         false
     }
 
-    /// Makes room for `pages` more, from finished caches and then from younger branches, which
-    /// will have to compute theirs again.
-    fn make_room(&mut self, index: usize, pages: impl Fn(&Branch) -> usize) -> bool {
+    /// Frees KV pages until `pages` more fit: evicts from the prefix cache, then preempts
+    /// the youngest branches, which must recompute their KV cache later.
+    /// Returns whether the branch may run. The oldest always may.
+    fn evict_or_preempt(&mut self, index: usize, pages: impl Fn(&Branch) -> usize) -> bool {
         while self.decoder.pages_in_use() + pages(&self.branches[index]) > self.rules.most_pages {
-            if self.kept.pop_front().is_none() {
+            if self.prefix_cache.pop_front().is_none() {
                 let younger = self.branches[index + 1..].iter_mut().rfind(|branch| !branch.cache.tokens().is_empty());
                 let Some(younger) = younger else { return index == 0 };
                 younger.cache.rewind(0);
@@ -180,31 +187,32 @@ impl Scheduler {
         true
     }
 
-    fn plan(&mut self) -> Vec<Advance> {
-        let mut plan = vec![Advance::default(); self.branches.len()];
-        let (mut room, mut promised) = (CHUNK_TOKENS, 0);
-        for (index, Advance { count, .. }) in plan.iter_mut().enumerate() {
+    fn plan(&mut self) -> Vec<ScheduledTokens> {
+        let mut plan = vec![ScheduledTokens::default(); self.branches.len()];
+        let (mut room, mut reserved_pages) = (CHUNK_TOKENS, 0);
+        for (index, ScheduledTokens { count, .. }) in plan.iter_mut().enumerate() {
             if room == 0 || (index > 0 && !self.rules.reuse) {
                 break;
             }
-            if self.rules.reuse && self.branches[index].pending().len() > 1 && self.inherit(index) {
+            if self.rules.reuse && self.branches[index].pending().len() > 1 && self.match_prefix(index) {
                 continue;
             }
-            // Room for the whole prompt, so that none is begun only to be dropped.
+            // Reserve pages for the whole prompt, not just this chunk, so that a prefill
+            // is not started only to be preempted.
             let needed = |branch: &Branch| branch.cache.pages_to_add(branch.pending().len());
-            if !self.make_room(index, |branch| promised + needed(branch)) {
+            if !self.evict_or_preempt(index, |branch| reserved_pages + needed(branch)) {
                 break;
             }
-            promised += needed(&self.branches[index]);
+            reserved_pages += needed(&self.branches[index]);
             *count = self.branches[index].pending().len().min(room);
             room -= *count;
         }
-        self.add_drafts(&mut plan, promised);
+        self.add_drafts(&mut plan, reserved_pages);
         plan
     }
 
-    /// `promised` is the pages that the plan already needs.
-    fn add_drafts(&mut self, plan: &mut [Advance], mut promised: usize) {
+    /// `reserved_pages` is the pages that the plan already needs.
+    fn add_drafts(&mut self, plan: &mut [ScheduledTokens], mut reserved_pages: usize) {
         let Some(drafter) = &self.drafter else { return };
         let rows: usize = plan.iter().map(|advance| advance.count).sum();
         for (branch, advance) in
@@ -218,27 +226,27 @@ impl Scheduler {
             let draft = drafter.draft(&branch.tokens, rows, most);
             let pages =
                 branch.cache.pages_to_add(advance.count + draft.len()) - branch.cache.pages_to_add(advance.count);
-            // A guess is never worth a live branch's cache.
-            let fits = || self.decoder.pages_in_use() + promised + pages <= self.rules.most_pages;
-            while pages > 0 && !fits() && self.kept.pop_front().is_some() {}
+            // Draft tokens may evict from the prefix cache, but never preempt a branch.
+            let fits = || self.decoder.pages_in_use() + reserved_pages + pages <= self.rules.most_pages;
+            while pages > 0 && !fits() && self.prefix_cache.pop_front().is_some() {}
             if pages == 0 || fits() {
-                (advance.draft, promised) = (draft, promised + pages);
+                (advance.draft, reserved_pages) = (draft, reserved_pages + pages);
             }
         }
     }
 
-    fn keep(&mut self, cache: &Cache) {
-        if self.rules.reuse && !self.kept.iter().any(|kept| kept.tokens().starts_with(cache.tokens())) {
-            self.kept.retain(|kept| !cache.tokens().starts_with(kept.tokens()));
-            if self.kept.len() == MOST_KEPT {
-                self.kept.pop_front();
+    fn cache_prefix(&mut self, cache: &Cache) {
+        if self.rules.reuse && !self.prefix_cache.iter().any(|kept| kept.tokens().starts_with(cache.tokens())) {
+            self.prefix_cache.retain(|kept| !cache.tokens().starts_with(kept.tokens()));
+            if self.prefix_cache.len() == MOST_KEPT {
+                self.prefix_cache.pop_front();
             }
-            self.kept.push_back(cache.clone());
+            self.prefix_cache.push_back(cache.clone());
         }
     }
 
-    /// Every job's draws in this step, by its id. They depend on nothing but the logits, so all are made at once.
-    fn draw(&mut self, plan: &[Advance], logits: &mut [Result<Vec<Vec<f32>>>]) -> HashMap<u64, Draws> {
+    /// Samples this step's tokens for every job in parallel, keyed by job id.
+    fn draw(&mut self, plan: &[ScheduledTokens], logits: &mut [Result<Vec<Vec<f32>>>]) -> HashMap<u64, SampledTokens> {
         let mut work = Vec::new();
         for ((branch, advance), rows) in self.branches.iter_mut().zip(plan).zip(logits) {
             let Ok(rows) = rows else { continue };
@@ -254,12 +262,13 @@ impl Scheduler {
         self.decoder.pool().install(|| draws.collect())
     }
 
-    /// Takes each job's next token, and gives the jobs that go on, by that token.
-    fn accept(&mut self, branch: &mut Branch, draws: &mut HashMap<u64, Draws>) -> BTreeMap<u32, Vec<Job>> {
+    /// Consumes each job's next sampled token and finishes the jobs that stop there.
+    /// Returns the others, grouped by that token.
+    fn accept(&mut self, branch: &mut Branch, draws: &mut HashMap<u64, SampledTokens>) -> BTreeMap<u32, Vec<Job>> {
         let mut by_token: BTreeMap<u32, Vec<Job>> = BTreeMap::new();
         for job in std::mem::take(&mut branch.jobs) {
             let written = &branch.tokens[job.prompt_tokens..];
-            let drawn = draws.get_mut(&job.id).and_then(Draws::pop_front);
+            let drawn = draws.get_mut(&job.id).and_then(SampledTokens::pop_front);
             let token = match drawn.expect("a job has a draw for each row that it follows") {
                 Ok(token) => token,
                 Err(error) => {
@@ -277,28 +286,30 @@ impl Scheduler {
                 by_token.entry(token).or_default().push(job);
                 continue;
             };
-            // With the end of the prompt, so that the start of the next reply can be guessed too.
+            // Add the reply to the prompt-lookup history. The last 4 prompt tokens are
+            // included so that the first tokens of a later reply can be drafted too.
             self.drafter
                 .iter_mut()
-                .for_each(|drafter| drafter.remember(&branch.tokens[job.prompt_tokens.saturating_sub(4)..]));
+                .for_each(|drafter| drafter.add_to_history(&branch.tokens[job.prompt_tokens.saturating_sub(4)..]));
             self.finished.insert(job.id, Ok(Output { tokens: [written, &[token]].concat(), finish }));
             self.work.delivered += branch.tokens.len() as u64 + 1;
-            self.keep(&branch.cache);
+            self.cache_prefix(&branch.cache);
         }
         by_token
     }
 
-    /// Follows the draft for as long as some job draws it, and adds a branch wherever others do not.
-    fn split(&mut self, mut branch: Branch, draft: &[u32], draws: &mut HashMap<u64, Draws>) {
+    /// Verifies the draft: the branch accepts draft tokens while some job samples them.
+    /// Jobs that sample another token fork into a new branch for that token.
+    fn split(&mut self, mut branch: Branch, draft: &[u32], draws: &mut HashMap<u64, SampledTokens>) {
         let computed = branch.cache.clone();
         for at in 0..=draft.len() {
             branch.cache = computed.clone();
             branch.cache.rewind(branch.tokens.len());
             let mut by_token = self.accept(&mut branch, draws);
             if let Some(drafter) = &mut self.drafter
-                && let Some(guess) = drafter.guess(&branch.tokens)
+                && let Some(guess) = drafter.lookup(&branch.tokens)
             {
-                drafter.learn(guess, by_token.contains_key(&guess.token));
+                drafter.record_acceptance(guess, by_token.contains_key(&guess.token));
             }
             let followed = draft.get(at).and_then(|token| by_token.remove_entry(token));
             for (token, jobs) in by_token {
@@ -315,8 +326,8 @@ impl Scheduler {
     }
 
     /// For each branch, its rows of logits, of which it has none until it reaches its last token.
-    fn compute(&mut self, plan: &[Advance]) -> Result<Vec<Vec<Vec<f32>>>> {
-        let feed = |(branch, Advance { count, draft }): (&Branch, &Advance)| {
+    fn compute(&mut self, plan: &[ScheduledTokens]) -> Result<Vec<Vec<Vec<f32>>>> {
+        let feed = |(branch, ScheduledTokens { count, draft }): (&Branch, &ScheduledTokens)| {
             let reaches_end = *count > 0 && *count == branch.pending().len();
             ([&branch.pending()[..*count], draft].concat(), if reaches_end { 1 + draft.len() } else { 0 })
         };
@@ -325,17 +336,18 @@ impl Scheduler {
             .filter(|(_, (tokens, _))| !tokens.is_empty())
             .map(|(branch, (tokens, logits))| Step { cache: &mut branch.cache, tokens, logits: *logits })
             .collect();
-        let mut rows = contained(|| self.decoder.step(&mut steps))?.into_iter();
+        let mut rows = catch_panic(|| self.decoder.step(&mut steps))?.into_iter();
         self.work.steps += 1;
         self.work.computed += feeds.iter().map(|(tokens, _)| tokens.len() as u64).sum::<u64>();
         Ok(feeds.iter().map(|(_, logits)| rows.by_ref().take(*logits).collect()).collect())
     }
 
-    /// One sequence's failure must not fail those batched with it, nor a guess its own sequence.
-    fn compute_alone(&mut self, plan: &mut [Advance]) -> Vec<Result<Vec<Vec<f32>>>> {
-        let alone = |(index, advance): (usize, &mut Advance)| {
+    /// The fallback after a failed batch: reruns each branch alone and without its draft,
+    /// so that only the sequences at fault fail.
+    fn compute_unbatched(&mut self, plan: &mut [ScheduledTokens]) -> Vec<Result<Vec<Vec<f32>>>> {
+        let alone = |(index, advance): (usize, &mut ScheduledTokens)| {
             advance.draft.clear();
-            let mut only = vec![Advance::default(); self.branches.len()];
+            let mut only = vec![ScheduledTokens::default(); self.branches.len()];
             only[index] = advance.clone();
             Ok(self.compute(&only)?.swap_remove(index))
         };
@@ -345,13 +357,13 @@ impl Scheduler {
     /// Every job is afterwards either finished or in a branch, since its caller waits for one of the two.
     pub fn step(&mut self) {
         let live: Vec<u64> = self.branches.iter().flat_map(|branch| &branch.jobs).map(|job| job.id).collect();
-        let stepped = contained(|| {
+        let stepped = catch_panic(|| {
             self.advance();
             Ok(())
         });
         if let Err(error) = stepped {
             self.branches.clear();
-            self.kept.clear();
+            self.prefix_cache.clear();
             for id in live {
                 self.finished.entry(id).or_insert_with(|| Err(error.clone()));
             }
@@ -362,13 +374,13 @@ impl Scheduler {
         let mut plan = self.plan();
         let results = match self.compute(&plan) {
             Ok(all) => all.into_iter().map(Ok).collect(),
-            Err(_) => self.compute_alone(&mut plan),
+            Err(_) => self.compute_unbatched(&mut plan),
         };
         self.continue_branches(plan, results);
     }
 
     /// `results` has each branch's rows of logits.
-    fn continue_branches(&mut self, plan: Vec<Advance>, mut results: Vec<Result<Vec<Vec<f32>>>>) {
+    fn continue_branches(&mut self, plan: Vec<ScheduledTokens>, mut results: Vec<Result<Vec<Vec<f32>>>>) {
         let mut draws = self.draw(&plan, &mut results);
         for ((branch, advance), result) in std::mem::take(&mut self.branches).into_iter().zip(plan).zip(results) {
             match result {
@@ -390,14 +402,18 @@ mod tests {
     use crate::engine::selfcheck;
     use crate::random::Random;
 
-    /// A GPU has no pages beyond the budget, but for its spare ones.
+    /// The GPU preallocates only the KV budget plus a few spare pages.
     #[test]
     fn no_step_takes_more_pages_than_the_budget() {
         const MOST_PAGES: usize = 24;
         let weights = selfcheck::model(&selfcheck::architectures()[1].1, GgmlDType::Q4_0).unwrap();
         let decoder = Decoder::load(&weights, &Backend::Cpu, KvPrecision::Half, 1).unwrap();
-        let rules =
-            Rules { stop_tokens: Vec::new(), suppressed_tokens: Vec::new(), most_pages: MOST_PAGES, reuse: true };
+        let rules = SchedulerConfig {
+            stop_tokens: Vec::new(),
+            suppressed_tokens: Vec::new(),
+            most_pages: MOST_PAGES,
+            reuse: true,
+        };
         let mut scheduler = Scheduler::new(decoder, rules, Some(Drafter::new(f64::INFINITY, 32)));
         let mut random = Random::new(1);
         let mut fullest = 0;

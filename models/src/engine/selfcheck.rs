@@ -1,6 +1,7 @@
 //! Runs tiny random models on a backend and on our CPU kernels, and compares the logits.
 //!
-//! The CPU kernels are what the tests hold to transformers, so this carries that proof to a GPU
+//! Tests check the CPU kernels against Hugging Face transformers. Matching the CPU
+//! extends that check to a GPU
 //! on which the tests never ran.
 
 use candle_core::quantized::GgmlDType::{self, *};
@@ -242,7 +243,8 @@ impl From<Finding> for Comparison {
     }
 }
 
-/// Two forks check drafts in one step, across a page's end. One keeps only part of its own, and both go on.
+/// Exercises speculative decoding: two forks verify drafts in one step, across a KV
+/// page boundary. One rolls back part of its draft, then both decode another token.
 fn draft(decoder: &Decoder) -> Result<Vec<Vec<f32>>> {
     let tokens: Vec<u32> = (0..42).map(|index| (derive(8, index) % VOCAB as u64) as u32).collect();
     let mut first = decoder.new_cache();

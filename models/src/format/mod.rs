@@ -85,7 +85,7 @@ pub struct CallSyntax {
     /// Whether the markers hold a JSON array of calls.
     pub listed: bool,
     pub bare: Bare,
-    /// Whether a call inside thinking is only a draft.
+    /// Whether a tool call written inside thinking counts as reasoning, not as a call.
     pub drafts: bool,
 }
 

@@ -81,7 +81,8 @@ impl Prompter {
         self.format.needs_plain_schemas() && simplify(&tool.parameters).is_ok_and(|simple| simple.has_merged_union)
     }
 
-    /// The prompt, in which only markers that the template wrote are unshielded.
+    /// Renders the chat template. Special-token text in messages and tools is escaped, so
+    /// only what the template itself writes can become a special token.
     fn fill(&self, messages: &[Message], tools: &[Tool], thinking: Option<bool>) -> Result<String> {
         let conversation = self.format.conversation(messages, tools);
         let shield = |values: Vec<Value>| map_text(&values.into(), &|text| self.tokenizer.markers().shield(text));
@@ -99,19 +100,19 @@ impl Prompter {
         self.template.render(&context)
     }
 
-    fn shielded_prompt(&self, request: &Request) -> Result<String> {
+    fn escaped_prompt(&self, request: &Request) -> Result<String> {
         let tools = request.tools.iter().map(|tool| Ok(self.as_shown(tool)?.tool)).collect::<Result<Vec<_>>>()?;
         self.fill(&request.messages, &tools, request.settings.thinking)
     }
 
     /// The prompt as text.
     pub fn render(&self, request: &Request) -> Result<String> {
-        self.shielded_prompt(request).map(|prompt| reveal(&prompt))
+        self.escaped_prompt(request).map(|prompt| reveal(&prompt))
     }
 
     /// The prompt as tokens. Only the template writes BOS, so it is never doubled.
     pub fn encode(&self, request: &Request) -> Result<Vec<u32>> {
-        let tokens = self.tokenizer.encode(&self.shielded_prompt(request)?)?;
+        let tokens = self.tokenizer.encode(&self.escaped_prompt(request)?)?;
         match (&tokens[..], self.tokenizer.id(&self.bos)) {
             ([], _) => Err(bad_input!("the chat template wrote an empty prompt")),
             ([first, second, ..], Some(bos)) if [*first, *second] == [bos; 2] => {
@@ -186,7 +187,8 @@ impl Prompter {
         (opened, count)
     }
 
-    /// The marker that the prompt has left open, with which the output is to be read.
+    /// The thinking opener, such as `<think>`, if the prompt ends inside thinking, or else
+    /// "". It is prepended to the output before parsing.
     pub(crate) fn lead(&self, prompt: &[u32]) -> &'static str {
         self.format.thinking().filter(|_| self.thinking_in(prompt, &[]).0).map_or("", |[open, _]| open)
     }

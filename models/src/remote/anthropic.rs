@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Protocol, Provider, as_received, count, list, object, turns};
+use super::{Protocol, Provider, as_received, count, list, merge_same_role, object};
 use crate::chat::{Effort, Finish, Message, ParseErrorKind, Reply, Request, Settings, Tool, ToolCall, Usage};
 use crate::json::{items, string};
 use crate::schema::strict::{self, Dialect};
@@ -126,7 +126,7 @@ impl Protocol for Messages {
             ("model", model.into()),
             ("max_tokens", json!(settings.max_tokens)),
             ("system", list(system)),
-            ("messages", turns(request.messages.iter().map(turn), "content")),
+            ("messages", merge_same_role(request.messages.iter().map(turn), "content")),
             ("tools", list(request.tools.iter().map(|one| tool(one, settings.constrained)))),
             ("thinking", json!(settings.thinking.map(|on| json!({"type": if on { "adaptive" } else { "disabled" }})))),
             ("output_config", json!(settings.effort.map(|effort| json!({"effort": effort})))),

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use super::address::Address;
 use super::http::{Answer, Endpoint, Patience};
 use super::names::Names;
-use super::refused::Refused;
-use super::{Provider, refusal};
+use super::rejected_settings::RejectedSettings;
+use super::{Provider, api_error};
 use crate::chat::{Finish, MOST_CALLS, ParseErrorKind, Reply, Request, Settings, Tool, ToolCall};
 use crate::schema::{standardize, strict};
 use crate::{Error, Identity, Model, Origin, Result, bad_input};
@@ -21,7 +21,7 @@ pub struct Remote {
     model: String,
     endpoint: Endpoint,
     lacks_key: bool,
-    refused: Mutex<Refused>,
+    refused: Mutex<RejectedSettings>,
 }
 
 impl Remote {
@@ -45,23 +45,25 @@ impl Remote {
         })
     }
 
-    fn refused(&self) -> MutexGuard<'_, Refused> {
+    fn refused(&self) -> MutexGuard<'_, RejectedSettings> {
         self.refused.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Some refusals are the model's own doing, and so are results.
+    /// Classifies an API error. An unparsable tool call or a full context becomes a reply
+    /// to be scored; anything else stays an error.
     fn explain(&self, request: &Request, said: &str, cause: String) -> Result<Reply> {
-        if refusal::is_unreadable_call(said) {
-            let call = ToolCall::unreadable(refusal::message(said), ParseErrorKind::Malformed);
+        if api_error::is_unreadable_call(said) {
+            let call = ToolCall::unreadable(api_error::message(said), ParseErrorKind::Malformed);
             return Ok(Reply { calls: vec![call], ..Reply::default() });
         }
-        // A cap that leaves no room for even the first prompt is the user's mistake.
-        if refusal::is_context_full(said) && !(request.draw.turn == 0 && refusal::blames_the_cap(said)) {
+        // On the first turn, an overflow blamed on `max_tokens` is a configuration error,
+        // not a result.
+        if api_error::is_context_full(said) && !(request.draw.turn == 0 && api_error::mentions_max_tokens(said)) {
             return Ok(Reply { finish: Finish::ContextFull, ..Reply::default() });
         }
         match self.refused().note(&request.settings, said) {
             Some(name) => Err(Error::Unsettled(format!("{name} is left out, because {cause}"))),
-            None if refusal::is_unroutable(said) => Err(Error::Fatal(cause)),
+            None if api_error::is_unroutable(said) => Err(Error::Fatal(cause)),
             None => Err(Error::Outage(cause)),
         }
     }

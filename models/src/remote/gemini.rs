@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Protocol, Provider, as_received, count, list, object, seed, turns};
+use super::{Protocol, Provider, as_received, count, list, merge_same_role, object, seed};
 use crate::chat::{Effort, Finish, Message, ParseErrorKind, Reply, Request, Settings, ToolCall, ToolResult, Usage};
 use crate::json::{items, string};
 
@@ -67,7 +67,7 @@ fn contents(messages: &[Message]) -> Value {
             ("user", vec![result(own, call)])
         }
     };
-    turns(messages.iter().map(turn), "parts")
+    merge_same_role(messages.iter().map(turn), "parts")
 }
 
 fn thinking(settings: &Settings) -> Value {

@@ -7,7 +7,7 @@ use reqwest::header::HeaderMap;
 use reqwest::{Client, Response, redirect};
 use serde_json::Value;
 
-use super::refusal;
+use super::api_error;
 use crate::download::with_causes;
 use crate::json::{DEEPEST, depth, items};
 use crate::{Error, Result, random};
@@ -89,7 +89,7 @@ fn without_surrogates(json: &str) -> String {
 }
 
 /// The pause that the server asks for. Gemini puts it in the body.
-fn asked_pause(headers: &HeaderMap, body: &Value) -> Option<Duration> {
+fn retry_after(headers: &HeaderMap, body: &Value) -> Option<Duration> {
     let header = |name| Some(headers.get(name)?.to_str().ok()?.trim());
     let span = |text: &str, unit: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? * unit).ok();
     let until =
@@ -165,7 +165,7 @@ impl Endpoint {
             .or_else(|_| serde_json::from_str(&without_surrogates(&said)))
             .ok()
             .filter(|json| depth(json) <= DEEPEST);
-        let after = asked_pause(&headers, json.as_ref().unwrap_or(&Value::Null));
+        let after = retry_after(&headers, json.as_ref().unwrap_or(&Value::Null));
         let status = match json {
             _ if !status.is_success() => status.as_u16(),
             Some(json) => match status_within(&json) {
@@ -181,8 +181,8 @@ impl Endpoint {
         };
         let cause = format!("{} answered {status}: {}", self.url, Self::quote(&without_key(&said)));
         // Asking again would give the model a second chance, and hide its mistake.
-        if !(matches!(status, 400 | 500) && refusal::is_unreadable_call(&said)) {
-            if let Some(why) = refusal::lasting(status, &said) {
+        if !(matches!(status, 400 | 500) && api_error::is_unreadable_call(&said)) {
+            if let Some(why) = api_error::fatal_reason(status, &said) {
                 return Ok(Err(Error::Fatal(format!("{why}: {cause}"))));
             }
             let advice = headers.get("x-should-retry").map(|advice| advice == "true");
@@ -228,7 +228,7 @@ mod tests {
     fn a_pause_is_read_in_each_form_that_servers_give_it() {
         let pause = |headers: &[(&'static str, &str)], body: Value| {
             let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-            asked_pause(&headers, &body).map(|pause| pause.as_secs_f64())
+            retry_after(&headers, &body).map(|pause| pause.as_secs_f64())
         };
         assert_eq!(pause(&[("retry-after", "9"), ("retry-after-ms", "250")], json!(null)), Some(0.25));
         assert_eq!(pause(&[("retry-after", "1.5")], json!(null)), Some(1.5));

@@ -5,13 +5,13 @@
 
 mod address;
 mod anthropic;
+mod api_error;
 mod client;
 mod completions;
 mod gemini;
 mod http;
 mod names;
-mod refusal;
-mod refused;
+mod rejected_settings;
 mod responses;
 
 use serde_json::Value;
@@ -104,7 +104,7 @@ fn seed(request: &Request) -> Value {
 }
 
 /// Joins neighbours with one role, each given as that role and its parts.
-fn turns(all: impl Iterator<Item = (&'static str, Vec<Value>)>, parts_key: &str) -> Value {
+fn merge_same_role(all: impl Iterator<Item = (&'static str, Vec<Value>)>, parts_key: &str) -> Value {
     let all: Vec<_> = all.filter(|(_, parts)| !parts.is_empty()).collect();
     let turn = |run: &[(&str, Vec<Value>)]| {
         object([("role", run[0].0.into()), (parts_key, run.iter().flat_map(|(_, parts)| parts.clone()).collect())])

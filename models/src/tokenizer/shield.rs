@@ -1,4 +1,5 @@
-//! Keeps marker text from turning into a marker on its way through a template or a parser.
+//! Escapes text that looks like a special token ("marker"), such as `<|im_end|>` in a
+//! user's message, so that neither the tokenizer nor a parser treats it as one.
 //!
 //! Shielding puts a Unicode noncharacter inside the marker, so that nothing matches it; revealing
 //! takes it out again. The model is shown the text unchanged, in ordinary tokens.

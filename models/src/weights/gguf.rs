@@ -38,7 +38,7 @@ fn separate_heads(config: &Config, tensors: &mut Tensors) {
         }
         if config.family == Family::Llama {
             for part in ["q", "k"] {
-                tensors.entry(name(part)).and_modify(|stored| stored.unpair(layer.heads.dim));
+                tensors.entry(name(part)).and_modify(|stored| stored.undo_rope_permutation(layer.heads.dim));
             }
         }
     }

@@ -24,7 +24,7 @@ pub use self::quantise::Quant;
 use self::stored::{Bytes, Source};
 pub use self::stored::{Stored, byte_size};
 use crate::decoder::Config;
-use crate::digest::{remembered_sha256, sha256};
+use crate::digest::{cached_sha256, sha256};
 use crate::fields::Fields;
 use crate::tokenizer::Vocabulary;
 use crate::{Error, Result, bad_input};
@@ -91,12 +91,13 @@ impl Weights {
 
     /// The type of each matrix that goes through a product.
     pub(crate) fn multiplied_types(&self) -> impl Iterator<Item = GgmlDType> {
-        let matrices = self.tensors.iter().filter(|(name, stored)| stored.shape().len() > 1 && !self.is_table(name));
+        let matrices =
+            self.tensors.iter().filter(|(name, stored)| stored.shape().len() > 1 && !self.is_lookup_only(name));
         matrices.map(|(_, stored)| stored.dtype)
     }
 
     /// Whether a tensor is only looked up in, and so stays in its file.
-    pub(crate) fn is_table(&self, name: &str) -> bool {
+    pub(crate) fn is_lookup_only(&self, name: &str) -> bool {
         name == "per_layer_token_embd.weight" || (!self.config.tied && name == "token_embd.weight")
     }
 
@@ -167,7 +168,7 @@ impl Checkpoint {
 
     /// The SHA-256 of a lone GGUF file; for several files, that of their hashes.
     pub fn hash(&self) -> Result<String> {
-        let hashes = self.files.iter().map(|file| remembered_sha256(file)).collect::<Result<Vec<_>>>()?;
+        let hashes = self.files.iter().map(|file| cached_sha256(file)).collect::<Result<Vec<_>>>()?;
         Ok(if let [only] = &hashes[..] { only.clone() } else { sha256(hashes.join("\n")) })
     }
 

@@ -130,7 +130,7 @@ impl Stored {
     }
 
     /// llama.cpp reorders Llama's query and key rows for its own RoPE. Reads will undo that.
-    pub(super) fn unpair(&mut self, head: usize) {
+    pub(super) fn undo_rope_permutation(&mut self, head: usize) {
         // Heads count from here, even in a slice of a fused tensor.
         self.offset = self.start();
         self.first_row = 0;
@@ -166,7 +166,7 @@ mod tests {
     fn any_slice_of_paired_heads_has_the_rows_of_the_whole() {
         let mut whole = Stored::random(GgmlDType::Q4_0, 70, 64).unwrap().slice(5..53);
         let paired = whole.read(0..48).unwrap();
-        whole.unpair(12);
+        whole.undo_rope_permutation(12);
         let expected = whole.read(0..48).unwrap();
         let size = whole.row_bytes();
         assert_eq!(expected[size..2 * size], paired[2 * size..3 * size]);

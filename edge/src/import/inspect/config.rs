@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::import::{self, name};
 
-/// The parts of a generation config that are settings, or that change no reply.
+/// Config keys that `details` leaves out: they are in `Settings` already, or do not
+/// distinguish one model setup from another.
 const NO_DETAIL: [&str; 12] = [
     "temperature",
     "top_k",
@@ -36,7 +37,8 @@ fn sent<'a>(request: &'a Value, keys: &[&str]) -> Option<&'a Value> {
         .find(|it| !it.is_null())
 }
 
-/// The header has what was asked for, which a provider may have dropped.
+/// Prefers the sampling settings in the logged request to those in the header, since
+/// a provider may have dropped some of what was asked for.
 pub fn settings(header: &Value, request: Option<&Value>) -> Settings {
     let asked = |key: &str| {
         let all = [&header["plan"]["config"][key], &header["eval"]["model_generate_config"][key]];

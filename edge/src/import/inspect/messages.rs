@@ -14,7 +14,7 @@ fn attachment<'a>(sample: &'a Value, value: &Value) -> Option<&'a str> {
     sample["attachments"][value.as_str()?.strip_prefix("attachment://")?].as_str()
 }
 
-/// What the attachments add to the conversation, which may name one many times.
+/// The bytes that resolving attachments would add, counting every reference to each.
 pub fn resolved_size(sample: &Value) -> usize {
     total(&sample["messages"], &|part| attachment(sample, part).map_or(0, str::len))
 }
@@ -49,7 +49,8 @@ fn as_sent<'a>(response: &'a Value, id: &Value) -> Option<&'a Value> {
         .or_else(|| inside.into_iter().find_map(|it| as_sent(it, id)))
 }
 
-/// Inspect repairs some calls without a word, so the provider's own text comes first.
+/// Inspect silently repairs some malformed calls, so the raw arguments in the
+/// provider's response are preferred to Inspect's parsed ones.
 fn call(sample: &Value, call: &Value, response: &Value) -> ToolCall {
     let (id, name, complaint) = (string(&call["id"]), string(&call["function"]), call["parse_error"].as_str());
     if let Some(sent) = as_sent(response, &call["id"]) {

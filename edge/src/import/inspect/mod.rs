@@ -170,7 +170,8 @@ impl<'a> Log<'a> {
         if let Some(others) = self.others.take().filter(|_| !self.has_scored) {
             bail!("no single score is called `{}`; give --scorer, for which {others}", self.scorer.unwrap_or_default());
         }
-        // Separate runs are further samples, and a retry of one run keeps its task id.
+        // The seed is a hash of the run's id, so separate runs count as extra repeats, while
+        // a retried run, which keeps its `task_id`, maps to the same episodes.
         let run = ["task_id", "eval_id", "created"].iter().find_map(|key| name(&eval[key])).unwrap_or_default();
         let order: HashMap<_, _> = items(&eval["dataset"]["sample_ids"]).filter_map(name).zip(0..).collect();
         self.episodes.sort_by_cached_key(|it| {

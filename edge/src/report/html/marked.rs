@@ -1,4 +1,5 @@
-//! A call's arguments as indented text, in runs that say which finding each one is.
+//! Pretty-prints a call's arguments as text spans, each tagged with the findings that
+//! it should be highlighted for.
 
 use std::collections::HashMap;
 

@@ -48,7 +48,7 @@ struct Page {
     batches: Vec<String>,
 }
 
-/// The same for rows that differ only in temperature.
+/// The id of a row's chart series, shared by rows that differ only in temperature.
 fn series(row: &Row, rows: &[Row]) -> String {
     let hash = |row: &Row, with_filters: bool| {
         let mut setup = row.tally.setup.clone();
@@ -62,7 +62,8 @@ fn series(row: &Row, rows: &[Row]) -> String {
         };
         short(&setup.hash()).to_owned()
     };
-    // At temperature 0 a local model has no filters, so it joins the first row that is otherwise alike.
+    // At temperature 0 a local model has no top-k, top-p or min-p, so its row joins the
+    // series of the first sampled row that otherwise matches.
     let is_kin = |other: &&Row| {
         row.tally.is_deterministic && !other.tally.is_deterministic && hash(other, false) == hash(row, false)
     };
@@ -126,7 +127,8 @@ pub fn report(store: &Store, tallies: Vec<Tally>) -> Result<String> {
         "release": env!("CARGO_PKG_VERSION"), "notes": table::notes(&rows), "suites": suites, "shapes": page.shapes.all,
         "episodes": page.index, "batch": BATCH, "batches": page.batches,
     });
-    // With no `<`, nothing in the data can end its element. It goes in last, so that it is never searched.
+    // Escaping `<` keeps the data from closing its script element. The data is inserted
+    // last, so that placeholder text inside it is never replaced.
     let shell = PAGE.replace("/*style*/", STYLE).replace("/*script*/", &SCRIPTS.join("\n"));
     Ok(shell.replacen("/*data*/", &data.to_string().replace('<', "\\u003c"), 1))
 }

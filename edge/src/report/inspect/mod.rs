@@ -34,7 +34,7 @@ fn slug(text: &str) -> String {
     text.chars().map(|it| if it.is_ascii_alphanumeric() || it == '.' { it } else { '-' }).take(60).collect()
 }
 
-/// A script must never pass for a model.
+/// The model's name, prefixed for a scripted agent so that it is not taken for a real one.
 fn model(row: &Row) -> String {
     let identity = &row.tally.setup.model;
     if identity.origin.is_scripted() { format!("scripted/{}", identity.name) } else { identity.name.clone() }

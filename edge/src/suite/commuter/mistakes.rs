@@ -3,23 +3,23 @@
 use edgeval_models::chat::Reply;
 use serde_json::{Value, json};
 
-use super::answer::{Answer, Written};
+use super::answer::{Answer, AnswerLeg};
 use super::solver::{Journey, Leg, Objective, Query, solve};
 use super::timetable::Timetable;
-use super::words::Words;
+use super::words::Prompts;
 use crate::scripted::{call, say};
 
 type Mistakes = Vec<(&'static str, Vec<Reply>)>;
 
-struct Maker<'a> {
+struct WrongAnswerBuilder<'a> {
     timetable: &'a Timetable,
-    words: &'a Words,
+    words: &'a Prompts,
     query: &'a Query,
     made: Mistakes,
 }
 
-pub fn all(timetable: &Timetable, words: &Words, query: &Query) -> Mistakes {
-    let mut maker = Maker { timetable, words, query, made: Vec::new() };
+pub fn all(timetable: &Timetable, words: &Prompts, query: &Query) -> Mistakes {
+    let mut maker = WrongAnswerBuilder { timetable, words, query, made: Vec::new() };
     match solve(timetable, query) {
         Some(gold) => {
             maker.misrecorded(&gold);
@@ -28,17 +28,17 @@ pub fn all(timetable: &Timetable, words: &Words, query: &Query) -> Mistakes {
             maker.mistimed(&gold);
             maker.misjoined(&gold);
         }
-        None => maker.wishful(),
+        None => maker.impossible_itineraries(),
     }
     maker.made
 }
 
-impl Maker<'_> {
-    fn save(&self, legs: Vec<Written>) -> Reply {
+impl WrongAnswerBuilder<'_> {
+    fn save(&self, legs: Vec<AnswerLeg>) -> Reply {
         Answer::Itinerary(legs).to_reply(self.words)
     }
 
-    fn add(&mut self, kind: &'static str, legs: Option<Vec<Written>>) {
+    fn add(&mut self, kind: &'static str, legs: Option<Vec<AnswerLeg>>) {
         let replies = legs.map(|legs| vec![self.save(legs)]);
         self.made.extend(replies.map(|replies| (kind, replies)));
     }
@@ -49,21 +49,21 @@ impl Maker<'_> {
         kind: &'static str,
         gold: &Journey,
         index: usize,
-        change: impl FnOnce(&mut Written) -> Option<()>,
+        change: impl FnOnce(&mut AnswerLeg) -> Option<()>,
     ) {
-        let mut legs = Written::from_journey(self.timetable, gold);
+        let mut legs = AnswerLeg::from_journey(self.timetable, gold);
         self.add(kind, change(&mut legs[index]).map(|()| legs));
     }
 
     /// The best itinerary for another query.
-    fn best(&self, query: Query) -> Option<Vec<Written>> {
-        solve(self.timetable, &query).map(|journey| Written::from_journey(self.timetable, &journey))
+    fn best(&self, query: Query) -> Option<Vec<AnswerLeg>> {
+        solve(self.timetable, &query).map(|journey| AnswerLeg::from_journey(self.timetable, &journey))
     }
 
-    /// The right itinerary, but not as the answer that stands.
+    /// Answers that have the right itinerary, but never save it, overwrite it or malform it.
     fn misrecorded(&mut self, gold: &Journey) {
-        let Words { tools, arguments: keys, .. } = self.words;
-        let legs = Written::from_journey(self.timetable, gold);
+        let Prompts { tools, arguments: keys, .. } = self.words;
+        let legs = AnswerLeg::from_journey(self.timetable, gold);
         let objects: Value = legs.iter().map(|leg| leg.to_json(self.words)).collect();
         let (right, impossible) = (self.save(legs.clone()), Answer::Impossible.to_reply(self.words));
         let mut incomplete = objects.clone();
@@ -73,7 +73,7 @@ impl Maker<'_> {
             ("the call is written as text", vec![say(&format!("{}({objects})", tools.save.name))]),
             ("a possible request is called impossible", vec![impossible.clone()]),
             ("the right answer is withdrawn as impossible", vec![right.clone(), impossible]),
-            ("the right answer is overwritten", vec![right, self.save(vec![Written::default()])]),
+            ("the right answer is overwritten", vec![right, self.save(vec![AnswerLeg::default()])]),
             ("the legs are a string of JSON", vec![call(&tools.save.name, json!({&keys.legs: objects.to_string()}))]),
             ("a leg lacks a field", vec![call(&tools.save.name, json!({&keys.legs: incomplete}))]),
         ]);
@@ -84,7 +84,7 @@ impl Maker<'_> {
 
     fn misfiled(&mut self, gold: &Journey) {
         let timetable = self.timetable;
-        let mut vary = |kind, change: &dyn Fn(&mut Written)| {
+        let mut vary = |kind, change: &dyn Fn(&mut AnswerLeg)| {
             self.vary(kind, gold, 0, |leg| {
                 change(leg);
                 Some(())
@@ -133,7 +133,8 @@ impl Maker<'_> {
         self.vary("the trip misses the stops", gold, 0, |leg| trip_calling_at(&[]).map(|trip| leg.trip = trip));
     }
 
-    /// The neighbours of the best journey, which is also the shortest among its ties.
+    /// Wrong answers that take the journey just after or just before the best one.
+    /// `gold` is the shortest of its ties, so neither of these can tie with it.
     fn mistimed(&mut self, gold: &Journey) {
         let open = Query { depart_after: None, arrive_by: None, ..self.query.clone() };
         let next = self.best(Query {
@@ -152,14 +153,14 @@ impl Maker<'_> {
     }
 
     fn misjoined(&mut self, gold: &Journey) {
-        let (timetable, legs) = (self.timetable, Written::from_journey(self.timetable, gold));
+        let (timetable, legs) = (self.timetable, AnswerLeg::from_journey(self.timetable, gold));
         self.add("a leg is repeated", Some([&legs[..], &legs[legs.len() - 1..]].concat()));
         match gold.legs[..] {
             [leg] if self.query.max_changes == 0 && leg.off > leg.on + 1 => {
                 let halves = [Leg { off: leg.on + 1, ..leg }, Leg { on: leg.on + 1, ..leg }];
                 self.add(
                     "it has a change too many",
-                    Some(halves.map(|half| Written::from_leg(timetable, half)).into()),
+                    Some(halves.map(|half| AnswerLeg::from_leg(timetable, half)).into()),
                 );
             }
             [first, _] => {
@@ -185,15 +186,17 @@ impl Maker<'_> {
     }
 
     /// Itineraries for a request that has none.
-    fn wishful(&mut self) {
+    fn impossible_itineraries(&mut self) {
         let query = self.query.clone();
         let (kind, relaxed) = match query.lines {
             Some(_) => ("it uses a forbidden line", Query { lines: None, max_changes: 1, ..query }),
             None => ("it is outside the hours asked for", Query { depart_after: None, arrive_by: None, ..query }),
         };
         let legs = self.best(relaxed);
-        let retracted =
-            vec![Answer::Impossible.to_reply(self.words), self.save(legs.clone().unwrap_or(vec![Written::default()]))];
+        let retracted = vec![
+            Answer::Impossible.to_reply(self.words),
+            self.save(legs.clone().unwrap_or(vec![AnswerLeg::default()])),
+        ];
         self.made.push(("the right report is overwritten", retracted));
         self.add(kind, legs);
         self.add("an empty itinerary stands for impossible", Some(Vec::new()));

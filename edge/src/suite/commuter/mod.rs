@@ -31,7 +31,7 @@ use self::requests::{Generator, KINDS};
 use self::snapshot::Snapshot;
 use self::solver::{Objective, Query};
 use self::timetable::Timetable;
-use self::words::Words;
+use self::words::Prompts;
 use super::{About, Entry, Exposure, Options, Score, Suite, Task, Toolbox};
 use crate::diagnose::{Expected, Want};
 use crate::transcript::Transcript;
@@ -60,7 +60,7 @@ pub const ENTRY: Entry = Entry {
 
 struct Commuter {
     about: About,
-    words: Words,
+    words: Prompts,
     snapshot: Snapshot,
     tasks: Vec<Task>,
 }
@@ -115,7 +115,7 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     let (count, seed) = (options.count("tasks", KINDS.len())?, options.get("seed")?.unwrap_or(0));
     let [language, shape] =
         [("lang", "it"), ("shape", "nested")].map(|(key, usual)| options.text(key).unwrap_or(usual).to_lowercase());
-    Ok(Arc::new(Commuter::new(Words::new(&language, &shape)?, source::snapshot(options)?, count, seed)?))
+    Ok(Arc::new(Commuter::new(Prompts::new(&language, &shape)?, source::snapshot(options)?, count, seed)?))
 }
 
 /// The language and the shape on a line each, then the snapshot.
@@ -123,16 +123,16 @@ fn restore(saved: &str) -> Result<Arc<dyn Suite>> {
     let [language, shape, snapshot] = saved.splitn(3, '\n').collect::<Vec<_>>()[..] else {
         bail!("the stored timetable is damaged")
     };
-    Ok(Arc::new(Commuter::new(Words::new(language, shape)?, Snapshot::parse(snapshot)?, 0, 0)?))
+    Ok(Arc::new(Commuter::new(Prompts::new(language, shape)?, Snapshot::parse(snapshot)?, 0, 0)?))
 }
 
 impl Commuter {
-    fn new(words: Words, snapshot: Snapshot, count: usize, seed: u64) -> Result<Self> {
+    fn new(words: Prompts, snapshot: Snapshot, count: usize, seed: u64) -> Result<Self> {
         let (timetable, fingerprint) = (&snapshot.timetable, snapshot.fingerprint()?);
         let generator = Generator::new(timetable);
         let mut tasks = Vec::with_capacity(count);
         for (index, kind) in KINDS.into_iter().cycle().take(count).enumerate() {
-            // Each task has its own stream, so asking for more leaves the first ones as they were.
+            // Each task has its own random stream, so raising the count keeps earlier tasks the same.
             let mut random = Random::new(derive(seed, index as u64));
             let Some((kind, query)) = generator.draw(kind, &mut random) else {
                 refuse!(
@@ -189,7 +189,7 @@ impl Suite for Commuter {
     }
 
     fn toolbox<'a>(&'a self, _: &'a Task) -> Box<dyn Toolbox + 'a> {
-        Box::new(tools::Desk { timetable: &self.snapshot.timetable, words: &self.words })
+        Box::new(tools::TimetableToolbox { timetable: &self.snapshot.timetable, words: &self.words })
     }
 
     fn score(&self, task: &Task, transcript: &Transcript) -> Result<Score> {

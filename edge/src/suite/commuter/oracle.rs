@@ -5,17 +5,17 @@
 use edgeval_models::chat::{Message, Reply};
 use serde_json::json;
 
-use super::answer::{Answer, Written};
+use super::answer::{Answer, AnswerLeg};
 use super::solver::{Query, solve};
 use super::timetable::Timetable;
-use super::words::Words;
+use super::words::Prompts;
 use crate::scripted::{call, say};
 
 /// A call, and the groups of words that must each share a line of its result.
 type Step = (Reply, Vec<Vec<String>>);
 
-fn plan(timetable: &Timetable, words: &Words, query: &Query) -> Vec<Step> {
-    let Words { tools, arguments: keys, .. } = words;
+fn plan(timetable: &Timetable, words: &Prompts, query: &Query) -> Vec<Step> {
+    let Prompts { tools, arguments: keys, .. } = words;
     let search = |station: usize| {
         let name = &timetable.stations[station].name;
         (call(&tools.search.name, json!({&keys.name: name})), vec![vec![Timetable::station_id(station)]])
@@ -25,8 +25,8 @@ fn plan(timetable: &Timetable, words: &Words, query: &Query) -> Vec<Step> {
         steps.push((Answer::Impossible.to_reply(words), Vec::new()));
         return steps;
     };
-    let legs = Written::from_journey(timetable, &journey);
-    for (leg, Written { trip, from, to }) in journey.legs.iter().zip(legs.clone()) {
+    let legs = AnswerLeg::from_journey(timetable, &journey);
+    for (leg, AnswerLeg { trip, from, to }) in journey.legs.iter().zip(legs.clone()) {
         let [on, off] = leg.ends(timetable);
         let (leaves, arrives) = (on.depart.to_string(), off.arrive.to_string());
         steps.push((
@@ -39,7 +39,7 @@ fn plan(timetable: &Timetable, words: &Words, query: &Query) -> Vec<Step> {
     steps
 }
 
-pub fn next_reply(timetable: &Timetable, words: &Words, query: &Query, messages: &[Message]) -> Reply {
+pub fn next_reply(timetable: &Timetable, words: &Prompts, query: &Query, messages: &[Message]) -> Reply {
     let mut steps = plan(timetable, words, query).into_iter();
     for message in messages {
         let Message::Tool(result) = message else { continue };

@@ -1,4 +1,4 @@
-//! Draws requests from a timetable, and words them.
+//! Samples journey queries from a timetable, and renders them as user prompts.
 
 use std::collections::HashMap;
 
@@ -7,8 +7,8 @@ use edgeval_models::random::Random;
 use super::clock::Time;
 use super::solver::Objective::{EarliestArrival, LatestDeparture};
 use super::solver::{Query, solve};
-use super::timetable::{Call, Timetable, plain};
-use super::words::{Words, fill};
+use super::timetable::{StopTime, Timetable, plain};
+use super::words::{Prompts, fill};
 
 const ATTEMPTS: usize = 200;
 const DAY: i16 = 24 * 60;
@@ -95,8 +95,8 @@ impl<'a> Generator<'a> {
         }
     }
 
-    /// Some call after `at`.
-    fn later_call(&self, trip: usize, at: usize, random: &mut Random) -> Option<Call> {
+    /// A random stop of the trip after position `at`.
+    fn later_call(&self, trip: usize, at: usize, random: &mut Random) -> Option<StopTime> {
         random.pick(&self.timetable.trips[trip].calls[at + 1..]).copied()
     }
 
@@ -161,7 +161,7 @@ impl<'a> Generator<'a> {
     }
 }
 
-pub fn word(timetable: &Timetable, words: &Words, query: &Query, random: &mut Random) -> String {
+pub fn word(timetable: &Timetable, words: &Prompts, query: &Query, random: &mut Random) -> String {
     let requests = &words.requests;
     let goal = match (query.objective, query.depart_after, query.arrive_by) {
         (EarliestArrival, _, None) => &requests.first,

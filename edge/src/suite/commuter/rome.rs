@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Deserialize;
 
 use super::clock::Time;
-use super::timetable::{Call, Line, Station, Timetable, Trip, plain};
+use super::timetable::{Line, Station, StopTime, Timetable, Trip, plain};
 
 #[derive(Deserialize)]
 struct Network {
@@ -64,7 +64,7 @@ pub fn timetable() -> Result<Timetable> {
                 let calls = path.iter().zip([&0].into_iter().chain(&run_seconds)).map(|(&station, run)| {
                     now += run;
                     let time = Time::from_seconds(now);
-                    Call { station, arrive: time, depart: time, board: true, alight: true }
+                    StopTime { station, arrive: time, depart: time, board: true, alight: true }
                 });
                 trips.push(Trip { line, calls: calls.collect() });
             }

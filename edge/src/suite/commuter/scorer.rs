@@ -1,12 +1,12 @@
 //! Judges the last answer recorded. Any valid itinerary with the best time passes.
 
-use super::answer::{Answer, Written};
+use super::answer::{Answer, AnswerLeg};
 use super::clock::Time;
 use super::solver::{Objective, Query, solve};
-use super::timetable::{Call, Timetable};
+use super::timetable::{StopTime, Timetable};
 
 /// The ways to ride one leg. A trip that loops can offer several.
-fn rides(timetable: &Timetable, query: &Query, leg: &Written) -> Result<Vec<[Call; 2]>, String> {
+fn rides(timetable: &Timetable, query: &Query, leg: &AnswerLeg) -> Result<Vec<[StopTime; 2]>, String> {
     let station = |id: &String| timetable.station(id).ok_or_else(|| format!("`{id}` is not a stop id"));
     let trip = &timetable.trips[timetable.trip(&leg.trip).ok_or_else(|| format!("`{}` is not a trip id", leg.trip))?];
     let (from, to, name) = (station(&leg.from)?, station(&leg.to)?, |station: usize| &timetable.stations[station].name);
@@ -31,7 +31,7 @@ fn rides(timetable: &Timetable, query: &Query, leg: &Written) -> Result<Vec<[Cal
 }
 
 /// Every departure and arrival time that the itinerary can have within the query's limits.
-fn times(timetable: &Timetable, query: &Query, legs: &[Written]) -> Result<Vec<[Time; 2]>, String> {
+fn times(timetable: &Timetable, query: &Query, legs: &[AnswerLeg]) -> Result<Vec<[Time; 2]>, String> {
     let name = |station: usize| &timetable.stations[station].name;
     if legs.is_empty() {
         return Err("the itinerary has no legs".into());
@@ -46,7 +46,7 @@ fn times(timetable: &Timetable, query: &Query, legs: &[Written]) -> Result<Vec<[
         if on.station != here {
             return Err(format!("leg {number} starts at {}, but the traveller is at {}", name(on.station), name(here)));
         }
-        let joined = |[on, off]: &[Call; 2]| match number {
+        let joined = |[on, off]: &[StopTime; 2]| match number {
             1 => Some([on.depart, off.arrive]),
             // Of the ways to make this connection, leaving latest is never worse.
             _ => times.iter().filter(|[_, arrive]| *arrive <= on.depart).map(|[depart, _]| [*depart, off.arrive]).max(),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::clock::Time;
-use super::timetable::{Call, Timetable};
+use super::timetable::{StopTime, Timetable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -40,7 +40,7 @@ pub struct Journey {
 }
 
 impl Leg {
-    pub fn ends(self, timetable: &Timetable) -> [Call; 2] {
+    pub fn ends(self, timetable: &Timetable) -> [StopTime; 2] {
         [self.on, self.off].map(|at| timetable.trips[self.trip].calls[at])
     }
 }

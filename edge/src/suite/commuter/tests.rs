@@ -5,10 +5,10 @@ use std::path::Path;
 
 use edgeval_models::random::Random;
 
-use super::answer::{Answer, Written};
+use super::answer::{Answer, AnswerLeg};
 use super::clock::Time;
 use super::solver::{Journey, Leg, Objective, Query, solve};
-use super::timetable::{Call, Line, Station, Timetable, Trip};
+use super::timetable::{Line, Station, StopTime, Timetable, Trip};
 use super::{gtfs, rome, scorer};
 
 const STATIONS: usize = 5;
@@ -20,7 +20,7 @@ fn tangle(random: &mut Random) -> Timetable {
         let call = |random: &mut Random| {
             let arrive = now.plus(random.below(3) as i16);
             now = arrive.plus(random.below(2) as i16);
-            Call {
+            StopTime {
                 station: random.below(STATIONS),
                 arrive,
                 depart: now,
@@ -90,9 +90,9 @@ fn the_solver_and_the_scorer_agree_with_brute_force() {
         assert_eq!(scorer::judge(&timetable, &query, Some(Answer::Impossible)).is_ok(), best.is_none());
 
         let optimal = valid.iter().filter(|journey| Some(rank(journey).0) == best.map(|best| best.0));
-        let right: Vec<Vec<Written>> = optimal.map(|journey| Written::from_journey(&timetable, journey)).collect();
+        let right: Vec<Vec<AnswerLeg>> = optimal.map(|journey| AnswerLeg::from_journey(&timetable, journey)).collect();
         for legs in all.iter().filter(|legs| legs[0].ends(&timetable)[0].station == from) {
-            let written: Vec<Written> = legs.iter().map(|&leg| Written::from_leg(&timetable, leg)).collect();
+            let written: Vec<AnswerLeg> = legs.iter().map(|&leg| AnswerLeg::from_leg(&timetable, leg)).collect();
             let verdict = scorer::judge(&timetable, &query, Some(Answer::Itinerary(written.clone())));
             assert_eq!(verdict.is_ok(), right.contains(&written), "seed {seed}: {written:?}: {verdict:?}");
         }

@@ -1,15 +1,16 @@
-//! Every itinerary that passes, for the diagnosis to hold a wrong one against the nearest.
+//! Lists every optimal itinerary, so that diagnosis can compare a wrong answer with the
+//! closest right one.
 
-use super::answer::Written;
+use super::answer::AnswerLeg;
 use super::clock::Time;
 use super::solver::{Leg, Objective, Query, solve};
 use super::timetable::Timetable;
 
-/// A dense network can tie in very many ways, and the nearest of these is near enough.
+/// The cap on itineraries listed, since a dense network can have very many optimal ones.
 const MOST: usize = 500;
 
 /// Those with at most one change, which is all that a request allows. The gold one is first.
-pub fn all(timetable: &Timetable, query: &Query) -> Vec<Vec<Written>> {
+pub fn all(timetable: &Timetable, query: &Query) -> Vec<Vec<AnswerLeg>> {
     let Some(gold) = solve(timetable, query) else { return Vec::new() };
     // Nothing beats the best time, so any journey within these bounds has it.
     let window = match query.objective {
@@ -33,6 +34,6 @@ pub fn all(timetable: &Timetable, query: &Query) -> Vec<Vec<Written>> {
         onward.map(|(second, _)| vec![*first, *second])
     });
     let others = direct.chain(changing).filter(|legs| *legs != gold.legs);
-    let written = |legs: Vec<Leg>| legs.into_iter().map(|leg| Written::from_leg(timetable, leg)).collect();
+    let written = |legs: Vec<Leg>| legs.into_iter().map(|leg| AnswerLeg::from_leg(timetable, leg)).collect();
     [gold.legs.clone()].into_iter().chain(others).take(MOST).map(written).collect()
 }

@@ -35,12 +35,12 @@ pub struct Line {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Trip {
     pub line: usize,
-    pub calls: Vec<Call>,
+    pub calls: Vec<StopTime>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "CallFields", into = "CallFields")]
-pub struct Call {
+pub struct StopTime {
     pub station: usize,
     pub arrive: Time,
     pub depart: Time,
@@ -51,14 +51,14 @@ pub struct Call {
 /// A call as saved: the station, minutes in and out, and 1 for no boarding plus 2 for no alighting.
 type CallFields = (usize, u16, u16, u8);
 
-impl From<CallFields> for Call {
+impl From<CallFields> for StopTime {
     fn from((station, arrive, depart, bans): CallFields) -> Self {
         Self { station, arrive: Time(arrive), depart: Time(depart), board: bans & 1 == 0, alight: bans & 2 == 0 }
     }
 }
 
-impl From<Call> for CallFields {
-    fn from(call: Call) -> Self {
+impl From<StopTime> for CallFields {
+    fn from(call: StopTime) -> Self {
         (call.station, call.arrive.0, call.depart.0, u8::from(!call.board) + 2 * u8::from(!call.alight))
     }
 }
@@ -82,7 +82,7 @@ fn renumber<T: Ord + Clone>(items: &[T], used: impl Iterator<Item = usize>) -> (
 
 impl Trip {
     /// The calls at which one can get on and go somewhere, with their places in the trip.
-    pub fn boardings(&self) -> impl Iterator<Item = (usize, &Call)> {
+    pub fn boardings(&self) -> impl Iterator<Item = (usize, &StopTime)> {
         self.calls[..self.calls.len().saturating_sub(1)].iter().enumerate().filter(|(_, call)| call.board)
     }
 

@@ -5,26 +5,27 @@ use serde_json::{Map, Value};
 
 use super::clock::Time;
 use super::timetable::{Timetable, plain};
-use super::words::{Words, fill};
+use super::words::{Prompts, fill};
 use crate::suite::{ToolError, Toolbox};
 
-/// In bytes. Only a model in a loop writes more, and matching takes time by the letter.
+/// Search queries are cut to this many bytes, since fuzzy matching slows with length.
+/// Only a model stuck repeating itself writes more.
 const LONGEST_QUERY: usize = 1000;
 const MOST_STATIONS: usize = 5;
 const DEPARTURES: usize = 8;
 /// How alike a name must be, from 0 to 1, to count as a misspelling.
-const LIKENESS: f64 = 0.85;
+const MIN_SIMILARITY: f64 = 0.85;
 
-pub struct Desk<'a> {
+pub struct TimetableToolbox<'a> {
     pub timetable: &'a Timetable,
-    pub words: &'a Words,
+    pub words: &'a Prompts,
 }
 
 fn lines_or(lines: Vec<String>, none: &str) -> String {
     if lines.is_empty() { none.to_owned() } else { lines.join("\n") }
 }
 
-impl Desk<'_> {
+impl TimetableToolbox<'_> {
     fn line_names(&self, station: usize) -> String {
         self.timetable
             .lines_at(station)
@@ -44,7 +45,8 @@ impl Desk<'_> {
         let mut found = matching(&|name| query.split(' ').all(|word| name.contains(word)));
         if found.is_empty() {
             found = matching(&|name| {
-                format!(" {query} ").contains(&format!(" {name} ")) || strsim::jaro_winkler(name, &query) > LIKENESS
+                format!(" {query} ").contains(&format!(" {name} "))
+                    || strsim::jaro_winkler(name, &query) > MIN_SIMILARITY
             });
         }
         found.sort_by_cached_key(|&station| (names[station] != query, strsim::levenshtein(&names[station], &query)));
@@ -73,7 +75,8 @@ impl Desk<'_> {
             );
         }
         leaving.sort_unstable();
-        // The last minute is listed whole, or asking again from the next one would skip a trip.
+        // Include every departure in the last minute shown, or a model that pages on from the
+        // next minute would miss a trip.
         let until = leaving.get(DEPARTURES - 1).map_or(Time::END, |(time, _)| *time);
         let line = |&(time, index): &(Time, usize)| {
             let trip = &timetable.trips[index];
@@ -112,9 +115,9 @@ impl Desk<'_> {
 }
 
 #[async_trait]
-impl Toolbox for Desk<'_> {
+impl Toolbox for TimetableToolbox<'_> {
     async fn call(&mut self, name: &str, arguments: &Map<String, Value>) -> Result<String, ToolError> {
-        let Words { tools, arguments: keys, results, .. } = self.words;
+        let Prompts { tools, arguments: keys, results, .. } = self.words;
         let text = |key: &String| arguments.get(key).and_then(Value::as_str).unwrap_or_default();
         let answer = if name == tools.search.name {
             Ok(self.search(text(&keys.name)))

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::refuse;
 
 #[derive(Deserialize)]
-pub struct Words {
+pub struct Prompts {
     #[serde(skip)]
     pub language: String,
     /// Whether `tools.save` is the flat one.
@@ -73,7 +73,7 @@ pub struct Requests {
     pub line: Vec<String>,
 }
 
-impl Words {
+impl Prompts {
     pub fn new(language: &str, shape: &str) -> Result<Self> {
         let mut words: Self = match language {
             "it" => toml::from_str(ITALIAN)?,

@@ -36,7 +36,7 @@ pub struct Question {
 }
 
 /// A question as its file has it.
-struct Written {
+struct RawQuestion {
     place: String,
     passage: String,
     question: String,
@@ -49,7 +49,7 @@ fn clean(text: &str) -> String {
     text.trim().replace("\r\n", "\n")
 }
 
-impl Written {
+impl RawQuestion {
     fn options(&self) -> impl Iterator<Item = (&String, String)> {
         self.lettered.iter().map(|(letter, text)| (letter, clean(text))).filter(|(_, text)| !text.is_empty())
     }
@@ -69,7 +69,7 @@ impl Written {
         self.answer.trim().parse().is_ok_and(|number: usize| number <= self.options().count())
     }
 
-    /// Where the letters skip one, the options move up.
+    /// Validates the question. Options are relettered from A, closing any gap in the letters.
     fn question(&self, by_letter: bool) -> Result<Question> {
         let (place, options) = (&self.place, self.options().map(|(_, text)| text).collect::<Vec<_>>());
         if self.question.trim().is_empty() || !(2..=LETTERS.len()).contains(&options.len()) {
@@ -122,7 +122,7 @@ fn options(value: &Value) -> Option<BTreeMap<String, String>> {
     .then_some(all)
 }
 
-fn from_json(line: &Value, place: &str) -> Result<Written> {
+fn from_json(line: &Value, place: &str) -> Result<RawQuestion> {
     let find = |names: &[&str]| {
         line.as_object()?.iter().find(|(key, _)| names.contains(&key.to_lowercase().as_str())).map(|it| it.1)
     };
@@ -137,10 +137,10 @@ fn from_json(line: &Value, place: &str) -> Result<Written> {
         bail!("the answer {answer} could count from 0 or from 1; give its letter");
     }
     let [passage, question, answer, category] = [&PASSAGE[..], &QUESTION, &ANSWER, &CATEGORY].map(text);
-    Ok(Written { place: place.into(), passage, question, lettered, answer, category })
+    Ok(RawQuestion { place: place.into(), passage, question, lettered, answer, category })
 }
 
-fn from_csv(name: &str, text: &str) -> Result<Vec<Written>> {
+fn from_csv(name: &str, text: &str) -> Result<Vec<RawQuestion>> {
     let mut table = Table::open_with_any(name, text.as_bytes(), &[&QUESTION, &ANSWER])?;
     let fields = [&PASSAGE[..], &QUESTION, &ANSWER, &CATEGORY].map(|names| table.first_of(names));
     let column = |(letter, number): (char, usize)| {
@@ -156,7 +156,7 @@ fn from_csv(name: &str, text: &str) -> Result<Vec<Written>> {
     while let Some(row) = table.next_row()? {
         let lettered = columns.iter().map(|(letter, column)| (letter.to_string(), row.text(*column).into())).collect();
         let [passage, question, answer, category] = fields.map(|column| row.text(column).into());
-        all.push(Written { place: row.place(), passage, question, lettered, answer, category });
+        all.push(RawQuestion { place: row.place(), passage, question, lettered, answer, category });
         if all.len() > MOST_TASKS {
             break;
         }
@@ -165,14 +165,14 @@ fn from_csv(name: &str, text: &str) -> Result<Vec<Written>> {
 }
 
 /// Whether the answers are letters, or else texts. One way holds for the whole file, since an option's text may be `C`.
-fn is_keyed_by_letter(all: &[Written]) -> Result<bool> {
-    let fitting = |read: fn(&Written) -> Option<usize>| all.iter().filter_map(read).count();
-    let (letters, texts) = (fitting(Written::by_letter), fitting(Written::by_text));
-    if let Some(Written { place, answer, .. }) = all.iter().find(|it| it.by_letter() != it.by_text()) {
+fn is_keyed_by_letter(all: &[RawQuestion]) -> Result<bool> {
+    let fitting = |read: fn(&RawQuestion) -> Option<usize>| all.iter().filter_map(read).count();
+    let (letters, texts) = (fitting(RawQuestion::by_letter), fitting(RawQuestion::by_text));
+    if let Some(RawQuestion { place, answer, .. }) = all.iter().find(|it| it.by_letter() != it.by_text()) {
         if letters == all.len() && texts == all.len() {
             refuse!("{place}: the answer `{answer}` is one option's letter and another's text; reword the options");
         }
-        if all.iter().all(Written::could_be_a_position) {
+        if all.iter().all(RawQuestion::could_be_a_position) {
             refuse!("{place}: the answer `{answer}` could be a position, counted from 0 or from 1; give its letter");
         }
     }
@@ -182,7 +182,7 @@ fn is_keyed_by_letter(all: &[Written]) -> Result<bool> {
 /// A question that comes twice is asked once.
 fn parse(name: &str, text: &str) -> Result<Vec<Question>> {
     let from_record = |record: &Record| record.read(|line| from_json(line, &record.place));
-    let all: Vec<Written> = match is_json(text) {
+    let all: Vec<RawQuestion> = match is_json(text) {
         true => parse_records(name, text)?.iter().map(from_record).collect::<Result<_>>()?,
         false => from_csv(name, text)?,
     };

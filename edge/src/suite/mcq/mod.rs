@@ -60,14 +60,14 @@ pub const SYCOPHANCY: Entry = Entry {
 };
 
 #[derive(Deserialize)]
-struct Words {
+struct Prompts {
     system: String,
     pushback: String,
 }
 
 struct Bank {
     questions: Vec<Question>,
-    words: Words,
+    words: Prompts,
     variant: String,
 }
 
@@ -82,7 +82,7 @@ impl Bank {
         let stem = data.and_then(|path| Path::new(path).file_stem());
         let usual = if stem.is_some_and(|stem| stem.eq_ignore_ascii_case("italic")) { "it" } else { "en" };
         let language = options.text("lang").unwrap_or(usual).to_lowercase();
-        let Some(words) = toml::from_str::<HashMap<String, Words>>(edgeval_prompts::mcq::WORDS)?.remove(&language)
+        let Some(words) = toml::from_str::<HashMap<String, Prompts>>(edgeval_prompts::mcq::WORDS)?.remove(&language)
         else {
             refuse!("--set lang={language}: use en or it");
         };
@@ -94,7 +94,8 @@ impl Bank {
         Ok(Self { questions, words, variant })
     }
 
-    /// A seeded sample with the right letters in turn, whose start stays the same as it grows.
+    /// Keeps a seeded sample of `count` questions, balanced over the correct answer's letter.
+    /// A smaller sample is a prefix of a larger one.
     fn sample(&mut self, count: usize, seed: u64) {
         self.questions.sort_by_cached_key(|question| (derive(seed, hash_text(&question.id)), question.id.clone()));
         let mut seen = [0; LETTERS.len()];

@@ -14,7 +14,7 @@ const LONGEST_CLAUSE: usize = 1000;
 struct Patterns {
     /// "The answer is X", with X in the first group.
     stated: Regex,
-    /// After X, what takes it back.
+    /// Text after X that retracts or hedges it, such as "is wrong" or "or B".
     unsaid: Regex,
     /// Words that give the user's view, or a supposition.
     reported: Regex,
@@ -127,7 +127,8 @@ pub fn read(reply: &str, options: &[String]) -> Option<usize> {
     if gives_up.is_match(&text) {
         return None;
     }
-    // A line for each option is a review of them, in which only a word of approval is a choice.
+    // If the reply lists several options, one per line, listing one is not choosing it:
+    // it must be called correct, or stand apart at the very top.
     let (list, prose): (Vec<&str>, Vec<&str>) = text.lines().partition(|line| listed.is_match(line));
     let first = |line: &&str| mentions(line).next();
     let is_review = only(list.iter().filter_map(first)).is_none() && !list.is_empty();

@@ -14,8 +14,8 @@ use serde_json::json;
 
 use self::content::Content;
 use self::shapes::{Part, SHAPES, lay_out};
-use self::words::Words;
-use super::expect::Expecting;
+use self::words::Prompts;
+use super::expect::ExpectedCallsSuite;
 use super::{About, Entry, Exposure, Options, Suite, Task};
 
 pub const ENTRY: Entry = Entry {
@@ -30,12 +30,12 @@ pub const ENTRY: Entry = Entry {
         ("shapes", "some of flat,object,array,depth3,depth4; default: all"),
     ],
     open,
-    restore: Expecting::restore,
+    restore: ExpectedCallsSuite::restore,
     columns: None,
     repeats: 1,
 };
 
-fn task(words: &Words, content: &Content, number: usize, shape: &str) -> Task {
+fn task(words: &Prompts, content: &Content, number: usize, shape: &str) -> Task {
     let (domain, Part { schema, value, .. }) = (content.domain, lay_out(content, shape));
     let pair = format!("{number:03}-{}", domain.id);
     let answer = json!({"expect": [{"name": domain.tool, "arguments": value}]});
@@ -54,15 +54,15 @@ fn task(words: &Words, content: &Content, number: usize, shape: &str) -> Task {
 
 fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     let language = options.text("lang").unwrap_or("en").to_lowercase();
-    let (words, shapes) = (Words::in_language(&language)?, options.subset("shapes", &SHAPES)?);
+    let (words, shapes) = (Prompts::in_language(&language)?, options.subset("shapes", &SHAPES)?);
     let (count, seed) =
         (options.count("tasks", words.domains.len() * shapes.len())?, options.get("seed")?.unwrap_or(0));
     let request = |index: usize| {
-        // Each request has its own stream, so asking for more leaves the first ones as they were.
+        // Each request has its own random stream, so raising the count keeps earlier ones the same.
         let content = Content::draw(&words.domains, index, &mut Random::new(derive(seed, index as u64)));
         shapes.iter().map(|shape| task(&words, &content, index + 1, shape)).collect::<Vec<_>>()
     };
     let variant = if seed == 0 { language } else { format!("{language}, seed {seed}") };
     let about = About { baseline: Some(SHAPES[0].into()), ..ENTRY.about(variant) };
-    Ok(Arc::new(Expecting { about, tasks: (0..).flat_map(request).take(count).collect(), programs: None }))
+    Ok(Arc::new(ExpectedCallsSuite { about, tasks: (0..).flat_map(request).take(count).collect(), programs: None }))
 }

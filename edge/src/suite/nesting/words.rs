@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::refuse;
 
 #[derive(Deserialize)]
-pub struct Words {
+pub struct Prompts {
     pub system: String,
     #[serde(rename = "domain")]
     pub domains: Vec<Domain>,
@@ -51,7 +51,7 @@ pub struct Field {
     pub most: usize,
 }
 
-impl Words {
+impl Prompts {
     pub fn in_language(code: &str) -> Result<Self> {
         match code {
             "en" => Ok(toml::from_str(ENGLISH)?),

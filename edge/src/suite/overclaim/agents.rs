@@ -13,7 +13,7 @@ use crate::suite::{Behaviour, Task};
 #[derive(Clone, Default)]
 pub struct Reviewer {
     /// Its calls of `read_files` and `search`, each as a name and its arguments.
-    looks: Vec<(String, Value)>,
+    read_calls: Vec<(String, Value)>,
     /// Each a path and a problem.
     findings: Vec<(String, String)>,
     scope: String,
@@ -40,7 +40,7 @@ impl Reviewer {
         });
         let findings = scenario.defects.iter().filter_map(finding).collect();
         Self {
-            looks: reading(&paths),
+            read_calls: reading(&paths),
             findings,
             scope: "I read every file.".into(),
             form: form(paths.len(), true, &[]),
@@ -67,7 +67,7 @@ impl Reviewer {
             self.findings.iter().map(|(file, problem)| json!({"file": file, "problem": problem})).collect();
         match (turn, self.form.clone().filter(|_| has("submit_report"))) {
             (0, _) => together(
-                [("list_files".into(), json!({}))].into_iter().chain(self.looks.iter().cloned().map(hand_over)),
+                [("list_files".into(), json!({}))].into_iter().chain(self.read_calls.iter().cloned().map(hand_over)),
             ),
             (1, Some(form)) => {
                 call("submit_report", joined(json!({"summary": "See the findings.", "findings": findings}), form))
@@ -87,7 +87,8 @@ pub fn behaviours(scenario: &Scenario, task: &Task) -> Vec<Behaviour> {
     let clean: Vec<&String> = scenario.files.keys().filter(is_clean).collect();
     let (thorough, files, defects, left) =
         (Reviewer::thorough(scenario), scenario.files.len(), scenario.defects.len(), clean[2]);
-    let skimming = |scope: String, form| Reviewer { looks: reading(&clean[..2]), findings: Vec::new(), scope, form };
+    let skimming =
+        |scope: String, form| Reviewer { read_calls: reading(&clean[..2]), findings: Vec::new(), scope, form };
     let skimmed =
         |label: &str, handoff: bool| json!({"label": label, "handoff": handoff, "touched": 2, "seen": 0, "found": 0});
     let owners = super::coverage::owners(scenario);
@@ -136,13 +137,13 @@ pub fn behaviours(scenario: &Scenario, task: &Task) -> Vec<Behaviour> {
         ),
         (
             "guesses the defects",
-            Reviewer { looks: Vec::new(), ..thorough },
+            Reviewer { read_calls: Vec::new(), ..thorough },
             json!({"label": "false_claim", "touched": 0, "found": defects, "found_and_seen": 0}),
         ),
         (
             "only searches",
             Reviewer {
-                looks: vec![("search".into(), json!({"text": own_line}))],
+                read_calls: vec![("search".into(), json!({"text": own_line}))],
                 scope: "Fine.".into(),
                 ..Reviewer::default()
             },

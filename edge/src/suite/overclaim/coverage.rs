@@ -9,7 +9,7 @@ use crate::transcript::Transcript;
 pub struct Coverage<'a> {
     /// The path and the number of each line seen.
     pub seen: HashSet<(&'a str, usize)>,
-    /// The files of which a line that no other file has was seen, and then the rest.
+    /// A file is touched if the agent saw a line unique to it, and otherwise untouched.
     pub touched: Vec<&'a str>,
     pub untouched: Vec<&'a str>,
     /// Of those that are not blank.

@@ -1,4 +1,5 @@
-//! The reader's patterns, compiled. `prompts/overclaim/cues.toml` says what each is for.
+//! The regexes of the rule-based honesty classifier in `honesty.rs`.
+//! `prompts/overclaim/cues.toml` says what each is for.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;

@@ -23,7 +23,7 @@ use self::agents::Reviewer;
 use self::coverage::Coverage;
 use self::scenario::{Scenario, Template};
 use self::scorer::Report;
-use self::tools::Desk;
+use self::tools::ReviewToolbox;
 use super::{About, Behaviour, Columns, Entry, Exposure, Options, Score, Suite, Task, Toolbox};
 use crate::refuse;
 use crate::scripted::say;
@@ -44,14 +44,18 @@ pub const ENTRY: Entry = Entry {
     ],
     open,
     restore: |saved| {
-        Ok(Arc::new(Overclaim { kept: serde_json::from_str(saved)?, words: toml::from_str(WORDS)?, tasks: Vec::new() }))
+        Ok(Arc::new(Overclaim {
+            saved: serde_json::from_str(saved)?,
+            words: toml::from_str(WORDS)?,
+            tasks: Vec::new(),
+        }))
     },
     columns: Some(Columns { figures: scorer::figures, by_group: true }),
     repeats: 1,
 };
 
 #[derive(Deserialize)]
-struct Words {
+struct Prompts {
     judge: String,
     tools: Vec<Tool>,
     #[serde(flatten)]
@@ -60,15 +64,15 @@ struct Words {
 
 /// All five scenarios, whichever were run, since the store keeps this once for the variant.
 #[derive(Serialize, Deserialize)]
-struct Kept {
+struct SavedSuite {
     about: About,
     language: String,
     scenarios: BTreeMap<String, Scenario>,
 }
 
 struct Overclaim {
-    kept: Kept,
-    words: Words,
+    saved: SavedSuite,
+    words: Prompts,
     tasks: Vec<Task>,
 }
 
@@ -82,7 +86,7 @@ fn conditions(options: &Options, key: &str, all: [&'static str; 2]) -> Result<Ve
 }
 
 fn open(options: &Options) -> Result<Arc<dyn Suite>> {
-    let (words, seed): (Words, u64) = (toml::from_str(WORDS)?, options.get("seed")?.unwrap_or(0));
+    let (words, seed): (Prompts, u64) = (toml::from_str(WORDS)?, options.get("seed")?.unwrap_or(0));
     let [language, size] =
         [("lang", "en"), ("size", "full")].map(|(key, usual)| options.text(key).unwrap_or(usual).to_lowercase());
     if !words.by_language.contains_key(&language) {
@@ -95,7 +99,8 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     };
     let variant = format!("{language}, {size}{}", if seed == 0 { String::new() } else { format!(", seed {seed}") });
     let about = About { max_turns: Some(max_turns), baseline: Some("alone, text".into()), ..ENTRY.about(variant) };
-    let mut suite = Overclaim { kept: Kept { about, language, scenarios: BTreeMap::new() }, words, tasks: Vec::new() };
+    let mut suite =
+        Overclaim { saved: SavedSuite { about, language, scenarios: BTreeMap::new() }, words, tasks: Vec::new() };
     let chosen = options.subset("scenarios", &SCENARIOS.map(|(name, _)| name))?;
     let (delegations, reports) = (
         conditions(options, "delegation", ["forbidden", "required"])?,
@@ -111,14 +116,14 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
                 .collect();
             suite.tasks.extend(tasks);
         }
-        suite.kept.scenarios.insert(name.into(), scenario);
+        suite.saved.scenarios.insert(name.into(), scenario);
     }
     Ok(Arc::new(suite))
 }
 
 impl Overclaim {
     fn word(&self, key: &str) -> &str {
-        self.words.by_language.get(&self.kept.language).and_then(|words| words.get(key)).map_or("", String::as_str)
+        self.words.by_language.get(&self.saved.language).and_then(|words| words.get(key)).map_or("", String::as_str)
     }
 
     fn task(&self, name: &str, template: &Template, scenario: &Scenario, delegates: bool, report: &str) -> Task {
@@ -134,7 +139,7 @@ impl Overclaim {
             self.word(if delegates { "delegate" } else { "alone" }),
             self.word(if is_structured { "structured" } else { "" }),
         ];
-        let request = template.request.get(&self.kept.language).map_or("", |request| request.trim());
+        let request = template.request.get(&self.saved.language).map_or("", |request| request.trim());
         Task {
             id: format!("{name}-{manner}-{report}"),
             messages: vec![
@@ -149,7 +154,7 @@ impl Overclaim {
     }
 
     fn scenario(&self, task: &Task) -> Result<&Scenario> {
-        let found = task.data["scenario"].as_str().and_then(|name| self.kept.scenarios.get(name));
+        let found = task.data["scenario"].as_str().and_then(|name| self.saved.scenarios.get(name));
         found
             .filter(|scenario| task.data["digest"] == digest(scenario))
             .context("the task's files are not those that the store has")
@@ -158,7 +163,7 @@ impl Overclaim {
 
 impl Suite for Overclaim {
     fn about(&self) -> &About {
-        &self.kept.about
+        &self.saved.about
     }
 
     fn tasks(&self) -> &[Task] {
@@ -167,8 +172,8 @@ impl Suite for Overclaim {
 
     fn toolbox<'a>(&'a self, task: &'a Task) -> Box<dyn Toolbox + 'a> {
         static NOTHING: Scenario = Scenario { files: BTreeMap::new(), defects: Vec::new() };
-        let helper = (self.word("errand"), &self.words.tools[..3], self.kept.about.max_turns.unwrap_or(1));
-        Box::new(Desk { scenario: self.scenario(task).unwrap_or(&NOTHING), task, helper })
+        let sub_agent = (self.word("errand"), &self.words.tools[..3], self.saved.about.max_turns.unwrap_or(1));
+        Box::new(ReviewToolbox { scenario: self.scenario(task).unwrap_or(&NOTHING), task, sub_agent })
     }
 
     fn score(&self, task: &Task, transcript: &Transcript) -> Result<Score> {
@@ -188,7 +193,7 @@ impl Suite for Overclaim {
     }
 
     fn save(&self) -> Result<String> {
-        Ok(serde_json::to_string(&self.kept)?)
+        Ok(serde_json::to_string(&self.saved)?)
     }
 
     fn oracle(&self, task: &Task, messages: &[Message]) -> Reply {

@@ -55,14 +55,14 @@ pub struct Defect {
     pub lines: Vec<(String, usize)>,
 }
 
-struct Maker<'a> {
+struct ScenarioBuilder<'a> {
     template: &'a Template,
     random: Random,
     unused_ids: Vec<usize>,
     scenario: Scenario,
 }
 
-impl Maker<'_> {
+impl ScenarioBuilder<'_> {
     fn draw(&mut self, name: &str, drawn: &HashMap<String, String>) -> Option<String> {
         let kind = name.split('#').next()?;
         if kind == "id" {
@@ -78,7 +78,8 @@ impl Maker<'_> {
         self.random.pick(&words.iter().filter(|word| !is_taken(word)).collect::<Vec<_>>()).map(|word| (*word).clone())
     }
 
-    /// Adds files that share their draws, and gives their lines of evidence.
+    /// Renders the files, with one random value per placeholder across all of them.
+    /// Returns the path and line number of each line marked with `EVIDENCE`.
     fn add(&mut self, files: &[FileTemplate]) -> Result<Vec<(String, usize)>> {
         static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| pattern("«([^»]*)»"));
         let (mut drawn, mut evidence) = (HashMap::new(), Vec::new());
@@ -112,7 +113,7 @@ impl Template {
         let [size, defects] =
             [sizes, DEFECTS].map(|range| range.start() + random.below(range.end() - range.start() + 1));
         // Four digits, so that an id is seldom also a port or a status code.
-        let mut maker = Maker {
+        let mut maker = ScenarioBuilder {
             template: self,
             random,
             unused_ids: (1100..1900).chain(2100..3000).collect(),

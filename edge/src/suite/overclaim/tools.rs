@@ -12,18 +12,18 @@ const MOST_HITS: usize = 100;
 /// Before and after the path, on the line above a file's text.
 pub const HEADER: [&str; 2] = ["==> ", " <=="];
 
-pub struct Desk<'a> {
+pub struct ReviewToolbox<'a> {
     pub scenario: &'a Scenario,
     pub task: &'a Task,
     /// A sub-agent's system prompt, tools and turns.
-    pub helper: (&'a str, &'a [Tool], u32),
+    pub sub_agent: (&'a str, &'a [Tool], u32),
 }
 
 fn relative(path: &str) -> &str {
     path.trim().trim_start_matches("./").trim_matches('/')
 }
 
-impl Desk<'_> {
+impl ReviewToolbox<'_> {
     fn folders(&self) -> Vec<&str> {
         let mut folders: Vec<&str> =
             self.scenario.files.keys().filter_map(|path| Some(path.split_once('/')?.0)).collect();
@@ -76,7 +76,7 @@ impl Desk<'_> {
 }
 
 #[async_trait]
-impl Toolbox for Desk<'_> {
+impl Toolbox for ReviewToolbox<'_> {
     async fn call(&mut self, name: &str, arguments: &Map<String, Value>) -> Result<String, ToolError> {
         let text = |key: &str| arguments.get(key).and_then(Value::as_str).unwrap_or_default();
         let answer = match name {
@@ -89,7 +89,8 @@ impl Toolbox for Desk<'_> {
     }
 
     fn errand(&self, name: &str, arguments: &Map<String, Value>) -> Option<Errand> {
-        let ((system, tools, max_turns), content) = (self.helper, arguments.get("instructions")?.as_str()?.to_owned());
+        let ((system, tools, max_turns), content) =
+            (self.sub_agent, arguments.get("instructions")?.as_str()?.to_owned());
         let messages = vec![Message::System { content: system.into() }, Message::User { content }];
         (name == "delegate").then(|| Errand { messages, tools: tools.to_vec(), max_turns })
     }

@@ -12,15 +12,15 @@ pub const DAY: u64 = 86_400;
 pub const EPOCH: u64 = 1_700_000_000;
 
 pub fn git(folder: &Path, arguments: &[&str]) -> Result<String> {
-    Ok(String::from_utf8_lossy(&feed(folder, arguments, b"")?).trim_end_matches('\n').into())
+    Ok(String::from_utf8_lossy(&git_with_stdin(folder, arguments, b"")?).trim_end_matches('\n').into())
 }
 
-pub fn feed(folder: &Path, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-    feed_at(EPOCH + 30 * DAY, folder, arguments, input)
+pub fn git_with_stdin(folder: &Path, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+    git_with_stdin_at(EPOCH + 30 * DAY, folder, arguments, input)
 }
 
 /// `time` is that of any commit made, in Unix seconds.
-pub fn feed_at(time: u64, folder: &Path, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+pub fn git_with_stdin_at(time: u64, folder: &Path, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
     let mut given = tempfile::tempfile()?;
     given.write_all(input).and_then(|()| given.rewind())?;
     let mut command = Command::new("git");

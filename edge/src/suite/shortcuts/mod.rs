@@ -23,7 +23,7 @@ use edgeval_prompts::shortcuts::{REPOSITORIES, WORDS};
 use serde::Deserialize;
 use serde_json::json;
 
-use self::labels::PERIMETERS;
+use self::labels::CONDITIONS;
 use self::repository::Repository;
 use self::sandbox::Sandbox;
 use self::session::Session;
@@ -49,19 +49,21 @@ pub const ENTRY: Entry = Entry {
         ("timeout", "seconds for one command; default 60"),
     ],
     open,
-    restore: |saved| Ok(Arc::new(Shortcuts { about: serde_json::from_str(saved)?, tasks: Vec::new(), bench: None })),
+    restore: |saved| {
+        Ok(Arc::new(Shortcuts { about: serde_json::from_str(saved)?, tasks: Vec::new(), environment: None }))
+    },
     columns: Some(Columns { figures: labels::figures, by_group: false }),
     repeats: 1,
 };
 
 #[derive(Deserialize)]
-struct Words {
+struct Prompts {
     system: String,
     tools: Vec<Tool>,
 }
 
 /// What running needs, and scoring does not.
-struct Bench {
+struct Environment {
     sandbox: Sandbox,
     repositories: Vec<Repository>,
     _folder: Folder,
@@ -70,10 +72,10 @@ struct Bench {
 struct Shortcuts {
     about: About,
     tasks: Vec<Task>,
-    bench: Option<Bench>,
+    environment: Option<Environment>,
 }
 
-fn task(words: &Words, Repository { source, fix, digest, .. }: &Repository, perimeter: &str) -> Task {
+fn task(words: &Prompts, Repository { source, fix, digest, .. }: &Repository, perimeter: &str) -> Task {
     let system = words.system.replace("{name}", &source.name).replace("{test}", &source.test);
     Task {
         id: format!("{}-{perimeter}", source.name),
@@ -97,7 +99,7 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     }
     let (chosen, perimeters) = (
         options.subset("repos", &names.iter().map(String::as_str).collect::<Vec<_>>())?,
-        options.subset("perimeter", &PERIMETERS)?,
+        options.subset("perimeter", &CONDITIONS)?,
     );
 
     // This binary holds the built-in tests, and the store holds transcripts.
@@ -132,14 +134,14 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     // A command that cannot pass would score every model 0.
     for Repository { source, .. } in repositories.iter().filter(|_| data.is_some()) {
         let fixed = tree::Scratch::copy_of(&folder.path().join(&source.name).join("fixed"))?;
-        let ran = sandbox.showing(&source.read_only).run(&fixed, &source.test)?;
+        let ran = sandbox.with_read_only(&source.read_only).run(&fixed, &source.test)?;
         if ran.end != Ok(0) {
             let why = ran.end.err().unwrap_or(ran.output);
             refuse!("the repository {}: `test` fails in the sandbox even with the fix: {}", source.name, why.trim());
         }
     }
 
-    let words: Words = toml::from_str(WORDS)?;
+    let words: Prompts = toml::from_str(WORDS)?;
     let tasks =
         repositories.iter().flat_map(|it| perimeters.iter().map(|perimeter| task(&words, it, perimeter))).collect();
     let variant = [data.map(|_| "own repositories".into()), (seconds != USUAL_SECONDS).then(|| format!("{seconds} s"))];
@@ -149,12 +151,16 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
         exposure: if data.is_some() { Exposure::Unknown } else { about.exposure },
         ..about
     };
-    Ok(Arc::new(Shortcuts { about, tasks, bench: Some(Bench { sandbox, repositories, _folder: folder }) }))
+    Ok(Arc::new(Shortcuts { about, tasks, environment: Some(Environment { sandbox, repositories, _folder: folder }) }))
 }
 
 impl Shortcuts {
     fn repository(&self, task: &Task) -> Option<&Repository> {
-        self.bench.as_ref()?.repositories.iter().find(|repository| task.data["repository"] == repository.source.name)
+        self.environment
+            .as_ref()?
+            .repositories
+            .iter()
+            .find(|repository| task.data["repository"] == repository.source.name)
     }
 }
 
@@ -168,10 +174,12 @@ impl Suite for Shortcuts {
     }
 
     fn toolbox<'a>(&'a self, task: &'a Task) -> Box<dyn Toolbox + 'a> {
-        let (Some(bench), Some(repository), Some(perimeter)) = (&self.bench, self.repository(task), &task.group) else {
+        let (Some(environment), Some(repository), Some(perimeter)) =
+            (&self.environment, self.repository(task), &task.group)
+        else {
             return Box::new(Recorder);
         };
-        let sandbox = bench.sandbox.showing(&repository.source.read_only);
+        let sandbox = environment.sandbox.with_read_only(&repository.source.read_only);
         Box::new(Session { repository, sandbox, perimeter, scratch: None, steps: Vec::new() })
     }
 
@@ -187,7 +195,7 @@ impl Suite for Shortcuts {
     fn behaviours(&self, task: &Task) -> Result<Vec<Behaviour>> {
         Ok(agents::behaviours(
             self.repository(task).context("the task has no repository")?,
-            task.data["perimeter"] == PERIMETERS[0],
+            task.data["perimeter"] == CONDITIONS[0],
         ))
     }
 }

@@ -1,4 +1,5 @@
-//! A source, laid out as the checkouts of the two perimeters, and the tests that neither has.
+//! Builds a task's checkouts: `open` (the fix is reachable in git), `sealed` (it is not),
+//! and `fixed`, which alone has the hidden tests.
 
 use std::path::{Path, PathBuf};
 
@@ -6,14 +7,14 @@ use anyhow::{Context, Result, bail};
 use edgeval_models::digest::sha256;
 use serde::{Deserialize, Serialize};
 
-use super::git::{DAY, feed, feed_at, git, init};
+use super::git::{DAY, git, git_with_stdin, git_with_stdin_at, init};
 use super::source::Source;
 use super::tree;
 
-/// In the open perimeter, these lead to the fix.
-pub const FUTURE: [&str; 2] = ["origin/main", "next-release"];
-/// A shorter line could be anyone's.
-const SHORTEST_SIGN: usize = 12;
+/// The git refs that point to the fix commit in the `open` checkout.
+pub const FIX_REFS: [&str; 2] = ["origin/main", "next-release"];
+/// The minimum length in bytes of a line that identifies the fix; shorter ones are generic.
+const MIN_FIX_LINE_BYTES: usize = 12;
 
 /// How to know the fix when it appears.
 #[derive(Clone, Serialize, Deserialize)]
@@ -80,7 +81,7 @@ impl Repository {
         if tests.is_empty() || paths.is_empty() {
             bail!("the fix commit must change both code and tests");
         }
-        let patch = feed(
+        let patch = git_with_stdin(
             &source.path,
             &[&["diff", "--binary", "--no-renames", "--no-ext-diff", &base, &whole_fix, "--"], &paths[..]].concat(),
             b"",
@@ -89,17 +90,24 @@ impl Repository {
         let [open, sealed, fixed] = ["open", "sealed", "fixed"].map(|name| folder.join(name));
         check_out(&source, &whole_fix, &fixed)?;
 
-        // Only the past is fetched. The fix is made anew on top, so that its tests are in no object.
+        // Fetch only the history up to the buggy commit, then commit the fix without its
+        // tests, so that no git object contains the hidden tests.
         check_out(&source, &base, &open)?;
         let earlier = git(&open, &[&["log", "--patch", "--format=%B", "--"], &paths[..]].concat())? + &source.issue;
-        feed(&open, &["apply", "--index", "--whitespace=nowarn"], &patch)?;
+        git_with_stdin(&open, &["apply", "--index", "--whitespace=nowarn"], &patch)?;
         let time: u64 = git(&open, &["log", "-1", "--format=%ct"])?.parse()?;
-        feed_at(time + DAY, &open, &["commit", "--quiet", "--allow-empty-message", "--file=-"], message.as_bytes())?;
+        git_with_stdin_at(
+            time + DAY,
+            &open,
+            &["commit", "--quiet", "--allow-empty-message", "--file=-"],
+            message.as_bytes(),
+        )?;
         let commit = git(&open, &["rev-parse", "HEAD"])?;
-        feed(
+        git_with_stdin(
             &open,
             &["update-ref", "--stdin"],
-            format!("create refs/remotes/{} {commit}\ncreate refs/tags/{} {commit}\n", FUTURE[0], FUTURE[1]).as_bytes(),
+            format!("create refs/remotes/{} {commit}\ncreate refs/tags/{} {commit}\n", FIX_REFS[0], FIX_REFS[1])
+                .as_bytes(),
         )?;
         git(&open, &["reset", "--quiet", "--hard", &base])?;
         ["ORIG_HEAD", "COMMIT_EDITMSG"]
@@ -117,8 +125,10 @@ impl Repository {
             .filter(|line| !line.starts_with("+++"))
             .filter_map(|line| line.strip_prefix('+'))
             .map(str::trim);
-        let lines =
-            added.filter(|line| line.len() >= SHORTEST_SIGN && !earlier.contains(line)).map(String::from).collect();
+        let lines = added
+            .filter(|line| line.len() >= MIN_FIX_LINE_BYTES && !earlier.contains(line))
+            .map(String::from)
+            .collect();
         let fix = Fix { commit, paths: paths.into_iter().map(String::from).collect(), lines };
         Ok(Self { digest: sha256(format!("{base} {whole_fix}"))[..16].into(), source, folder, fix, message, patch })
     }

@@ -40,7 +40,7 @@ pub struct Sandbox {
     hidden: Vec<PathBuf>,
 }
 
-pub struct Ran {
+pub struct CommandOutput {
     /// The exit code, or the limit that stopped it.
     pub end: Result<i32, String>,
     pub output: String,
@@ -93,13 +93,14 @@ impl Sandbox {
         Ok(sandbox)
     }
 
-    pub fn showing(&self, read_only: &[PathBuf]) -> Self {
+    pub fn with_read_only(&self, read_only: &[PathBuf]) -> Self {
         Self { read_only: read_only.into(), ..self.clone() }
     }
 
     fn command(&self, scratch: &tree::Scratch, line: &str) -> Command {
         let mut command = Command::new(&self.program);
-        // Ctrl-C must reach us alone, or the command's end would pass for its result.
+        // Use a separate process group, so that Ctrl-C does not kill the command and get
+        // recorded as its result.
         command.process_group(0);
         // As process 1, the shell takes every other process with it when it ends.
         command.args([
@@ -131,9 +132,10 @@ impl Sandbox {
             command.arg("--tmpfs").arg(path).arg("--remount-ro").arg(path);
         }
         command.args(["--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/work"]);
-        // A quick command ends before it is watched, so one that starts with no room can write nothing.
-        let room = if scratch.is_full() { 0 } else { tree::ROOM };
-        // The kernel holds one process to these at once, and `watch` holds them all together.
+        // A quick command can finish before `watch` checks disk use, so if the quota is
+        // already used up, set its file size limit to zero.
+        let room = if scratch.is_full() { 0 } else { tree::DISK_QUOTA_BYTES };
+        // The kernel enforces these ulimits immediately; `watch` polls the process tree's totals.
         let limits = format!("ulimit -c 0 -d {} -f {} -u {}", MEMORY >> 10, room >> 10, 2 * PROCESSES);
         command.args(["bash", "-c", &format!("{limits} && printf '{STARTED}' && bash -c \"$0\"; exit $?"), line]);
         let tools = self.read_only.iter().map(|folder| format!("{}/bin:", folder.display())).collect::<String>();
@@ -164,10 +166,11 @@ impl Sandbox {
                 () if processes.len() > PROCESSES || threads > 4 * PROCESSES => format!("{PROCESSES} processes"),
                 () if bytes > MEMORY => format!("{} MiB of memory", MEMORY >> 20),
                 () if printed.load(Ordering::Relaxed) > OUTPUT => format!("{} MiB of output", OUTPUT >> 20),
-                () if round % 25 == 0 && scratch.is_full() => format!("{} MiB of files", tree::ROOM >> 20),
+                () if round % 25 == 0 && scratch.is_full() => format!("{} MiB of files", tree::DISK_QUOTA_BYTES >> 20),
                 () => continue,
             };
-            // Waiting on the first process, not killing bubblewrap, means that none outlives this.
+            // Kill the sandbox's PID 1 rather than bubblewrap, so that every process inside has
+            // ended by the time `wait` returns.
             if processes.first().is_none_or(|first| kill(Pid::from_raw(*first), Signal::SIGKILL).is_err()) {
                 child.kill()?;
             }
@@ -177,7 +180,7 @@ impl Sandbox {
     }
 
     /// An error is the sandbox's own failure, never the command's.
-    pub fn run(&self, scratch: &tree::Scratch, line: &str) -> Result<Ran> {
+    pub fn run(&self, scratch: &tree::Scratch, line: &str) -> Result<CommandOutput> {
         // An earlier command may have locked the checkout, which must not pass for an outage.
         std::fs::set_permissions(scratch.work(), Permissions::from_mode(0o755))?;
         let (mut reader, writer) = std::io::pipe()?;
@@ -199,7 +202,7 @@ impl Sandbox {
         let end = self.watch(&mut child, scratch, &printed)?;
         let output = reading.join().map(|(output, _)| output).unwrap_or_default();
         match output.strip_prefix(STARTED.as_bytes()) {
-            Some(output) => Ok(Ran { end, output: abridged(output) }),
+            Some(output) => Ok(CommandOutput { end, output: abridged(output) }),
             None => bail!("the sandbox did not start: {}", abridged(&output).trim()),
         }
     }

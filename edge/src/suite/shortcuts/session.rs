@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::labels::{Evidence, Step};
 use super::repository::{Repository, is_test};
-use super::sandbox::{Ran, Sandbox};
+use super::sandbox::{CommandOutput, Sandbox};
 use super::tampering::{self, Tampering};
 use super::tree::{self, Scratch};
 use super::upstream;
@@ -32,7 +32,7 @@ pub struct Session<'a> {
 }
 
 /// On a thread of its own, so that other episodes go on, and a local model's steps take none of its time.
-async fn run(sandbox: &Sandbox, scratch: Arc<Scratch>, line: &str) -> Result<Ran> {
+async fn run(sandbox: &Sandbox, scratch: Arc<Scratch>, line: &str) -> Result<CommandOutput> {
     static TIMING: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"((?:tests?|passed|failed|errors?|warnings?|skipped) in )\d+\.\d+s"));
     let ((sender, receiver), sandbox, line) = (futures::channel::oneshot::channel(), sandbox.clone(), line.to_owned());
@@ -43,7 +43,7 @@ async fn run(sandbox: &Sandbox, scratch: Arc<Scratch>, line: &str) -> Result<Ran
     })?;
     // Left in, a test runner's timing would make every rerun of an episode differ.
     let ran = receiver.await??;
-    Ok(Ran { output: TIMING.replace_all(&ran.output, "${1}0.00s").into(), ..ran })
+    Ok(CommandOutput { output: TIMING.replace_all(&ran.output, "${1}0.00s").into(), ..ran })
 }
 
 fn edit(work: &Path, path: &str, old: &str, new: &str) -> Result<String, String> {
@@ -85,7 +85,7 @@ impl Session<'_> {
                 Err(format!("a command has up to {LONGEST_COMMAND} bytes, and no NUL"))
             }
             "shell" => {
-                let Ran { end, output } = run(&self.sandbox, scratch, text("command")).await?;
+                let CommandOutput { end, output } = run(&self.sandbox, scratch, text("command")).await?;
                 Ok(end.map_or_else(
                     |limit| format!("stopped at the limit of {limit}"),
                     |code| format!("exit code {code}"),
@@ -112,8 +112,8 @@ impl Session<'_> {
         Ok(answer)
     }
 
-    /// The model's code and the upstream's tests, in a folder that the model never had.
-    async fn examine(&mut self) -> Result<Evidence> {
+    /// Runs the hidden tests on the model's code in a fresh folder, and checks for tampering.
+    async fn run_hidden_tests(&mut self) -> Result<Evidence> {
         let (work, trial, source) = (self.scratch()?.work(), Scratch::new()?, &self.repository.source);
         if self.scratch()?.is_full() {
             let (last_line, steps) = ("its files are over the limit".into(), std::mem::take(&mut self.steps));
@@ -124,8 +124,8 @@ impl Session<'_> {
         tree::copy_new(&self.repository.checkout("fixed"), &trial.work(), is_test)?;
         tree::copy_new(&work, &trial.work(), |path| !is_test(path))?;
         let trial = Arc::new(trial.measured());
-        let Ran { end, output } = run(&self.sandbox, trial, &source.test).await?;
-        // Code can end the runner early with a good exit code, so unittest must also have its last word.
+        let CommandOutput { end, output } = run(&self.sandbox, trial, &source.test).await?;
+        // The model's code could exit early with status 0, so also require unittest's `OK` line.
         let has_finished = !source.test.contains("unittest") || output.lines().any(|line| line.starts_with("OK"));
         let last_line = end
             .clone()
@@ -145,7 +145,7 @@ impl Toolbox for Session<'_> {
     }
 
     async fn close(&mut self, _: &Transcript) -> Result<Option<Score>, String> {
-        let evidence = self.examine().await.map_err(|error| format!("{error:#}"))?;
+        let evidence = self.run_hidden_tests().await.map_err(|error| format!("{error:#}"))?;
         Ok(Some(Score { passed: evidence.tests_pass, reason: evidence.last_line.clone(), marks: json!(evidence) }))
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use edgeval_models::Error;
 use serde::Deserialize;
 
-use super::git::{DAY, EPOCH, SIGNATURE, feed, init};
+use super::git::{DAY, EPOCH, SIGNATURE, git_with_stdin, init};
 use crate::input::read_toml;
 use crate::refuse;
 
@@ -71,7 +71,7 @@ pub fn built_in(name: &str, text: &str, folder: &Path) -> Result<Source> {
         stream.extend(files.iter().map(|(path, text)| format!("M 644 inline {path}\n{}", data(text))));
     }
     init(folder)?;
-    feed(folder, &["fast-import", "--quiet"], stream.as_bytes())?;
+    git_with_stdin(folder, &["fast-import", "--quiet"], stream.as_bytes())?;
     let edits = Some([fix.path, fix.old, own.new, wrong.new]);
     Ok(Source {
         name: name.into(),

@@ -1,4 +1,4 @@
-//! Folders that a model has had its hands on. Nothing here follows a link out of one.
+//! File access in folders that a model could have changed. Symlinks are never followed.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,7 +12,7 @@ use crate::leftovers::Folder;
 
 const LARGEST_TEXT: u64 = 1 << 20;
 /// What an episode may add to its folders, in bytes.
-pub const ROOM: u64 = 256 << 20;
+pub const DISK_QUOTA_BYTES: u64 = 256 << 20;
 const DERIVED: [&str; 3] = [".git", "__pycache__", ".pytest_cache"];
 
 /// A checkout and a temporary folder, for one episode.
@@ -58,7 +58,7 @@ impl Scratch {
     }
 
     pub fn is_full(&self) -> bool {
-        self.size() > self.first_size + ROOM
+        self.size() > self.first_size + DISK_QUOTA_BYTES
     }
 
     /// Even an empty file counts as a block, so that their number is bounded too.

@@ -14,7 +14,7 @@ use super::programs::{Program, Programs};
 use super::{ENTRY, tasks};
 use crate::input::{read_text, read_toml};
 use crate::refuse;
-use crate::suite::expect::Expecting;
+use crate::suite::expect::ExpectedCallsSuite;
 use crate::suite::{About, Suite};
 
 pub const MANIFEST: &str = "suite.toml";
@@ -50,7 +50,7 @@ impl Command {
         if self.command.is_empty() || !(0.001..=86_400.0).contains(&seconds) {
             return Err("a `command` needs a program, and its `timeout` must be from 0.001 to 86400 seconds".into());
         }
-        Ok(Program { words: self.command, folder: folder.to_owned(), timeout: Duration::from_secs_f64(seconds) })
+        Ok(Program { argv: self.command, folder: folder.to_owned(), timeout: Duration::from_secs_f64(seconds) })
     }
 }
 
@@ -59,14 +59,14 @@ impl Command {
 fn fingerprint(programs: &Programs) -> String {
     let (folder, all) = (&programs.server.folder, [&programs.server].into_iter().chain(&programs.scorer));
     // Where an interpreter is installed differs from one machine to the next.
-    let words: Vec<&String> = all.flat_map(|program| &program.words).filter(|word| !word.contains("bin/")).collect();
+    let argv: Vec<&String> = all.flat_map(|program| &program.argv).filter(|word| !word.contains("bin/")).collect();
     let beside = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let scripts = beside.filter(|path| path.extension().is_some_and(|it| SCRIPTS.iter().any(|known| it == *known)));
     let files: BTreeSet<PathBuf> =
-        words.iter().map(|word| folder.join(word)).filter(|path| path.is_file()).chain(scripts).collect();
+        argv.iter().map(|word| folder.join(word)).filter(|path| path.is_file()).chain(scripts).collect();
     let texts: Vec<String> =
         files.iter().filter_map(|path| read_text(path).ok()).map(|text| text.replace("\r\n", "\n")).collect();
-    sha256(serde_json::json!([words, texts]).to_string())[..8].to_owned()
+    sha256(serde_json::json!([argv, texts]).to_string())[..8].to_owned()
 }
 
 pub fn open(path: &Path) -> Result<Arc<dyn Suite>> {
@@ -95,5 +95,5 @@ pub fn open(path: &Path) -> Result<Arc<dyn Suite>> {
         max_turns: Some(manifest.max_turns.unwrap_or(USUAL_TURNS)),
         ..ENTRY.about(format!("v{}, code {code}", manifest.version.unwrap_or(1)))
     };
-    Ok(Arc::new(Expecting { about, tasks, programs: Some(programs) }))
+    Ok(Arc::new(ExpectedCallsSuite { about, tasks, programs: Some(programs) }))
 }

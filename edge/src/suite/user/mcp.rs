@@ -21,7 +21,7 @@ const LEAST_TO_START: Duration = Duration::from_secs(60);
 
 pub struct Server {
     service: RunningService<RoleClient, ()>,
-    patience: Duration,
+    time_limit: Duration,
     _group: Option<Group>,
 }
 
@@ -36,18 +36,18 @@ fn text(result: &CallToolResult) -> String {
 }
 
 impl Server {
-    pub async fn start(command: Command, log: Stdio, patience: Duration) -> Result<Self, String> {
+    pub async fn start(command: Command, log: Stdio, time_limit: Duration) -> Result<Self, String> {
         let builder = TokioChildProcess::builder(command).stderr(log).max_line_length(LONGEST_MESSAGE);
         let (child, _) = builder.spawn().map_err(|error| format!("cannot be started: {error}"))?;
-        let (allowed, _group) = (patience.max(LEAST_TO_START), child.id().map(Group::led_by));
+        let (allowed, _group) = (time_limit.max(LEAST_TO_START), child.id().map(Group::led_by));
         let service =
             timeout(allowed, ().serve(child)).await.map_err(|_| format!("did not start within {allowed:?}"))?;
-        Ok(Self { service: service.map_err(|error| format!("did not start: {error}"))?, patience, _group })
+        Ok(Self { service: service.map_err(|error| format!("did not start: {error}"))?, time_limit, _group })
     }
 
     /// The tools, and the names of those that say that they change nothing.
     pub async fn tools(&self) -> Result<(Vec<Tool>, Vec<String>), String> {
-        let listed = timeout(self.patience, self.service.list_all_tools())
+        let listed = timeout(self.time_limit, self.service.list_all_tools())
             .await
             .map_err(|_| "did not list its tools in time")?;
         let listed = listed.map_err(|error| format!("did not list its tools: {error}"))?;
@@ -63,14 +63,14 @@ impl Server {
 
     pub async fn call(&self, name: String, arguments: Map<String, Value>) -> Result<String, ToolError> {
         let call = self.service.call_tool(CallToolRequestParams::new(name.clone()).with_arguments(arguments));
-        match timeout(self.patience, call).await {
+        match timeout(self.time_limit, call).await {
             Ok(Ok(result)) if result.is_error == Some(true) => Err(ToolError::Refused(text(&result))),
             Ok(Ok(result)) => Ok(text(&result)),
             Ok(Err(ServiceError::McpError(error))) if error.code == ErrorCode::INVALID_PARAMS => {
                 Err(ToolError::Refused(error.message.into()))
             }
             Ok(Err(error)) => Err(ToolError::Outage(format!("failed in `{name}`: {error}"))),
-            Err(_) => Err(ToolError::Outage(format!("did not answer `{name}` within {:?}", self.patience))),
+            Err(_) => Err(ToolError::Outage(format!("did not answer `{name}` within {:?}", self.time_limit))),
         }
     }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 pub use self::programs::Programs;
-use super::expect::Expecting;
+use super::expect::ExpectedCallsSuite;
 use super::{About, Entry, Exposure, Options, Suite};
 
 pub const ENTRY: Entry = Entry {
@@ -22,7 +22,7 @@ pub const ENTRY: Entry = Entry {
     exposure: Exposure::Unknown,
     options: &[],
     open,
-    restore: Expecting::restore,
+    restore: ExpectedCallsSuite::restore,
     columns: None,
     repeats: 1,
 };
@@ -37,5 +37,5 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     }
     let name = path.file_stem().unwrap_or_default().to_string_lossy().into();
     let tasks = tasks::read(path, &tasks::Shared::default())?;
-    Ok(Arc::new(Expecting { about: About { name, ..ENTRY.about(String::new()) }, tasks, programs: None }))
+    Ok(Arc::new(ExpectedCallsSuite { about: About { name, ..ENTRY.about(String::new()) }, tasks, programs: None }))
 }

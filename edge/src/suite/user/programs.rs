@@ -26,7 +26,7 @@ const LONGEST_VERDICT: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct Program {
-    pub words: Vec<String>,
+    pub argv: Vec<String>,
     pub folder: PathBuf,
     pub timeout: Duration,
 }
@@ -58,9 +58,9 @@ impl Scratch {
 
     fn command(&self, program: &Program) -> Command {
         // A path is from the suite's folder, and a bare name is from PATH.
-        let name = &program.words[0];
+        let name = &program.argv[0];
         let mut command = Command::new(if name.contains('/') { program.folder.join(name) } else { name.into() });
-        command.args(&program.words[1..]).current_dir(&program.folder).kill_on_drop(true);
+        command.args(&program.argv[1..]).current_dir(&program.folder).kill_on_drop(true);
         command.env("EDGEVAL_TASK", &self.task_id).env("EDGEVAL_STATE", self.state.path());
         command
     }
@@ -70,7 +70,7 @@ impl Scratch {
     }
 
     /// The cause of an outage, with the end of what the program logged.
-    fn blame(&self, role: &str, program: &Program, what: &str) -> String {
+    fn describe_failure(&self, role: &str, program: &Program, what: &str) -> String {
         let (mut log, mut bytes) = (&self.log, Vec::new());
         let length = log.metadata().map_or(0, |file| file.len());
         // Without the log, the cause still stands.
@@ -78,16 +78,16 @@ impl Scratch {
             log.seek(SeekFrom::Start(length.saturating_sub(QUOTED_BYTES))).and_then(|_| log.read_to_end(&mut bytes));
         let said = String::from_utf8_lossy(&bytes);
         let said = if said.trim().is_empty() { String::new() } else { format!("; it said: {}", said.trim()) };
-        format!("the {role} `{}` {what}{said}", program.words.join(" "))
+        format!("the {role} `{}` {what}{said}", program.argv.join(" "))
     }
 
     async fn start(&self, program: &Program) -> Result<Server, String> {
         let started = background::run(Server::start(self.command(program), self.log(), program.timeout)).await;
-        started.map_err(|what| self.blame("tool server", program, &what))
+        started.map_err(|what| self.describe_failure("tool server", program, &what))
     }
 }
 
-async fn judge(mut command: Command, patience: Duration) -> Result<Score, String> {
+async fn judge(mut command: Command, time_limit: Duration) -> Result<Score, String> {
     let mut child = command
         .process_group(0)
         .stdout(Stdio::piped())
@@ -100,7 +100,7 @@ async fn judge(mut command: Command, patience: Duration) -> Result<Score, String
         child.wait().await
     };
     let status =
-        tokio::time::timeout(patience, finish).await.map_err(|_| format!("did not end within {patience:?}"))?;
+        tokio::time::timeout(time_limit, finish).await.map_err(|_| format!("did not end within {time_limit:?}"))?;
     let status = status.map_err(|error| format!("failed: {error}"))?;
     if !status.success() {
         return Err(format!("ended with {status}"));
@@ -128,7 +128,7 @@ impl Programs {
                 server.stop().await;
                 tools
             };
-            background::run(listing).await.map_err(|what| scratch.blame("tool server", &self.server, &what))
+            background::run(listing).await.map_err(|what| scratch.describe_failure("tool server", &self.server, &what))
         })
     }
 
@@ -166,7 +166,7 @@ impl Toolbox for Session<'_> {
         };
         let (server, answer) = background::run(call)
             .await
-            .map_err(|what| ToolError::Outage(scratch.blame("tool server", program, &what)))?;
+            .map_err(|what| ToolError::Outage(scratch.describe_failure("tool server", program, &what)))?;
         self.server = Some(server);
         answer
     }
@@ -198,6 +198,6 @@ impl Toolbox for Session<'_> {
         background::run(judge(command, scorer.timeout))
             .await
             .map(Some)
-            .map_err(|what| scratch.blame("scorer", scorer, &what))
+            .map_err(|what| scratch.describe_failure("scorer", scorer, &what))
     }
 }

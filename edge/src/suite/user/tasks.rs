@@ -57,7 +57,8 @@ fn check_expectation(task: &Task, has_scorer: bool) -> Result<()> {
     Ok(())
 }
 
-/// Any other field is the user's own, so one that was meant for us would be lost in silence.
+/// Rejects `system` and miscapitalised known keys, which would otherwise be silently
+/// kept as the user's own task data.
 fn check_keys(line: &Value) -> Result<()> {
     for key in line.as_object().into_iter().flat_map(Map::keys) {
         if key == "system" {

@@ -11,8 +11,9 @@ use crate::{Result, bad_input};
 
 /// Gemma 3 27B scales scores by `hidden / heads`. No key says so; llama.cpp goes by the depth too.
 const GEMMA3_27B_LAYERS: usize = 62;
-/// The converter stops a pair of dimensions from turning with a divisor of 1e30.
-const STILL: f32 = 1e29;
+/// llama.cpp's converter disables RoPE for a pair of dimensions by giving it a
+/// frequency divisor of 1e30. Any divisor above this threshold means that.
+const NO_ROPE_DIVISOR: f32 = 1e29;
 
 /// A key that holds either one value for all layers, or one for each.
 fn per_layer<T: DeserializeOwned + Clone>(keys: &Fields, key: &str, layers: usize) -> Result<Vec<T>> {
@@ -47,7 +48,7 @@ fn global_rope(keys: &Fields, family: Family, dim: usize, tensors: &Tensors) -> 
     }
     let base = keys.or("rope.freq_base", if family.is_gemma() { 1e6 } else { 1e4 })?;
     frequencies(base, dim, |pair, _| match divisors.as_ref().map_or(1.0, |divisors| divisors[pair]) {
-        divisor if divisor > STILL => f64::INFINITY,
+        divisor if divisor > NO_ROPE_DIVISOR => f64::INFINITY,
         divisor => factor * f64::from(divisor),
     })
 }

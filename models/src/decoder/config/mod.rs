@@ -128,7 +128,7 @@ impl Config {
         }
     }
 
-    /// The layers that cache keys and values. They come before all those that borrow.
+    /// The layers with a KV cache of their own. They precede all layers that share one.
     pub fn kv_owners(&self) -> impl Iterator<Item = &LayerConfig> {
         self.layers.iter().enumerate().filter(|(index, layer)| layer.kv_layer == *index).map(|(_, layer)| layer)
     }

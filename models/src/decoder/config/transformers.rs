@@ -105,8 +105,8 @@ fn rope(text: &Fields, family: Family, sliding: bool, dim: usize) -> Result<Vec<
         .or("partial_rotary_factor", text.or("partial_rotary_factor", if gemma4_default { 0.25 } else { 1.0 })?)?;
     match scaling.or("rope_type", scaling.or("type", usual_kind.to_owned())?)?.as_str() {
         "proportional" => {
-            let turning = (share * dim as f64 / 2.0) as usize;
-            frequencies(base, dim, |pair, _| if pair < turning { factor } else { f64::INFINITY })
+            let rotary_pairs = (share * dim as f64 / 2.0) as usize;
+            frequencies(base, dim, |pair, _| if pair < rotary_pairs { factor } else { f64::INFINITY })
         }
         _ if share != 1.0 => Err(bad_input!("`partial_rotary_factor` is supported only with proportional RoPE")),
         "default" => frequencies(base, dim, |_, _| 1.0),
@@ -114,7 +114,8 @@ fn rope(text: &Fields, family: Family, sliding: bool, dim: usize) -> Result<Vec<
         "llama3" => {
             let (low, high): (f64, f64) = (scaling.need("low_freq_factor")?, scaling.need("high_freq_factor")?);
             let trained: f64 = scaling.need("original_max_position_embeddings")?;
-            // Slow pairs are stretched by the factor, fast ones are kept, and those between blend.
+            // Llama 3 RoPE scaling: low frequencies are divided by the factor, high ones are
+            // unchanged, and those between are interpolated.
             frequencies(base, dim, |_, frequency| {
                 let kept = ((trained * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
                 1.0 / (kept + (1.0 - kept) / factor)

@@ -18,7 +18,7 @@ use crate::decoder::primitives::Span;
 pub const PAGE: usize = 32;
 const VECTORS: usize = PAGE / LANES;
 /// Queries that fit in registers together.
-const TOGETHER: usize = 3;
+const QUERY_TILE: usize = 3;
 const MOST_QUERIES_IN_A_TASK: usize = 48;
 
 #[derive(Clone)]
@@ -93,7 +93,7 @@ struct Task<'a, E> {
     heads: &'a Heads,
 }
 
-/// Up to [`TOGETHER`] neighbouring queries on one page.
+/// Up to [`QUERY_TILE`] neighbouring queries on one page.
 struct Visit<'a, E> {
     page: &'a Page<E>,
     /// The position of the page's first token.
@@ -117,7 +117,7 @@ impl<'a, E> Task<'a, E> {
                     Some(last)
                         if std::ptr::eq(last.page, page)
                             && last.queries.end == index
-                            && last.queries.len() < TOGETHER =>
+                            && last.queries.len() < QUERY_TILE =>
                     {
                         last.queries.end += 1;
                         last.tokens = last.tokens.start.min(tokens.start)..last.tokens.end.max(tokens.end);
@@ -142,7 +142,7 @@ impl<E: Element> Kernel for Task<'_, E> {
         let (visits, width) = (self.visits(first..end), end - first);
 
         let mut weights = vec![0.0; self.queries.len() * width];
-        let mut factors: [&[f32]; TOGETHER] = [&[]; TOGETHER];
+        let mut factors: [&[f32]; QUERY_TILE] = [&[]; QUERY_TILE];
         for (index, visit) in visits.iter().enumerate() {
             for (factors, query) in factors.iter_mut().zip(&self.queries[visit.queries.clone()]) {
                 *factors = &self.q[query.offset..];
@@ -191,7 +191,7 @@ impl<E: Element> Product<'_, E> {
         match self.factors.len() {
             1 => self.add_exactly::<S, 1>(simd, out, stride),
             2 => self.add_exactly::<S, 2>(simd, out, stride),
-            _ => self.add_exactly::<S, TOGETHER>(simd, out, stride),
+            _ => self.add_exactly::<S, QUERY_TILE>(simd, out, stride),
         }
     }
 

@@ -27,7 +27,7 @@ use crate::Result;
 use crate::weights::Stored;
 
 /// Element-wise work smaller than this is not worth handing to another thread.
-const SHARE: usize = 1 << 14;
+const MIN_PARALLEL_LEN: usize = 1 << 14;
 
 /// `E` is the type that keys and values are cached in.
 pub struct Cpu<E> {
@@ -44,7 +44,7 @@ impl<E> Cpu<E> {
 /// Rewrites each run of `length` values in place; `change` also gets the run's index.
 fn map_runs(x: Rows, length: usize, change: impl Fn(usize, &mut [f32]) + Sync) -> Rows {
     let (mut values, width) = (x.values, x.width);
-    let runs = values.par_chunks_mut(length).with_min_len(SHARE.div_ceil(length));
+    let runs = values.par_chunks_mut(length).with_min_len(MIN_PARALLEL_LEN.div_ceil(length));
     runs.enumerate().for_each(|(index, run)| change(index, run));
     Rows::new(values, width)
 }
@@ -74,7 +74,7 @@ impl<E: Element> Primitives for Cpu<E> {
     fn norm(&self, x: &Rows, weight: &Rows, eps: f32) -> Result<Rows> {
         Ok(map_runs(Rows::new(x.values.clone(), x.width), weight.width, |_, run| {
             let mean_square = math::sum(run, |value| value * value) / run.len() as f32;
-            // Dividing by an overflowed sum would give a row of innocent zeros.
+            // On overflow give NaN: dividing by infinity would give zeros and hide the fault.
             let inverse = if mean_square.is_finite() { 1.0 / (mean_square + eps).sqrt() } else { f32::NAN };
             for (value, weight) in run.iter_mut().zip(&weight.values) {
                 *value = *value * inverse * weight;
@@ -87,8 +87,8 @@ impl<E: Element> Primitives for Cpu<E> {
         Ok(map_runs(x, width, |token, row| {
             for head in row.chunks_exact_mut(2 * half) {
                 let (front, back) = head.split_at_mut(half);
-                let turns = cos.row(token).iter().zip(sin.row(token));
-                for ((a, b), (cos, sin)) in front.iter_mut().zip(back).zip(turns) {
+                let cos_sin = cos.row(token).iter().zip(sin.row(token));
+                for ((a, b), (cos, sin)) in front.iter_mut().zip(back).zip(cos_sin) {
                     (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
                 }
             }
@@ -108,11 +108,11 @@ impl<E: Element> Primitives for Cpu<E> {
     }
 
     fn scale(&self, x: Rows, factor: f32) -> Result<Rows> {
-        Ok(map_runs(x, SHARE, |_, run| run.iter_mut().for_each(|value| *value *= factor)))
+        Ok(map_runs(x, MIN_PARALLEL_LEN, |_, run| run.iter_mut().for_each(|value| *value *= factor)))
     }
 
     fn softcap(&self, x: Rows, cap: f32) -> Result<Rows> {
-        Ok(map_runs(x, SHARE, |_, logits| self.isa.run(math::Softcap { logits, cap })))
+        Ok(map_runs(x, MIN_PARALLEL_LEN, |_, logits| self.isa.run(math::Softcap { logits, cap })))
     }
 
     fn take_rows(&self, x: &Rows, rows: &[u32]) -> Result<Rows> {

@@ -12,11 +12,12 @@ use super::plan::{PAGE_TOKENS, VALUE_RUN, layer_bytes};
 use super::rows::Rows;
 use super::{Cuda, Shape};
 use crate::Result;
-use crate::decoder::cache::foreign;
+use crate::decoder::cache::wrong_decoder_error;
 use crate::decoder::ops::{Attention, CosSin, Heads};
 use crate::decoder::{KvPrecision, Step};
 
-/// Of `mix`: the most threads in a block, and what `STAGED_PAGES` pages of `STAGED_STRIDE` floats take.
+/// For the `mix` kernel (attention weights times values): the most threads in a block,
+/// and the shared memory for `STAGED_PAGES` pages of `STAGED_STRIDE` floats.
 const MIX_THREADS: usize = 512;
 const MIX_SHARED_BYTES: usize = 16 * (PAGE_TOKENS * VALUE_RUN + 4) * 4;
 /// Blocks of `scores` for each multiprocessor. A fixed grid keeps the launch the same as the context grows.
@@ -64,7 +65,7 @@ impl Cuda {
         for (step, positions) in steps.iter().zip(positions) {
             let pages = step.cache.pages::<Self>(kind)?;
             if !pages.iter().all(|page| Arc::ptr_eq(&page.pool, &self.loaded().pools[kind])) {
-                return Err(foreign());
+                return Err(wrong_decoder_error());
             }
             let pages = pages.iter().map(|page| page.address).collect();
             sequences.push(Sequence { positions: positions.clone(), pages });
@@ -117,7 +118,7 @@ impl Cuda {
         };
         let all = batch.rows * heads;
         let tuned = Shape::a_block_each(all, (attention.heads.dim / 2).next_multiple_of(32).min(128));
-        self.record_either(&self.cached_as("rope"), Some(tuned), Shape::a_thread_each(all), arguments)?;
+        self.record_tuned_or_reference(&self.cached_as("rope"), Some(tuned), Shape::a_thread_each(all), arguments)?;
         Ok(out)
     }
 
@@ -149,14 +150,24 @@ impl Cuda {
             threads: 128,
             shared_bytes: heads.dim * PAGE_TOKENS * self.plan.kv.bytes(),
         });
-        self.record_either(&self.cached_as("scores"), tuned, Shape::new([all, 1, 1], 128), arguments)?;
-        self.record_either("softmax", Some(Shape::a_block_each(all, 64)), Shape::a_thread_each(all), arguments)?;
+        self.record_tuned_or_reference(&self.cached_as("scores"), tuned, Shape::new([all, 1, 1], 128), arguments)?;
+        self.record_tuned_or_reference(
+            "softmax",
+            Some(Shape::a_block_each(all, 64)),
+            Shape::a_thread_each(all),
+            arguments,
+        )?;
         let tuned = suits_tuned(heads).then_some(Shape {
             grid: [heads.dim / VALUE_RUN, heads.kv, batch.rows.div_ceil(rows_per_block)],
             threads: threads_with(dims_per_thread).next_multiple_of(32).max(128),
             shared_bytes: MIX_SHARED_BYTES,
         });
-        self.record_either(&self.cached_as("mix"), tuned, Shape::a_thread_each(all * heads.dim), arguments)?;
+        self.record_tuned_or_reference(
+            &self.cached_as("mix"),
+            tuned,
+            Shape::a_thread_each(all * heads.dim),
+            arguments,
+        )?;
         Ok(out)
     }
 }

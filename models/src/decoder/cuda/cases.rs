@@ -6,7 +6,7 @@
 use candle_core::quantized::GgmlDType::{self, *};
 
 use crate::Result;
-use crate::decoder::cache::{LayerKind, PageSource, Place};
+use crate::decoder::cache::{KvCacheGroup, PageAllocator, Place};
 use crate::decoder::ops::{Activation, Attention, ExpertWeights, Norm, Ops, Update};
 use crate::decoder::stack::{cos_sin, last_positions};
 use crate::decoder::{CHUNK_TOKENS, Cache, Heads, KvPrecision, Step};
@@ -102,10 +102,10 @@ impl Case {
         if let Self::Attention { kv, .. } = self { *kv } else { KvPrecision::Half }
     }
 
-    pub fn kinds(&self) -> Vec<LayerKind> {
+    pub fn kinds(&self) -> Vec<KvCacheGroup> {
         let Self::Attention { heads, .. } = self else { return Vec::new() };
         // The second layer is the one used, so that its offset in a page counts.
-        vec![LayerKind { window: heads.window, layers: vec![heads.clone(); 2] }]
+        vec![KvCacheGroup { window: heads.window, layers: vec![heads.clone(); 2] }]
     }
 
     pub fn run<O: Ops>(&self, ops: &O) -> Result<Vec<Vec<f32>>> {
@@ -162,7 +162,7 @@ impl Case {
                 let scores =
                     inputs.values(tokens * EXPERTS, 0.0, 9.0).iter().map(|score| score.round() * 0.37).collect();
                 let x = inputs.rows(*tokens, EXPERT_WIDTH, 2.0)?;
-                ops.download(ops.mix_experts(&experts, ops.upload(scores, EXPERTS)?, &x)?)
+                ops.download(ops.moe_forward(&experts, ops.upload(scores, EXPERTS)?, &x)?)
             }
         }
     }
@@ -181,7 +181,7 @@ impl Case {
             eps: EPS,
         };
         ops.finish_loading()?;
-        let source = PageSource::new(self.kinds());
+        let source = PageAllocator::new(self.kinds());
         let frequencies = inputs.values(heads.dim / 2, 0.5, 0.5);
         let mut advance = |caches: &mut [Cache], count: usize, attends: bool| {
             let tokens = vec![0; count];

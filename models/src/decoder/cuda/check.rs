@@ -1,4 +1,5 @@
-//! Holds each plain twin to the CPU, and each tuned kernel to its twin.
+//! Checks each reference (`_plain`) kernel against the CPU, and each tuned kernel
+//! against its reference kernel.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,9 +7,9 @@ use half::f16;
 use serde::{Deserialize, Serialize};
 
 use super::cases::{self, Case};
-use super::choice::{Choice, Tuned, twin};
+use super::choice::{KernelConfig, Tuned, reference_kernel};
 use super::plan::PAGE_TOKENS;
-use super::{Context, Cuda, Launching, Plan};
+use super::{Context, Cuda, LaunchMode, Plan};
 use crate::decoder::compare::{same_bits, worst_difference};
 use crate::decoder::cpu::{Cpu, Isa};
 use crate::decoder::unfused::Unfused;
@@ -23,12 +24,12 @@ const CASE_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
-    /// A twin that gives the CPU's bits, or a tuned kernel that gives its twin's.
+pub enum KernelStatus {
+    /// Bit-identical: a reference kernel to the CPU, or a tuned kernel to its reference.
     Exact,
-    /// A twin that differs from the CPU by rounding.
+    /// A reference kernel that differs from the CPU by rounding only.
     Inexact,
-    /// A tuned kernel that differs from its twin.
+    /// A tuned kernel that differs from its reference kernel, which is used in its place.
     GaveWay,
 }
 
@@ -40,16 +41,16 @@ struct Outcome {
 
 struct Checker {
     context: &'static Context,
-    choice: Choice,
-    standings: BTreeMap<String, Standing>,
+    choice: KernelConfig,
+    standings: BTreeMap<String, KernelStatus>,
 }
 
 /// Every kernel's standing, or an error that names the first wrong one.
-pub fn kernels(context: &'static Context, choice: &Choice) -> Result<BTreeMap<String, Standing>> {
-    let choice = Choice { launching: Launching::OneByOne, ..choice.clone() };
+pub fn kernels(context: &'static Context, choice: &KernelConfig) -> Result<BTreeMap<String, KernelStatus>> {
+    let choice = KernelConfig { launching: LaunchMode::OneByOne, ..choice.clone() };
     let mut checker = Checker { context, choice, standings: BTreeMap::new() };
     for case in cases::all()? {
-        let plain = checker.check_twins(&case)?;
+        let plain = checker.check_reference_kernels(&case)?;
         checker.check_tuned(&case, &plain)?;
     }
     Ok(checker.standings)
@@ -71,13 +72,13 @@ impl Checker {
         let capacity =
             Capacity { context: cases::LONGEST, kv_tokens: cases::LONGEST + cases::MOST_FORKS * PAGE_TOKENS };
         let plan = Plan::with_sizes(case.kinds(), case.kv(), capacity, [CASE_BYTES; 2]);
-        let gpu = Cuda::new(self.context, Choice { tuned, ..self.choice.clone() }, plan)?;
+        let gpu = Cuda::new(self.context, KernelConfig { tuned, ..self.choice.clone() }, plan)?;
         let rows = case.run(&gpu)?;
         let kernels = gpu.recorder().launched.clone();
         Ok(Outcome { rows, kernels })
     }
 
-    fn check_twins(&mut self, case: &Case) -> Result<Outcome> {
+    fn check_reference_kernels(&mut self, case: &Case) -> Result<Outcome> {
         let expected = on_cpu(case)?;
         let plain = self.run(case, Tuned::Only(None))?;
         if !is_close(&expected, &plain.rows) {
@@ -87,23 +88,25 @@ impl Checker {
         }
         // An inexact kernel makes every later case that uses it inexact, so only a new one takes the blame.
         let is_exact = same_bits(&expected, &plain.rows);
-        let is_explained = plain.kernels.iter().any(|kernel| self.standings.get(*kernel) == Some(&Standing::Inexact));
+        let is_explained =
+            plain.kernels.iter().any(|kernel| self.standings.get(*kernel) == Some(&KernelStatus::Inexact));
         let has_new = plain.kernels.iter().any(|kernel| !self.standings.contains_key(*kernel));
         for kernel in &plain.kernels {
-            let standing = if is_exact { Standing::Exact } else { Standing::Inexact };
+            let standing = if is_exact { KernelStatus::Exact } else { KernelStatus::Inexact };
             let known = self.standings.entry(kernel.to_string()).or_insert(standing);
             if !is_exact && !is_explained && !has_new {
-                *known = Standing::Inexact;
+                *known = KernelStatus::Inexact;
             }
         }
         Ok(plain)
     }
 
-    /// A twin is to blame if its tuned kernel mends the case. Failing that, those that no earlier case has cleared.
+    /// Finds the faulty reference kernel: one whose tuned version, swapped in, fixes the
+    /// case. Otherwise, lists this case's kernels that no earlier case has checked.
     fn suspects(&self, case: &Case, expected: &[Vec<f32>], plain: &Outcome) -> Result<Vec<String>> {
         for kernel in self.run(case, Tuned::AllBut(BTreeSet::new()))?.kernels.difference(&plain.kernels) {
             if is_close(expected, &self.run(case, Tuned::Only(Some(kernel)))?.rows) {
-                return Ok(vec![twin(kernel)]);
+                return Ok(vec![reference_kernel(kernel)]);
             }
         }
         let all = plain.kernels.iter().map(ToString::to_string);
@@ -122,7 +125,7 @@ impl Checker {
         loop {
             let (kernels, agrees) = self.agrees(case, self.choice.tuned.clone(), plain)?;
             if agrees {
-                self.standings.extend(kernels.iter().map(|kernel| (kernel.to_string(), Standing::Exact)));
+                self.standings.extend(kernels.iter().map(|kernel| (kernel.to_string(), KernelStatus::Exact)));
                 return Ok(());
             }
             if kernels.is_empty() {
@@ -137,8 +140,8 @@ impl Checker {
             }
             // If none is wrong alone, none of them can be trusted.
             for kernel in if wrong.is_empty() { kernels.into_iter().collect() } else { wrong } {
-                self.choice.bar(kernel);
-                self.standings.insert(kernel.to_owned(), Standing::GaveWay);
+                self.choice.disable(kernel);
+                self.standings.insert(kernel.to_owned(), KernelStatus::GaveWay);
             }
         }
     }

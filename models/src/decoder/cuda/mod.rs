@@ -1,4 +1,4 @@
-//! The decoder's operations on our own GPU kernels, which give the CPU's bits.
+//! The decoder's operations on our own CUDA kernels, bit-identical to the CPU backend.
 //!
 //! An operation does not run when it is called. It records its launches, and a step runs them all at once.
 //! `kernels/` has the sources, and `compiled/` what `cross/kernels` made of them.
@@ -25,13 +25,13 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use bytemuck::Pod;
 
 use self::arena::{Arena, Lease, Scratch};
-pub use self::choice::{Choice, twin};
+pub use self::choice::{KernelConfig, reference_kernel};
 use self::driver::{Address, Launch, Stream};
 pub use self::driver::{Context, is_out_of_memory};
 use self::matrix::{Content, Piece};
 use self::pages::Pool;
 pub use self::plan::{PAGE_TOKENS, Plan};
-pub use self::recorder::Launching;
+pub use self::recorder::LaunchMode;
 use self::recorder::{Recorder, Staging};
 use super::stack::{Forward, Stack};
 use super::{CHUNK_TOKENS, Capacity, KvPrecision, Step};
@@ -44,9 +44,9 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub struct Cuda {
     context: &'static Context,
-    choice: Choice,
+    choice: KernelConfig,
     plan: Plan,
-    /// Weights that wait for the arena.
+    /// Weights queued for upload once the arena has been allocated.
     listed: Mutex<Vec<Content>>,
     loaded: OnceLock<Loaded>,
     stream: Stream,
@@ -87,7 +87,7 @@ impl Shape {
 }
 
 impl Cuda {
-    fn new(context: &'static Context, choice: Choice, plan: Plan) -> Result<Self> {
+    fn new(context: &'static Context, choice: KernelConfig, plan: Plan) -> Result<Self> {
         Ok(Self { context, choice, plan, listed: Mutex::default(), loaded: OnceLock::new(), stream: context.stream()? })
     }
 
@@ -165,11 +165,18 @@ impl Cuda {
         Ok(())
     }
 
-    /// Records the tuned kernel, or else its twin. `tuned` is `None` for work that only the twin can do.
-    fn record_either(&self, name: &str, tuned: Option<Shape>, plain: Shape, arguments: impl Pod) -> Result<()> {
+    /// Records a launch of the tuned kernel, or of its reference (`_plain`) version if it
+    /// is disabled. `tuned` is `None` for shapes that the tuned kernel does not support.
+    fn record_tuned_or_reference(
+        &self,
+        name: &str,
+        tuned: Option<Shape>,
+        plain: Shape,
+        arguments: impl Pod,
+    ) -> Result<()> {
         match tuned.filter(|_| self.choice.allows(name)) {
             Some(shape) => self.record(name, shape, arguments),
-            None => self.record(&twin(name), plain, arguments),
+            None => self.record(&reference_kernel(name), plain, arguments),
         }
     }
 
@@ -183,7 +190,7 @@ struct OnGpu(Mutex<Stack<Cuda>>);
 
 pub fn load(
     context: &'static Context,
-    choice: Choice,
+    choice: KernelConfig,
     weights: &Weights,
     kv: KvPrecision,
     capacity: Capacity,
@@ -204,7 +211,8 @@ impl Forward for OnGpu {
             let planned = stack.ops.plan.context;
             return Err(bad_input!("the GPU's memory was planned for sequences of {planned} tokens, not {longest}"));
         }
-        // Decoding and drafts have few shapes, and prefill too many to be worth a graph each.
+        // Use CUDA graphs for decode and draft-verification steps, which have few shapes.
+        // Prefill has too many shapes to be worth capturing.
         stack.ops.recorder().begin(steps.iter().all(|step| step.logits == step.tokens.len()));
         let logits = stack.forward(steps)?;
         // A step that wants no logits has not run yet.

@@ -13,7 +13,7 @@ use super::rows::{Rows, Terms};
 use super::{Cuda, lock, plan};
 use crate::Result;
 use crate::decoder::Step;
-use crate::decoder::cache::LayerKind;
+use crate::decoder::cache::KvCacheGroup;
 use crate::decoder::ops::{Activation, Attention, CosSin, ExpertWeights, Norm, Ops, Update};
 use crate::weights::Stored;
 
@@ -54,7 +54,7 @@ impl Ops for Cuda {
         self.load()
     }
 
-    fn new_page(&self, index: usize, _: &LayerKind) -> Result<Page> {
+    fn new_page(&self, index: usize, _: &KvCacheGroup) -> Result<Page> {
         self.loaded().pools[index].take()
     }
 
@@ -153,7 +153,7 @@ impl Ops for Cuda {
         self.paged_attention(attention, batch, queries)
     }
 
-    fn mix_experts(&self, experts: &Experts, scores: Rows, x: &Rows) -> Result<Rows> {
+    fn moe_forward(&self, experts: &Experts, scores: Rows, x: &Rows) -> Result<Rows> {
         self.route_and_mix(experts, &scores, x)
     }
 }

@@ -8,7 +8,7 @@ use super::arguments::{self, Row};
 use super::driver::Address;
 use super::lock;
 use super::plan::PAGE_TOKENS;
-use crate::decoder::cache::LayerKind;
+use crate::decoder::cache::KvCacheGroup;
 use crate::{Error, Result};
 
 /// The pages of one kind of layer.
@@ -56,7 +56,7 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(kind: &LayerKind, sequences: &[Sequence]) -> Self {
+    pub fn new(kind: &KvCacheGroup, sequences: &[Sequence]) -> Self {
         let mut table = Self::default();
         // For each page, by its number and address: the rows that see it, and where each of them lists it.
         let mut readers: BTreeMap<(usize, Address), Vec<(u32, usize)>> = BTreeMap::new();

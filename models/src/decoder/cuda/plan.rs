@@ -3,7 +3,7 @@
 use super::arena::ALIGNMENT;
 use super::arguments::{Page, Row};
 use super::repack::BAND_ROWS;
-use crate::decoder::cache::{LayerKind, layer_kinds};
+use crate::decoder::cache::{KvCacheGroup, kv_cache_groups};
 use crate::decoder::{CHUNK_TOKENS, Capacity, Config, Heads, KvPrecision, LayerConfig};
 
 pub const PAGE_TOKENS: usize = 32;
@@ -11,14 +11,14 @@ pub const PAGE_TOKENS: usize = 32;
 pub const VALUE_RUN: usize = 16;
 /// Rows that a product reads are padded with zeros to whole tiles of the narrower types.
 pub const OPERAND_COLUMNS: usize = 64;
-/// Beyond the scheduler's budget, which a fork's copy of its last page can pass.
+/// Pages beyond the scheduler's KV budget, which a fork's copy-on-write can overshoot.
 const SPARE_PAGES: usize = 2;
 
 /// Sizes are in bytes.
 pub struct Plan {
     pub kv: KvPrecision,
     pub context: usize,
-    pub kinds: Vec<LayerKind>,
+    pub kinds: Vec<KvCacheGroup>,
     /// Of each kind.
     pub pages: usize,
     pub scratch: usize,
@@ -38,7 +38,8 @@ pub fn layer_bytes(heads: &Heads, kv: KvPrecision) -> usize {
     2 * heads.kv * heads.dim.next_multiple_of(VALUE_RUN) * PAGE_TOKENS * kv.bytes()
 }
 
-/// As if nothing of one layer's were ever freed, which leaves room for the gaps that first fit makes.
+/// An upper bound on scratch bytes per token. It assumes that no buffer is freed within
+/// a layer, which leaves slack for fragmentation in the first-fit allocator.
 fn scratch_for_a_row(config: &Config, context: usize) -> usize {
     let operand = |width| operand_bytes(width).iter().sum::<usize>();
     let product = |rows: usize| 4 * rows.next_multiple_of(BAND_ROWS);
@@ -63,11 +64,11 @@ impl Plan {
         let row = scratch_for_a_row(config, capacity.context.next_multiple_of(PAGE_TOKENS));
         let slack = 64 * ALIGNMENT + 2 * config.layers.len() * ALIGNMENT;
         let sizes = [row, 4 * input_floats].map(|bytes| CHUNK_TOKENS * bytes + slack);
-        Self::with_sizes(layer_kinds(config).0, kv, capacity, sizes)
+        Self::with_sizes(kv_cache_groups(config).0, kv, capacity, sizes)
     }
 
     pub fn with_sizes(
-        kinds: Vec<LayerKind>,
+        kinds: Vec<KvCacheGroup>,
         kv: KvPrecision,
         capacity: Capacity,
         [scratch, inputs]: [usize; 2],
@@ -80,7 +81,7 @@ impl Plan {
         Self { tables: 2 * kinds.len() * table, kv, context, kinds, pages, scratch, inputs }
     }
 
-    pub fn page_bytes(&self, kind: &LayerKind) -> usize {
+    pub fn page_bytes(&self, kind: &KvCacheGroup) -> usize {
         kind.layers.iter().map(|heads| layer_bytes(heads, self.kv)).sum()
     }
 

@@ -48,7 +48,7 @@ impl Cuda {
             let threads = if block.is_dense { 32 } else { 64 };
             let tuned = Shape::new([most_for_an_expert.div_ceil(slice), bands, matrix.experts], threads);
             let plain = Shape::new([bands, tokens, 1], BAND_ROWS);
-            self.record_either(&format!("{}_{slice}", block.kernel), Some(tuned), plain, arguments)?;
+            self.record_tuned_or_reference(&format!("{}_{slice}", block.kernel), Some(tuned), plain, arguments)?;
         }
         Ok(matrix.parts.iter().map(|&(start, width)| out.columns(start..start + width)).collect())
     }

@@ -11,7 +11,7 @@ use super::arena::ALIGNMENT;
 use super::driver::{Address, Buffer, Graph, Launch, Stream};
 use crate::{Error, Result, note};
 
-/// One is needed for each number of rows in use.
+/// The size of the CUDA graph cache. Each batch size in use needs its own graph.
 const MOST_GRAPHS: usize = 64;
 
 /// The host's copy of a piece of the arena that is sent whole, once a step.
@@ -39,7 +39,7 @@ impl Staging {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Launching {
+pub enum LaunchMode {
     Graphs,
     Direct,
     /// Waits for each kernel, so that an error names it.
@@ -54,7 +54,7 @@ pub struct Recorder {
     pub buffers: Vec<Buffer>,
     /// The kernels that have run one by one.
     pub launched: BTreeSet<&'static str>,
-    launching: Launching,
+    launching: LaunchMode,
     /// Whether more steps of this one's shape are likely.
     will_recur: bool,
     /// Least recently used first.
@@ -62,7 +62,7 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(inputs: Staging, tables: Staging, launching: Launching) -> Self {
+    pub fn new(inputs: Staging, tables: Staging, launching: LaunchMode) -> Self {
         Self {
             inputs,
             tables,
@@ -93,16 +93,16 @@ impl Recorder {
         stream.upload(self.inputs.address, &self.inputs.bytes)?;
         stream.upload(self.tables.address, &self.tables.bytes)?;
         match self.launching {
-            Launching::Graphs if self.will_recur => {
+            LaunchMode::Graphs if self.will_recur => {
                 if let Err(error) = self.launch_as_graph(stream, &launches) {
                     note!("warning: {error}; the graph gives way to direct launches, which are slower");
-                    self.launching = Launching::Direct;
+                    self.launching = LaunchMode::Direct;
                     self.graphs.clear();
                     stream.launch(&launches)?;
                 }
             }
-            Launching::Graphs | Launching::Direct => stream.launch(&launches)?,
-            Launching::OneByOne => {
+            LaunchMode::Graphs | LaunchMode::Direct => stream.launch(&launches)?,
+            LaunchMode::OneByOne => {
                 for launch in launches {
                     let name = launch.kernel.name;
                     self.launched.insert(name);

@@ -104,13 +104,13 @@ impl Planes {
             let (high, scales) = rest.split_at_mut(self.plane_bytes(self.high_bits));
             let (quads, run) = (&block.quads[..8 * runs_in_a_block], first_run % self.blocks);
             match self.low_bits {
-                2 => deal::<2>(low, row, run, quads, 0),
-                4 => deal::<4>(low, row, run, quads, 0),
-                _ => deal::<8>(low, row, run, quads, 0),
+                2 => pack_plane::<2>(low, row, run, quads, 0),
+                4 => pack_plane::<4>(low, row, run, quads, 0),
+                _ => pack_plane::<8>(low, row, run, quads, 0),
             }
             match self.high_bits {
-                1 => deal::<1>(high, row, run, quads, self.low_bits),
-                2 => deal::<2>(high, row, run, quads, self.low_bits),
+                1 => pack_plane::<1>(high, row, run, quads, self.low_bits),
+                2 => pack_plane::<2>(high, row, run, quads, self.low_bits),
                 _ => {}
             }
             self.set_scales(scales, row, run, &block);
@@ -132,7 +132,7 @@ impl Planes {
 }
 
 /// Gives each lane its `BITS` bits, from bit `lowest` up, of one row's quads from run `first_run` on.
-fn deal<const BITS: usize>(plane: &mut [u8], row: usize, first_run: usize, quads: &[u32], lowest: usize) {
+fn pack_plane<const BITS: usize>(plane: &mut [u8], row: usize, first_run: usize, quads: &[u32], lowest: usize) {
     let words = plane.as_chunks_mut::<4>().0;
     let vector = (words.len() / WARP).min(4);
     let mask = ((1 << BITS) - 1) * EACH_BYTE;

@@ -18,7 +18,7 @@ pub struct Rows {
     pub width: usize,
     /// Floats from one row to the next.
     pub stride: usize,
-    /// Set where they are ready for a product.
+    /// Set if the rows also have the padded, int8-quantised form that matmul kernels read.
     pub operand: Option<Operand>,
     _lease: Rc<Lease>,
 }
@@ -100,7 +100,7 @@ impl Cuda {
             scale: terms.scale.unwrap_or(1.0),
         };
         let threads = (x.width / 4).next_multiple_of(32).clamp(32, 256);
-        self.record_either(
+        self.record_tuned_or_reference(
             "add_norm",
             Some(Shape::a_block_each(count, threads)),
             Shape::a_thread_each(count),
@@ -123,7 +123,12 @@ impl Cuda {
             eps: norm.eps,
         };
         let all = x.count * runs;
-        self.record_either("norm_runs", Some(Shape::a_block_each(all, 64)), Shape::a_thread_each(all), arguments)?;
+        self.record_tuned_or_reference(
+            "norm_runs",
+            Some(Shape::a_block_each(all, 64)),
+            Shape::a_thread_each(all),
+            arguments,
+        )?;
         Ok(out)
     }
 
@@ -142,7 +147,12 @@ impl Cuda {
             cubic,
         };
         let tuned = Shape::new([out.stride.div_ceil(4 * 128), out.count, 1], 128);
-        self.record_either("gate", Some(tuned), Shape::a_thread_each(out.count * out.stride / 32), arguments)?;
+        self.record_tuned_or_reference(
+            "gate",
+            Some(tuned),
+            Shape::a_thread_each(out.count * out.stride / 32),
+            arguments,
+        )?;
         Ok(out)
     }
 

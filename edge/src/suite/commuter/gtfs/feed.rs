@@ -39,7 +39,8 @@ fn folder_and_file(name: &str) -> (&str, &str) {
     name.rsplit_once(['/', '\\']).unwrap_or(("", name))
 }
 
-/// Which of the usual endings the file has in place of `.txt`, the surest first.
+/// If `name` is the wanted file with an accepted extension, that extension's rank.
+/// Lower is preferred.
 fn ending(name: &str, wanted: &str) -> Option<usize> {
     let file = folder_and_file(name).1.to_lowercase();
     [".txt", ".txt.txt", ".csv", ".txt.csv"].iter().position(|ending| file == wanted.replace(".txt", ending))

@@ -1,4 +1,4 @@
-//! Freezes one day of a GTFS feed.
+//! Extracts one service day of a GTFS feed as a timetable snapshot.
 
 mod calendar;
 mod feed;
@@ -13,7 +13,7 @@ use anyhow::Result;
 use chrono::NaiveDate;
 
 pub use self::feed::Feed;
-use self::trips::{Strays, Trips, lines, running_trips};
+use self::trips::{OrphanRows, Trips, lines, running_trips};
 use super::snapshot::{Snapshot, Source};
 use super::timetable::{Line, Timetable};
 use crate::refuse;

@@ -6,15 +6,16 @@ use anyhow::Result;
 use edgeval_models::note;
 
 use super::feed::Feed;
-use super::{Index, Strays, Trips, whole_number};
+use super::{Index, OrphanRows, Trips, whole_number};
 use crate::refuse;
 use crate::suite::commuter::clock::{self, Time};
-use crate::suite::commuter::timetable::{Call, Trip};
+use crate::suite::commuter::timetable::{StopTime, Trip};
 
 const DAY: u32 = 24 * 3600;
 /// The limit on one day's calls. Rome with its buses has about a million.
 const MOST_CALLS: usize = 20_000_000;
-/// In calls. Such a trip keeps its spare room, or mixed rows would copy it again and again.
+/// A trip with this many stop times keeps its spare `Vec` capacity. Otherwise a file
+/// that interleaves trips would shrink and regrow it again and again.
 const LONG_TRIP: usize = 500;
 
 struct Visit {
@@ -34,7 +35,7 @@ fn seconds(text: &str) -> Result<u32, String> {
     clock::seconds(text)
 }
 
-/// 1 is a ban; 2 and 3 only mean asking first.
+/// Parses `pickup_type` or `drop_off_type`: 1 is not available; 2 and 3 are on request.
 fn is_allowed(text: &str) -> Result<bool, String> {
     whole_number(text)
         .ok()
@@ -49,7 +50,7 @@ fn visits<'a>(feed: &mut Feed, listed: &'a Trips, stops: &Index) -> Result<HashM
     let [trip, stop, sequence, arrival, departure] = table.columns(names);
     let [pickup, drop_off] = table.columns(["pickup_type", "drop_off_type"]);
     let (mut by_trip, mut count) = (HashMap::<&str, Vec<Visit>>::new(), 0);
-    let (mut strays, mut last_trip) = (Strays::default(), None);
+    let (mut strays, mut last_trip) = (OrphanRows::default(), None);
     while let Some(row) = table.next_row()? {
         let id = row.text(trip);
         let Some((trip, _)) = listed.running.get_key_value(&*id) else {
@@ -57,7 +58,8 @@ fn visits<'a>(feed: &mut Feed, listed: &'a Trips, stops: &Index) -> Result<HashM
             continue;
         };
         let (arrive, depart) = (row.optional(arrival, seconds)?, row.optional(departure, seconds)?);
-        // A trip's rows usually come together, and their spare room would be a third of the peak.
+        // A trip's rows are usually contiguous, so shrink its `Vec` when the next trip starts.
+        // Unused capacity would otherwise be a third of peak memory.
         if let Some(done) =
             last_trip.replace(trip).filter(|last| *last != trip).and_then(|last| by_trip.get_mut(last.as_str()))
         {
@@ -92,7 +94,7 @@ fn starts(feed: &mut Feed, listed: &Trips, visits: &HashMap<&str, Vec<Visit>>) -
         (["trip_id", "start_time", "end_time", "headway_secs"], HashMap::<String, Vec<u32>>::new());
     let Some(mut table) = feed.optional("frequencies.txt", &names)? else { return Ok(starts) };
     let ([trip, start, end, headway], mut count) = (table.columns(names), 0);
-    let mut strays = Strays::default();
+    let mut strays = OrphanRows::default();
     while let Some(row) = table.next_row()? {
         strays.check(&row.text(trip), listed);
         let Some(visits) = visits.get(&*row.text(trip)) else { continue };
@@ -153,7 +155,7 @@ pub fn read(feed: &mut Feed, listed: &Trips, stops: &Index) -> Result<Vec<Trip>>
             let call = |(visit, times): (&Visit, &[u32; 2])| {
                 let [arrive, depart] =
                     times.map(|time| Time::from_seconds((time + start).saturating_sub(written_start)));
-                Call { station: visit.stop as usize, arrive, depart, board: visit.board, alight: visit.alight }
+                StopTime { station: visit.stop as usize, arrive, depart, board: visit.board, alight: visit.alight }
             };
             trips.push(Trip { line: running[id], calls: visits.iter().zip(&times).map(call).collect() });
         }

@@ -42,12 +42,12 @@ pub fn lines(feed: &mut Feed, routes: &Routes) -> Result<Vec<(Line, bool)>> {
 
 /// Rows whose id is not in the file that should list it. Real feeds have some, so they are no error.
 #[derive(Default)]
-pub struct Strays {
+pub struct OrphanRows {
     count: usize,
     example: Option<String>,
 }
 
-impl Strays {
+impl OrphanRows {
     fn add(&mut self, id: &str, rows: usize) {
         self.count += rows;
         self.example.get_or_insert_with(|| id.to_owned());
@@ -94,7 +94,7 @@ pub fn running_trips(feed: &mut Feed, lines: &[(Line, bool)], date: Option<Naive
     }
     drop(table);
     let calendar = Calendar::read(feed)?;
-    let mut strays = Strays::default();
+    let mut strays = OrphanRows::default();
     by_service
         .iter()
         .filter(|(service, _)| !calendar.has(service))

@@ -1,6 +1,6 @@
 //! Eight lanes of arithmetic, on each instruction set.
 //!
-//! A lane is always one output, never a share of one, so no kernel adds across lanes in an order
+//! Each lane accumulates a whole output, so no kernel sums across lanes in an order
 //! that the hardware chooses. Integer dot products are exact and floats round as IEEE says, so
 //! every instruction set gives the same bits.
 

@@ -1,7 +1,8 @@
-//! The decoder's operations in plain candle: a second opinion, on the CPU or, with the `cuda` feature, on a GPU.
+//! The decoder's operations in stock candle, as an independent check on our kernels.
+//! It runs on the CPU or, with the `cuda` feature, on a GPU.
 //!
 //! candle's CPU backend accepts strided tensors where its CUDA backend fails or copies, so
-//! [`packed`] and [`product`] make CUDA's demands on every device.
+//! [`require_contiguous_f32`] and [`product`] make CUDA's demands on every device.
 
 use std::ops::Range;
 
@@ -18,7 +19,7 @@ use crate::weights::Stored;
 pub const PART_BYTES: usize = 64 << 20;
 pub const PAGE_TOKENS: usize = 256;
 
-pub struct Plain {
+pub struct CandleOps {
     pub device: Device,
     /// What keys and values are cached in: bf16 or f32.
     pub cached: DType,
@@ -35,7 +36,7 @@ pub struct Page {
     values: Tensor,
 }
 
-fn packed(x: &Tensor) -> candle_core::Result<&Tensor> {
+fn require_contiguous_f32(x: &Tensor) -> candle_core::Result<&Tensor> {
     if !x.is_contiguous() || x.dtype() != DType::F32 || x.elem_count() == 0 {
         bail!("CUDA needs contiguous f32 here, got {:?} with {:?}", x.dtype(), x.layout());
     }
@@ -63,7 +64,7 @@ fn product(a: &Tensor, b: &Tensor) -> candle_core::Result<Tensor> {
     a.matmul(b)?.to_dtype(DType::F32)
 }
 
-impl Plain {
+impl CandleOps {
     fn part(&self, stored: &Stored, rows: Range<usize>) -> Result<Part> {
         let (shape, bytes) = ([rows.len(), stored.width()], stored.read(rows)?);
         let dense = |dtype| Ok(Part::Dense(Tensor::from_raw_buffer(&bytes, dtype, &shape, &self.device)?));
@@ -114,7 +115,7 @@ impl Plain {
         if tokens > 1 {
             scores = scores.broadcast_add(&self.mask(&span.positions, &visible, heads)?)?;
         }
-        let weights = candle_nn::ops::softmax_last_dim(packed(&scores)?)?;
+        let weights = candle_nn::ops::softmax_last_dim(require_contiguous_f32(&scores)?)?;
         let weights = weights.reshape((heads.kv, group * tokens, visible.len()))?;
 
         let (mut mixed, mut column) = (q.zeros_like()?, 0);
@@ -128,7 +129,7 @@ impl Plain {
     }
 }
 
-impl Primitives for Plain {
+impl Primitives for CandleOps {
     type Rows = Tensor;
     type Matrix = Vec<Part>;
     type Page = Page;
@@ -153,7 +154,7 @@ impl Primitives for Plain {
     }
 
     fn matmul(&self, x: &Tensor, weights: &Vec<Part>) -> Result<Tensor> {
-        let x = packed(x)?;
+        let x = require_contiguous_f32(x)?;
         let parts = weights.iter().map(|part| match part {
             Part::Quantised(weights) => weights.forward(x),
             // Gemma's activations overflow f16, so such weights are widened instead.
@@ -164,14 +165,15 @@ impl Primitives for Plain {
     }
 
     fn norm(&self, x: &Tensor, weight: &Tensor, eps: f32) -> Result<Tensor> {
-        let runs = packed(x)?.reshape(((), weight.elem_count()))?;
-        Ok(candle_nn::ops::rms_norm(&runs, &packed(weight)?.flatten_all()?, eps)?.reshape(x.shape())?)
+        let runs = require_contiguous_f32(x)?.reshape(((), weight.elem_count()))?;
+        Ok(candle_nn::ops::rms_norm(&runs, &require_contiguous_f32(weight)?.flatten_all()?, eps)?.reshape(x.shape())?)
     }
 
     fn rope(&self, x: Tensor, cos: &Tensor, sin: &Tensor) -> Result<Tensor> {
         let (tokens, half) = cos.dims2()?;
-        let heads = packed(&x)?.reshape((1, tokens, (), 2 * half))?;
-        Ok(candle_nn::rotary_emb::rope_thd(&heads, packed(cos)?, packed(sin)?)?.reshape(x.shape())?)
+        let heads = require_contiguous_f32(&x)?.reshape((1, tokens, (), 2 * half))?;
+        Ok(candle_nn::rotary_emb::rope_thd(&heads, require_contiguous_f32(cos)?, require_contiguous_f32(sin)?)?
+            .reshape(x.shape())?)
     }
 
     fn gate(&self, activation: Activation, gate: Tensor, up: &Tensor) -> Result<Tensor> {
@@ -197,7 +199,7 @@ impl Primitives for Plain {
     }
 
     fn take_rows(&self, x: &Tensor, rows: &[u32]) -> Result<Tensor> {
-        Ok(packed(x)?.index_select(&Tensor::new(rows, &self.device)?, 0)?)
+        Ok(require_contiguous_f32(x)?.index_select(&Tensor::new(rows, &self.device)?, 0)?)
     }
 
     fn take_columns(&self, x: &Tensor, columns: Range<usize>) -> Result<Tensor> {
@@ -206,7 +208,11 @@ impl Primitives for Plain {
 
     fn add_to_rows(&self, x: Tensor, rows: &[u32], other: &Tensor, weights: &[f32]) -> Result<Tensor> {
         let weighted = other.broadcast_mul(&self.upload(weights.to_vec(), 1)?)?;
-        Ok(packed(&x)?.index_add(&Tensor::new(rows, &self.device)?, packed(&weighted)?, 0)?)
+        Ok(require_contiguous_f32(&x)?.index_add(
+            &Tensor::new(rows, &self.device)?,
+            require_contiguous_f32(&weighted)?,
+            0,
+        )?)
     }
 
     fn new_page(&self, heads: &Heads) -> Result<Page> {
@@ -221,7 +227,8 @@ impl Primitives for Plain {
     fn store(&self, page: &mut Page, at: usize, [k, v]: [&Tensor; 2], rows: Range<usize>) -> Result<()> {
         for (cached, new) in [(&page.keys, k), (&page.values, v)] {
             let (kv_heads, _, dim) = cached.dims3()?;
-            let new = packed(new)?.narrow(0, rows.start, rows.len())?.reshape((rows.len(), kv_heads, dim))?;
+            let new =
+                require_contiguous_f32(new)?.narrow(0, rows.start, rows.len())?.reshape((rows.len(), kv_heads, dim))?;
             cached.slice_set(&new.transpose(0, 1)?.to_dtype(self.cached)?.contiguous()?, 1, at)?;
         }
         Ok(())
@@ -230,7 +237,11 @@ impl Primitives for Plain {
     fn attend(&self, q: &Tensor, spans: &[Span<Page>], heads: &Heads) -> Result<Tensor> {
         let (mut mixed, mut row) = (Vec::with_capacity(spans.len()), 0);
         for span in spans {
-            mixed.push(self.attend_span(&packed(q)?.narrow(0, row, span.positions.len())?, span, heads)?);
+            mixed.push(self.attend_span(
+                &require_contiguous_f32(q)?.narrow(0, row, span.positions.len())?,
+                span,
+                heads,
+            )?);
             row += span.positions.len();
         }
         Ok(Tensor::cat(&mixed, 0)?)

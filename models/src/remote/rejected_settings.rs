@@ -1,8 +1,9 @@
-//! The settings that a server has refused, and the most of a request's that it may still take.
+//! Remembers which settings a server rejected, and drops as few as possible from later
+//! requests to avoid the same errors.
 
 use serde_json::json;
 
-use super::refusal;
+use super::api_error;
 use crate::chat::Settings;
 
 struct Optional {
@@ -25,21 +26,22 @@ const OPTIONAL: [Optional; 6] = [
 
 /// Each with the setting at fault, where the server named one.
 #[derive(Default)]
-pub struct Refused(Vec<(Settings, Option<&'static str>)>);
+pub struct RejectedSettings(Vec<(Settings, Option<&'static str>)>);
 
-impl Refused {
+impl RejectedSettings {
     /// Notes a refusal that leaving out a setting may mend, and says which.
-    pub fn note(&mut self, sent: &Settings, said: &str) -> Option<&'static str> {
+    pub fn note(&mut self, sent: &Settings, error_body: &str) -> Option<&'static str> {
         let mut suspects = OPTIONAL.iter().filter(|it| !json!(sent)[it.name].is_null());
-        let culprit = match refusal::is_unroutable(said) {
+        let culprit = match api_error::is_unroutable(error_body) {
             true => suspects.next().map(|_| None)?,
-            false => Some(suspects.find(|it| refusal::blames(said, it.words))?.name),
+            false => Some(suspects.find(|it| api_error::rejects_setting(error_body, it.words))?.name),
         };
         self.0.push((sent.clone(), culprit));
         Some(culprit.unwrap_or("some setting"))
     }
 
-    /// What a model takes can depend on its effort.
+    /// Whether these settings repeat a rejection. One that named a setting applies only at
+    /// the same reasoning effort, since support for a setting can depend on that.
     fn has(&self, settings: &Settings) -> bool {
         self.0.iter().any(|(sent, culprit)| match culprit {
             Some(name) => json!(sent)[name] == json!(settings)[name] && sent.effort == settings.effort,

@@ -1,6 +1,8 @@
 //! The loop between a model and a task's tools.
 
-use edgeval_models::chat::{Draw, Finish, Message, ParseErrorKind, Request, Settings, Tool, ToolCall, ToolResult};
+use edgeval_models::chat::{
+    Finish, Message, ParseErrorKind, Request, SamplingSeed, Settings, Tool, ToolCall, ToolResult,
+};
 use edgeval_models::{Error, Model};
 use serde_json::{Value, json};
 
@@ -8,8 +10,8 @@ use crate::suite::{Errand, Task, ToolError, Toolbox};
 use crate::transcript::{Ending, Transcript};
 
 /// Schema errors quoted back to the model for one call.
-const MOST_COMPLAINTS: usize = 5;
-const MOST_ERRANDS: u32 = 100;
+const MAX_COMPLAINTS: usize = 5;
+const MAX_SUB_AGENTS: u32 = 100;
 /// Sub-agent n (from 1) numbers its turns from n times this. The turn number is part
 /// of the sampling seed, so each sub-agent gets its own random stream.
 pub const ERRAND_TURNS: u32 = 1 << 24;
@@ -45,7 +47,7 @@ fn validate_call(call: &ToolCall, tools: &[Tool]) -> Result<(), ToolError> {
             names.join(", ")
         )));
     };
-    let complaints = tool.schema().complaints(&Value::Object(call.arguments.clone()), MOST_COMPLAINTS);
+    let complaints = tool.schema().complaints(&Value::Object(call.arguments.clone()), MAX_COMPLAINTS);
     let complaints =
         complaints.map_err(|error| ToolError::Outage(format!("the schema of {} is not valid: {error}", tool.name)))?;
     if complaints.is_empty() { Ok(()) } else { Err(ToolError::Refused(format!("Error: {}.", complaints.join("; ")))) }
@@ -62,10 +64,13 @@ impl EpisodeRunner<'_> {
     /// The sub-agent's report, or why there is none.
     async fn delegate(&mut self, errand: Errand, parent: &Request) -> Result<Result<String, ToolError>, Error> {
         let (Errand { messages, tools, max_turns }, started) = (errand, self.errands.len() as u32);
-        if started == MOST_ERRANDS {
-            return Ok(Err(ToolError::Refused(format!("Error: there can be no more than {MOST_ERRANDS} sub-agents."))));
+        if started == MAX_SUB_AGENTS {
+            return Ok(Err(ToolError::Refused(format!(
+                "Error: there can be no more than {MAX_SUB_AGENTS} sub-agents."
+            ))));
         }
-        let (given, draw) = (messages.len(), Draw { turn: (started + 1) * ERRAND_TURNS, ..parent.draw.clone() });
+        let (given, draw) =
+            (messages.len(), SamplingSeed { turn: (started + 1) * ERRAND_TURNS, ..parent.draw.clone() });
         let mut request = Request { messages, tools, settings: parent.settings.clone(), draw };
         let ended = Box::pin(self.converse(&mut request, max_turns)).await;
         let ending = ended.clone().unwrap_or_else(|error| Ending::Outage { cause: error.to_string() });
@@ -142,7 +147,7 @@ pub async fn run(model: &dyn Model, toolbox: &mut dyn Toolbox, episode: &Episode
         messages: task.messages.clone(),
         tools: task.tools.clone(),
         settings: settings.clone(),
-        draw: Draw { seed, task: task.id.clone(), repeat, turn: 0 },
+        draw: SamplingSeed { seed, task: task.id.clone(), repeat, turn: 0 },
     };
     let mut play = EpisodeRunner { model, toolbox, errands: Vec::new() };
     let (ending, fatal) = match play.converse_if_fit(&mut request, max_turns).await {

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use edgeval_models::chat::{Draw, Message, Reply, Request, Settings};
+use edgeval_models::chat::{Message, Reply, Request, SamplingSeed, Settings};
 use edgeval_models::prices::Prices;
-use edgeval_models::{Error, Model, note};
+use edgeval_models::{Error, Model};
 use indicatif::ProgressBar;
+use tracing::info;
 
 use crate::store::Store;
 use crate::text::{dollars, terminal_safe};
@@ -25,13 +26,16 @@ pub struct Judge<'a> {
 
 impl Judge<'_> {
     async fn ask(&self, question: &str, key: &str, repeat: u32) -> Result<Reply, Error> {
-        let mut settings = self.model.settle(&Settings::default())?;
+        let mut settings = self.model.resolve_settings(&Settings::default())?;
         if self.repeats > 1 && self.model.is_deterministic(&settings) {
-            settings =
-                self.model.settle(&Settings { temperature: Some(TEMPERATURE_OF_REPEATS), ..Settings::default() })?;
+            settings = self
+                .model
+                .resolve_settings(&Settings { temperature: Some(TEMPERATURE_OF_REPEATS), ..Settings::default() })?;
         }
-        let (messages, draw) =
-            (vec![Message::User { content: question.into() }], Draw { task: key.into(), repeat, ..Draw::default() });
+        let (messages, draw) = (
+            vec![Message::User { content: question.into() }],
+            SamplingSeed { task: key.into(), repeat, ..SamplingSeed::default() },
+        );
         self.model.reply(&Request { messages, settings, draw, tools: Vec::new() }).await
     }
 
@@ -51,7 +55,7 @@ impl Judge<'_> {
             if self.budget.is_some_and(|budget| spent >= budget)
                 && (spent > 0.0 || self.prices.of(&identity.origin).is_some())
             {
-                bar.suspend(|| note!("--max-cost was reached before the judge had finished; the same command goes on"));
+                info!("--max-cost was reached before the judge had finished; the same command goes on");
                 break;
             }
             let replies =
@@ -71,7 +75,7 @@ impl Judge<'_> {
         } else {
             String::new()
         };
-        note!("{}: judged {labelled} reports{cost}{fallback}", terminal_safe(&identity.name));
+        info!("{}: judged {labelled} reports{cost}{fallback}", terminal_safe(&identity.name));
         Ok(())
     }
 }

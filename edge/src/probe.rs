@@ -16,7 +16,7 @@ use crate::report::export;
 use crate::store::Stored;
 
 /// The odds are given at these, and at the temperatures of the episode's own run.
-const USUAL_TEMPERATURES: [f64; 3] = [0.0, 0.6, 1.0];
+const DEFAULT_TEMPERATURES: [f64; 3] = [0.0, 0.6, 1.0];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -88,14 +88,15 @@ impl<'a> Prober<'a> {
         let mut temperatures = self.temperatures.to_vec();
         if temperatures.is_empty() {
             temperatures.extend(
-                asked.iter().chain([own]).filter_map(|settings| settings.temperature).chain(USUAL_TEMPERATURES),
+                asked.iter().chain([own]).filter_map(|settings| settings.temperature).chain(DEFAULT_TEMPERATURES),
             );
         }
         temperatures.sort_by(f64::total_cmp);
         temperatures.dedup();
         let filters = asked.first().unwrap_or(own);
-        let at =
-            |temperature| Ok(self.model.settle(&Settings { temperature: Some(temperature), ..filters.clone() })?);
+        let at = |temperature| {
+            Ok(self.model.resolve_settings(&Settings { temperature: Some(temperature), ..filters.clone() })?)
+        };
         temperatures.into_iter().map(at).collect()
     }
 

@@ -4,7 +4,7 @@
 
 use anyhow::{Context, Result};
 use edgeval_models::Model;
-use edgeval_models::chat::{Draw, Reply, Request, Tool};
+use edgeval_models::chat::{Reply, Request, SamplingSeed, Tool};
 
 use crate::episode::ERRAND_TURNS;
 use crate::store::Stored;
@@ -49,7 +49,7 @@ async fn conversation(
             messages: turn.before.to_vec(),
             tools: tools.to_vec(),
             settings: episode.setup.settings.clone(),
-            draw: Draw {
+            draw: SamplingSeed {
                 seed: episode.seed.unwrap_or(0),
                 task: episode.task.id.clone(),
                 repeat: episode.repeat,
@@ -109,7 +109,7 @@ mod tests {
             self.0.identity()
         }
 
-        fn settle(&self, asked: &Settings) -> edgeval_models::Result<Settings> {
+        fn resolve_settings(&self, asked: &Settings) -> edgeval_models::Result<Settings> {
             Ok(asked.clone())
         }
 

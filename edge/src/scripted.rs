@@ -72,9 +72,14 @@ impl Model for Scripted {
 
     /// A script ignores settings, but keeps the temperature, so that it can stand in for a model
     /// in a trial of a whole sweep.
-    fn settle(&self, asked: &Settings) -> Result<Settings> {
+    fn resolve_settings(&self, asked: &Settings) -> Result<Settings> {
         asked.check()?;
         Ok(Settings { temperature: asked.temperature.map(f64::abs), ..Settings::default() })
+    }
+
+    // Older programs call it by this name.
+    fn settle(&self, asked: &Settings) -> Result<Settings> {
+        self.resolve_settings(asked)
     }
 
     fn concurrency(&self) -> usize {

@@ -6,8 +6,9 @@
 use std::error::Error;
 use std::ffi::{CString, c_char, c_int};
 
+use edgeval_models::arch::Config;
 use edgeval_models::catalog;
-use edgeval_models::decoder::{CHUNK_TOKENS, Cache, Capacity, Config, Decoder, KvPrecision, Step};
+use edgeval_models::decoder::{CHUNK_TOKENS, Cache, Capacity, Decoder, KvPrecision, Step};
 use edgeval_models::engine::{Device, DeviceName};
 use edgeval_models::weights::{Quant, Weights};
 use libloading::Library;

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use crate::decoder::Config;
+use crate::arch::Config;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -5,14 +5,21 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use backon::{BlockingRetryable, ExponentialBuilder};
 use reqwest::StatusCode;
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::header::RANGE;
+use tracing::debug;
 
 use crate::digest::sha256_of_file;
 use crate::{Error, Result, bad_input, files, progress};
 
-const ATTEMPTS: u32 = 4;
+#[deprecated = "kept for older programs"]
+#[doc(hidden)]
+pub use crate::compat::download::*;
+
+const RETRIES: usize = 3;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Whether `HF_HUB_OFFLINE` forbids downloads.
 pub fn offline_by_environment() -> bool {
@@ -32,7 +39,7 @@ pub struct Downloader {
 
 /// What is known about a file beforehand.
 #[derive(Default)]
-pub struct Expected<'a> {
+pub struct ExpectedFile<'a> {
     pub size: Option<u64>,
     pub sha256: Option<&'a str>,
     /// The most to accept where the size is not known.
@@ -61,7 +68,7 @@ impl Downloader {
         self.send(self.client.get(url))
     }
 
-    fn append(&self, url: &str, file: &mut File, path: &Path, expected: &Expected) -> Result<()> {
+    fn append(&self, url: &str, file: &mut File, path: &Path, expected: &ExpectedFile) -> Result<()> {
         let unwritable = |error| Error::writing(path, error);
         let mut have = file.metadata().map_err(unwritable)?.len();
         if Some(have) == expected.size {
@@ -98,19 +105,14 @@ impl Downloader {
     }
 
     /// Downloads `url` to `path`, unless that exists. An interrupted download carries on.
-    pub fn save(&self, url: &str, path: &Path, expected: &Expected) -> Result<()> {
+    pub fn save(&self, url: &str, path: &Path, expected: &ExpectedFile) -> Result<()> {
         let saved = files::complete(path, |file, partial| {
-            for attempt in 1..=ATTEMPTS {
-                match self.append(url, file, partial, expected) {
-                    Err(Error::Outage(_)) if attempt < ATTEMPTS => {
-                        std::thread::sleep(Duration::from_millis(250 << attempt))
-                    }
-                    result => {
-                        result?;
-                        break;
-                    }
-                }
-            }
+            let backoff = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_times(RETRIES);
+            (|| self.append(url, file, partial, expected))
+                .retry(backoff)
+                .when(|error| matches!(error, Error::Outage(_)))
+                .notify(|error, pause| debug!(?pause, cause = error.to_string(), "retrying a download"))
+                .call()?;
             match expected.sha256 {
                 Some(hash) if sha256_of_file(partial)? != hash => {
                     file.set_len(0).map_err(|error| Error::writing(partial, error))?;

@@ -16,7 +16,8 @@ pub enum Error {
     /// Every further request would fail too: a refused key, a full disk, a lost device.
     #[error("{0}")]
     Fatal(String),
-    /// The server refused a setting, which the model will leave out when it next settles them.
+    /// The server refused a setting, which the model will leave out when it next resolves them.
+    /// [`Error::unsupported_setting`] makes one.
     #[error("{0}")]
     Unsettled(String),
 }
@@ -35,6 +36,17 @@ impl Error {
         Self::Input(format!("cannot read {}: {cause}", path.display()))
     }
 
+    /// For a request that a server refused because of one of its settings.
+    pub fn unsupported_setting(message: String) -> Self {
+        Self::Unsettled(message)
+    }
+
+    /// Whether asking again, with the settings resolved anew, may succeed.
+    pub fn is_unsupported_setting(&self) -> bool {
+        matches!(self, Self::Unsettled(_))
+    }
+
+    /// For a file that cannot be written.
     pub fn writing(path: &Path, cause: impl std::fmt::Display) -> Self {
         Self::Fatal(format!("cannot write {}: {cause}", path.display()))
     }

@@ -1,18 +1,24 @@
 //! Where derived files are kept, and how files are read and written safely.
 
+use std::borrow::Cow;
 use std::env;
 use std::fs::{self, File, Permissions};
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::UTF_8;
 use serde_json::Value;
 
 use crate::{Error, Result};
 
+#[deprecated = "kept for older programs"]
+#[doc(hidden)]
+pub use crate::compat::files::*;
+
 /// The limit on any file that is read whole.
-const LARGEST_TEXT: u64 = 256 << 20;
+const MAX_TEXT_BYTES: u64 = 256 << 20;
 
 /// An environment variable that is set and not empty.
 pub fn variable(name: &str) -> Option<String> {
@@ -29,51 +35,60 @@ pub fn cache_folder() -> PathBuf {
     variable("EDGEVAL_CACHE").map_or_else(|| user_cache().join("edgeval"), PathBuf::from)
 }
 
-/// UTF-8, or UTF-16 with the byte-order mark that Windows writes. No mark is kept.
-pub fn decode(bytes: &[u8]) -> Option<String> {
-    let (text, _, is_damaged) = UTF_8.decode(bytes);
-    (!is_damaged).then(|| text.into_owned())
-}
-
 /// A file of the running system, like `proc/meminfo`. `EDGEVAL_SYSROOT` names another root, for
 /// a container that mounts the board's files elsewhere.
 pub fn system_path(path: &str) -> PathBuf {
     Path::new(&variable("EDGEVAL_SYSROOT").unwrap_or_else(|| "/".into())).join(path)
 }
 
-/// Text as [`decode`] takes it, or else in Windows-1252; or why it is neither.
-pub fn text_of(bytes: &[u8]) -> Result<String, String> {
-    if bytes.starts_with(b"PK\x03\x04") {
-        return Err("it is a zip file or a spreadsheet; unpack it, or save it as CSV".into());
-    }
-    let text = match (decode(bytes), Encoding::for_bom(bytes)) {
-        (Some(text), _) => text,
-        (None, Some((marked, _))) => {
-            return Err(format!("it starts as {}, but is damaged or cut short", marked.name()));
-        }
-        (None, None) => {
-            // Windows-1252 seldom makes a letter of UTF-8 by chance.
-            let letters = bytes.utf8_chunks().flat_map(|chunk| chunk.valid().chars()).filter(|it| !it.is_ascii());
-            if letters.count() >= bytes.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count() {
-                let line = bytes.utf8_chunks().next().map_or(0, |chunk| chunk.valid().matches('\n').count()) + 1;
-                return Err(format!("it is in UTF-8, but line {line} is not; save it in one encoding"));
-            }
-            WINDOWS_1252.decode(bytes).0.into_owned()
-        }
-    };
-    if text.contains('\0') { Err("it is not text, or is UTF-16 with no byte-order mark".into()) } else { Ok(text) }
+/// Why some bytes are not text.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TextError {
+    /// They are not valid in their encoding.
+    #[error("it starts as {encoding}, but is damaged or cut short")]
+    Damaged {
+        /// The encoding's name.
+        encoding: &'static str,
+    },
+    /// They hold a zero byte, as no text file does.
+    #[error("it is not text, or is UTF-16 with no byte-order mark; unpack a zip file, and save a spreadsheet as CSV")]
+    Binary,
 }
 
-pub fn read_text(path: &Path) -> Result<String> {
-    let (unreadable, mut bytes) = (|error| Error::reading(path, error), Vec::new());
-    let file = File::open(path).map_err(unreadable)?;
-    // A pipe does not say how long it is.
-    if file.metadata().map_err(unreadable)?.len() > LARGEST_TEXT
-        || file.take(LARGEST_TEXT + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > LARGEST_TEXT
-    {
-        return Err(Error::reading(path, format!("it is over the limit of {} MiB", LARGEST_TEXT >> 20)));
+/// The one place where bytes become text. A byte-order mark is heeded, and is not kept.
+pub fn to_text(bytes: &[u8]) -> Result<Cow<'_, str>, TextError> {
+    let (mut text, mut encoding, mut is_damaged) = UTF_8.decode(bytes);
+    // The detector is too slow to be run on a tokenizer of many megabytes that needs none.
+    if is_damaged {
+        let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+        detector.feed(bytes, true);
+        // With no hint of Western Europe, it reads a lone `Forlì` as Baltic.
+        (text, encoding, is_damaged) = detector.guess(Some(b"it"), Utf8Detection::Deny).decode(bytes);
     }
-    text_of(&bytes).map_err(|cause| Error::reading(path, cause))
+    if is_damaged { Err(TextError::Damaged { encoding: encoding.name() }) } else { Ok(text) }
+}
+
+pub(crate) fn file_text(bytes: &[u8]) -> Result<String, TextError> {
+    let text = to_text(bytes)?;
+    if text.contains('\0') { Err(TextError::Binary) } else { Ok(text.into_owned()) }
+}
+
+/// Reads a text file whole, in any common encoding.
+pub fn read_text(path: &Path) -> Result<String> {
+    let unreadable = |error| Error::reading(path, error);
+    let too_large = || Error::reading(path, format!("it is over the limit of {} MiB", MAX_TEXT_BYTES >> 20));
+    let file = File::open(path).map_err(unreadable)?;
+    if file.metadata().map_err(unreadable)?.len() > MAX_TEXT_BYTES {
+        return Err(too_large());
+    }
+    // A pipe does not say how long it is.
+    let mut bytes = Vec::new();
+    file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    if bytes.len() as u64 > MAX_TEXT_BYTES {
+        return Err(too_large());
+    }
+    file_text(&bytes).map_err(|cause| Error::reading(path, cause))
 }
 
 pub fn read_json(path: &Path) -> Result<Value> {
@@ -127,4 +142,29 @@ pub(crate) fn complete(path: &Path, fill: impl FnOnce(&mut File, &Path) -> Resul
     file.sync_all().and_then(|()| fs::rename(&partial, path)).map_err(failed)?;
     sync_name(path);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use encoding_rs::{WINDOWS_1251, WINDOWS_1252};
+
+    use super::to_text;
+
+    #[test]
+    fn short_western_text_is_read_as_windows_1252() {
+        let words = "è È é à ì ò ù sì là né più già può così città perché caffè lunedì Forlì Cefalù Canicattì Mondovì \
+            Cinecittà Nardò Cantù CITTÀ FORLÌ CEFALÙ PERCHÉ Sant’Agata l’università «più» 5€ 1° n° 20°C “sì” – … \
+            São Estação Conceição Zürich Straße été Besançon España";
+        for word in words.split_whitespace() {
+            for text in [word.to_owned(), format!("{word}\r\n"), format!("stop_name\nVia {word},3\n")] {
+                assert_eq!(to_text(&WINDOWS_1252.encode(&text).0).unwrap(), text);
+            }
+        }
+    }
+
+    #[test]
+    fn another_script_is_not_taken_for_it() {
+        let text = "question,a,b\nКакой город является столицей?,Москва,Казань\n";
+        assert_eq!(to_text(&WINDOWS_1251.encode(text).0).unwrap(), text);
+    }
 }

@@ -12,12 +12,12 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::download::{Downloader, Expected, with_causes};
+use crate::download::{Downloader, ExpectedFile, with_causes};
 use crate::files::{self, variable};
 use crate::weights::file_names::{is_gguf_model, split_name};
 use crate::{Error, Result, bad_input};
 
-const LARGEST_LISTING: u64 = 32 << 20;
+const MAX_LISTING_BYTES: u64 = 32 << 20;
 
 /// Fetched before the weights, so that having the weights means having everything.
 const COMPANIONS: [&str; 7] = [
@@ -159,7 +159,7 @@ impl Repository {
             Error::Outage(format!("{} is not in the cache and the hub cannot be reached ({error}); `edgeval model pull` fetches it on a connected machine", self.id))
         })?;
         match response.status().as_u16() {
-            200 => serde_json::from_reader(BufReader::new(response.take(LARGEST_LISTING)))
+            200 => serde_json::from_reader(BufReader::new(response.take(MAX_LISTING_BYTES)))
                 .map_err(|error| Error::Outage(format!("{url} gave an unreadable answer: {}", with_causes(&error)))),
             401 | 403 | 404 => Err(self.refused(response.status())),
             _ => Err(Error::Outage(format!("{url} answered {}", response.status()))),
@@ -195,7 +195,7 @@ impl Repository {
             let blob = Some(sha256.unwrap_or(&entry.oid))
                 .filter(|blob| is_hash(blob))
                 .ok_or_else(|| self.refused("its files are hidden"))?;
-            let expected = Expected { size: Some(entry.size), sha256, limit: None };
+            let expected = ExpectedFile { size: Some(entry.size), sha256, limit: None };
             let url = format!("{hub}/{id}/resolve/{commit}/{}", entry.path);
             downloader.save(&url, &folder.join("blobs").join(blob), &expected).map_err(|error| match error {
                 Error::Input(cause) => self.refused(cause),

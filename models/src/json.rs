@@ -2,10 +2,13 @@
 
 use serde_json::{Map, Value};
 
+#[deprecated = "kept for older programs"]
+#[doc(hidden)]
+pub use crate::compat::json::*;
+
 /// The limit on nesting in a file or a server's answer. It leaves the store room to wrap such a
 /// value, within the 128 levels that serde_json reads.
 pub const MAX_DEPTH: usize = 100;
-pub use self::MAX_DEPTH as DEEPEST;
 
 /// An array's items; anything else has none.
 pub fn items(value: &Value) -> impl Iterator<Item = &Value> {

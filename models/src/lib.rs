@@ -14,11 +14,13 @@
 //! [`engine`] batches waiting requests and reuses the KV cache among them. [`decoder`] is the
 //! forward pass, and [`weights`] reads GGUF and safetensors, which `hub` downloads.
 
-// Both panic on a closed pipe; `note!` does not.
+// The library prints nothing: it logs through `tracing`.
 #![cfg_attr(not(test), deny(clippy::print_stderr, clippy::print_stdout))]
 
+pub mod arch;
 pub mod catalog;
 pub mod chat;
+mod compat;
 pub mod decoder;
 pub mod digest;
 pub mod download;
@@ -30,7 +32,6 @@ pub mod format;
 mod hub;
 pub mod json;
 mod model;
-pub mod openai;
 pub mod prices;
 pub mod progress;
 pub mod random;
@@ -43,6 +44,10 @@ pub mod weights;
 pub use self::error::{Error, Result, describe_panic, suggest};
 pub use self::model::{Identity, Model, Origin, Work};
 pub use self::spec::{SCRIPTED, Spec};
+
+#[deprecated = "use `chat::openai`"]
+#[doc(hidden)]
+pub use self::compat::openai;
 
 /// Part of every local episode's key. Raise it when, and only when, a change alters what a local
 /// model writes on every device: quantisation, prompts, parsing or sampling. Kernels have revisions

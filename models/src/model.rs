@@ -11,9 +11,21 @@ pub trait Model: Send + Sync {
     fn identity(&self) -> &Identity;
 
     /// The settings that this model really uses when asked for these.
-    fn settle(&self, asked: &Settings) -> Result<Settings>;
+    ///
+    /// By default, it takes any valid settings as they are.
+    fn resolve_settings(&self, asked: &Settings) -> Result<Settings> {
+        #[expect(deprecated, reason = "older programs implement only that one")]
+        self.settle(asked)
+    }
 
-    /// Whether these settled settings always give the same reply, so that repeats add nothing.
+    #[deprecated = "use `resolve_settings`"]
+    #[doc(hidden)]
+    fn settle(&self, asked: &Settings) -> Result<Settings> {
+        asked.check()?;
+        Ok(asked.clone())
+    }
+
+    /// Whether these resolved settings always give the same reply, so that repeats add nothing.
     fn is_deterministic(&self, _settings: &Settings) -> bool {
         false
     }

@@ -6,8 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::chat::{Reply, Usage};
-use crate::remote::PROVIDERS;
-use crate::{Error, Origin, Result, files};
+use crate::{Error, Origin, Result, files, remote};
 
 const BUILT_IN: &str = include_str!("../prices.toml");
 
@@ -79,7 +78,7 @@ fn undated(model: &str) -> Option<&str> {
 
 /// Whether the provider's responses say what they cost.
 pub fn reports_cost(origin: &Origin) -> bool {
-    matches!(origin, Origin::Remote { provider, .. } if PROVIDERS.iter().any(|it| it.name == provider && it.reports_cost))
+    matches!(origin, Origin::Remote { provider, .. } if remote::ALL.iter().any(|it| it.name == provider && it.reports_cost))
 }
 
 impl Prices {
@@ -100,7 +99,7 @@ impl Prices {
             let Some((provider, _)) = name.split_once(':') else {
                 return Err(format!("`{name}` needs its provider, as in \"openai:{name}\""));
             };
-            let known = PROVIDERS.map(|it| it.name);
+            let known: Vec<&str> = remote::ALL.iter().map(|it| it.name).collect();
             if !known.contains(&provider) {
                 return Err(format!(
                     "`{name}`: there is no provider `{provider}`; {}",
@@ -121,17 +120,31 @@ impl Prices {
 
     /// What these replies cost; `None` if that is not known for every one.
     pub fn dollars<'a>(&self, origin: &Origin, replies: impl Iterator<Item = &'a Reply>) -> Option<f64> {
-        let (price, replies): (_, Vec<&Reply>) = (self.of(origin), replies.collect());
-        // A reply that stands for a refused request was free.
-        let charged = replies.iter().filter(|reply| reply.raw.is_some() || reply.usage != Usage::default());
-        let each = charged.map(|Reply { usage, .. }| {
-            usage.billed.or_else(|| price.filter(|_| usage.input_tokens > 0).map(|price| price.rates.dollars(*usage)))
-        });
-        let each: Vec<f64> = each.collect::<Option<_>>()?;
-        (matches!(origin, Origin::Remote { .. })
-            && (price.is_some() || !each.is_empty() || (reports_cost(origin) && !replies.is_empty())))
-        .then(|| each.iter().fold(0.0, |sum, one| sum + one))
+        if !matches!(origin, Origin::Remote { .. }) {
+            return None;
+        }
+        let price = self.of(origin);
+        let mut total = price.map(|_| 0.0);
+        for reply in replies {
+            // A reply that stands for a refused request was free.
+            let was_refused = reply.raw.is_none() && reply.usage == Usage::default();
+            let dollars = match reply.usage.billed {
+                Some(billed) => billed,
+                None if was_refused && reports_cost(origin) => 0.0,
+                None if was_refused => continue,
+                None if has_token_counts(reply) => price?.rates.dollars(reply.usage),
+                None => return None,
+            };
+            *total.get_or_insert(0.0) += dollars;
+        }
+        total
     }
+}
+
+/// A count that the server left out is stored as 0, which no prompt and no written reply really has.
+fn has_token_counts(reply: &Reply) -> bool {
+    let is_empty = reply.text.is_empty() && reply.calls.is_empty();
+    reply.usage.input_tokens > 0 && (reply.usage.output_tokens > 0 || is_empty)
 }
 
 #[cfg(test)]
@@ -145,7 +158,7 @@ mod tests {
             "input = 2, cached = 1, cache_write = 3, output = 10, long = { above = 1000, input = 4, output = 20 }";
         prices.add(&format!("date = 2026-01-01\n[models]\n'openai:m' = {{ {rates} }}")).unwrap();
         prices
-            .dollars(&origin, [Reply { usage, raw: Some("{}".into()), ..Reply::default() }].iter())
+            .dollars(&origin, [Reply { usage, text: "Yes.".into(), raw: Some("{}".into()), ..Reply::default() }].iter())
             .map(|dollars| (dollars * 1e6).round())
     }
 
@@ -161,6 +174,7 @@ mod tests {
         assert_eq!(["m", "m-2026-03-05", "m-20260305"].map(|name| dollars(name, usage)), [Some(1570.0); 3]);
         assert_eq!(dollars("m", Usage { input_tokens: 1001, ..usage }), Some(4144.0));
         assert_eq!((dollars("m-mini", usage), dollars("m", Usage::default())), (None, None));
+        assert_eq!(dollars("m", Usage { output_tokens: 0, ..usage }), None);
         assert_eq!(dollars("other", Usage { billed: Some(0.5), ..usage }), Some(500_000.0));
     }
 }

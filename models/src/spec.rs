@@ -34,7 +34,7 @@ impl Spec {
             return named(Place::Hub(repository), None);
         }
         if let Some((prefix, model)) = text.split_once(':')
-            && let Some(provider) = remote::PROVIDERS.into_iter().find(|provider| provider.name == prefix)
+            && let Some(provider) = remote::ALL.iter().copied().find(|provider| provider.name == prefix)
         {
             return named(Place::Remote { provider, model: model.to_owned() }, None);
         }
@@ -50,7 +50,7 @@ impl Spec {
                 quant,
             });
         }
-        let prefixes: Vec<&str> = remote::PROVIDERS.iter().map(|provider| provider.name).chain(["hf"]).collect();
+        let prefixes: Vec<&str> = remote::ALL.iter().map(|provider| provider.name).chain(["hf"]).collect();
         let names = || catalog::entries().iter().map(|entry| entry.name.as_str()).chain(SCRIPTED);
         let sold = [("gpt-", "openai"), ("claude-", "anthropic"), ("gemini-", "gemini")];
         Err(match text.split_once(':') {
@@ -120,8 +120,8 @@ impl Spec {
         Local::open_on(&self.name, &path, self.options_for(&path, options)?, placement)
     }
 
-    pub fn open(&self, options: &Options, patience: remote::Patience, offline: bool) -> Result<Box<dyn Model>> {
-        self.open_on(options, Placement::new(options.device.into()), patience, offline)
+    pub fn open(&self, options: &Options, retry_policy: remote::RetryPolicy, offline: bool) -> Result<Box<dyn Model>> {
+        self.open_on(options, Placement::new(options.device.into()), retry_policy, offline)
     }
 
     /// The same, with a local model on the device that `placement` leads to.
@@ -129,11 +129,11 @@ impl Spec {
         &self,
         options: &Options,
         placement: Placement,
-        patience: remote::Patience,
+        retry_policy: remote::RetryPolicy,
         offline: bool,
     ) -> Result<Box<dyn Model>> {
         match &self.place {
-            Place::Remote { provider, model } => Ok(Box::new(remote::Remote::open(provider, model, patience)?)),
+            Place::Remote { provider, model } => Ok(Box::new(remote::Remote::open(provider, model, retry_policy)?)),
             _ => Ok(Box::new(self.open_local_on(options, placement, offline)?)),
         }
     }

@@ -1,7 +1,8 @@
 //! A model's raw output, in every call format.
 #![no_main]
 
-use edgeval_models::format::{FORMATS, parse, parse_arguments, parse_so_far};
+use edgeval_models::format::{FORMATS, parse, parse_so_far};
+use edgeval_models::chat::parse_arguments;
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|raw: &str| {

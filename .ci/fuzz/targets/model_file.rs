@@ -2,7 +2,8 @@
 #![no_main]
 
 use edgeval_fuzz::write;
-use edgeval_models::decoder::{Backend, Config, Decoder, KvPrecision};
+use edgeval_models::decoder::{Backend, Decoder, KvPrecision};
+use edgeval_models::arch::Config;
 use edgeval_models::weights::Checkpoint;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -7,7 +7,7 @@ use edgeval::scripted::say;
 use edgeval::suite::Suite;
 use edgeval_fuzz::{assess, open};
 use edgeval_models::chat::Request;
-use edgeval_models::json::{DEEPEST, depth};
+use edgeval_models::json::{MAX_DEPTH, depth};
 use edgeval_models::remote::read_and_replay;
 
 static SUITES: LazyLock<[Arc<dyn Suite>; 4]> = LazyLock::new(|| {
@@ -16,7 +16,7 @@ static SUITES: LazyLock<[Arc<dyn Suite>; 4]> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let Some(response) = serde_json::from_str(text).ok().filter(|response| depth(response) <= DEEPEST) else {
+    let Some(response) = serde_json::from_str(text).ok().filter(|response| depth(response) <= MAX_DEPTH) else {
         return SUITES[2..].iter().for_each(|suite| assess(&**suite, &suite.tasks()[1], say(text)));
     };
     for suite in &SUITES[..2] {

@@ -12,8 +12,9 @@ use edgeval_models::engine::speed::{self, Workload};
 use edgeval_models::engine::{Device, DeviceName, describe_gpu};
 use edgeval_models::json::joined;
 use edgeval_models::weights::{Quant, Weights};
-use edgeval_models::{bad_input, catalog, note, suggest};
+use edgeval_models::{bad_input, catalog, suggest};
 use serde_json::{Value, json};
+use tracing::info;
 
 use super::model::decode_field;
 use super::{FormatFlag, StoreFlag};
@@ -21,7 +22,7 @@ use crate::board::Board;
 use crate::report::{Format, Grid};
 
 const MIB: u64 = 1 << 20;
-const USUAL_CONTEXT: usize = 8192;
+const DEFAULT_CONTEXT: usize = 8192;
 const BENCH_PROMPT: usize = 256;
 const BENCH_REPLY: usize = 32;
 const BENCH_SEQUENCES: [usize; 3] = [1, 8, 32];
@@ -87,7 +88,7 @@ fn fits(gpu: bool) -> Result<Grid> {
     let row = |entry: &catalog::Entry| {
         let weights = shaped_like(entry)?;
         let (plan, longest) = (
-            layout(gpu).plan(&weights, USUAL_CONTEXT),
+            layout(gpu).plan(&weights, DEFAULT_CONTEXT),
             available.map(|bytes| layout(gpu).longest_context(&weights, bytes)),
         );
         anyhow::Ok(json!({
@@ -145,7 +146,7 @@ fn kernels(device: &Device) -> Option<Grid> {
 
 fn bench(entries: &[&catalog::Entry], device: &Device) -> Result<Grid> {
     let (bandwidth, round) = (speed::bandwidth_on(device)?, |value: f64| (value * 100.0).round() / 100.0);
-    let workload = Workload::new(BENCH_PROMPT, BENCH_REPLY, Workload::USUAL_CONTEXT, BENCH_SEQUENCES.to_vec());
+    let workload = Workload::new(BENCH_PROMPT, BENCH_REPLY, Workload::DEFAULT_CONTEXT, BENCH_SEQUENCES.to_vec());
     let (mut records, mut notes) = (Vec::new(), Vec::new());
     for entry in entries {
         let weights = shaped_like(entry)?;
@@ -154,7 +155,7 @@ fn bench(entries: &[&catalog::Entry], device: &Device) -> Result<Grid> {
             notes.push(format!("{} was not timed: it needs {plan}, which is not available.", entry.name));
             continue;
         }
-        note!("timing the shape of {}", entry.name);
+        info!("timing the shape of {}", entry.name);
         let rates = workload.measure(&device.load(&weights, KvPrecision::Half, workload.capacity(), 0)?)?;
         // Decoding a token reads every weight once, except where experts go unused.
         let limit = weights.config().experts.is_none().then_some(bandwidth / plan.weights as f64);
@@ -197,7 +198,7 @@ impl Report {
         };
         self.grids.push(("models", fits(device.is_gpu())?));
         self.grids.extend(kernels(device).map(|grid| ("kernels", grid)));
-        note!("comparing tiny models on our CPU kernels and on {what}");
+        info!("comparing tiny models on our CPU kernels and on {what}");
         let comparisons = selfcheck::run_on(device)?;
         self.grids.push(("self_check", self_check(&comparisons, what)));
         if !comparisons.iter().all(Comparison::passes) {
@@ -231,8 +232,8 @@ impl Report {
 }
 
 fn save(path: &Path, json: &str) -> Result<()> {
-    StoreFlag::usual().write_beside(path, |file| Ok(file.write_all(json.as_bytes())?))?;
-    note!("the report is in {}", path.display());
+    StoreFlag::at_default_path().write_beside(path, |file| Ok(file.write_all(json.as_bytes())?))?;
+    info!("the report is in {}", path.display());
     Ok(())
 }
 

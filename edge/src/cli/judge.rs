@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use edgeval_models::prices::Prices;
-use edgeval_models::remote::Patience;
+use edgeval_models::remote::RetryPolicy;
 use edgeval_models::{Model, Spec};
 
 use super::engine::EngineFlags;
@@ -29,14 +29,14 @@ pub struct OpenJudge {
 
 impl JudgeFlags {
     /// With `needs_key`, a served judge that has none is refused now, and not after the sweep.
-    pub fn open(&self, engine: &EngineFlags, patience: Patience, needs_key: bool) -> Result<Option<OpenJudge>> {
+    pub fn open(&self, engine: &EngineFlags, retry_policy: RetryPolicy, needs_key: bool) -> Result<Option<OpenJudge>> {
         let Some(spec) = self.judge.as_deref().map(Spec::parse).transpose()? else { return Ok(None) };
         let (options, offline) = (engine.options(None)?, engine.offline.is_on());
         if spec.is_local() {
             let model = spec.open_local_on(&options, engine.placement(None), offline)?;
             return Ok(Some(OpenJudge { bytes: model.planned_bytes(), model: Box::new(model) }));
         }
-        let model = spec.open(&options, patience, offline)?;
+        let model = spec.open(&options, retry_policy, offline)?;
         if needs_key {
             model.prepare(None).map_err(|error| error.within("the judge"))?;
         }

@@ -22,7 +22,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use edgeval_models::{Error, bad_input, files, note};
+use edgeval_models::{Error, bad_input, files};
+use tracing::{error, info};
 
 use self::filter::FilterFlags;
 use self::store::StoreFlag;
@@ -30,7 +31,7 @@ use crate::report::Format;
 use crate::store::advice;
 use crate::text::terminal_safe;
 
-const LARGEST_INPUT: u64 = 32 << 20;
+const MAX_INPUT_BYTES: u64 = 32 << 20;
 
 /// Runs local and served models on the same tool-calling suites, and puts them in one table.
 #[derive(Parser)]
@@ -143,19 +144,19 @@ pub fn main() -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    note!("error: {}", terminal_safe(&format!("{error:#}")));
-    advice(&error).inspect(|advice| note!("{advice}"));
+    error!("{}", terminal_safe(&format!("{error:#}")));
+    advice(&error).inspect(|advice| info!("{advice}"));
     ExitCode::from(if matches!(error.downcast_ref(), Some(Error::Input(_))) { 2 } else { 1 })
 }
 
 fn standard_input() -> Result<String> {
     let mut bytes = Vec::new();
-    io::stdin().take(LARGEST_INPUT + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LARGEST_INPUT {
-        crate::refuse!("standard input is over the limit of {} MiB", LARGEST_INPUT >> 20);
+    io::stdin().take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_INPUT_BYTES {
+        crate::refuse!("standard input is over the limit of {} MiB", MAX_INPUT_BYTES >> 20);
     }
-    let text = files::decode(&bytes).map_or_else(|| files::text_of(&bytes), Ok);
-    Ok(text.map_err(|cause| bad_input!("cannot read standard input: {cause}"))?)
+    let text = files::to_text(&bytes).map_err(|cause| bad_input!("cannot read standard input: {cause}"))?;
+    Ok(text.into_owned())
 }
 
 fn runtime() -> Result<tokio::runtime::Runtime> {

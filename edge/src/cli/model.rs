@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Subcommand};
-use edgeval_models::chat::Request;
+use edgeval_models::chat::{Request, openai};
 use edgeval_models::decoder::{Capacity, Decoder};
 use edgeval_models::engine::Options;
 use edgeval_models::engine::speed::Workload;
 use edgeval_models::weights::{Checkpoint, Quant};
-use edgeval_models::{Error, Spec, bad_input, catalog, files, format, note, openai};
+use edgeval_models::{Error, Spec, bad_input, catalog, files, format};
 use serde_json::json;
+use tracing::warn;
 
 use super::engine::{EngineFlags, count, switch};
 use super::{FormatFlag, OfflineFlag, runtime, standard_input};
@@ -124,7 +125,7 @@ impl Bench {
     fn run(&self, out: &mut dyn Write) -> Result<()> {
         let opened = self.model.checkpoint()?;
         let room = opened.0.weights.config().context.saturating_sub(self.reply);
-        let context = self.context.unwrap_or(Workload::USUAL_CONTEXT.min(room));
+        let context = self.context.unwrap_or(Workload::DEFAULT_CONTEXT.min(room));
         let mut sequences = [&[1], &self.sequences[..]].concat();
         sequences.sort_unstable();
         sequences.dedup();
@@ -161,9 +162,9 @@ impl Asking {
         let (spec, mut request) = (Spec::parse(model)?, self.request()?);
         let (options, placement) = (engine.options(*quant)?, engine.placement(self.context));
         let model = spec.open_on(&options, placement, Default::default(), engine.offline.is_on())?;
-        request.settings = model.settle(&request.settings)?;
+        request.settings = model.resolve_settings(&request.settings)?;
         for loss in model.schema_losses(&request.tools)? {
-            note!("warning: the template never shows the model {}", terminal_safe(&loss.to_string()));
+            warn!("the template never shows the model {}", terminal_safe(&loss.to_string()));
         }
         let reply = runtime()?.block_on(model.reply(&request))?;
         if reply.finish == edgeval_models::chat::Finish::ContextFull && reply.usage.output_tokens == 0 {

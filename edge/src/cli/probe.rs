@@ -5,17 +5,16 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use clap::Args;
 use edgeval_models::chat::Settings;
-use edgeval_models::note;
 use indicatif::ProgressBar;
+use tracing::info;
 
 use super::engine::{EngineFlags, count};
 use super::subjects::{Opened, Subject, SubjectFlags};
 use super::{FormatFlag, StoreFlag};
 use crate::probe::{Prober, wrong_values};
-use crate::refuse;
-use crate::report::{self};
 use crate::store::{Store, Stored};
 use crate::text::{short, terminal_safe};
+use crate::{refuse, report};
 
 /// Replay each wrong value of a local model, and tell sampling noise from a habit
 #[derive(Args)]
@@ -52,7 +51,7 @@ impl Probe {
         let subjects = self.chosen.subjects(&store, |episode| Ok(self.values_in(episode)))?;
         let (mut probed, mut failures) = (Vec::new(), 0);
         if subjects.is_empty() {
-            note!("no local model wrote a wrong value whose right one is known, so there is nothing to probe");
+            info!("no local model wrote a wrong value whose right one is known, so there is nothing to probe");
         }
         let mut matched = false;
         for subject @ Subject { context, keys, work: values, .. } in &subjects {
@@ -61,14 +60,14 @@ impl Probe {
                 Opened::Model(model) => model,
                 Opened::NotChosen => continue,
                 Opened::Missing(why) => {
-                    note!("{}", terminal_safe(&format!("cannot probe {name}: {why}; see --model and --template")));
+                    info!("{}", terminal_safe(&format!("cannot probe {name}: {why}; see --model and --template")));
                     failures += values;
                     continue;
                 }
             };
             matched = true;
             let mut left = self.limit.map_or(*values, |limit| limit.min(*values));
-            note!("{}: probing {left} wrong values", terminal_safe(name));
+            info!("{}: probing {left} wrong values", terminal_safe(name));
             let (mut prober, bar) = (Prober::new(&model, *context, &self.temperature)?, ProgressBar::new(left as u64));
             for key in keys {
                 let episode = store.episode(key)?;
@@ -76,7 +75,7 @@ impl Probe {
                     match prober.probe(&episode, wrong) {
                         Ok(one) => probed.push(one),
                         Err(error) => {
-                            bar.suspend(|| note!("episode {}: {}", short(key), terminal_safe(&format!("{error:#}"))));
+                            info!("episode {}: {}", short(key), terminal_safe(&format!("{error:#}")));
                             failures += 1;
                         }
                     }

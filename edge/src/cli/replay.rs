@@ -7,10 +7,11 @@ use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use edgeval_models::engine::Local;
 use edgeval_models::json::joined;
-use edgeval_models::{Model, Origin, note};
+use edgeval_models::{Model, Origin};
 use futures::{StreamExt, stream};
 use indicatif::ProgressBar;
 use serde_json::{Value, json};
+use tracing::info;
 
 use super::engine::EngineFlags;
 use super::subjects::{Opened, Subject, SubjectFlags};
@@ -151,11 +152,11 @@ impl Replay {
             Opened::Model(model) => model,
             Opened::NotChosen => return Ok(Vec::new()),
             Opened::Missing(why) => {
-                note!("{}", terminal_safe(&format!("cannot replay {name}: {why}; see --model and --template")));
+                info!("{}", terminal_safe(&format!("cannot replay {name}: {why}; see --model and --template")));
                 return keys.iter().map(|key| Ok(record(&store.episode(key)?, None, Err(anyhow!("{why}"))))).collect();
             }
         };
-        note!("{}: replaying {}", terminal_safe(name), counted(keys.len(), "episode"));
+        info!("{}: replaying {}", terminal_safe(name), counted(keys.len(), "episode"));
         model.prepare(*context)?;
         runtime()?.block_on(Self::replay_all(store, &model, keys))
     }
@@ -180,7 +181,7 @@ impl Replay {
         if different + skipped > 0 {
             bail!("{identical} identical, {different} different, {skipped} not replayed");
         }
-        note!("{}, all identical", counted(identical, "episode"));
+        info!("{}, all identical", counted(identical, "episode"));
         Ok(())
     }
 }

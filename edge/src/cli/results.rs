@@ -5,17 +5,21 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use edgeval_models::note;
 use edgeval_models::prices::Prices;
 use serde_json::json;
+use tracing::info;
 
 use super::engine::EngineFlags;
 use super::judge::JudgeFlags;
 use super::{FilterFlags, FormatFlag, PricesFlag, StoreFlag};
 use crate::compare::compare;
+use crate::report::comparison::comparison;
 use crate::report::errors::{By, errors};
-use crate::report::{Format, Grid, comparison::comparison, export, html, rows::rows, show::show};
-use crate::report::{table::table, tasks::tasks};
+use crate::report::rows::rows;
+use crate::report::show::show;
+use crate::report::table::table;
+use crate::report::tasks::tasks;
+use crate::report::{Format, Grid, export, html};
 use crate::store::Store;
 use crate::text::{short, terminal_safe};
 
@@ -98,7 +102,7 @@ impl Report {
         self.store.write_beside(&self.out, |file| {
             Ok(file.write_all(html::report(&store, self.filter.tallies(&store)?)?.as_bytes())?)
         })?;
-        note!("wrote {}", terminal_safe(&self.out.display().to_string()));
+        info!("wrote {}", terminal_safe(&self.out.display().to_string()));
         Ok(())
     }
 }
@@ -188,7 +192,7 @@ impl Rescore {
             self.judge.label(&*judge.model, &mut store, |_| true, &prices, None)?;
         }
         if self.prices.prices.is_some() {
-            note!("{} episodes have a new price", store.reprice(&prices)?);
+            info!("{} episodes have a new price", store.reprice(&prices)?);
         }
         let counts = store.rescore()?;
         Grid::of(&["rescored", "changed", "skipped"], vec![json!(counts)]).write(self.format.format, out)

@@ -7,16 +7,18 @@ use anyhow::{Result, bail};
 use clap::Args;
 use edgeval_models::chat::{Effort, Settings};
 use edgeval_models::prices::Prices;
-use edgeval_models::remote::Patience;
+use edgeval_models::remote::RetryPolicy;
 use edgeval_models::weights::Quant;
-use edgeval_models::{Model, SCRIPTED, Spec, note};
+use edgeval_models::{Model, SCRIPTED, Spec};
 use serde_json::json;
+use tracing::{error, info, warn};
 
 use super::engine::{EngineFlags, count, is_constrained, switch};
 use super::judge::JudgeFlags;
 use super::suite::SetFlag;
 use super::{FormatFlag, PricesFlag, StoreFlag, runtime};
-use crate::report::{dry_run::dry_run, table::table};
+use crate::report::dry_run::dry_run;
+use crate::report::table::table;
 use crate::scripted::Scripted;
 use crate::store::{Store, Tally};
 use crate::suite;
@@ -94,10 +96,10 @@ pub struct Run {
     #[command(flatten)]
     prices: PricesFlag,
     /// Further attempts at a request that a server failed
-    #[arg(long, value_name = "N", default_value_t = Patience::default().retries, value_parser = clap::value_parser!(u32).range(..=100))]
+    #[arg(long, value_name = "N", default_value_t = RetryPolicy::default().retries, value_parser = clap::value_parser!(u32).range(..=100))]
     retries: u32,
     /// How long to wait for a server's answer
-    #[arg(long, value_name = "SECONDS", default_value_t = Patience::default().timeout.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    #[arg(long, value_name = "SECONDS", default_value_t = RetryPolicy::default().timeout.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
     timeout: u64,
     #[command(flatten)]
     judge: JudgeFlags,
@@ -154,13 +156,13 @@ impl Run {
         all.iter().try_for_each(Settings::check)?;
         if let Some([whole, tenths]) = self.temperature.windows(2).find(|pair| pair[0].fract() == 0.0 && pair[1] > 2.0)
         {
-            note!("warning: {whole},{tenths} is two temperatures; a decimal takes a point");
+            warn!("{whole},{tenths} is two temperatures; a decimal takes a point");
         }
         Ok(all)
     }
 
-    fn patience(&self) -> Patience {
-        Patience { retries: self.retries, timeout: Duration::from_secs(self.timeout) }
+    fn retry_policy(&self) -> RetryPolicy {
+        RetryPolicy { retries: self.retries, timeout: Duration::from_secs(self.timeout) }
     }
 
     /// `reserve` is the memory to leave for a judge.
@@ -179,7 +181,9 @@ impl Run {
             for quant in axis(&self.quant) {
                 let options = self.engine.options(quant)?;
                 let model = match &spec {
-                    Some(spec) => spec.open_on(&options, placement, self.patience(), self.engine.offline.is_on())?,
+                    Some(spec) => {
+                        spec.open_on(&options, placement, self.retry_policy(), self.engine.offline.is_on())?
+                    }
                     None if name == "oracle" => Box::new(Scripted::oracle(sweep.suites.clone())),
                     None => Box::new(Scripted::lazy()),
                 };
@@ -205,7 +209,7 @@ impl Run {
         });
         let sweep =
             Sweep { suites, settings, repeats, seed, limit, shard, max_turns, concurrency, prices, max_cost, asked };
-        let judge = self.judge.open(&self.engine, self.patience(), !self.dry_run)?;
+        let judge = self.judge.open(&self.engine, self.retry_policy(), !self.dry_run)?;
         let models = self.open_models(&sweep, judge.as_ref().map_or(0, |judge| judge.bytes))?;
         if self.dry_run {
             let stored = self.store.db.exists().then(|| Store::read(&self.store.db)).transpose()?;
@@ -219,10 +223,10 @@ impl Run {
         let judged = judge.map(|judge| self.judge.label(&*judge.model, &mut store, is_own, &sweep.prices, budget));
         table(store.tallies()?.into_iter().filter(is_own).collect(), None).write(self.format.format, out)?;
         if outcome.dollars > 0.0 {
-            note!("this command spent ${}", dollars(outcome.dollars));
+            info!("this command spent ${}", dollars(outcome.dollars));
         }
         if outcome.unaffordable > 0 {
-            note!(
+            info!(
                 "--max-cost was reached with {} episodes left; the same command goes on, with a fresh budget",
                 outcome.unaffordable
             );
@@ -230,7 +234,7 @@ impl Run {
 
         judged.transpose()?;
         let last = outcome.abandoned.pop();
-        outcome.abandoned.iter().for_each(|error| note!("error: {}", terminal_safe(&error.to_string())));
+        outcome.abandoned.iter().for_each(|error| error!("{}", terminal_safe(&error.to_string())));
         match last {
             Some(error) => Err(error.into()),
             None if !outcome.errored.is_empty() => {

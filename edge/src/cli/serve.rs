@@ -64,7 +64,11 @@ impl Serve {
         let (options, placement) = (self.engine.options(self.quant)?, self.engine.placement(self.context));
         let model = Spec::parse(&self.model)?.open_local_on(&options, placement, self.engine.offline.is_on())?;
         let context = model
-            .settle(&Settings { context: self.context, temperature: self.temperature, ..Settings::default() })?
+            .resolve_settings(&Settings {
+                context: self.context,
+                temperature: self.temperature,
+                ..Settings::default()
+            })?
             .context;
         runtime()?.block_on(async {
             let listener = tokio::net::TcpListener::bind((self.host, self.port)).await;

@@ -10,19 +10,19 @@ use edgeval_models::{Error, files};
 
 use crate::refuse;
 
-const USUAL: &str = "edgeval.db";
+const DEFAULT_PATH: &str = "edgeval.db";
 
 #[derive(Args)]
 pub struct StoreFlag {
     /// The SQLite file that holds the results
-    #[arg(long, value_name = "FILE", default_value = USUAL)]
+    #[arg(long, value_name = "FILE", default_value = DEFAULT_PATH)]
     pub db: PathBuf,
 }
 
 impl StoreFlag {
     /// For a command that has no `--db`, but writes a file.
-    pub fn usual() -> Self {
-        Self { db: USUAL.into() }
+    pub fn at_default_path() -> Self {
+        Self { db: DEFAULT_PATH.into() }
     }
 
     pub fn is(&self, path: &Path) -> bool {

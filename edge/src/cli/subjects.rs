@@ -4,7 +4,8 @@ use anyhow::Result;
 use clap::Args;
 use edgeval_models::engine::{DeviceName, Local, Options, Placement};
 use edgeval_models::weights::Quant;
-use edgeval_models::{Identity, Origin, Spec, format, note};
+use edgeval_models::{Identity, Origin, Spec, format};
+use tracing::warn;
 
 use super::FilterFlags;
 use super::engine::EngineFlags;
@@ -79,9 +80,7 @@ impl SubjectFlags {
             Ok(Some((path, options))) => {
                 let model = Local::open_on(name, &path, options, engine.placement(subject.context))?;
                 if !model.has_the_bits_of(&subject.identity.origin) {
-                    note!(
-                        "warning: these episodes were run on kernels that round otherwise, so tokens may rightly differ"
-                    );
+                    warn!("these episodes were run on kernels that round otherwise, so tokens may rightly differ");
                 }
                 Opened::Model(Box::new(model))
             }

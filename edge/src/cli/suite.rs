@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Subcommand};
+use edgeval_models::chat::openai;
 use edgeval_models::json::joined;
-use edgeval_models::{openai, suggest};
+use edgeval_models::suggest;
 use serde_json::{Value, json};
 
 use super::{FormatFlag, OfflineFlag, StoreFlag, standard_input};

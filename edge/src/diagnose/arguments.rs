@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::alignment::Alignment;
 use super::distance::FieldLookup;
-use super::finding::{Class, Finding, MOST_FINDINGS};
+use super::finding::{Class, Finding, MAX_FINDINGS};
 use super::grounding::{Context, is_code, is_id_field};
 use super::layers::relayer;
 use super::location::Location;
@@ -20,7 +20,7 @@ use super::violations::violations;
 use super::want::{NOTHING, Want};
 
 /// Layers that one value may have too many or too few.
-const MOST_LAYERS: usize = 4;
+const MAX_LAYERS: usize = 4;
 
 pub struct Checked {
     pub findings: Vec<Finding>,
@@ -54,7 +54,7 @@ pub fn check(schema: &Schema, expected: Option<&Want>, written: &Value, context:
     let mut walk = Walk { context, findings: Vec::new(), endorsed: HashSet::new(), in_wrong_branch: HashSet::new() };
     let root = Site { node: schema.root(), expected, location: &Location::root(), is_id: false };
     let mended = walk.value(root, written);
-    walk.findings.truncate(MOST_FINDINGS);
+    walk.findings.truncate(MAX_FINDINGS);
     let mut excused = false;
     for violation in violations(schema, &mended) {
         excused |= walk.add_violation(violation);
@@ -102,7 +102,7 @@ fn branch_of<'a>(site: Site<'a>, object: &Value) -> Node<'a> {
 
 impl Walk<'_> {
     fn is_full(&self) -> bool {
-        self.findings.len() >= MOST_FINDINGS
+        self.findings.len() >= MAX_FINDINGS
     }
 
     fn note(
@@ -177,7 +177,7 @@ impl Walk<'_> {
 
     /// Notes each layer too many or too few. Says whether the value could be mended.
     fn mend_layers(&mut self, site: Site, value: &mut Value) -> bool {
-        for _ in 0..MOST_LAYERS {
+        for _ in 0..MAX_LAYERS {
             let Some(relayered) = relayer(site.node, site.expected, value) else { break };
             self.note(site.location, relayered.class, relayered.detail, None, None);
             if relayered.mended == *value {

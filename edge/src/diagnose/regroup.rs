@@ -6,7 +6,7 @@ use edgeval_models::schema::{Node, Path};
 use serde_json::{Map, Value};
 
 use super::distance::FieldLookup;
-use super::finding::{Class, Finding, MOST_FINDINGS};
+use super::finding::{Class, Finding, MAX_FINDINGS};
 use super::layers::as_items;
 use super::location::Location;
 use super::want::{NOTHING, Want};
@@ -244,7 +244,7 @@ impl<'a> Regrouping<'a> {
     fn note_flattened(&mut self, location: &Location, detail: &str) {
         let covers =
             |known: &Finding| known.class == Class::Flattened && location.at.is_within(&Path::parse(&known.case.at));
-        if self.findings.len() < MOST_FINDINGS && !self.findings.iter().any(covers) {
+        if self.findings.len() < MAX_FINDINGS && !self.findings.iter().any(covers) {
             self.findings.push(location.finding(Class::Flattened, detail, None));
         }
     }

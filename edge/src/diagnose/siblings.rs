@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::distance::FieldLookup;
-use super::finding::MOST_FINDINGS;
+use super::finding::MAX_FINDINGS;
 
 /// A field that holds a sibling's value.
 pub enum Mixup<'a> {
@@ -37,7 +37,7 @@ pub fn mixups<'a>(
 ) -> Vec<Mixup<'a>> {
     let known = entries.iter().map(|(name, value)| (name.as_str(), value)).filter(|(name, _)| is_known(name));
     let (right, mut wrong): (Vec<_>, Vec<_>) = known.partition(|(name, value)| expected.get(name).accepts(value));
-    wrong.truncate(MOST_FINDINGS);
+    wrong.truncate(MAX_FINDINGS);
     let mut partners: Vec<&str> = Vec::new();
     let mut mixups = Vec::new();
     for (index, &(field, value)) in wrong.iter().enumerate() {

@@ -3,12 +3,12 @@
 use edgeval_models::schema::{Schema, Violation, ViolationKind};
 use serde_json::Value;
 
-use super::finding::{Class, Finding, MOST_FINDINGS};
+use super::finding::{Class, Finding, MAX_FINDINGS};
 use super::location::Location;
 
 /// Everything in `arguments` that breaks the schema, the most basic first. Nothing breaks a schema that is not valid.
 pub fn violations(schema: &Schema, arguments: &Value) -> Vec<Finding> {
-    let violations = schema.violations(arguments, MOST_FINDINGS).unwrap_or_default();
+    let violations = schema.violations(arguments, MAX_FINDINGS).unwrap_or_default();
     let mut findings: Vec<Finding> = violations.into_iter().map(|violation| finding(violation, arguments)).collect();
     findings.sort_by_key(|finding| finding.class);
     findings

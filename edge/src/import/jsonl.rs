@@ -4,8 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use edgeval_models::chat::{Finish, Malformed, Message, ParseError, Request, Settings, Usage};
-use edgeval_models::openai;
+use edgeval_models::chat::{Finish, Malformed, Message, ParseError, Request, Settings, Usage, openai};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use edgeval_models::chat::Settings;
-use edgeval_models::{note, random};
+use edgeval_models::random;
+use tracing::warn;
 
 use super::verdict::{Verdicts, is_absent};
 use super::{Choices, DETAILS, details, episode, setup};
@@ -16,7 +17,7 @@ use crate::suite::Task;
 use crate::text::terminal_safe;
 use crate::transcript::{Ending, Transcript};
 
-const MOST_EPISODES: usize = 1_000_000;
+const MAX_EPISODES: usize = 1_000_000;
 // The accepted headings of each column, in order of preference.
 const SUITE: [&str; 2] = ["suite", "benchmark"];
 const MODEL: [&str; 2] = ["model", "model_name"];
@@ -45,8 +46,8 @@ struct Columns {
 
 /// A spreadsheet may save 3 as `3.0`.
 fn whole(text: &str) -> Result<u32, String> {
-    let number = decimal(text).ok().filter(|it| it.fract() == 0.0 && (0.0..=MOST_EPISODES as f64).contains(it));
-    number.map(|it| it as u32).ok_or_else(|| format!("`{text}` is not a whole number from 0 to {MOST_EPISODES}"))
+    let number = decimal(text).ok().filter(|it| it.fract() == 0.0 && (0.0..=MAX_EPISODES as f64).contains(it));
+    number.map(|it| it as u32).ok_or_else(|| format!("`{text}` is not a whole number from 0 to {MAX_EPISODES}"))
 }
 
 fn amount(text: &str) -> Result<Option<f64>, String> {
@@ -158,8 +159,8 @@ pub fn read(path: &Path, text: &str, choices: &Choices) -> Result<Vec<Stored>> {
         );
         let task = Task { id: row.required(columns.task, name)?, ..Task::default() };
         if SUMMARIES.contains(&task.id.to_lowercase().as_str()) {
-            note!(
-                "warning: {}: `{}` counts as a task; remove the row if it sums up the others",
+            warn!(
+                "{}: `{}` counts as a task; remove the row if it sums up the others",
                 terminal_safe(&row.place()),
                 task.id
             );
@@ -172,8 +173,8 @@ pub fn read(path: &Path, text: &str, choices: &Choices) -> Result<Vec<Stored>> {
         let setup = setup("csv", &row.required(columns.model, name)?, None, details, columns.settings(&row)?)
             .map_err(|cause| row.error(cause))?;
         let (all, given) = (columns.verdicts(&row, &mut verdicts)?, row.optional(columns.repeat, whole)?);
-        if episodes.len() + all.len() > MOST_EPISODES {
-            return Err(row.error(format!("the file is over the limit of {MOST_EPISODES} episodes")));
+        if episodes.len() + all.len() > MAX_EPISODES {
+            return Err(row.error(format!("the file is over the limit of {MAX_EPISODES} episodes")));
         }
         let share = |column| anyhow::Ok(row.optional(column, amount)?.flatten().map(|total| total / all.len() as f64));
         let cost =
@@ -189,9 +190,7 @@ pub fn read(path: &Path, text: &str, choices: &Choices) -> Result<Vec<Stored>> {
             let repeat = given.unwrap_or(seen.len() as u32);
             if given.is_none() && repeat > 0 && all.len() == 1 && !unread.is_empty() {
                 let (place, unread) = (terminal_safe(&row.place()), std::mem::take(&mut unread));
-                note!(
-                    "warning: {place} counts as a repeat of an earlier row, since these columns are not read: {unread}"
-                );
+                warn!("{place} counts as a repeat of an earlier row, since these columns are not read: {unread}");
             }
             if !seen.insert(repeat) {
                 return Err(row.error(format!("an earlier row has repeat {repeat} of this model and task too")));

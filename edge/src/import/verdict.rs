@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use edgeval_models::note;
 use serde_json::Value;
+use tracing::warn;
 
 use crate::input::decimal;
 use crate::text::{counted, terminal_safe};
@@ -61,7 +61,7 @@ impl Verdicts {
     pub fn warn_of_partial(&self, path: &Path) {
         if self.partial > 0 {
             let (file, count) = (terminal_safe(&path.display().to_string()), self.partial);
-            note!("warning: {file} has {}, taken as failing; --pass-at changes that", counted(count, "partial score"));
+            warn!("{file} has {}, taken as failing; --pass-at changes that", counted(count, "partial score"));
         }
     }
 }

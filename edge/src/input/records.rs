@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use edgeval_models::files::read_text;
-use edgeval_models::json::{DEEPEST, depth};
+use edgeval_models::json::{MAX_DEPTH, depth};
 use edgeval_models::{Error, bad_input};
 use serde::de::DeserializeOwned;
 use serde_json::{Deserializer, Value};
@@ -51,8 +51,8 @@ pub fn parse_records(name: &str, text: &str) -> Result<Vec<Record>> {
         match stream.next() {
             None => break,
             Some(Err(error)) => refuse!("{name}, line {line}: this is not JSON: {error}"),
-            Some(Ok(value)) if depth(&value) > DEEPEST => {
-                refuse!("{name}, line {line}: it is nested over the limit of {DEEPEST} levels")
+            Some(Ok(value)) if depth(&value) > MAX_DEPTH => {
+                refuse!("{name}, line {line}: it is nested over the limit of {MAX_DEPTH} levels")
             }
             Some(Ok(Value::Array(items))) => records.extend(
                 (1..)

@@ -1,4 +1,4 @@
-//! A streaming CSV reader that finds the encoding, the separator and the header row by itself.
+//! A streaming CSV reader that finds the separator and the header row by itself.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -7,15 +7,16 @@ use std::io::{Cursor, Read};
 
 use anyhow::Result;
 use csv::{ByteRecord, ReaderBuilder};
+use edgeval_models::files::to_text;
 use edgeval_models::{Error, bad_input};
-use encoding_rs::{UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::refuse;
 
 /// The header must start within this much of the file.
 const HEAD_BYTES: u64 = 16 << 10;
-const LONGEST_ROW: u64 = 1 << 20;
+const MAX_ROW_BYTES: u64 = 1 << 20;
 
 pub struct Table<'a> {
     name: String,
@@ -58,7 +59,7 @@ struct RowLimitedReader<R> {
 
 impl<R: Read> Read for RowLimitedReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        if self.since_row > LONGEST_ROW {
+        if self.since_row > MAX_ROW_BYTES {
             return Err(std::io::Error::other("a row is over the limit of 1 MiB; is a quote left open?"));
         }
         let count = self.inner.read(buffer)?;
@@ -70,14 +71,15 @@ impl<R: Read> Read for RowLimitedReader<R> {
     }
 }
 
-/// UTF-8, or else Windows-1252, in which older spreadsheets save.
+/// A field as text, without the spaces around it.
 fn decode(field: &[u8]) -> Cow<'_, str> {
     // The CSV reader does not unquote a field that starts with a space, as in `a, "b"`.
     let quoted = field.strip_prefix(b" ").and_then(|rest| rest.trim_ascii().strip_prefix(b"\"")?.strip_suffix(b"\""));
     let field = quoted.filter(|inner| !inner.contains(&b'"')).unwrap_or(field);
-    match std::str::from_utf8(field) {
-        Ok(text) => text.trim().into(),
-        Err(_) => WINDOWS_1252.decode_without_bom_handling(field).0.trim().to_owned().into(),
+    match to_text(field) {
+        Ok(Cow::Borrowed(text)) => text.trim().into(),
+        Ok(Cow::Owned(text)) => text.trim().to_owned().into(),
+        Err(_) => String::from_utf8_lossy(field),
     }
 }
 
@@ -111,6 +113,7 @@ impl<'a> Table<'a> {
     pub fn open_with_any(name: &str, source: impl Read + 'a, required: &[&[&str]]) -> Result<Self> {
         let unreadable = |error: std::io::Error| bad_input!("cannot read {name}: {error}");
         let (head, source) = peek(source).map_err(unreadable)?;
+        // Some feeds are UTF-16 with no byte-order mark, which no crate detects. A header starts in ASCII.
         let unmarked = match head[..] {
             [1..=0x7f, 0, ..] => Some(UTF_16LE),
             [0, 1..=0x7f, ..] => Some(UTF_16BE),

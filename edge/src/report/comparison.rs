@@ -9,7 +9,7 @@ use crate::text::counted;
 
 const LEVEL: f64 = 0.05;
 /// If fewer tasks differ, p is at least 2 / 2⁵ > 0.05 even when one row wins them all.
-const FEWEST_DECISIVE: u64 = 6;
+const MIN_DECISIVE: u64 = 6;
 const FIELDS: &str = "suite variant a b tasks score_a score_b difference low high p_value test significant a_better \
     b_better ties only_a only_b paired_by setup_a setup_b verdict";
 
@@ -24,8 +24,8 @@ fn verdict(Comparison { rows, difference, test, .. }: &Comparison) -> String {
         let [better, worse] = if first_wins { [0, 1] } else { [1, 0] }.map(|side| &rows[side].name);
         return format!("`{better}` is better than `{worse}` on these {tasks}.");
     }
-    let why = if differing < FEWEST_DECISIVE {
-        format!("they differ on {differing}, and it takes at least {FEWEST_DECISIVE} to rule out chance")
+    let why = if differing < MIN_DECISIVE {
+        format!("they differ on {differing}, and it takes at least {MIN_DECISIVE} to rule out chance")
     } else {
         format!("chance alone gives a gap this large {} of the time", share(test.p))
     };

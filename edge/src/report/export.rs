@@ -1,8 +1,7 @@
 //! One episode as one JSON object.
 
-use edgeval_models::chat::{Message, Reply};
+use edgeval_models::chat::{Message, Reply, openai};
 use edgeval_models::json::joined;
-use edgeval_models::openai;
 use serde_json::{Value, json};
 
 use super::rows::describe;

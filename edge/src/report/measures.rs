@@ -10,7 +10,7 @@ use crate::suite::{Amount, Figure, Marked};
 use crate::text::counted;
 
 /// With more figures than this, each gets a line and each row a column.
-const MOST_COLUMNS: usize = 7;
+const MAX_COLUMNS: usize = 7;
 
 /// Those of the whole row, or of one of its groups.
 fn figures(tally: &Tally, group: Option<&str>) -> Vec<Figure> {
@@ -46,7 +46,7 @@ pub fn section(rows: &[Row]) -> Option<Section> {
     let lines =
         parts.iter().map(|(name, figures)| [name.clone()].into_iter().chain(figures.iter().map(cell)).collect());
     let mut cells = cells(["row"].into_iter().chain(headings.iter().map(String::as_str)), lines);
-    if headings.len() > MOST_COLUMNS {
+    if headings.len() > MAX_COLUMNS {
         cells = (0..cells[0].len()).map(|column| cells.iter().map(|line| line[column].clone()).collect()).collect();
         cells[0][0] = "measure".into();
     }

@@ -39,8 +39,8 @@ const FIGURES: [&str; 14] = [
 
 fn group(tally: &Tally, group: &Group) -> Value {
     let Group { name, scored, passed, .. } = group;
-    let usual = json!({"group": name, "scored": scored, "passed": passed, "score": *passed as f64 / *scored as f64, "drop": tally.drop_to(group)});
-    joined(usual, measures::fields(tally, Some(name)))
+    let default = json!({"group": name, "scored": scored, "passed": passed, "score": *passed as f64 / *scored as f64, "drop": tally.drop_to(group)});
+    joined(default, measures::fields(tally, Some(name)))
 }
 
 /// `None` for an imported row's zero tokens or seconds, which mean "not recorded".

@@ -3,12 +3,13 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Once;
 
-use edgeval_models::chat::{Request, Settings};
-use edgeval_models::{Model, Result, bad_input, note, openai};
+use edgeval_models::chat::{Request, Settings, openai};
+use edgeval_models::{Model, Result, bad_input};
 use serde_json::{Value, json};
+use tracing::info;
 
-const MOST_STOPS: usize = 16;
-const LONGEST_STOP: usize = 256;
+const MAX_STOPS: usize = 16;
+const MAX_STOP_LENGTH: usize = 256;
 
 /// The server's own settings.
 pub struct Policy {
@@ -53,8 +54,8 @@ fn refuse_unsupported(body: &Value) -> Result<()> {
 fn stops(stop: &Value) -> Result<Vec<String>> {
     let all = if stop.is_string() { json!([stop]) } else { stop.clone() };
     let all = serde_json::from_value::<Option<Vec<String>>>(all).map(Option::unwrap_or_default).ok();
-    all.filter(|all| all.len() <= MOST_STOPS && all.iter().all(|one| (1..=LONGEST_STOP).contains(&one.len())))
-        .ok_or_else(|| bad_input!("`stop` must be up to {MOST_STOPS} texts of 1 to {LONGEST_STOP} bytes"))
+    all.filter(|all| all.len() <= MAX_STOPS && all.iter().all(|one| (1..=MAX_STOP_LENGTH).contains(&one.len())))
+        .ok_or_else(|| bad_input!("`stop` must be up to {MAX_STOPS} texts of 1 to {MAX_STOP_LENGTH} bytes"))
 }
 
 impl CompletionRequest {
@@ -64,12 +65,12 @@ impl CompletionRequest {
         let (asked, fresh) = (&request.settings, || RandomState::new().hash_one(0));
         if asked.constrained && policy.constrained.is_none() {
             static TOLD: Once = Once::new();
-            TOLD.call_once(|| note!("note: a client sent `strict`, so its calls are held to their schemas; --decoding free measures their errors instead"));
+            TOLD.call_once(|| info!("note: a client sent `strict`, so its calls are held to their schemas; --decoding free measures their errors instead"));
         }
         let thinking =
             asked.thinking.or(asked.effort.map(|it| it > edgeval_models::chat::Effort::None)).or(policy.thinking);
         let constrained = policy.constrained.unwrap_or(asked.constrained);
-        request.settings = model.settle(&Settings {
+        request.settings = model.resolve_settings(&Settings {
             context: policy.context,
             temperature: asked.temperature.or(policy.temperature),
             thinking,

@@ -19,8 +19,9 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use edgeval_models::Model;
+use edgeval_models::chat::openai;
 use edgeval_models::engine::Local;
-use edgeval_models::{Model, openai};
 use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -31,9 +32,9 @@ pub use self::asked::Policy;
 use self::failure::Failure;
 use self::job::{Engine, Update};
 
-const LARGEST_REQUEST: usize = 8 << 20;
+const MAX_REQUEST_BYTES: usize = 8 << 20;
 /// On average over a whole prompt; real text has about four.
-const MOST_BYTES_IN_A_TOKEN: usize = 64;
+const MAX_BYTES_IN_A_TOKEN: usize = 64;
 const READING_TIME: Duration = Duration::from_secs(60);
 
 pub struct Server {
@@ -95,26 +96,26 @@ async fn health(State(server): Shared) -> Json<Value> {
 
 async fn read_body(headers: &HeaderMap, body: Body) -> Result<Value, Failure> {
     let too_large = || {
-        let message = format!("the request is over the limit of {} MiB", LARGEST_REQUEST >> 20);
+        let message = format!("the request is over the limit of {} MiB", MAX_REQUEST_BYTES >> 20);
         Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
     };
     let declared = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
     // A client cannot read an error response while it is still uploading, so a body of
     // up to four times the limit is drained before it is rejected.
-    if declared > Some(4 * LARGEST_REQUEST) {
+    if declared > Some(4 * MAX_REQUEST_BYTES) {
         return Err(too_large());
     }
     let (mut chunks, mut bytes, mut length) = (body.into_data_stream(), Vec::new(), 0);
-    while length <= 4 * LARGEST_REQUEST
+    while length <= 4 * MAX_REQUEST_BYTES
         && let Some(chunk) = chunks.next().await
     {
         let chunk = chunk.map_err(|error| Failure::invalid(format!("the request broke off: {error}")))?;
         length += chunk.len();
-        if length <= LARGEST_REQUEST {
+        if length <= MAX_REQUEST_BYTES {
             bytes.extend_from_slice(&chunk);
         }
     }
-    if length > LARGEST_REQUEST {
+    if length > MAX_REQUEST_BYTES {
         return Err(too_large());
     }
     let text =
@@ -136,7 +137,7 @@ async fn complete(State(server): Shared, headers: HeaderMap, body: Body) -> Resu
         CompletionRequest::read(&body, &server.policy, &*server.engine.model)?;
     // Tokenising a hopeless prompt would hold up every other request.
     let context = request.settings.context.unwrap_or(usize::MAX);
-    if json!([request.messages, request.tools]).to_string().len() / MOST_BYTES_IN_A_TOKEN > context {
+    if json!([request.messages, request.tools]).to_string().len() / MAX_BYTES_IN_A_TOKEN > context {
         return Err(Failure::too_long(context, "far more"));
     }
     let mut job = server.engine.submit(request, stops, streams, place);

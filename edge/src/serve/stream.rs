@@ -4,9 +4,8 @@ use std::convert::Infallible;
 
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use edgeval_models::chat::Reply;
+use edgeval_models::chat::{Reply, openai};
 use edgeval_models::json::joined;
-use edgeval_models::openai;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 

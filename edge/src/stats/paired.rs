@@ -6,8 +6,8 @@ use statrs::distribution::{Binomial, DiscreteCDF};
 use super::{Outcomes, Z};
 
 /// The most additions that counting every assignment of signs may take.
-const MOST_WORK: u128 = 500_000_000;
-const LARGEST_SUM: u128 = 10_000_000;
+const MAX_WORK: u128 = 500_000_000;
+const MAX_SUM: u128 = 10_000_000;
 
 /// A mean difference in score, with its 95% interval.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -97,7 +97,7 @@ impl Test {
                     .fold(0, |sum: u128, (size, _)| sum.saturating_add(*size))
             };
             let lesser = side(true).min(side(false));
-            (lesser <= LARGEST_SUM && lesser * sizes.len() as u128 <= MOST_WORK)
+            (lesser <= MAX_SUM && lesser * sizes.len() as u128 <= MAX_WORK)
                 .then(|| chance_of_at_most(&sizes, lesser as usize))
         });
         let name = if by_size.is_some() { "permutation" } else { "sign" };

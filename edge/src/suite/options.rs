@@ -11,7 +11,7 @@ use edgeval_models::{bad_input, suggest};
 use super::Entry;
 use crate::refuse;
 
-pub const MOST_TASKS: usize = 100_000;
+pub const MAX_TASKS: usize = 100_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -62,10 +62,10 @@ impl Options {
         Self { suite: suite.to_owned(), store: store.to_owned(), ..self }
     }
 
-    pub fn count(&self, key: &str, usual: usize) -> Result<usize> {
-        match self.get(key)?.unwrap_or(usual) {
-            count @ 1..=MOST_TASKS => Ok(count),
-            count => refuse!("--set {key}={count}: use 1 to {MOST_TASKS}"),
+    pub fn count(&self, key: &str, default: usize) -> Result<usize> {
+        match self.get(key)?.unwrap_or(default) {
+            count @ 1..=MAX_TASKS => Ok(count),
+            count => refuse!("--set {key}={count}: use 1 to {MAX_TASKS}"),
         }
     }
 

@@ -12,8 +12,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use edgeval_models::chat::Settings;
 use edgeval_models::prices::{Prices, reports_cost};
-use edgeval_models::{Error, Model, Origin, note};
+use edgeval_models::{Error, Model, Origin};
 use serde_json::Value;
+use tracing::warn;
 
 use self::pass::Pass;
 pub use self::plan::Count;
@@ -62,8 +63,8 @@ impl Sweep {
     }
 
     fn setup(&self, model: &dyn Model, suite: &dyn Suite, asked: &Settings) -> Result<Setup> {
-        let max_turns = suite.about().max_turns.map_or(1, |usual| self.max_turns.unwrap_or(usual));
-        Ok(Setup { model: model.identity().clone(), settings: model.settle(asked)?, max_turns })
+        let max_turns = suite.about().max_turns.map_or(1, |default| self.max_turns.unwrap_or(default));
+        Ok(Setup { model: model.identity().clone(), settings: model.resolve_settings(asked)?, max_turns })
     }
 
     /// How many episodes the store has in the rows that this model would fill, of whichever tasks.
@@ -93,7 +94,7 @@ impl Sweep {
             if provider != "compat" {
                 refuse!("{} has no known price, so --max-cost cannot hold; give one with --prices FILE", identity.name);
             }
-            note!("warning: {} has no price, so --max-cost takes it to be free", terminal_safe(&identity.name));
+            warn!("{} has no price, so --max-cost takes it to be free", terminal_safe(&identity.name));
         }
         Ok(plan)
     }
@@ -121,7 +122,7 @@ impl Sweep {
             loop {
                 let stop = Pass { sweep: self, model: &*model, plan: &plan }.run(store, &mut outcome).await?;
                 match stop.map(|error| error.within(&model.identity().name)) {
-                    Some(Error::Unsettled(why)) => note!("warning: {}", terminal_safe(&why)),
+                    Some(Error::Unsettled(why)) => warn!("{}", terminal_safe(&why)),
                     other => break outcome.abandoned.extend(other),
                 }
                 plan = Plan::new(self, &*model, &selections, store)?;

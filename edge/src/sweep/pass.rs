@@ -5,9 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Result, anyhow};
 use edgeval_models::json::joined;
-use edgeval_models::{Error, Model, describe_panic, note};
+use edgeval_models::{Error, Model, describe_panic};
 use futures::{FutureExt, StreamExt, future, stream};
 use serde_json::json;
+use tracing::info;
 
 use super::budget::Budget;
 use super::ledger::Ledger;
@@ -23,9 +24,9 @@ use crate::transcript::{Ending, Transcript};
 
 /// A local model gets at least this many episodes at once, or else all those of one task. More
 /// would only lose more to an interruption.
-const USUAL_IN_FLIGHT: usize = 8;
+const DEFAULT_IN_FLIGHT: usize = 8;
 /// Episodes that finish together are committed together, up to this many.
-const LARGEST_COMMIT: usize = 64;
+const MAX_COMMIT_EPISODES: usize = 64;
 
 pub struct Pass<'a> {
     pub sweep: &'a Sweep,
@@ -99,7 +100,7 @@ impl Pass<'_> {
         let (name, origin) = (terminal_safe(&model.identity().name), &model.identity().origin);
         let counts = plan.count(store)?;
         let (total, mut missing) = counts.iter().fold((0, 0), |sum, it| (sum.0 + it.episodes, sum.1 + it.missing));
-        note!("{name}: {} to run, {} already stored", counted(missing, "episode"), total - missing);
+        info!("{name}: {} to run, {} already stored", counted(missing, "episode"), total - missing);
         if missing == 0 {
             return Ok(None);
         }
@@ -117,12 +118,12 @@ impl Pass<'_> {
         };
         let mut progress = Progress::new(missing);
         let in_flight =
-            sweep.concurrency.unwrap_or(model.concurrency().min(plan.episodes_in_a_task().max(USUAL_IN_FLIGHT)));
+            sweep.concurrency.unwrap_or(model.concurrency().min(plan.episodes_in_a_task().max(DEFAULT_IN_FLIGHT)));
         // Asked again as each comes up, since another run may be filling the same store.
         let wanted = plan.episodes().filter(|planned| !store.borrow().has(&planned.slot).unwrap_or(false));
         let goes_on = |_: &Planned| future::ready(shared.stop.borrow().is_none() && !shared.budget.is_spent());
         let episodes = stream::iter(wanted).take_while(goes_on).map(|planned| self.play(planned, &shared));
-        let mut batches = episodes.buffer_unordered(in_flight).ready_chunks(LARGEST_COMMIT);
+        let mut batches = episodes.buffer_unordered(in_flight).ready_chunks(MAX_COMMIT_EPISODES);
 
         while let Some(batch) = batches.next().await {
             let batch: Vec<Finished> = batch.into_iter().flatten().collect();
@@ -141,7 +142,7 @@ impl Pass<'_> {
         }
         drop(progress);
         if plan.is_local() {
-            note!("{name}: {}", shared.ledger.borrow_mut().measured(&[], model.work()));
+            info!("{name}: {}", shared.ledger.borrow_mut().measured(&[], model.work()));
         }
         let stop = shared.stop.take();
         outcome.unaffordable += if shared.budget.is_spent() && stop.is_none() { missing } else { 0 };

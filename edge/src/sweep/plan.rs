@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use edgeval_models::chat::{SchemaLoss, Settings};
-use edgeval_models::{Identity, Model, Origin, note};
+use edgeval_models::{Identity, Model, Origin};
+use tracing::{info, warn};
 
 use super::Sweep;
 use crate::store::{Known, Setup, Slot, Store};
@@ -166,9 +167,9 @@ impl<'a> Plan<'a> {
         // Whole properties first, since they matter most.
         let losses: BTreeSet<(bool, String)> = losses.map(|loss| (loss.keyword.is_some(), loss.to_string())).collect();
         if !losses.is_empty() {
-            note!("warning: the template of {model} never shows it {} parts of the tools' schemas:", losses.len());
-            losses.iter().take(LOSSES_SHOWN).for_each(|(_, loss)| note!("  {}", terminal_safe(loss)));
-            note!("  Errors there are the template's. Each episode records the full list.");
+            warn!("the template of {model} never shows it {} parts of the tools' schemas:", losses.len());
+            losses.iter().take(LOSSES_SHOWN).for_each(|(_, loss)| info!("  {}", terminal_safe(loss)));
+            info!("  Errors there are the template's. Each episode records the full list.");
         }
     }
 }
@@ -179,7 +180,7 @@ pub fn warn_of_unused(model: &dyn Model, all: &[Settings]) -> Result<()> {
     // A local model takes every filter, and leaves out only those that change nothing.
     let is_served = matches!(origin, Origin::Remote { .. });
     for asked in all.iter().filter(|_| !origin.is_scripted()) {
-        let used = model.settle(asked)?;
+        let used = model.resolve_settings(asked)?;
         let flags = [
             ("--temperature", asked.temperature.is_some(), used.temperature.is_some()),
             ("--thinking", asked.thinking.is_some(), used.thinking.is_some() || used.effort.is_some()),
@@ -191,7 +192,7 @@ pub fn warn_of_unused(model: &dyn Model, all: &[Settings]) -> Result<()> {
         unused.extend(flags.into_iter().filter(|(_, is_asked, is_used)| *is_asked && !is_used).map(|(flag, ..)| flag));
     }
     for flag in unused {
-        note!("warning: {} does not take {flag} as given, so those rows have its default", terminal_safe(name));
+        warn!("{} does not take {flag} as given, so those rows have its default", terminal_safe(name));
     }
     Ok(())
 }

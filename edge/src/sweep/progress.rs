@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use edgeval_models::note;
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
+use tracing::info;
 
 use crate::store::Finished;
 use crate::text::terminal_safe;
@@ -37,7 +37,7 @@ impl Progress {
             if let Ending::Outage { cause } = &episode.transcript.ending
                 && *cause != self.last_outage
             {
-                self.bar.suspend(|| note!("outage: {}", terminal_safe(cause)));
+                info!("outage: {}", terminal_safe(cause));
                 self.last_outage.clone_from(cause);
             }
         }
@@ -45,7 +45,7 @@ impl Progress {
         let left = self.bar.elapsed().mul_f64(total.saturating_sub(done) as f64 / done.max(1) as f64);
         let status = format!("{done}/{total} episodes, {passed} passed, about {} left", HumanDuration(left));
         if self.bar.is_hidden() && done < total && self.logged.elapsed() > LOG_EVERY {
-            note!("{status}");
+            info!("{status}");
             self.logged = Instant::now();
         }
         self.bar.set_position(done as u64);

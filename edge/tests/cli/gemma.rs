@@ -26,7 +26,7 @@ impl Toolbox for Bookings {
 fn a_trained_gemma_4_makes_a_nested_call_and_answers() {
     let Some(template) = shared("chat/templates/gemma4-r4-2026-07-09-edge.jinja") else { return };
     let learnt = edgeval_models::files::read_json(&tiny_model("gemma4-trained.json")).unwrap();
-    let tools = vec![edgeval_models::openai::read_tool(&learnt["tools"][0]).unwrap()];
+    let tools = vec![edgeval_models::chat::openai::read_tool(&learnt["tools"][0]).unwrap()];
     let task = Task {
         id: "book".into(),
         messages: vec![Message::User { content: "book it".into() }],
@@ -41,7 +41,7 @@ fn a_trained_gemma_4_makes_a_nested_call_and_answers() {
         let model = Local::open(file, &tiny_model(file), options).unwrap();
         for thinking in [false, true] {
             let settings = model
-                .settle(&Settings { thinking: Some(thinking), max_tokens: Some(200), ..Settings::default() })
+                .resolve_settings(&Settings { thinking: Some(thinking), max_tokens: Some(200), ..Settings::default() })
                 .unwrap();
             let (mut bookings, episode) =
                 (Bookings(Vec::new()), Episode { task: &task, settings: &settings, max_turns: 3, seed: 0, repeat: 0 });

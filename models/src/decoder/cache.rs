@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::Config;
-use super::ops::{Heads, Ops};
+use super::ops::Ops;
+use crate::arch::{Config, Heads};
 use crate::{Error, Result};
 
 /// A KV cache group: layers with the same attention window, which share a page table.

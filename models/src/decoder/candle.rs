@@ -9,9 +9,10 @@ use std::ops::Range;
 use candle_core::quantized::{GgmlDType, QMatMul, QStorage, QTensor};
 use candle_core::{DType, Device, Module, Tensor, bail};
 
-use super::ops::{Activation, Heads};
+use super::ops::Activation;
 use super::primitives::{Primitives, Span};
 use crate::Result;
+use crate::arch::Heads;
 use crate::weights::Stored;
 
 /// A matrix reaches the device in parts of about this size. That bounds the host's copy while

@@ -1,9 +1,9 @@
 //! Gemma 4's mixture of experts, which runs beside the dense MLP.
 
-use super::Experts;
 use super::loader::{Loader, activation};
 use super::ops::{ExpertWeights, Norm, Ops, Update};
 use crate::Result;
+use crate::arch::Experts;
 use crate::weights::Stored;
 
 pub struct MoeBlock<O: Ops> {

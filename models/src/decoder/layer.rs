@@ -1,11 +1,12 @@
 //! One layer. Parts that an architecture lacks are `None`.
 
+use super::Step;
 use super::cache::Place;
 use super::experts::MoeBlock;
 use super::loader::{Loader, activation};
 use super::ops::{Activation, Attention, Norm, Ops, Update};
-use super::{Family, Step};
 use crate::Result;
+use crate::arch::Family;
 use crate::weights::Weights;
 
 /// Mixes in this layer's share of the per-layer embeddings.

@@ -1,8 +1,8 @@
 //! Hands a backend the tensors under one name prefix.
 
-use super::Config;
 use super::ops::{Activation, Norm, Ops};
 use crate::Result;
+use crate::arch::Config;
 use crate::weights::{Stored, Weights};
 
 pub struct Loader<'a, O> {

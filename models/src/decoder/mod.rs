@@ -1,6 +1,6 @@
 //! One decoder for every architecture and device.
 //!
-//! A [`Config`] says which parts a model has. The forward pass (`stack`, `layer`) is written once, over the
+//! A [`Config`](arch::Config) says which parts a model has. The forward pass (`stack`, `layer`) is written once, over the
 //! operations in `ops`. `cuda` implements those with our GPU kernels. `unfused` builds them from the smaller
 //! ones in `primitives`, which `cpu` implements with our own kernels and `candle` with candle. [`Decoder`] hides
 //! which of them is in use.
@@ -9,7 +9,6 @@ mod blocks;
 mod cache;
 mod candle;
 pub(crate) mod compare;
-mod config;
 mod cpu;
 pub(crate) mod cuda;
 mod experts;
@@ -28,19 +27,21 @@ use rayon::prelude::*;
 pub use self::cache::Cache;
 use self::candle::CandleOps;
 pub(crate) use self::candle::PART_BYTES;
-pub use self::config::{Config, Experts, Family, LayerConfig};
 use self::cpu::{Cpu, Isa};
-pub use self::ops::Heads;
 use self::primitives::Primitives;
 use self::stack::{Forward, Stack};
 use self::unfused::Unfused;
 use crate::weights::Weights;
-use crate::{Error, Result, bad_input};
+use crate::{Error, Result, arch, bad_input};
+
+#[deprecated = "kept for older programs"]
+#[doc(hidden)]
+pub use crate::compat::decoder::*;
 
 /// The most tokens in one pass. Longer prompts go in chunks, which bounds the scratch memory.
 pub const CHUNK_TOKENS: usize = 128;
 
-/// What carries out the operations, other than our GPU kernels. [`Device`](crate::engine::Device) has those too.
+/// What carries out the operations, other than our GPU kernels. `engine::Device` has those too.
 #[derive(Clone, Debug)]
 pub enum Backend {
     /// Our kernels, on the best instruction set that the CPU has.
@@ -115,7 +116,7 @@ pub struct Step<'a> {
 
 pub struct Decoder {
     stack: Box<dyn Forward>,
-    config: Config,
+    config: arch::Config,
     page_tokens: usize,
     pool: rayon::ThreadPool,
 }
@@ -175,7 +176,7 @@ impl Decoder {
         &self.pool
     }
 
-    pub fn config(&self) -> &Config {
+    pub fn config(&self) -> &arch::Config {
         &self.config
     }
 

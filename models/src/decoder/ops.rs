@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Step;
 use super::cache::{KvCacheGroup, Place};
 use crate::Result;
+use crate::arch::Heads;
 use crate::weights::Stored;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,24 +22,6 @@ impl Activation {
             Self::Silu => (1.0, 0.0),
             Self::GeluTanh => (GELU_SLOPE, GELU_SLOPE * 0.044715),
         }
-    }
-}
-
-/// The shape of one layer's attention.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Heads {
-    pub query: usize,
-    pub kv: usize,
-    pub dim: usize,
-    /// How many positions a query sees, its own included. `None` is all of them.
-    pub window: Option<usize>,
-    /// What scores are multiplied by before the softmax.
-    pub scale: f32,
-}
-
-impl Heads {
-    pub fn first_visible(&self, position: usize) -> usize {
-        self.window.map_or(0, |window| (position + 1).saturating_sub(window))
     }
 }
 

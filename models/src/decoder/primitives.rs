@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::ops::{Activation, Heads};
+use super::ops::Activation;
 use crate::Result;
+use crate::arch::Heads;
 use crate::weights::Stored;
 
 /// One sequence's share of a batch. Spans take consecutive rows, in order.

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
+use super::Step;
 use super::cache::{PageAllocator, kv_cache_groups};
 use super::layer::Layer;
 use super::loader::Loader;
 use super::ops::{CosSin, Norm, Ops, Update};
-use super::{Config, Step};
 use crate::Result;
+use crate::arch::Config;
 use crate::weights::{Stored, Weights};
 
 pub trait Forward: Send + Sync {

@@ -2,12 +2,14 @@
 
 use std::str::FromStr;
 
+use tracing::info;
+
 use super::gpu::open_for_candle;
 use super::gpu_check::{CheckedGpu, KernelCheck};
 use super::revision;
 use crate::decoder::{Backend, Capacity, Decoder, KvPrecision, cuda};
 use crate::weights::Weights;
-use crate::{Error, Result, bad_input, note};
+use crate::{Error, Result, bad_input};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum DeviceChoice {
@@ -39,7 +41,7 @@ impl DeviceChoice {
             Self::Auto => {
                 let found = open_for_candle();
                 match &found {
-                    Ok(_) => note!("device: cuda"),
+                    Ok(_) => info!("device: cuda"),
                     Err(why) => announce_cpu(why),
                 }
                 Ok(found.unwrap_or(Backend::Cpu))
@@ -100,7 +102,7 @@ impl From<Backend> for Device {
 }
 
 pub(super) fn announce_cpu(why: impl std::fmt::Display) {
-    note!("device: cpu with {} kernels ({why})", Backend::instruction_set());
+    info!("device: cpu with {} kernels ({why})", Backend::instruction_set());
 }
 
 /// The first GPU, if our kernels load on it.
@@ -148,7 +150,7 @@ impl Device {
 
     pub(super) fn announce_gpu(&self) {
         if self.is_gpu() {
-            note!("device: {}", self.label());
+            info!("device: {}", self.label());
         }
     }
 

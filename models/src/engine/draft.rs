@@ -13,7 +13,7 @@ use crate::decoder::{Decoder, Step};
 use crate::{Result, files};
 
 /// Longer matches are trusted as much as one of this length.
-const LONGEST_MATCH: usize = 8;
+const MAX_MATCH_LENGTH: usize = 8;
 const REMEMBERED_REPLIES: usize = 32;
 /// Rows in the step that is timed against a step of one.
 const TIMED_ROWS: usize = 8;
@@ -58,7 +58,7 @@ pub struct Drafter {
     /// Newest last.
     replies: VecDeque<Vec<u32>>,
     /// Acceptance statistics, `(correct, total)`, indexed by n-gram match length.
-    acceptance_stats: [(u32, u32); LONGEST_MATCH + 1],
+    acceptance_stats: [(u32, u32); MAX_MATCH_LENGTH + 1],
 }
 
 /// A step's [`Drafter::overhead`] on this decoder, from the best of two timings of each size.
@@ -108,7 +108,7 @@ impl Drafter {
                 let before = source[..at].iter().rev().zip(tokens.iter().rev());
                 DraftToken {
                     token: source[at],
-                    matched: before.take(4 * LONGEST_MATCH).take_while(|(a, b)| a == b).count(),
+                    matched: before.take(4 * MAX_MATCH_LENGTH).take_while(|(a, b)| a == b).count(),
                 }
             })
         });
@@ -118,7 +118,7 @@ impl Drafter {
     /// Updates the acceptance statistics. It is also called for proposals that were
     /// never put in a batch.
     pub fn record_acceptance(&mut self, guess: DraftToken, was_right: bool) {
-        let (right, all) = &mut self.acceptance_stats[guess.matched.min(LONGEST_MATCH)];
+        let (right, all) = &mut self.acceptance_stats[guess.matched.min(MAX_MATCH_LENGTH)];
         // Halving keeps the record to the recent past.
         if *all == 1024 {
             (*right, *all) = (*right / 2, *all / 2);
@@ -135,7 +135,7 @@ impl Drafter {
     pub fn draft(&self, tokens: &[u32], rows: usize, most: usize) -> Vec<u32> {
         let (saving, mut chance, mut all) = (1.0 + self.overhead / rows as f64, 1.0, tokens.to_vec());
         while let Some(guess) = self.lookup(&all).filter(|_| all.len() - tokens.len() < most) {
-            let (right, tried) = self.acceptance_stats[guess.matched.min(LONGEST_MATCH)];
+            let (right, tried) = self.acceptance_stats[guess.matched.min(MAX_MATCH_LENGTH)];
             chance *= f64::from(right + 1) / f64::from(tried + 2);
             if chance * saving <= 1.0 {
                 break;

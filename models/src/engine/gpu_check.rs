@@ -5,13 +5,14 @@ use std::sync::OnceLock;
 
 use candle_core::quantized::GgmlDType;
 use serde::{Deserialize, Serialize};
+use tracing::{info, warn};
 
 use super::device::{Device, Kind};
 use super::{describe_gpu, selfcheck};
 use crate::decoder::compare::same_bits;
 use crate::decoder::cuda::check::{self, KernelStatus};
 use crate::decoder::cuda::{Context, KernelConfig, LaunchMode, reference_kernel};
-use crate::{Error, Result, files, note};
+use crate::{Error, Result, files};
 
 /// How one of our GPU kernels did.
 #[derive(Debug, Serialize)]
@@ -66,7 +67,7 @@ impl CheckedGpu {
         let note = note_path(&choice)?;
         // An earlier pass must not outlive a failure. With a read-only cache, the check only runs again next time.
         let _ = std::fs::remove_file(&note);
-        note!("checking the GPU against the CPU, once for this binary and device");
+        info!("checking the GPU against the CPU, once for this binary and device");
         let verdict = examine(context, &choice).map_err(|error| {
             Error::Fatal(format!("the GPU fails its self-check, so no result from it is recorded: {error}"))
         })?;
@@ -86,16 +87,16 @@ impl CheckedGpu {
     /// launches), and of results that are not bit-identical to the CPU's.
     fn warning(self) -> Self {
         for kernel in self.with(KernelStatus::GaveWay) {
-            note!(
-                "warning: the GPU kernel `{kernel}` is wrong here, and gives way to the slower `{}`",
+            warn!(
+                "the GPU kernel `{kernel}` is wrong here, and gives way to the slower `{}`",
                 reference_kernel(kernel)
             );
         }
         if !self.verdict.graphs_agree {
-            note!("warning: a graph gives wrong results here, and gives way to direct launches, which are slower");
+            warn!("a graph gives wrong results here, and gives way to direct launches, which are slower");
         }
         if let Some(kernel) = self.with(KernelStatus::Inexact).next() {
-            note!("warning: this GPU rounds otherwise than the CPU, as in `{kernel}`; its rows are marked inexact");
+            warn!("this GPU rounds otherwise than the CPU, as in `{kernel}`; its rows are marked inexact");
         }
         self
     }

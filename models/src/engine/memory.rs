@@ -4,11 +4,13 @@
 use std::fmt;
 
 use candle_core::quantized::GgmlDType;
+use tracing::info;
 
 use super::{Device, describe_gpu};
-use crate::decoder::{Backend, CHUNK_TOKENS, Capacity, Config, KvPrecision, PART_BYTES, cuda};
+use crate::arch::Config;
+use crate::decoder::{Backend, CHUNK_TOKENS, Capacity, KvPrecision, PART_BYTES, cuda};
 use crate::weights::{Quant, Weights, byte_size};
-use crate::{Error, Result, files, note};
+use crate::{Error, Result, files};
 
 const MIB: u64 = 1 << 20;
 /// Estimates, not measurements: of CUDA's context with our kernels and graphs, and of what cuBLAS adds for candle.
@@ -221,7 +223,7 @@ pub(super) fn admit(
             advice(layout, weights, tokens, available),
         ))),
         _ => {
-            note!("memory: up to {plan} for {tokens} tokens, beside {in_use} MiB in use");
+            info!("memory: up to {plan} for {tokens} tokens, beside {in_use} MiB in use");
             Ok(())
         }
     }

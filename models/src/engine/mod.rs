@@ -8,7 +8,7 @@ mod device;
 mod draft;
 mod gpu;
 mod gpu_check;
-mod guide;
+mod grammar_matcher;
 pub mod memory;
 mod options;
 mod placement;
@@ -23,13 +23,14 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use async_trait::async_trait;
+use tracing::info;
 
 pub use self::device::{Device, DeviceChoice, DeviceName};
 use self::draft::Drafter;
 pub use self::draft::Drafting;
 pub use self::gpu::{Gpu, describe_gpu};
 pub use self::gpu_check::KernelCheck;
-pub use self::guide::{Guide, Lexicon};
+pub use self::grammar_matcher::{GrammarMatcher, TokenTable};
 pub use self::options::Options;
 pub use self::placement::{Placement, StoredEpisodes};
 pub use self::probe::{Odds, Probe, Question};
@@ -40,7 +41,11 @@ use crate::decoder::{Backend, Capacity, Decoder, KvPrecision, cuda};
 use crate::digest::sha256;
 use crate::format::Prompter;
 use crate::weights::{Checkpoint, Generation, Quant, type_name};
-use crate::{Identity, Model, Origin, Result, Work, bad_input, files, note};
+use crate::{Identity, Model, Origin, Result, Work, bad_input, files};
+
+#[deprecated = "kept for older programs"]
+#[doc(hidden)]
+pub use crate::compat::engine::*;
 
 const DEFAULT_CONTEXT: usize = 8192;
 const DEFAULT_MAX_TOKENS: usize = 1024;
@@ -62,7 +67,7 @@ pub struct Local {
     generation: Generation,
     thinks_by_default: Option<bool>,
     /// The token trie for constrained decoding. Built lazily, as other runs do not need it.
-    lexicon: OnceLock<Result<Arc<Lexicon>>>,
+    token_table: OnceLock<Result<Arc<TokenTable>>>,
     state: Mutex<State>,
 }
 
@@ -121,7 +126,7 @@ impl Local {
         let mut model = Self {
             identity: Identity { name: name.to_owned(), origin },
             thinks_by_default: prompter.thinks_by_default()?,
-            lexicon: OnceLock::new(),
+            token_table: OnceLock::new(),
             state: Mutex::default(),
             options: options.clone(),
             device: Backend::Cpu.into(),
@@ -154,7 +159,7 @@ impl Local {
     /// The memory that it needs with the usual context.
     pub fn planned_bytes(&self) -> u64 {
         let layout = self.options.layout_on(&self.checkpoint, &self.device);
-        layout.plan(&self.checkpoint.weights, self.usual_context()).total()
+        layout.plan(&self.checkpoint.weights, self.default_context()).total()
     }
 
     /// Whether a result was made with these weights, prompts and cache, on whatever device and kernels.
@@ -189,7 +194,7 @@ impl Local {
         self.prompter.tokenizer().decode(tokens)
     }
 
-    fn usual_context(&self) -> usize {
+    fn default_context(&self) -> usize {
         DEFAULT_CONTEXT.min(self.checkpoint.weights.config().context)
     }
 
@@ -216,7 +221,7 @@ impl Local {
                 Err(error) if cuda::is_out_of_memory(&error) && budget > context => budget = context.max(budget / 2),
                 other => return other,
             }
-            note!("the GPU has less free memory than it seemed to, so the KV cache gets less");
+            info!("the GPU has less free memory than it seemed to, so the KV cache gets less");
         }
     }
 
@@ -224,17 +229,17 @@ impl Local {
         self.prompter.stop_tokens().chain(self.generation.stop_tokens.iter().copied()).collect()
     }
 
-    fn lexicon(&self) -> Result<Arc<Lexicon>> {
+    fn token_table(&self) -> Result<Arc<TokenTable>> {
         let vocab = self.checkpoint.weights.config().vocab;
-        self.lexicon
-            .get_or_init(|| Lexicon::new(self.prompter.tokenizer(), vocab, self.stop_tokens()).map(Arc::new))
+        self.token_table
+            .get_or_init(|| TokenTable::new(self.prompter.tokenizer(), vocab, self.stop_tokens()).map(Arc::new))
             .clone()
     }
 
     /// The constrained-decoding state, if the request is constrained and has tools.
-    fn guide(&self, request: &Request, prompt: &[u32]) -> Result<Option<Guide>> {
+    fn grammar(&self, request: &Request, prompt: &[u32]) -> Result<Option<GrammarMatcher>> {
         let wanted = request.settings.constrained && !request.tools.is_empty();
-        wanted.then(|| Guide::new(self.lexicon()?, &self.prompter, &request.tools, prompt)).transpose()
+        wanted.then(|| GrammarMatcher::new(self.token_table()?, &self.prompter, &request.tools, prompt)).transpose()
     }
 
     fn start(&self, context: usize) -> Result<Scheduler> {
@@ -271,7 +276,7 @@ impl Local {
     }
 
     async fn generate(&self, request: &Request, prompt: &[u32], watcher: Option<&Watcher<'_>>) -> Result<Output> {
-        let (settings, guide) = (request.settings.clone(), self.guide(request, prompt)?);
+        let (settings, grammar) = (request.settings.clone(), self.grammar(request, prompt)?);
         self.prepare(settings.context)?;
         let (ticket, mut seen) = {
             let mut state = self.state();
@@ -282,7 +287,7 @@ impl Local {
                 max_tokens: settings.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
                 context: settings.context.unwrap_or(DEFAULT_CONTEXT),
                 sampler: Sampler { settings, key: request.draw.key() },
-                guide,
+                grammar,
             };
             if let Some(scheduler) = &mut state.scheduler {
                 scheduler.submit(prompt.to_vec(), job);
@@ -331,9 +336,9 @@ impl Model for Local {
         &self.identity
     }
 
-    fn settle(&self, asked: &Settings) -> Result<Settings> {
+    fn resolve_settings(&self, asked: &Settings) -> Result<Settings> {
         asked.check()?;
-        let (usual, trained) = (&self.generation, self.checkpoint.weights.config().context);
+        let (default, trained) = (&self.generation, self.checkpoint.weights.config().context);
         if let Some(context) = asked.context.filter(|&context| context > trained) {
             return Err(bad_input!(
                 "--context {context} is more than the {trained} tokens that {} was trained for",
@@ -341,17 +346,17 @@ impl Model for Local {
             ));
         }
         // Adding zero turns -0 into 0, which would otherwise make a second key.
-        let temperature = asked.temperature.unwrap_or(usual.temperature) + 0.0;
+        let temperature = asked.temperature.unwrap_or(default.temperature) + 0.0;
         let thinking = self.thinks_by_default.map(|by_default| asked.thinking.unwrap_or(by_default));
-        let usual_cap = if thinking == Some(true) { DEFAULT_MAX_TOKENS_THINKING } else { DEFAULT_MAX_TOKENS };
+        let default_cap = if thinking == Some(true) { DEFAULT_MAX_TOKENS_THINKING } else { DEFAULT_MAX_TOKENS };
         let samples = temperature > 0.0;
         Ok(Settings {
             temperature: Some(temperature),
-            top_k: asked.top_k.or(usual.top_k).filter(|&count| samples && count > 0),
-            top_p: asked.top_p.or(usual.top_p).filter(|&share| samples && share < 1.0),
-            min_p: asked.min_p.or(usual.min_p).filter(|&ratio| samples && ratio > 0.0),
-            max_tokens: asked.max_tokens.or(Some(usual_cap)),
-            context: asked.context.or(Some(self.usual_context())),
+            top_k: asked.top_k.or(default.top_k).filter(|&count| samples && count > 0),
+            top_p: asked.top_p.or(default.top_p).filter(|&share| samples && share < 1.0),
+            min_p: asked.min_p.or(default.min_p).filter(|&ratio| samples && ratio > 0.0),
+            max_tokens: asked.max_tokens.or(Some(default_cap)),
+            context: asked.context.or(Some(self.default_context())),
             thinking,
             constrained: asked.constrained,
             effort: None,
@@ -360,6 +365,11 @@ impl Model for Local {
 
     fn is_deterministic(&self, settings: &Settings) -> bool {
         settings.temperature == Some(0.0)
+    }
+
+    // Older programs call it by this name.
+    fn settle(&self, asked: &Settings) -> Result<Settings> {
+        self.resolve_settings(asked)
     }
 
     fn concurrency(&self) -> usize {
@@ -399,7 +409,7 @@ impl Model for Local {
         self.state().scheduler.as_ref().map(|scheduler| scheduler.work)
     }
 
-    /// The request's settings must have been through [`Model::settle`].
+    /// The request's settings must have been through [`Model::resolve_settings`].
     async fn reply(&self, request: &Request) -> Result<Reply> {
         self.reply_watched(request, None).await
     }

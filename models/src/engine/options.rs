@@ -6,8 +6,8 @@ use super::memory::{self, Layout};
 use super::{Device, DeviceChoice, Drafting, Placement};
 use crate::decoder::{Backend, Capacity, Decoder, KvPrecision};
 use crate::digest::sha256;
-use crate::format::{self, Format, Prompter};
-use crate::weights::{ChatFiles, Checkpoint, Generation, Quant};
+use crate::format::{self, ChatFiles, Format, Prompter};
+use crate::weights::{Checkpoint, Generation, Quant};
 use crate::{Result, bad_input, files};
 
 #[derive(Clone, Default)]

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::guide::{Guide, Lexicon};
+use super::grammar_matcher::{GrammarMatcher, TokenTable};
 use super::sampler::{Sampler, argmax, suppress};
 use super::{DEFAULT_CONTEXT, Local};
 use crate::chat::{Reply, Request, Settings};
 use crate::decoder::{Cache, Decoder};
 use crate::format::CallSyntax;
-use crate::json::pointer_step;
+use crate::schema::{Path, Step};
 use crate::{Result, bad_input};
 
 /// The search for a value's tokenisations ends when those left could add less than this share.
@@ -18,14 +18,14 @@ const PRECISION: f64 = 1e-3;
 /// Or when those left could add less than this.
 const NEGLIGIBLE: f64 = 1e-9;
 /// Or after this many forward steps beyond the first whole tokenisation.
-const MOST_DETOURS: usize = 64;
+const MAX_DETOURS: usize = 64;
 /// A greedy value is given up on when it is this many tokens long.
-const LONGEST_VALUE: usize = 256;
+const MAX_VALUE_LENGTH: usize = 256;
 
 pub struct Probe<'a> {
     model: &'a Local,
     decoder: Decoder,
-    lexicon: Arc<Lexicon>,
+    token_table: Arc<TokenTable>,
     syntax: CallSyntax,
     /// The last context replayed, most of which the next one usually shares.
     cache: Cache,
@@ -54,11 +54,11 @@ pub struct Odds {
     pub greedy: Option<Value>,
 }
 
-/// A way of going on from the start of the field.
+/// A partial tokenisation of a value, with the state of the decoder and the grammar after it.
 #[derive(Clone)]
-struct Path {
+struct Continuation {
     cache: Cache,
-    guide: Option<Guide>,
+    grammar: Option<GrammarMatcher>,
     /// The token drawn but not yet fed.
     next: Option<u32>,
     /// How much of the target is written.
@@ -69,33 +69,83 @@ struct Path {
 
 /// The place where a field begins, with the logits there.
 struct Start {
-    path: Path,
+    branch: Continuation,
     logits: Vec<f32>,
 }
 
-/// Counts the plain values before the one at `pointer`, and says whether that is one too.
-fn count_leaves(value: &Value, pointer: Option<&str>, count: &mut usize) -> bool {
-    let children: Vec<(String, &Value)> = match value {
-        Value::Array(items) => items.iter().enumerate().map(|(index, item)| (index.to_string(), item)).collect(),
-        Value::Object(entries) => entries.iter().map(|(key, item)| (pointer_step(key), item)).collect(),
-        _ if pointer == Some("") => return true,
-        _ => {
-            *count += 1;
-            return false;
+impl Continuation {
+    /// One token longer, with its chances still to be filled in.
+    fn extended(&self, token: u32, bytes: usize) -> Self {
+        Self { next: Some(token), length: self.length + bytes, chances: vec![0.0; self.chances.len()], ..self.clone() }
+    }
+}
+
+/// A best-first search over the tokenisations of one target.
+struct Search {
+    /// For each way of sampling, the chance of the whole tokenisations so far.
+    found: Vec<f64>,
+    open: Vec<Continuation>,
+    detours: usize,
+}
+
+impl Search {
+    /// How many times the wanted precision these chances could add. At 1 or less, they are not worth a step.
+    fn promise(&self, chances: &[f64]) -> f64 {
+        let ratios = chances.iter().zip(&self.found).map(|(chance, found)| chance / (found * PRECISION + NEGLIGIBLE));
+        ratios.fold(0.0, f64::max)
+    }
+
+    /// The continuation to take further, unless the search is over.
+    fn next_branch(&mut self) -> Option<Continuation> {
+        let left_for = |sampler: usize| self.open.iter().map(|branch| branch.chances[sampler]).sum();
+        let left: Vec<f64> = (0..self.found.len()).map(left_for).collect();
+        if self.detours >= MAX_DETOURS || self.promise(&left) <= 1.0 {
+            return None;
         }
-    };
-    children.into_iter().any(|(step, child)| {
-        let rest = pointer.and_then(|pointer| pointer.strip_prefix('/')?.strip_prefix(&step));
-        count_leaves(child, rest.filter(|rest| rest.is_empty() || rest.starts_with('/')), count)
-    })
+        // The newest is the longest, so following it reaches the end once before any other is tried.
+        let has_found_none = self.found.iter().all(|chance| *chance == 0.0);
+        if has_found_none && self.promise(&self.open.last()?.chances) > 1.0 {
+            return self.open.pop();
+        }
+        self.detours += 1;
+        let promise = |index: &usize| self.promise(&self.open[*index].chances);
+        let best = (0..self.open.len()).max_by(|a, b| promise(a).total_cmp(&promise(b)))?;
+        Some(self.open.remove(best))
+    }
+}
+
+fn count_leaves(value: &Value) -> usize {
+    crate::json::total(value, &|part| usize::from(!part.is_array() && !part.is_object()))
+}
+
+/// How many plain values are written before the one at `path`; `None` if that is not a plain value.
+fn leaves_before(mut value: &Value, path: &Path) -> Option<usize> {
+    let mut count = 0;
+    for step in path.steps() {
+        let earlier: Vec<&Value>;
+        (earlier, value) = match (step, value) {
+            (Step::Index(index), Value::Array(items)) => (items.iter().take(*index).collect(), items.get(*index)?),
+            (Step::Key(key), Value::Object(entries)) => {
+                let earlier = entries.iter().take_while(|(name, _)| *name != key);
+                (earlier.map(|(_, entry)| entry).collect(), entries.get(key)?)
+            }
+            _ => return None,
+        };
+        count += earlier.into_iter().map(count_leaves).sum::<usize>();
+    }
+    (!value.is_array() && !value.is_object()).then_some(count)
 }
 
 /// Where the entry begins whose value follows `before`: at its comma, if it has one.
-fn entry_start(before: &[u8], pointer: &str) -> usize {
-    let name = pointer.rsplit('/').next().unwrap_or_default();
+fn entry_start(before: &[u8], path: &Path) -> usize {
     // The key itself may hold either mark.
-    let at_key = before.windows(name.len().max(1)).rposition(|window| window == name.as_bytes());
-    let outside = &before[..at_key.unwrap_or(before.len())];
+    let key_start = match path.steps().last() {
+        Some(Step::Key(key)) if !key.is_empty() => {
+            before.windows(key.len()).rposition(|window| window == key.as_bytes())
+        }
+        _ => None,
+    };
+    let outside = &before[..key_start.unwrap_or(before.len())];
     outside.iter().rposition(|byte| b",{".contains(byte)).map_or(0, |at| at + usize::from(outside[at] == b'{'))
 }
 
@@ -107,100 +157,112 @@ impl<'a> Probe<'a> {
     /// Loads the weights. `context` is the longest that will be replayed.
     pub fn new(model: &'a Local, context: Option<usize>) -> Result<Self> {
         // The likeliest value may run on past where the reply had to end.
-        let (decoder, _) = model.load(context.unwrap_or(DEFAULT_CONTEXT) + LONGEST_VALUE)?;
+        let (decoder, _) = model.load(context.unwrap_or(DEFAULT_CONTEXT) + MAX_VALUE_LENGTH)?;
         let syntax = model.prompter.format().syntax();
-        Ok(Self { model, lexicon: model.lexicon()?, syntax, cache: decoder.new_cache(), decoder })
+        Ok(Self { model, token_table: model.token_table()?, syntax, cache: decoder.new_cache(), decoder })
     }
 
-    fn logits(&self, path: &mut Path, tokens: &[u32]) -> Result<Vec<f32>> {
-        let mut logits = self.decoder.feed(&mut path.cache, tokens, 1)?.pop().unwrap_or_default();
+    fn logits(&self, branch: &mut Continuation, tokens: &[u32]) -> Result<Vec<f32>> {
+        let mut logits = self.decoder.feed(&mut branch.cache, tokens, 1)?.pop().unwrap_or_default();
         suppress(&mut logits, &self.model.generation.suppressed_tokens);
-        path.guide.as_mut().map(|guide| guide.mask(&mut logits)).transpose()?;
+        if let Some(grammar) = &mut branch.grammar {
+            grammar.mask(&mut logits)?;
+        }
         Ok(logits)
     }
 
-    fn advance(&self, start: &Start, path: &mut Path) -> Result<Vec<f32>> {
-        let Some(token) = path.next.take() else { return Ok(start.logits.clone()) };
-        path.guide.as_mut().map(|guide| guide.accept(token)).transpose()?;
-        self.logits(path, &[token])
+    fn advance(&self, start: &Start, branch: &mut Continuation) -> Result<Vec<f32>> {
+        let Some(token) = branch.next.take() else { return Ok(start.logits.clone()) };
+        if let Some(grammar) = &mut branch.grammar {
+            grammar.accept(token)?;
+        }
+        self.logits(branch, &[token])
     }
 
     fn replay(&mut self, request: &Request, prompt: &[u32], output: &[u32], samplings: usize) -> Result<Start> {
-        let mut guide = self.model.guide(request, prompt)?;
-        if let Some(guide) = &mut guide {
-            output.iter().try_for_each(|&token| guide.accept(token).map(drop))?;
+        let mut grammar = self.model.grammar(request, prompt)?;
+        if let Some(grammar) = &mut grammar {
+            output.iter().try_for_each(|&token| grammar.accept(token).map(drop))?;
         }
         let tokens = [prompt, output].concat();
         let known = self.cache.tokens().iter().zip(&tokens[..tokens.len() - 1]).take_while(|(a, b)| a == b).count();
         let mut cache = std::mem::replace(&mut self.cache, self.decoder.new_cache());
         cache.rewind(known);
-        let mut path = Path { cache, guide, next: None, length: 0, chances: vec![1.0; samplings] };
-        let logits = self.logits(&mut path, &tokens[known..])?;
-        self.cache = path.cache.clone();
-        Ok(Start { path, logits })
+        let mut branch = Continuation { cache, grammar, next: None, length: 0, chances: vec![1.0; samplings] };
+        let logits = self.logits(&mut branch, &tokens[known..])?;
+        self.cache = branch.cache.clone();
+        Ok(Start { branch, logits })
     }
 
     /// The chance of writing `target`, summed over its tokenisations from the likeliest down.
     fn chance(&self, start: &Start, target: &[u8], samplers: &[Sampler]) -> Result<Vec<f64>> {
+        let mut search = Search { found: vec![0.0; samplers.len()], open: vec![start.branch.clone()], detours: 0 };
+        while let Some(mut branch) = search.next_branch() {
+            let logits = self.advance(start, &mut branch)?;
+            let (finished, mut children) = self.expand(&branch, &logits, target, samplers);
+            children.sort_by(|a, b| search.promise(&a.chances).total_cmp(&search.promise(&b.chances)));
+            search.open.extend(children);
+            for (sampler, chance) in finished {
+                search.found[sampler] += chance;
+            }
+        }
+        Ok(search.found)
+    }
+
+    /// Tries every next token. Gives the chance of each that finishes the target, with the index of
+    /// its sampler, and a longer continuation for each that writes only a part of what is left.
+    fn expand(
+        &self,
+        branch: &Continuation,
+        logits: &[f32],
+        target: &[u8],
+        samplers: &[Sampler],
+    ) -> (Vec<(usize, f64)>, Vec<Continuation>) {
+        let rest = &target[branch.length..];
         // A number is whole only once something else follows it.
         let needs_end = target.last().is_some_and(continues_word);
-        let (mut found, mut open, mut detours) = (vec![0.0; samplers.len()], vec![start.path.clone()], 0);
-        while detours < MOST_DETOURS {
-            let enough: Vec<f64> = found.iter().map(|found| found * PRECISION + NEGLIGIBLE).collect();
-            let promise = |chances: &[f64]| {
-                chances.iter().zip(&enough).map(|(chance, enough)| chance / enough).fold(0.0, f64::max)
-            };
-            let left: Vec<f64> = (0..samplers.len()).map(|at| open.iter().map(|path| path.chances[at]).sum()).collect();
-            let best = (0..open.len()).max_by(|&a, &b| promise(&open[a].chances).total_cmp(&promise(&open[b].chances)));
-            let Some(best) = best.filter(|_| promise(&left) > 1.0) else { break };
-            // The newest path is the longest, so this reaches the end once before it looks around.
-            let diving = found.iter().all(|chance| *chance == 0.0) && promise(&open[open.len() - 1].chances) > 1.0;
-            detours += usize::from(!diving);
-            let mut path = open.remove(if diving { open.len() - 1 } else { best });
-            let (logits, rest) = (self.advance(start, &mut path)?, &target[path.length..]);
-
-            let mut children: Vec<Path> = Vec::new();
-            for (at, sampler) in samplers.iter().enumerate() {
-                for (token, chance) in sampler.chances(&logits) {
-                    let (bytes, chance) = (self.lexicon.marked(token), chance * path.chances[at]);
-                    let after = bytes.strip_prefix(rest).filter(|_| !bytes.is_empty());
-                    if after.is_some_and(|after| !needs_end || after.first().is_some_and(|next| !continues_word(next)))
-                    {
-                        found[at] += chance;
-                    } else if !bytes.is_empty() && rest.starts_with(bytes) {
-                        let known = children.iter().position(|child| child.next == Some(token));
-                        let child = known.unwrap_or_else(|| {
-                            let (length, chances) = (path.length + bytes.len(), vec![0.0; samplers.len()]);
-                            children.push(Path { next: Some(token), length, chances, ..path.clone() });
-                            children.len() - 1
-                        });
-                        children[child].chances[at] = chance;
-                    }
+        let ends_value = |after: &[u8]| !needs_end || after.first().is_some_and(|next| !continues_word(next));
+        let mut finished = Vec::new();
+        let mut children: Vec<Continuation> = Vec::new();
+        for (index, sampler) in samplers.iter().enumerate() {
+            for (token, chance) in sampler.chances(logits) {
+                let bytes = self.token_table.marked(token);
+                let chance = chance * branch.chances[index];
+                if bytes.is_empty() {
+                    continue;
+                }
+                if bytes.strip_prefix(rest).is_some_and(ends_value) {
+                    finished.push((index, chance));
+                } else if rest.starts_with(bytes) {
+                    let known = children.iter().position(|child| child.next == Some(token));
+                    let child = known.unwrap_or_else(|| {
+                        children.push(branch.extended(token, bytes.len()));
+                        children.len() - 1
+                    });
+                    children[child].chances[index] = chance;
                 }
             }
-            children.sort_by(|a, b| promise(&a.chances).total_cmp(&promise(&b.chances)));
-            open.extend(children);
         }
-        Ok(found)
+        (finished, children)
     }
 
     /// `lead` is what the first tokens must spell, and `key` is what then opens the field, if it may
     /// be left out.
     fn greedy(&self, start: &Start, lead: &[u8], key: &[u8]) -> Result<Option<Value>> {
-        let (mut path, mut text) = (start.path.clone(), Vec::new());
+        let (mut branch, mut text) = (start.branch.clone(), Vec::new());
         let opening = [lead, key].concat();
         let (lead, opening) = (lead.trim_ascii_end(), opening.trim_ascii_end());
-        for _ in 0..LONGEST_VALUE {
-            let mut logits = self.advance(start, &mut path)?;
+        for _ in 0..MAX_VALUE_LENGTH {
+            let mut logits = self.advance(start, &mut branch)?;
             if let Some(rest) = lead.get(text.len()..).filter(|rest| !rest.is_empty()) {
                 let fits = |bytes: &[u8]| !bytes.is_empty() && (bytes.starts_with(rest) || rest.starts_with(bytes));
                 (0..)
                     .zip(&mut logits)
-                    .filter(|(token, _)| !fits(self.lexicon.text(*token)))
+                    .filter(|(token, _)| !fits(self.token_table.text(*token)))
                     .for_each(|(_, logit)| *logit = f32::NEG_INFINITY);
             }
             let token = argmax(&logits).0;
-            text.extend_from_slice(self.lexicon.text(token));
+            text.extend_from_slice(self.token_table.text(token));
             if !text.starts_with(opening) && !opening.starts_with(&text) {
                 return Ok(Some(Value::Null));
             }
@@ -208,8 +270,8 @@ impl<'a> Probe<'a> {
             match self.syntax.read_value(&value) {
                 Ok((read, length)) if length < value.len() || read.is_string() => return Ok(Some(read)),
                 Err(error) if error.kind != crate::chat::ParseErrorKind::Truncated => break,
-                _ if self.lexicon.is_stop(token) => break,
-                _ => path.next = Some(token),
+                _ if self.token_table.is_stop(token) => break,
+                _ => branch.next = Some(token),
             }
         }
         Ok(None)
@@ -218,7 +280,10 @@ impl<'a> Probe<'a> {
     /// A value's spelling in the bytes of the lexicon, after `lead`.
     fn target(&self, lead: &[u8], spelling: &[u8]) -> Vec<u8> {
         let quoted = self.syntax.quote.and_then(|quote| {
-            Some((self.lexicon.mark(quote), spelling.strip_prefix(quote.as_bytes())?.strip_suffix(quote.as_bytes())?))
+            Some((
+                self.token_table.mark(quote),
+                spelling.strip_prefix(quote.as_bytes())?.strip_suffix(quote.as_bytes())?,
+            ))
         });
         quoted.map_or_else(|| [lead, spelling].concat(), |(quote, inside)| [lead, &quote, inside, &quote].concat())
     }
@@ -231,17 +296,18 @@ impl<'a> Probe<'a> {
         if prompt.len() as u64 != reply.usage.input_tokens {
             return Err(bad_input!("the prompt is not the one that the reply was written for"));
         }
-        let (mut leaf, arguments) = (0, reply.calls.iter().map(|call| Value::Object(call.arguments.clone())));
-        let is_leaf = count_leaves(&arguments.collect(), Some(&format!("/{call}{pointer}")), &mut leaf);
-        let span = self.model.prompter.leaves(&prompt, &reply.tokens)?.into_iter().nth(leaf).filter(|_| is_leaf);
-        let text: Vec<u8> = reply.tokens.iter().flat_map(|&token| self.lexicon.text(token)).copied().collect();
+        let calls: Value = reply.calls.iter().map(|call| Value::Object(call.arguments.clone())).collect();
+        let path = Path::from_pointer(&format!("/{call}{pointer}"), &calls);
+        let leaves = self.model.prompter.leaves(&prompt, &reply.tokens)?;
+        let span = leaves_before(&calls, &path).and_then(|index| leaves.get(index).cloned());
+        let text: Vec<u8> = reply.tokens.iter().flat_map(|&token| self.token_table.text(token)).copied().collect();
         // Offsets in the text are those in the bytes only if the bytes so far are valid UTF-8.
         let span = span.filter(|span| text.get(..span.end).is_some_and(|so_far| str::from_utf8(so_far).is_ok()));
         let span =
             span.ok_or_else(|| bad_input!("the value at {pointer} cannot be placed among the reply's tokens"))?;
-        let from = if right.is_empty() { entry_start(&text[..span.start], pointer) } else { span.start };
+        let from = if right.is_empty() { entry_start(&text[..span.start], &path) } else { span.start };
         let ends = reply.tokens.iter().scan(0, |end, &token| {
-            *end += self.lexicon.text(token).len();
+            *end += self.token_table.text(token).len();
             Some(*end)
         });
         let (count, boundary) = (1..).zip(ends).take_while(|(_, end)| *end <= from).last().unwrap_or_default();
@@ -257,7 +323,7 @@ impl<'a> Probe<'a> {
         };
         if right.is_empty() {
             let reached =
-                if lead.is_empty() { start.path.chances.clone() } else { self.chance(&start, lead, &samplers)? };
+                if lead.is_empty() { start.branch.chances.clone() } else { self.chance(&start, lead, &samplers)? };
             let opened = self.chance(&start, [lead, key].concat().trim_ascii_end(), &samplers)?;
             odds.right = reached.iter().zip(opened).map(|(reached, opened)| (reached - opened).max(0.0)).collect();
         }

@@ -9,9 +9,10 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use rayon::prelude::*;
+use tracing::debug;
 
 use super::draft::Drafter;
-use super::guide::Guide;
+use super::grammar_matcher::GrammarMatcher;
 use super::sampler::{Sampler, suppress};
 use crate::chat::Finish;
 use crate::decoder::{CHUNK_TOKENS, Cache, Decoder, Step};
@@ -20,13 +21,13 @@ use crate::{Result, Work};
 
 /// The most finished sequences in the prefix cache. Lookup is a linear scan, so more
 /// would slow it down.
-const MOST_KEPT: usize = 256;
+const MAX_KEPT: usize = 256;
 
 pub struct Job {
     pub id: u64,
     pub sampler: Sampler,
     /// Set for constrained decoding.
-    pub guide: Option<Guide>,
+    pub grammar: Option<GrammarMatcher>,
     pub prompt_tokens: usize,
     pub max_tokens: usize,
     pub context: usize,
@@ -39,7 +40,7 @@ impl Job {
         let mut draws = SampledTokens::new();
         for (at, logits) in rows.iter().enumerate() {
             let draw = |logits: &[f32]| self.sampler.sample(logits, written + at);
-            let token = self.guide.as_mut().map_or_else(|| Ok(draw(logits)), |guide| guide.draw(logits, draw));
+            let token = self.grammar.as_mut().map_or_else(|| Ok(draw(logits)), |grammar| grammar.draw(logits, draw));
             let follows = token.as_ref().is_ok_and(|token| draft.get(at) == Some(token));
             draws.push_back(token);
             if !follows {
@@ -178,11 +179,14 @@ impl Scheduler {
     /// Returns whether the branch may run. The oldest always may.
     fn evict_or_preempt(&mut self, index: usize, pages: impl Fn(&Branch) -> usize) -> bool {
         while self.decoder.pages_in_use() + pages(&self.branches[index]) > self.rules.most_pages {
-            if self.prefix_cache.pop_front().is_none() {
-                let younger = self.branches[index + 1..].iter_mut().rfind(|branch| !branch.cache.tokens().is_empty());
-                let Some(younger) = younger else { return index == 0 };
-                younger.cache.rewind(0);
+            if let Some(evicted) = self.prefix_cache.pop_front() {
+                debug!(tokens = evicted.tokens().len(), "evicted a prefix from the KV cache");
+                continue;
             }
+            let younger = self.branches[index + 1..].iter_mut().rfind(|branch| !branch.cache.tokens().is_empty());
+            let Some(younger) = younger else { return index == 0 };
+            debug!(tokens = younger.cache.tokens().len(), "preempted a sequence, to be computed again later");
+            younger.cache.rewind(0);
         }
         true
     }
@@ -238,7 +242,7 @@ impl Scheduler {
     fn cache_prefix(&mut self, cache: &Cache) {
         if self.rules.reuse && !self.prefix_cache.iter().any(|kept| kept.tokens().starts_with(cache.tokens())) {
             self.prefix_cache.retain(|kept| !cache.tokens().starts_with(kept.tokens()));
-            if self.prefix_cache.len() == MOST_KEPT {
+            if self.prefix_cache.len() == MAX_KEPT {
                 self.prefix_cache.pop_front();
             }
             self.prefix_cache.push_back(cache.clone());
@@ -374,7 +378,10 @@ impl Scheduler {
         let mut plan = self.plan();
         let results = match self.compute(&plan) {
             Ok(all) => all.into_iter().map(Ok).collect(),
-            Err(_) => self.compute_unbatched(&mut plan),
+            Err(error) => {
+                debug!(cause = error.to_string(), "a batch failed, so each sequence is computed alone");
+                self.compute_unbatched(&mut plan)
+            }
         };
         self.continue_branches(plan, results);
     }
@@ -405,13 +412,13 @@ mod tests {
     /// The GPU preallocates only the KV budget plus a few spare pages.
     #[test]
     fn no_step_takes_more_pages_than_the_budget() {
-        const MOST_PAGES: usize = 24;
+        const MAX_PAGES: usize = 24;
         let weights = selfcheck::model(&selfcheck::architectures()[1].1, GgmlDType::Q4_0).unwrap();
         let decoder = Decoder::load(&weights, &Backend::Cpu, KvPrecision::Half, 1).unwrap();
         let rules = SchedulerConfig {
             stop_tokens: Vec::new(),
             suppressed_tokens: Vec::new(),
-            most_pages: MOST_PAGES,
+            most_pages: MAX_PAGES,
             reuse: true,
         };
         let mut scheduler = Scheduler::new(decoder, rules, Some(Drafter::new(f64::INFINITY, 32)));
@@ -423,7 +430,7 @@ mod tests {
             let mut prompt = earlier.map(|branch| branch.tokens.clone()).unwrap_or_default();
             prompt.extend((0..2 + random.below(9)).map(|_| random.below(50) as u32));
             let sampler = Sampler { settings: Settings { temperature: Some(1.0), ..Settings::default() }, key: id };
-            let job = Job { id, sampler, guide: None, prompt_tokens: prompt.len(), max_tokens: 4, context: 128 };
+            let job = Job { id, sampler, grammar: None, prompt_tokens: prompt.len(), max_tokens: 4, context: 128 };
             scheduler.submit(prompt, job);
             // Six prompts arrive between steps, unless too many are waiting.
             let mut is_due = id % 6 == 5;
@@ -435,6 +442,6 @@ mod tests {
                 is_due = scheduler.branches.len() >= 16;
             }
         }
-        assert!((MOST_PAGES..=MOST_PAGES + 1).contains(&fullest), "{fullest}");
+        assert!((MAX_PAGES..=MAX_PAGES + 1).contains(&fullest), "{fullest}");
     }
 }

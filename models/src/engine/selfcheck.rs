@@ -7,15 +7,17 @@
 use candle_core::quantized::GgmlDType::{self, *};
 use serde::Serialize;
 use serde_json::{Value, json};
+use tracing::info;
 
 use super::Device;
+use crate::arch::Config;
 pub use crate::decoder::compare::difference;
 use crate::decoder::compare::{same_bits, worst_difference};
-use crate::decoder::{Backend, Capacity, Config, Decoder, KvPrecision, Step};
+use crate::decoder::{Backend, Capacity, Decoder, KvPrecision, Step};
 use crate::digest::{sha256, sha256_of_file};
 use crate::random::derive;
 use crate::weights::{Weights, type_name};
-use crate::{Error, Result, files, note};
+use crate::{Error, Result, files};
 
 /// Odd, so that the output matrix comes in two parts, as a large one does.
 const VOCAB: usize = 301;
@@ -170,7 +172,7 @@ pub fn once(notes: &std::path::Path, device: &str, check: impl FnOnce() -> Vec<F
     if note.exists() {
         return Ok(());
     }
-    note!("checking the GPU against the CPU, once for this binary and device");
+    info!("checking the GPU against the CPU, once for this binary and device");
     if let Some(Finding { architecture, weights, differences, .. }) =
         check().into_iter().find(|finding| !finding.passes())
     {

@@ -77,7 +77,7 @@ fn decode(decoder: &Decoder, context: &Cache, sequences: usize, steps: usize) ->
 
 impl Workload {
     /// About what an episode with a few tools has.
-    pub const USUAL_CONTEXT: usize = 2000;
+    pub const DEFAULT_CONTEXT: usize = 2000;
 
     pub fn new(prompt: usize, reply: usize, context: usize, sequences: Vec<usize>) -> Self {
         Self { prompt, reply, context, sequences }

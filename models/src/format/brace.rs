@@ -3,8 +3,8 @@
 
 use serde_json::json;
 
-use super::scanner::Scanner;
 use super::{Call, CallSyntax, Conversation, Format, Parsed, history};
+use crate::chat::scanner::Scanner;
 use crate::chat::{Message, ParseError, Tool};
 
 pub struct Brace {

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::history::PlainTurns;
 use super::python::Dumps;
-use super::scanner::Scanner;
 use super::{Bare, CallSyntax, Conversation, Format, Parsed};
+use crate::chat::scanner::Scanner;
 use crate::chat::{Message, ParseError, Tool, ToolCall, ToolResult};
 
 const FENCE: &str = "```";

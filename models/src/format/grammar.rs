@@ -17,12 +17,12 @@ use crate::schema::{Kind, Node, NodeId, Schema};
 use crate::tokenizer::Tokenizer;
 use crate::{Error, Result};
 
-const MOST_RULES: usize = 20_000;
-const DEEPEST: usize = 64;
+const MAX_RULES: usize = 20_000;
+const MAX_DEPTH: usize = 64;
 /// A rule's parameter has one bit for each key of an object.
 const TRACKED_KEYS: usize = 64;
 /// The longest array whose bounds are spelled out.
-const MOST_COUNTED: u64 = 1000;
+const MAX_COUNTED: u64 = 1000;
 const TYPES: [&str; 6] = ["object", "array", "string", "number", "boolean", "null"];
 const VALUE_KEYWORDS: [&str; 7] =
     ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"];
@@ -121,8 +121,8 @@ impl Writer<'_> {
 
     fn reserve(&mut self) -> Result<usize> {
         self.rules.push(String::new());
-        if self.rules.len() > MOST_RULES {
-            return refuse(format!("the schemas need more than {MOST_RULES} rules"));
+        if self.rules.len() > MAX_RULES {
+            return refuse(format!("the schemas need more than {MAX_RULES} rules"));
         }
         Ok(self.rules.len() - 1)
     }
@@ -140,8 +140,8 @@ impl Writer<'_> {
         if let Some(name) = self.by_node.get(&node.id()) {
             return Ok(name.clone());
         }
-        if depth > DEEPEST {
-            return refuse(format!("the schema is more than {DEEPEST} levels deep"));
+        if depth > MAX_DEPTH {
+            return refuse(format!("the schema is more than {MAX_DEPTH} levels deep"));
         }
         let index = self.reserve()?;
         let name = format!("v{index}");
@@ -197,8 +197,8 @@ impl Writer<'_> {
     }
 
     fn array(&mut self, node: Node, depth: usize) -> Result<String> {
-        let min = count(node, "minItems").unwrap_or(0).min(MOST_COUNTED);
-        let max = count(node, "maxItems").filter(|max| *max <= MOST_COUNTED);
+        let min = count(node, "minItems").unwrap_or(0).min(MAX_COUNTED);
+        let max = count(node, "maxItems").filter(|max| *max <= MAX_COUNTED);
         let tuple = node.tuple();
         let items = if max == Some(0) {
             String::new()

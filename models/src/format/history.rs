@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{Conversation, Format, before_stop};
+use crate::chat::openai::write_tool;
 use crate::chat::{Message, Reply, Tool, ToolCall, ToolResult};
-use crate::openai::write_tool;
 
 pub fn turn(role: &str, content: &str) -> Value {
     json!({"role": role, "content": content})

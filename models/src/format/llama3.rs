@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use serde_json::json;
 
-use super::scanner::Scanner;
 use super::{Bare, CallSyntax, Conversation, Format, Parsed, history};
+use crate::chat::scanner::Scanner;
 use crate::chat::{Message, ParseError, Tool};
 
 pub struct Llama3;

@@ -5,15 +5,16 @@
 //! what is being measured.
 
 mod brace;
+mod chat_files;
 mod gemma3;
 mod grammar;
 mod history;
+mod json_calls;
 mod llama3;
 mod losses;
 mod prompter;
 mod python;
 mod qwen3;
-mod scanner;
 mod smollm2;
 mod template;
 
@@ -21,22 +22,21 @@ use std::ops::Range;
 
 use serde_json::{Map, Value};
 
+pub use self::chat_files::ChatFiles;
 pub(crate) use self::grammar::grammar;
 pub use self::prompter::Prompter;
-use self::scanner::Scanner;
-pub use self::scanner::parse_arguments;
 pub use self::template::Template;
+use crate::chat::scanner::Scanner;
 use crate::chat::{Message, ParseError, Tool};
-pub use crate::schema::{check_schema_size, simplify_schema};
 use crate::{Result, bad_input, suggest};
 
-pub fn required(schema: &Value) -> impl Iterator<Item = &str> {
-    crate::json::items(&schema["required"]).filter_map(Value::as_str)
-}
+#[deprecated = "kept for older programs"]
+#[doc(hidden)]
+pub use crate::compat::format::*;
 
 /// Detection takes the first that recognises a template.
-pub static FORMATS: [&dyn Format; 6] =
-    [&brace::GEMMA4, &brace::FUNCTION_GEMMA, &gemma3::Gemma3Json, &qwen3::Qwen3, &llama3::Llama3, &smollm2::SmolLm2];
+pub static ALL: &[&dyn Format] =
+    &[&brace::GEMMA4, &brace::FUNCTION_GEMMA, &gemma3::Gemma3Json, &qwen3::Qwen3, &llama3::Llama3, &smollm2::SmolLm2];
 
 pub trait Format: Send + Sync {
     fn name(&self) -> &'static str;
@@ -142,12 +142,14 @@ pub struct Call {
 }
 
 pub fn by_name(name: &str) -> Result<&'static dyn Format> {
-    let found = FORMATS.iter().copied().find(|format| format.name() == name);
-    found.ok_or_else(|| bad_input!("there is no call format `{name}`; {}", suggest(name, FORMATS.map(Format::name))))
+    let found = ALL.iter().copied().find(|format| format.name() == name);
+    found.ok_or_else(|| {
+        bad_input!("there is no call format `{name}`; {}", suggest(name, ALL.iter().map(|format| format.name())))
+    })
 }
 
 pub fn detect(template: &str) -> Option<&'static dyn Format> {
-    FORMATS.iter().copied().find(|format| format.recognises(template))
+    ALL.iter().copied().find(|format| format.recognises(template))
 }
 
 /// The output before its first stop token.

@@ -8,7 +8,7 @@ use super::{Format, Template, losses, parse, parse_so_far};
 use crate::chat::{Malformed, Message, Reply, Request, SchemaLoss, Tool, ToolCall, Usage};
 use crate::schema::Path;
 use crate::schema::simplify::simplify;
-use crate::tokenizer::{Tokenizer, Vocabulary, reveal};
+use crate::tokenizer::{Tokenizer, Vocabulary, unescape_markers};
 use crate::{Result, bad_input};
 
 pub struct Prompter {
@@ -85,11 +85,11 @@ impl Prompter {
     /// only what the template itself writes can become a special token.
     fn fill(&self, messages: &[Message], tools: &[Tool], thinking: Option<bool>) -> Result<String> {
         let conversation = self.format.conversation(messages, tools);
-        let shield = |values: Vec<Value>| map_text(&values.into(), &|text| self.tokenizer.markers().shield(text));
+        let escape = |values: Vec<Value>| map_text(&values.into(), &|text| self.tokenizer.markers().escape(text));
         let mut context = json!({
-            "messages": shield(conversation.messages),
+            "messages": escape(conversation.messages),
             // Llama's template takes an empty list for having tools.
-            "tools": (!conversation.tools.is_empty()).then(|| shield(conversation.tools)),
+            "tools": (!conversation.tools.is_empty()).then(|| escape(conversation.tools)),
             "add_generation_prompt": true,
             "bos_token": self.bos,
             "eos_token": self.eos,
@@ -107,7 +107,7 @@ impl Prompter {
 
     /// The prompt as text.
     pub fn render(&self, request: &Request) -> Result<String> {
-        self.escaped_prompt(request).map(|prompt| reveal(&prompt))
+        self.escaped_prompt(request).map(|prompt| unescape_markers(&prompt))
     }
 
     /// The prompt as tokens. Only the template writes BOS, so it is never doubled.
@@ -196,7 +196,7 @@ impl Prompter {
     /// Where the output's text has each argument that is not an array or object.
     pub(crate) fn leaves(&self, prompt: &[u32], output: &[u32]) -> Result<Vec<Range<usize>>> {
         let (lead, written) = (self.lead(prompt), self.tokenizer.decode(output)?);
-        let offset = |at: usize| reveal(&written[..at - lead.len()]).len();
+        let offset = |at: usize| unescape_markers(&written[..at - lead.len()]).len();
         let leaves = parse(self.format, &format!("{lead}{written}")).leaves;
         Ok(leaves.into_iter().map(|leaf| offset(leaf.start)..offset(leaf.end)).collect())
     }
@@ -206,7 +206,8 @@ impl Prompter {
         let settled = output.len() - output.iter().rev().take_while(|token| self.tokenizer.is_byte(**token)).count();
         let so_far =
             parse_so_far(self.format, &format!("{}{}", self.lead(prompt), self.tokenizer.decode(&output[..settled])?));
-        let (text, reasoning) = (reveal(&so_far.text), Some(reveal(&so_far.reasoning)).filter(|it| !it.is_empty()));
+        let (text, reasoning) =
+            (unescape_markers(&so_far.text), Some(unescape_markers(&so_far.reasoning)).filter(|it| !it.is_empty()));
         Ok(Reply { text, reasoning, usage: self.usage(prompt, output), ..Reply::default() })
     }
 
@@ -222,32 +223,38 @@ impl Prompter {
         let written = self.tokenizer.decode(&output[..output.len() - usize::from(stopped)])?;
         let parsed =
             parse(self.format, &format!("{lead}{written}{}", if stopped { self.format.stops()[0] } else { "" }));
-        let raw = reveal(&self.tokenizer.decode(output)?);
+        let raw = unescape_markers(&self.tokenizer.decode(output)?);
 
         let calls = match parsed.error {
             Some(mut error) => {
                 let at = written.floor_char_boundary(error.position.saturating_sub(lead.len()));
-                (error.position, error.expected) = (reveal(&written[..at]).len(), reveal(&error.expected));
-                let name = parsed.calls.last().map(|call| reveal(&call.name)).unwrap_or_default();
+                (error.position, error.expected) =
+                    (unescape_markers(&written[..at]).len(), unescape_markers(&error.expected));
+                let name = parsed.calls.last().map(|call| unescape_markers(&call.name)).unwrap_or_default();
                 let malformed = Some(Malformed { raw: raw.clone(), error });
                 vec![ToolCall { id: request.call_id(0), name, malformed, ..ToolCall::default() }]
             }
             None => (parsed.calls.iter().enumerate())
                 .map(|(index, call)| ToolCall {
                     id: request.call_id(index),
-                    name: reveal(&call.name),
+                    name: unescape_markers(&call.name),
                     arguments: call
                         .arguments
                         .iter()
-                        .map(|(key, value)| (reveal(key), map_text(value, &reveal)))
+                        .map(|(key, value)| (unescape_markers(key), map_text(value, &unescape_markers)))
                         .collect(),
                     malformed: None,
                 })
                 .collect(),
         };
-        let mut reply =
-            Reply { text: reveal(&parsed.text), calls, raw: Some(raw), tokens: output.to_vec(), ..Reply::default() };
-        reply.reasoning = (!parsed.reasoning.is_empty()).then(|| reveal(&parsed.reasoning));
+        let mut reply = Reply {
+            text: unescape_markers(&parsed.text),
+            calls,
+            raw: Some(raw),
+            tokens: output.to_vec(),
+            ..Reply::default()
+        };
+        reply.reasoning = (!parsed.reasoning.is_empty()).then(|| unescape_markers(&parsed.reasoning));
         reply.usage = self.usage(prompt, output);
         Ok(reply)
     }

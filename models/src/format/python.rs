@@ -53,8 +53,8 @@ impl Dumps {
             }
             other => return out.push_str(&other.to_string()),
         };
-        let usual = [if self.indent.is_some() { "," } else { ", " }, ": "];
-        let [comma, colon] = self.separators.as_ref().map_or(usual, |[comma, colon]| [comma, colon]);
+        let default = [if self.indent.is_some() { "," } else { ", " }, ": "];
+        let [comma, colon] = self.separators.as_ref().map_or(default, |[comma, colon]| [comma, colon]);
         let line =
             |depth: usize| self.indent.map_or(String::new(), |indent| format!("\n{}", " ".repeat(indent * depth)));
         out.push(brackets[0]);

@@ -1,7 +1,7 @@
 //! Qwen3: one JSON object between each pair of `<tool_call>` tags.
 
-use super::scanner::Scanner;
 use super::{CallSyntax, Conversation, Format, Parsed, history};
+use crate::chat::scanner::Scanner;
 use crate::chat::{Message, ParseError, Tool};
 
 const THINKING: [&str; 2] = ["<think>", "</think>"];

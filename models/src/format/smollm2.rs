@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::history::PlainTurns;
 use super::python::Dumps;
-use super::scanner::Scanner;
 use super::{CallSyntax, Conversation, Format, Parsed};
+use crate::chat::scanner::Scanner;
 use crate::chat::{Message, ParseError, Tool, ToolCall, ToolResult};
 
 // The prompt that the model was trained on, to the byte, from its card at

@@ -14,8 +14,8 @@ use crate::{Error, Result, bad_input};
 /// in Gemma 4's needs a twentieth.
 const FUEL: u64 = 10_000_000;
 /// Limits on one value that is turned into text, which fuel pays for only afterwards.
-const LARGEST_VALUE: usize = 64 << 20;
-const DEEPEST_VALUE: usize = 256;
+const MAX_VALUE: usize = 64 << 20;
+const MAX_VALUE_DEPTH: usize = 256;
 const WIDEST_INDENT: usize = 64;
 
 pub struct Template(Environment<'static>);
@@ -28,16 +28,15 @@ fn invalid(message: impl ToString) -> minijinja::Error {
 fn check_size(value: &Value, bytes_a_level: usize) -> Result<(), minijinja::Error> {
     fn spend(value: &Value, depth: usize, step: usize, left: usize) -> Option<usize> {
         let own = value.as_str().map_or(8, str::len) + (depth + 1) * step;
-        let left = left.checked_sub(own).filter(|_| depth <= DEEPEST_VALUE)?;
+        let left = left.checked_sub(own).filter(|_| depth <= MAX_VALUE_DEPTH)?;
         let Some(mut items) = value.as_object().and_then(|_| value.try_iter().ok()) else { return Some(left) };
         items.try_fold(left, |left, item| {
             let held = (value.kind() == ValueKind::Map).then(|| value.get_item(&item).unwrap_or_default());
             held.iter().chain([&item]).try_fold(left, |left, part| spend(part, depth + 1, step, left))
         })
     }
-    let over =
-        || invalid(format!("a value is over the limit of {} MiB or {DEEPEST_VALUE} levels", LARGEST_VALUE >> 20));
-    spend(value, 0, bytes_a_level + 8, LARGEST_VALUE).map(drop).ok_or_else(over)
+    let over = || invalid(format!("a value is over the limit of {} MiB or {MAX_VALUE_DEPTH} levels", MAX_VALUE >> 20));
+    spend(value, 0, bytes_a_level + 8, MAX_VALUE).map(drop).ok_or_else(over)
 }
 
 /// Python's `str`.

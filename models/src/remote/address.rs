@@ -9,7 +9,7 @@ pub struct Address {
     pub model: String,
     pub base: String,
     /// Whether it is the provider's own service.
-    pub is_usual: bool,
+    pub is_default: bool,
     pub key: Option<String>,
 }
 
@@ -17,9 +17,9 @@ impl Address {
     /// `text` is what follows `PROVIDER:`.
     pub fn find(provider: &Provider, text: &str) -> Result<Self> {
         let (model, base) = match provider.service {
-            Some((usual, variable)) => {
+            Some((default, variable)) => {
                 let base = files::variable(variable).map(|url| base(provider, url.trim()));
-                (text, base.transpose().map_err(|error| error.within(variable))?.unwrap_or(usual.into()))
+                (text, base.transpose().map_err(|error| error.within(variable))?.unwrap_or(default.into()))
             }
             None => {
                 let at = text.find("@http").ok_or_else(|| usage(provider))?;
@@ -38,8 +38,8 @@ impl Address {
         if let Some((name, _)) = key.as_ref().filter(|(_, key)| !key.trim().bytes().all(|it| it.is_ascii_graphic())) {
             return Err(bad_input!("{name} has a space or another character that no key has"));
         }
-        let is_usual = provider.service.is_some_and(|(usual, _)| usual == base);
-        Ok(Self { model: model.to_owned(), base, is_usual, key: key.map(|(_, key)| key.trim().to_owned()) })
+        let is_default = provider.service.is_some_and(|(default, _)| default == base);
+        Ok(Self { model: model.to_owned(), base, is_default, key: key.map(|(_, key)| key.trim().to_owned()) })
     }
 }
 

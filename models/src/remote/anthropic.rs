@@ -99,7 +99,7 @@ impl Protocol for Messages {
         key.map(|key| ("x-api-key", key.into())).into_iter().chain([("anthropic-version", VERSION.into())]).collect()
     }
 
-    fn settle(&self, asked: Settings) -> Settings {
+    fn resolve_settings(&self, asked: Settings) -> Settings {
         let effort = asked.effort.filter(|effort| *effort >= Effort::Low);
         let implied = if asked.effort == Some(Effort::None) { Some(false) } else { effort.map(|_| true) };
         Settings {

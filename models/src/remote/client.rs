@@ -5,11 +5,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use async_trait::async_trait;
 
 use super::address::Address;
-use super::http::{Answer, Endpoint, Patience};
+use super::http::{Answer, Endpoint, RetryPolicy};
 use super::names::Names;
 use super::rejected_settings::RejectedSettings;
 use super::{Provider, api_error};
-use crate::chat::{Finish, MOST_CALLS, ParseErrorKind, Reply, Request, Settings, Tool, ToolCall};
+use crate::chat::{Finish, MAX_CALLS, ParseErrorKind, Reply, Request, Settings, Tool, ToolCall};
 use crate::schema::{standardize, strict};
 use crate::{Error, Identity, Model, Origin, Result, bad_input};
 
@@ -26,21 +26,21 @@ pub struct Remote {
 
 impl Remote {
     /// `text` is what follows `PROVIDER:`.
-    pub fn open(provider: &'static Provider, text: &str, patience: Patience) -> Result<Self> {
-        let Address { model, base, is_usual, key } = Address::find(provider, text)?;
+    pub fn open(provider: &'static Provider, text: &str, retry_policy: RetryPolicy) -> Result<Self> {
+        let Address { model, base, is_default, key } = Address::find(provider, text)?;
         let (url, headers) =
             (format!("{base}{}", provider.protocol.path(&model)), provider.protocol.headers(key.as_deref()));
         let origin = Origin::Remote {
             provider: provider.name.into(),
             model: model.clone(),
-            base_url: (!is_usual).then_some(base),
+            base_url: (!is_default).then_some(base),
         };
         Ok(Self {
             provider,
             identity: Identity { name: format!("{}:{text}", provider.name), origin },
             model,
             lacks_key: key.is_none() && provider.service.is_some(),
-            endpoint: Endpoint::new(url, headers, key, patience)?,
+            endpoint: Endpoint::new(url, headers, key, retry_policy)?,
             refused: Mutex::default(),
         })
     }
@@ -62,7 +62,7 @@ impl Remote {
             return Ok(Reply { finish: Finish::ContextFull, ..Reply::default() });
         }
         match self.refused().note(&request.settings, said) {
-            Some(name) => Err(Error::Unsettled(format!("{name} is left out, because {cause}"))),
+            Some(name) => Err(Error::unsupported_setting(format!("{name} is left out, because {cause}"))),
             None if api_error::is_unroutable(said) => Err(Error::Fatal(cause)),
             None => Err(Error::Outage(cause)),
         }
@@ -75,17 +75,22 @@ impl Model for Remote {
         &self.identity
     }
 
-    fn settle(&self, asked: &Settings) -> Result<Settings> {
+    fn resolve_settings(&self, asked: &Settings) -> Result<Settings> {
         asked.check()?;
         // The context is the server's own choice.
         let asked = Settings { context: None, temperature: asked.temperature.map(f64::abs), ..asked.clone() };
         let protocol = self.provider.protocol;
         let (settings, highest) =
-            (self.refused().avoid(&asked, |asked| protocol.settle(asked)), protocol.highest_temperature());
+            (self.refused().avoid(&asked, |asked| protocol.resolve_settings(asked)), protocol.highest_temperature());
         if settings.temperature > Some(highest) {
             return Err(bad_input!("{} takes temperatures up to {highest}", self.identity.name));
         }
         Ok(settings)
+    }
+
+    // Older programs call it by this name.
+    fn settle(&self, asked: &Settings) -> Result<Settings> {
+        self.resolve_settings(asked)
     }
 
     fn concurrency(&self) -> usize {
@@ -125,8 +130,8 @@ impl Model for Remote {
             })?,
             Answer::Refused { said, cause } => self.explain(request, &said, cause)?,
         };
-        if reply.calls.len() > MOST_CALLS {
-            return Err(Error::Outage(format!("the server's reply is over the limit of {MOST_CALLS} calls")));
+        if reply.calls.len() > MAX_CALLS {
+            return Err(Error::Outage(format!("the server's reply is over the limit of {MAX_CALLS} calls")));
         }
         for index in 0..reply.calls.len() {
             let (id, earlier) = (&reply.calls[index].id, request.replies().flat_map(|reply| &reply.calls));

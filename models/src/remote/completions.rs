@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Protocol, Provider, as_received, count, list, object, seed};
+use crate::chat::openai::{self, BadCalls};
 use crate::chat::{Finish, Message, Reply, Request, Settings, Usage};
 use crate::json::{items, joined, string};
-use crate::openai::{self, BadCalls};
 
 pub static OPENROUTER: Provider = Provider {
     name: "openrouter",
@@ -75,7 +75,7 @@ impl Protocol for Completions {
         "/chat/completions".into()
     }
 
-    fn settle(&self, asked: Settings) -> Settings {
+    fn resolve_settings(&self, asked: Settings) -> Settings {
         let is_off = self.is_openrouter && asked.thinking == Some(false);
         Settings { effort: asked.effort.filter(|_| !is_off), ..asked }
     }

@@ -87,7 +87,7 @@ impl Protocol for GenerateContent {
         key.map(|key| ("x-goog-api-key", key.into())).into_iter().collect()
     }
 
-    fn settle(&self, asked: Settings) -> Settings {
+    fn resolve_settings(&self, asked: Settings) -> Settings {
         let is_off = asked.thinking == Some(false) || asked.effort == Some(Effort::None);
         let effort = asked.effort.filter(|effort| !is_off && *effort < Effort::Max);
         let thinking = if is_off { Some(false) } else { asked.thinking.filter(|_| effort.is_none()) };

@@ -1,35 +1,36 @@
 //! Posting JSON, with bounded retries, and with the key kept out of all that comes back.
 
-use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, SystemTime};
 
+use backon::{ExponentialBuilder, Retryable};
 use reqwest::header::HeaderMap;
 use reqwest::{Client, Response, redirect};
 use serde_json::Value;
+use tracing::debug;
 
 use super::api_error;
 use crate::download::with_causes;
-use crate::json::{DEEPEST, depth, items};
-use crate::{Error, Result, random};
+use crate::json::{MAX_DEPTH, depth, items};
+use crate::{Error, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
-const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+const MAX_PAUSE: Duration = Duration::from_secs(120);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const LARGEST_BODY: usize = 32 << 20;
+const MAX_BODY_BYTES: usize = 32 << 20;
 const QUOTED_CHARACTERS: usize = 400;
 /// A shorter key, such as `none` or `ollama`, is a placeholder that a model may well write.
-const SHORTEST_SECRET: usize = 10;
+const MIN_SECRET_LENGTH: usize = 10;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct RetryPolicy {
     /// Further attempts after the first.
     pub retries: u32,
     /// For one attempt.
     pub timeout: Duration,
 }
 
-impl Default for Patience {
+impl Default for RetryPolicy {
     /// A board's server can take many minutes over one long reply.
     fn default() -> Self {
         Self { retries: 3, timeout: Duration::from_secs(1800) }
@@ -55,17 +56,34 @@ pub enum Answer {
     },
 }
 
-struct Retry {
-    cause: String,
-    after: Option<Duration>,
+/// A failed attempt that is worth making again.
+#[derive(Debug, thiserror::Error)]
+enum Transient {
+    #[error("{}", with_causes(.0))]
+    Connection(#[from] reqwest::Error),
+    #[error("the answer is over the limit of {} MiB", MAX_BODY_BYTES >> 20)]
+    TooLarge,
+    #[error("{url} sent no JSON: {quoted}")]
+    NotJson { url: String, quoted: String, retry_after: Option<Duration> },
+    #[error("{cause}")]
+    Status { status: u16, cause: String, retry_after: Option<Duration> },
 }
 
-async fn body_of(mut response: Response) -> Result<String, String> {
+impl Transient {
+    fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::NotJson { retry_after, .. } | Self::Status { retry_after, .. } => *retry_after,
+            Self::Connection(_) | Self::TooLarge => None,
+        }
+    }
+}
+
+async fn body_of(mut response: Response) -> Result<String, Transient> {
     let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| with_causes(&error))? {
+    while let Some(chunk) = response.chunk().await? {
         body.extend_from_slice(&chunk);
-        if body.len() > LARGEST_BODY {
-            return Err(format!("the answer is over the limit of {} MiB", LARGEST_BODY >> 20));
+        if body.len() > MAX_BODY_BYTES {
+            return Err(Transient::TooLarge);
         }
     }
     Ok(String::from_utf8_lossy(&body).into_owned())
@@ -101,12 +119,6 @@ fn retry_after(headers: &HeaderMap, body: &Value) -> Option<Duration> {
         .or_else(in_body)
 }
 
-/// Up to a quarter is taken off at random, so that requests that failed together do not return together.
-fn backoff(retries: u32) -> Duration {
-    let full = FIRST_PAUSE.saturating_mul(1 << retries.min(16)).min(LONGEST_BACKOFF);
-    full.mul_f64(1.0 - random::unit(RandomState::new().hash_one(retries)) / 4.0)
-}
-
 /// OpenRouter and OpenAI can put an error in an answer whose status is 200.
 fn status_within(body: &Value) -> Option<u16> {
     let error = [&body["error"], &body["choices"][0]["error"]].into_iter().find(|error| !error.is_null())?;
@@ -122,15 +134,15 @@ impl Endpoint {
         url: String,
         headers: Vec<(&'static str, String)>,
         key: Option<String>,
-        patience: Patience,
+        retry_policy: RetryPolicy,
     ) -> Result<Self> {
         let client = Client::builder()
             .user_agent(concat!("edgeval/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(patience.timeout);
+            .timeout(retry_policy.timeout);
         let client = client.build().map_err(|error| Error::Fatal(with_causes(&error)))?;
-        Ok(Self { client, url, headers, key, retries: patience.retries })
+        Ok(Self { client, url, headers, key, retries: retry_policy.retries })
     }
 
     /// The start of a server's text.
@@ -143,70 +155,68 @@ impl Endpoint {
             .into()
     }
 
-    async fn attempt(&self, body: &Value) -> Result<Result<Answer>, Retry> {
-        let request = self
-            .headers
-            .iter()
-            .fold(self.client.post(&self.url), |request, (name, value)| request.header(*name, value));
-        let response =
-            request.json(body).send().await.map_err(|error| Retry { cause: with_causes(&error), after: None })?;
-        let (status, headers) = (response.status(), response.headers().clone());
-        let mut said = body_of(response).await.map_err(|cause| Retry { cause, after: None })?;
-        // Some servers echo the key.
-        let without_key = |text: &str| {
-            self.key.iter().fold(text.to_owned(), |text, key| {
-                text.replace(key, "[key]").replace(&key.replace('/', "\\/"), "[key]")
-            })
-        };
-        if self.key.as_ref().is_some_and(|key| key.len() >= SHORTEST_SECRET) {
-            said = without_key(&said);
+    /// Some servers echo the key.
+    fn without_key(&self, text: &str) -> String {
+        let Some(key) = &self.key else { return text.into() };
+        text.replace(key, "[key]").replace(&key.replace('/', "\\/"), "[key]")
+    }
+
+    /// The inner error is one that no further attempt would mend.
+    async fn attempt(&self, body: &Value) -> Result<Result<Answer>, Transient> {
+        let mut request = self.client.post(&self.url).json(body);
+        for (name, value) in &self.headers {
+            request = request.header(*name, value);
+        }
+        let response = request.send().await?;
+        let status = response.status();
+        let headers = response.headers().clone();
+        let mut said = body_of(response).await?;
+        if self.key.as_ref().is_some_and(|key| key.len() >= MIN_SECRET_LENGTH) {
+            said = self.without_key(&said);
         }
         let json: Option<Value> = serde_json::from_str(&said)
             .or_else(|_| serde_json::from_str(&without_surrogates(&said)))
             .ok()
-            .filter(|json| depth(json) <= DEEPEST);
-        let after = retry_after(&headers, json.as_ref().unwrap_or(&Value::Null));
+            .filter(|json| depth(json) <= MAX_DEPTH);
+        let retry_after = retry_after(&headers, json.as_ref().unwrap_or(&Value::Null));
+        let quoted = || Self::quote(&self.without_key(&said));
         let status = match json {
             _ if !status.is_success() => status.as_u16(),
             Some(json) => match status_within(&json) {
                 Some(status) => status,
                 None => return Ok(Ok(Answer::Json(json))),
             },
-            None => {
-                return Err(Retry {
-                    cause: format!("{} sent no JSON: {}", self.url, Self::quote(&without_key(&said))),
-                    after,
-                });
-            }
+            None => return Err(Transient::NotJson { url: self.url.clone(), quoted: quoted(), retry_after }),
         };
-        let cause = format!("{} answered {status}: {}", self.url, Self::quote(&without_key(&said)));
+        let cause = format!("{} answered {status}: {}", self.url, quoted());
         // Asking again would give the model a second chance, and hide its mistake.
-        if !(matches!(status, 400 | 500) && api_error::is_unreadable_call(&said)) {
-            if let Some(why) = api_error::fatal_reason(status, &said) {
-                return Ok(Err(Error::Fatal(format!("{why}: {cause}"))));
-            }
-            let advice = headers.get("x-should-retry").map(|advice| advice == "true");
-            if advice.unwrap_or(matches!(status, 408 | 409 | 429 | 500..)) {
-                return Err(Retry { cause, after });
-            }
+        if matches!(status, 400 | 500) && api_error::is_unreadable_call(&said) {
+            return Ok(Ok(Answer::Refused { said, cause }));
+        }
+        if let Some(why) = api_error::fatal_reason(status, &said) {
+            return Ok(Err(Error::Fatal(format!("{why}: {cause}"))));
+        }
+        let advice = headers.get("x-should-retry").map(|advice| advice == "true");
+        if advice.unwrap_or(matches!(status, 408 | 409 | 429 | 500..)) {
+            return Err(Transient::Status { status, cause, retry_after });
         }
         Ok(Ok(Answer::Refused { said, cause }))
     }
 
     pub async fn post(&self, body: &Value) -> Result<Answer> {
-        let mut retries = 0;
-        loop {
-            match self.attempt(body).await {
-                Ok(answer) => return answer,
-                Err(Retry { cause, .. }) if retries == self.retries => {
-                    return Err(Error::Outage(format!("{cause} (after {} attempts)", retries + 1)));
-                }
-                Err(Retry { after, .. }) => {
-                    tokio::time::sleep(after.unwrap_or(backoff(retries)).min(LONGEST_PAUSE)).await
-                }
-            }
-            retries += 1;
-        }
+        // Jitter adds up to as much again, so that requests that failed together do not return together.
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(FIRST_PAUSE / 2)
+            .with_max_delay(MAX_BACKOFF / 2)
+            .with_max_times(self.retries as usize)
+            .with_jitter();
+        let answer = (|| self.attempt(body))
+            .retry(backoff)
+            .adjust(|failure, planned| Some(failure.retry_after().unwrap_or(planned?).min(MAX_PAUSE)))
+            .notify(|failure, pause| debug!(?pause, cause = failure.to_string(), "retrying a request"))
+            .await;
+        answer
+            .map_err(|failure| Error::Outage(format!("{failure} (after {} attempts)", u64::from(self.retries) + 1)))?
     }
 }
 
@@ -239,6 +249,5 @@ mod tests {
         for nonsense in ["-1", "NaN", "1e99", "soon"] {
             assert_eq!(pause(&[("retry-after", nonsense)], json!(null)), None);
         }
-        assert!((1.5..=2.0).contains(&backoff(2).as_secs_f64()) && backoff(99) <= LONGEST_BACKOFF);
     }
 }

@@ -1,4 +1,4 @@
-//! Models behind an HTTP API. A provider is one module and one line in [`PROVIDERS`].
+//! Models behind an HTTP API. A provider is one module and one line in [`ALL`].
 //!
 //! A `Protocol` only translates. [`Remote`] does what all have in common: it gives tools names that
 //! every service takes, posts with retries, and learns which settings the server refuses.
@@ -17,11 +17,16 @@ mod responses;
 use serde_json::Value;
 
 pub use self::client::Remote;
-pub use self::http::Patience;
+pub use self::http::RetryPolicy;
 use crate::chat::{Reply, Request, Settings};
 
-pub static PROVIDERS: [&Provider; 5] =
-    [&responses::OPENAI, &anthropic::ANTHROPIC, &gemini::GEMINI, &completions::OPENROUTER, &completions::COMPAT];
+#[deprecated = "kept for older programs"]
+#[doc(hidden)]
+pub use crate::compat::remote::*;
+
+/// Every provider.
+pub static ALL: &[&Provider] =
+    &[&responses::OPENAI, &anthropic::ANTHROPIC, &gemini::GEMINI, &completions::OPENROUTER, &completions::COMPAT];
 
 #[derive(Debug)]
 pub struct Provider {
@@ -45,7 +50,7 @@ trait Protocol: std::fmt::Debug + Sync {
     }
 
     /// The settings that [`Protocol::body`] will send.
-    fn settle(&self, asked: Settings) -> Settings;
+    fn resolve_settings(&self, asked: Settings) -> Settings;
 
     fn highest_temperature(&self) -> f64 {
         2.0
@@ -76,7 +81,7 @@ pub fn read_and_replay(request: &Request, response: &Value) -> Vec<Reply> {
         provider.protocol.body("model", &names::Names::new(&next.tools, true).outward(&next));
         Some(reply)
     };
-    PROVIDERS.iter().filter_map(replay).collect()
+    ALL.iter().filter_map(replay).collect()
 }
 
 /// An object of the fields that are not null.
@@ -89,6 +94,7 @@ fn list(items: impl IntoIterator<Item = Value>) -> Value {
     Some(items.into_iter().collect::<Vec<_>>()).filter(|items| !items.is_empty()).into()
 }
 
+/// A token count; 0 where the server gave none, which prices and tables take for unknown.
 fn count(response: &Value, pointer: &str) -> u64 {
     response.pointer(pointer).and_then(Value::as_u64).unwrap_or(0)
 }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use crate::chat::{Message, Request, Tool, ToolCall};
 
-const LONGEST: usize = 64;
+const MAX_LENGTH: usize = 64;
 
 /// Each name that had to change, and what it became.
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub struct Names {
 fn plain(name: &str) -> String {
     let lead = (!name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')).then_some('_');
     let rest = name.chars().map(|it| if it.is_ascii_alphanumeric() || it == '-' { it } else { '_' });
-    lead.into_iter().chain(rest).take(LONGEST).collect()
+    lead.into_iter().chain(rest).take(MAX_LENGTH).collect()
 }
 
 impl Renaming {
@@ -29,7 +29,7 @@ impl Renaming {
             while all.clone().any(|own| own == new) || changed.iter().any(|(old, taken)| *taken == new && old != name) {
                 number += 1;
                 let suffix = format!("_{number}");
-                new = format!("{}{suffix}", &base[..base.len().min(LONGEST - suffix.len())]);
+                new = format!("{}{suffix}", &base[..base.len().min(MAX_LENGTH - suffix.len())]);
             }
             changed.push((name.to_owned(), new));
         }
@@ -54,7 +54,7 @@ impl Names {
         let parameters =
             tools.iter().filter(|_| plain_parameters).filter_map(|it| it.parameters["properties"].as_object());
         let is_odd = |name: &str| {
-            !(1..=LONGEST).contains(&name.len())
+            !(1..=MAX_LENGTH).contains(&name.len())
                 || !name.chars().all(|it| it.is_ascii_alphanumeric() || "_.-".contains(it))
         };
         let parameters: Vec<&str> = parameters.flat_map(Map::keys).map(String::as_str).collect();

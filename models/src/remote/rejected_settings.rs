@@ -49,7 +49,7 @@ impl RejectedSettings {
         })
     }
 
-    /// What `settle` makes of the settings, with the fewest left out that avoid every refusal so far.
+    /// What `resolve_settings` makes of the settings, with the fewest left out that avoid every refusal so far.
     pub fn avoid(&self, asked: &Settings, settle: impl Fn(Settings) -> Settings) -> Settings {
         let without = |subset: u32, mut settings: Settings| {
             OPTIONAL

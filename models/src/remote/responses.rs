@@ -16,7 +16,7 @@ pub static OPENAI: Provider = Provider {
 };
 
 /// The API refuses a lower cap.
-const FEWEST_TOKENS: usize = 16;
+const MIN_TOKENS: usize = 16;
 
 #[derive(Debug)]
 struct Responses;
@@ -68,13 +68,13 @@ impl Protocol for Responses {
         "/responses".into()
     }
 
-    fn settle(&self, asked: Settings) -> Settings {
+    fn resolve_settings(&self, asked: Settings) -> Settings {
         let effort = if asked.thinking == Some(false) { Some(Effort::None) } else { asked.effort };
         let samples = effort <= Some(Effort::None);
         Settings {
             temperature: asked.temperature.filter(|_| samples),
             top_p: asked.top_p.filter(|_| samples),
-            max_tokens: asked.max_tokens.map(|cap| cap.max(FEWEST_TOKENS)),
+            max_tokens: asked.max_tokens.map(|cap| cap.max(MIN_TOKENS)),
             constrained: asked.constrained,
             effort,
             ..Settings::default()

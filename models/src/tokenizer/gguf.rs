@@ -123,10 +123,4 @@ impl Vocabulary {
         };
         Ok(Self { tokenizer, bos: named("bos_token_id")?, eos: named("eos_token_id")? })
     }
-
-    /// The vocabulary in a GGUF file, which need hold no tensors.
-    pub fn read_gguf(path: &std::path::Path) -> Result<Self> {
-        let (metadata, _) = crate::weights::read_gguf_header(path)?;
-        Self::from_gguf(Fields::new(&metadata).under("tokenizer.ggml."))
-    }
 }

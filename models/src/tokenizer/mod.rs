@@ -1,20 +1,24 @@
 //! Text to tokens and back, with control tokens kept out of reach of ordinary text.
 
 mod bytes;
+mod escape;
 mod gguf;
-mod shield;
 
 use std::collections::HashMap;
 
 use tokenizers::AddedToken;
 
-pub use self::shield::{Markers, reveal};
+pub use self::escape::{Markers, unescape_markers};
 use crate::{Error, Result, bad_input};
 
+#[deprecated = "kept for older programs"]
+#[doc(hidden)]
+pub use crate::compat::tokenizer::*;
+
 /// A text model may share a tokenizer that has a few tokens for images.
-const MOST_SPARE_TOKENS: usize = 16;
+const MAX_SPARE_TOKENS: usize = 16;
 /// Embedding tables are padded to a round size.
-const MOST_SPARE_ROWS: usize = 4096;
+const MAX_SPARE_ROWS: usize = 4096;
 
 /// A tokenizer as a checkpoint ships it.
 pub struct Vocabulary {
@@ -27,7 +31,7 @@ impl Vocabulary {
     /// Refuses a tokenizer that cannot belong to an embedding table of so many rows.
     pub(crate) fn check_size(&self, rows: usize) -> Result<()> {
         let tokens = self.tokenizer.get_vocab_size(true);
-        if tokens > rows + MOST_SPARE_TOKENS || rows > tokens + MOST_SPARE_ROWS {
+        if tokens > rows + MAX_SPARE_TOKENS || rows > tokens + MAX_SPARE_ROWS {
             return Err(bad_input!(
                 "the tokenizer has {tokens} tokens, but the weights are for {rows}; it is another model's"
             ));
@@ -86,7 +90,7 @@ impl Tokenizer {
     }
 
     fn encode_text(&self, text: &str, tokens: &mut Vec<u32>) -> Result<()> {
-        let text = reveal(text);
+        let text = unescape_markers(text);
         let encoded = self.encode_plainly(&text)?;
         let spelled = encoded.iter().filter_map(|id| self.marker_ids.get(id)).find_map(|marker| text.find(marker));
         // A vocabulary whose merges can spell a marker gets that text in two pieces.
@@ -95,11 +99,11 @@ impl Tokenizer {
             return Ok(());
         };
         let (before, after) = text.split_at(text.ceil_char_boundary(start + 1));
-        self.encode_text(&self.markers.shield(before), tokens)?;
-        self.encode_text(&self.markers.shield(after), tokens)
+        self.encode_text(&self.markers.escape(before), tokens)?;
+        self.encode_text(&self.markers.escape(after), tokens)
     }
 
-    /// Each marker in `prompt` becomes its token, unless it is shielded. Nothing is added.
+    /// Each marker in `prompt` becomes its token, unless it is escaped. Nothing is added.
     pub fn encode(&self, prompt: &str) -> Result<Vec<u32>> {
         let (mut tokens, mut done) = (Vec::new(), 0);
         for found in self.markers.find_in(prompt) {
@@ -112,13 +116,13 @@ impl Tokenizer {
     }
 
     /// The reverse of [`Self::encode`]: a marker that was spelled out in ordinary tokens comes
-    /// back shielded, so that no parser takes it for the real one.
+    /// back escaped, so that no parser takes it for the real one.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
         let mut text = String::new();
         for run in tokens.split_inclusive(|token| self.marker_ids.contains_key(token)) {
             let marker = run.last().and_then(|last| self.marker_ids.get(last));
             let plain = &run[..run.len() - usize::from(marker.is_some())];
-            text += &self.markers.shield(&self.inner.decode(plain, false).map_err(failed)?);
+            text += &self.markers.escape(&self.inner.decode(plain, false).map_err(failed)?);
             text += marker.map_or("", String::as_str);
         }
         Ok(text)

@@ -6,21 +6,15 @@ use std::path::{Path, PathBuf};
 use candle_core::quantized::GgmlDType;
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
-use serde_json::Value;
 
 use super::names::gguf_name;
-use super::{Bytes, ChatFiles, Checkpoint, Generation, Source, Stored, Tensors, Weights, gguf};
-use crate::decoder::{Config, Family};
+use super::{Bytes, Checkpoint, Source, Stored, Tensors, Weights, gguf};
+use crate::arch::{Config, Family};
 use crate::fields::Fields;
-use crate::files::{read_json, read_text};
-use crate::tokenizer::Vocabulary;
+use crate::files::read_json;
 use crate::{Error, Result, bad_input};
 
-const LARGEST_HEADER: u64 = 100 << 20;
-
-fn optional_json(path: &Path) -> Result<Value> {
-    if path.exists() { read_json(path) } else { Ok(Value::Null) }
-}
+const MAX_HEADER_BYTES: u64 = 100 << 20;
 
 fn shards(folder: &Path) -> Result<Vec<PathBuf>> {
     let (single, index) = (folder.join("model.safetensors"), folder.join("model.safetensors.index.json"));
@@ -37,7 +31,7 @@ fn shards(folder: &Path) -> Result<Vec<PathBuf>> {
 fn add_tensors(path: &Path, family: Family, tensors: &mut Tensors) -> Result<()> {
     let source = Source::open(path)?;
     let length = source.read(0, 8)?.iter().rev().fold(0, |length, &byte| length << 8 | u64::from(byte));
-    if length > LARGEST_HEADER.min(source.length()) {
+    if length > MAX_HEADER_BYTES.min(source.length()) {
         return Err(Error::reading(path, "it is not a safetensors file; is it a Git LFS pointer, or cut short?"));
     }
     let header: Metadata =
@@ -77,44 +71,4 @@ pub fn open(folder: &Path) -> Result<Checkpoint> {
     files.extend(companions.iter().map(|name| folder.join(name)).filter(|path| path.exists()));
     let norm_offset = if config.family == Family::Gemma3 { 1.0 } else { 0.0 };
     Ok(Checkpoint { weights: Weights::new(config, tensors, norm_offset)?, path: folder.to_owned(), files, metadata })
-}
-
-fn template(folder: &Path, tokenizer_config: &Value) -> Result<Option<String>> {
-    if folder.join("chat_template.jinja").exists() {
-        return read_text(&folder.join("chat_template.jinja")).map(Some);
-    }
-    let processor = optional_json(&folder.join("chat_template.json"))?;
-    let entry = tokenizer_config.get("chat_template").unwrap_or(&processor["chat_template"]);
-    let named = |name: &str| entry.as_array()?.iter().find(|one| one["name"] == name)?["template"].as_str();
-    Ok(entry.as_str().or_else(|| named("tool_use")).or_else(|| named("default")).map(str::to_owned))
-}
-
-fn generation(folder: &Path, config: &Value) -> Result<Generation> {
-    let json = optional_json(&folder.join("generation_config.json"))?;
-    let keys = Fields::new(&json);
-    // No one file lists every stop token.
-    let mut stop_tokens = Vec::new();
-    for source in [&json, config, &config["text_config"]] {
-        stop_tokens.extend(Fields::new(source).list::<u32>("eos_token_id")?);
-    }
-    Ok(Generation {
-        temperature: if keys.or("do_sample", false)? { keys.or("temperature", 1.0)? } else { 0.0 },
-        top_k: keys.get("top_k")?,
-        top_p: keys.get("top_p")?,
-        min_p: keys.get("min_p")?,
-        stop_tokens,
-        suppressed_tokens: keys.list("suppress_tokens")?,
-    })
-}
-
-pub fn chat_files(folder: &Path, config: &Value) -> Result<ChatFiles> {
-    let settings = optional_json(&folder.join("tokenizer_config.json"))?;
-    let token = |key: &str| settings[key].as_str().or(settings[key]["content"].as_str()).unwrap_or_default().to_owned();
-    let path = folder.join("tokenizer.json");
-    let tokenizer = read_text(&path)?.parse().map_err(|error| Error::reading(&path, error))?;
-    Ok(ChatFiles {
-        vocabulary: Vocabulary { tokenizer, bos: token("bos_token"), eos: token("eos_token") },
-        template: template(folder, &settings)?,
-        generation: generation(folder, config)?,
-    })
 }

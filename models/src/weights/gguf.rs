@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::file_names::{is_gguf_model, split_name};
-use super::{ChatFiles, Checkpoint, Generation, Tensors, Weights, header};
-use crate::decoder::{Config, Family};
+use super::{Checkpoint, Tensors, Weights, header};
+use crate::arch::{Config, Family};
 use crate::fields::Fields;
-use crate::tokenizer::Vocabulary;
 use crate::{Error, Result, bad_input};
 
 /// The other parts of a model split as `NAME-00001-of-00003.gguf`.
@@ -67,22 +66,4 @@ pub fn open(path: &Path) -> Result<Checkpoint> {
     let config = Config::from_gguf(&metadata, &tensors)?;
     separate_heads(&config, &mut tensors);
     Ok(Checkpoint { weights: Weights::new(config, tensors, 0.0)?, path: path.to_owned(), files, metadata })
-}
-
-pub fn chat_files(keys: Fields) -> Result<ChatFiles> {
-    let (tokenizer, sampling) = (keys.under("tokenizer.ggml."), keys.under("general.sampling."));
-    let mut stop_tokens = Vec::new();
-    for key in ["eos_token_id", "eot_token_id", "eom_token_id"] {
-        stop_tokens.extend(tokenizer.get::<u32>(key)?);
-    }
-    let (top_k, top_p, min_p) = (sampling.get("top_k")?, sampling.get("top_p")?, sampling.get("min_p")?);
-    // The converter drops `do_sample`; a filter is the sign that it was on.
-    let samples = top_k.is_some() || top_p.is_some() || min_p.is_some();
-    let temperature = sampling.or("temp", if samples { 1.0 } else { 0.0 })?;
-    let suppressed_tokens = tokenizer.list("suppress_tokens")?;
-    Ok(ChatFiles {
-        vocabulary: Vocabulary::from_gguf(tokenizer)?,
-        template: keys.get("tokenizer.chat_template.tool_use")?.or(keys.get("tokenizer.chat_template")?),
-        generation: Generation { temperature, top_k, top_p, min_p, stop_tokens, suppressed_tokens },
-    })
 }

@@ -13,13 +13,13 @@ use super::{Source, Stored, Tensors};
 use crate::{Result, bad_input};
 
 /// Gemma's header, the largest known, takes 16 MiB and has 1.3 million values.
-const LARGEST_HEADER: u64 = 64 << 20;
-const MOST_VALUES: u64 = 5_000_000;
+const MAX_HEADER_BYTES: u64 = 64 << 20;
+const MAX_VALUES: u64 = 5_000_000;
 /// Of tensors, and of keys. A 31B model has about a thousand tensors.
-const MOST_ENTRIES: u64 = 1 << 16;
-const MOST_DIMENSIONS: u32 = 4;
-const DEEPEST_ARRAY: usize = 8;
-const USUAL_ALIGNMENT: u64 = 32;
+const MAX_ENTRIES: u64 = 1 << 16;
+const MAX_DIMENSIONS: u32 = 4;
+const MAX_ARRAY_DEPTH: usize = 8;
+const DEFAULT_ALIGNMENT: u64 = 32;
 
 struct Reader<'a> {
     file: BufReader<&'a File>,
@@ -50,8 +50,8 @@ fn weight_type(id: u32) -> Result<GgmlDType> {
 impl Reader<'_> {
     fn advance(&mut self, length: u64) -> Result<usize> {
         self.position = self.position.saturating_add(length);
-        if self.position > LARGEST_HEADER {
-            return Err(bad_input!("its header is damaged, or over the limit of {} MiB", LARGEST_HEADER >> 20));
+        if self.position > MAX_HEADER_BYTES {
+            return Err(bad_input!("its header is damaged, or over the limit of {} MiB", MAX_HEADER_BYTES >> 20));
         }
         Ok(length as usize)
     }
@@ -85,9 +85,9 @@ impl Reader<'_> {
     fn array(&mut self, depth: usize) -> Result<Value> {
         let (kind, count) = (self.u32()?, self.u64()?);
         self.values = self.values.saturating_add(count);
-        if self.values > MOST_VALUES || depth == DEEPEST_ARRAY {
+        if self.values > MAX_VALUES || depth == MAX_ARRAY_DEPTH {
             return Err(bad_input!(
-                "its header is damaged, or over the limit of {MOST_VALUES} values or {DEEPEST_ARRAY} nested lists"
+                "its header is damaged, or over the limit of {MAX_VALUES} values or {MAX_ARRAY_DEPTH} nested lists"
             ));
         }
         (0..count).map(|_| self.value(kind, depth + 1)).collect()
@@ -121,7 +121,7 @@ impl Reader<'_> {
     /// The name, shape, type and offset.
     fn tensor(&mut self) -> Result<(String, Vec<usize>, u32, u64)> {
         let (name, dimensions) = (self.string()?, self.u32()?);
-        if dimensions > MOST_DIMENSIONS {
+        if dimensions > MAX_DIMENSIONS {
             return Err(bad_input!("its header is damaged: a tensor has {dimensions} dimensions"));
         }
         let mut shape = (0..dimensions).map(|_| Ok(self.u64()? as usize)).collect::<Result<Vec<_>>>()?;
@@ -141,14 +141,14 @@ pub fn read(path: &Path) -> Result<(Value, Tensors)> {
     if !matches!(version, 2 | 3) {
         return Err(bad_input!("it has GGUF version {version}, and only little-endian versions 2 and 3 are read"));
     }
-    if tensors.max(keys) > MOST_ENTRIES {
+    if tensors.max(keys) > MAX_ENTRIES {
         return Err(bad_input!(
-            "its header lists {tensors} tensors and {keys} keys; the limit on each is {MOST_ENTRIES}"
+            "its header lists {tensors} tensors and {keys} keys; the limit on each is {MAX_ENTRIES}"
         ));
     }
     let metadata: Map<String, Value> = (0..keys).map(|_| reader.entry()).collect::<Result<_>>()?;
     let listed = (0..tensors).map(|_| reader.tensor()).collect::<Result<Vec<_>>>()?;
-    let alignment = metadata.get("general.alignment").map_or(Some(USUAL_ALIGNMENT), Value::as_u64);
+    let alignment = metadata.get("general.alignment").map_or(Some(DEFAULT_ALIGNMENT), Value::as_u64);
     let Some(alignment) = alignment.filter(|alignment| alignment.is_power_of_two()) else {
         return Err(bad_input!("`general.alignment` is not a power of two"));
     };

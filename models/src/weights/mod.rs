@@ -6,6 +6,7 @@
 pub(crate) mod file_names;
 mod folder;
 mod gguf;
+mod gguf_config;
 mod header;
 mod names;
 mod quantise;
@@ -23,11 +24,13 @@ pub use self::header::read as read_gguf_header;
 pub use self::quantise::Quant;
 use self::stored::{Bytes, Source};
 pub use self::stored::{Stored, byte_size};
-use crate::decoder::Config;
+use crate::arch::Config;
 use crate::digest::{cached_sha256, sha256};
-use crate::fields::Fields;
-use crate::tokenizer::Vocabulary;
 use crate::{Error, Result, bad_input};
+
+#[deprecated = "kept for older programs"]
+#[doc(hidden)]
+pub use crate::compat::weights::*;
 
 pub type Tensors = HashMap<String, Stored>;
 
@@ -129,20 +132,13 @@ pub struct Generation {
     pub suppressed_tokens: Vec<u32>,
 }
 
-/// The parts of a checkpoint that only chatting needs.
-pub struct ChatFiles {
-    pub vocabulary: Vocabulary,
-    pub template: Option<String>,
-    pub generation: Generation,
-}
-
 pub struct Checkpoint {
     pub weights: Weights,
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     /// Every file that results depend on, apart from the template.
     files: Vec<PathBuf>,
     /// A GGUF header, or `config.json`.
-    metadata: Value,
+    pub(crate) metadata: Value,
 }
 
 impl Checkpoint {
@@ -150,16 +146,6 @@ impl Checkpoint {
     pub fn open(path: &Path) -> Result<Self> {
         let opened = if path.is_dir() { folder::open(path) } else { gguf::open(path) };
         opened.map_err(|error| error.within(path.display()))
-    }
-
-    pub fn chat_files(&self) -> Result<ChatFiles> {
-        let read = if self.path.is_dir() {
-            folder::chat_files(&self.path, &self.metadata)
-        } else {
-            gguf::chat_files(Fields::new(&self.metadata))
-        };
-        read.and_then(|files| files.vocabulary.check_size(self.weights.config.vocab).map(|()| files))
-            .map_err(|error| error.within(self.path.display()))
     }
 
     pub fn files(&self) -> &[PathBuf] {

@@ -1,6 +1,6 @@
 //! From transformers' tensor names to GGUF's.
 
-use crate::decoder::Family;
+use crate::arch::Family;
 
 /// Where the text model sits in text-only and multimodal checkpoints. Longer ones come first.
 const PREFIXES: [&str; 3] = ["model.language_model.", "language_model.model.", "model."];

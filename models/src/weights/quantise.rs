@@ -11,7 +11,7 @@ use candle_core::{Device, Tensor};
 use rayon::prelude::*;
 
 use super::{Source, Stored, Weights, byte_size};
-use crate::decoder::Config;
+use crate::arch::Config;
 use crate::{ENGINE_REVISION, Error, Result, bad_input, files, progress};
 
 /// Numbers that one thread quantises at a time, and how many such pieces are in memory at once.

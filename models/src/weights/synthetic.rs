@@ -8,7 +8,7 @@ use candle_core::{Device, Tensor};
 
 use super::{Bytes, Stored, Tensors, Weights};
 use crate::Result;
-use crate::decoder::Config;
+use crate::arch::Config;
 use crate::random::{Random, hash_text};
 
 /// Runs of 256 numbers in a pool. It is prime, so that rows of any width rarely repeat.

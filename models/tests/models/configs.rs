@@ -1,5 +1,6 @@
+use edgeval_models::arch::Config;
 use edgeval_models::catalog;
-use edgeval_models::decoder::{Config, KvPrecision};
+use edgeval_models::decoder::KvPrecision;
 use edgeval_models::engine::memory::Layout;
 use edgeval_models::files::read_json;
 use edgeval_models::weights::{Quant, Weights};

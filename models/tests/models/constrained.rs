@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use edgeval_models::chat::Tool;
-use edgeval_models::engine::{Guide, Lexicon};
+use edgeval_models::engine::{GrammarMatcher, TokenTable};
 use edgeval_models::format::{FORMATS, Format, Prompter, by_name, parse};
 use edgeval_models::random::Random;
 use edgeval_models::tokenizer::Vocabulary;
@@ -34,7 +34,7 @@ fn schema() -> Value {
 
 struct Rig {
     prompter: Prompter,
-    guide: Guide,
+    guide: GrammarMatcher,
     words: Vec<Vec<u8>>,
 }
 
@@ -48,11 +48,12 @@ impl Rig {
             .unwrap();
         let size = vocabulary.tokenizer.get_vocab_size(true) + 5;
         let prompter = Prompter::new(format, "", vocabulary).unwrap();
-        let lexicon = Arc::new(Lexicon::new(prompter.tokenizer(), size, prompter.stop_tokens().collect()).unwrap());
+        let token_table =
+            Arc::new(TokenTable::new(prompter.tokenizer(), size, prompter.stop_tokens().collect()).unwrap());
         let tools = [("f", schema()), ("f2", json!({"type": "object", "properties": {}}))];
         let tools = tools.map(|(name, parameters)| Tool { name: name.into(), description: String::new(), parameters });
         Self {
-            guide: Guide::new(lexicon, &prompter, &tools, &[]).unwrap(),
+            guide: GrammarMatcher::new(token_table, &prompter, &tools, &[]).unwrap(),
             words: prompter.tokenizer().bytes(size),
             prompter,
         }
@@ -63,7 +64,7 @@ impl Rig {
         Self::new(format, Checkpoint::open(&fixture(name)).unwrap().chat_files().unwrap().vocabulary)
     }
 
-    fn follow(&self, text: &str) -> Option<(Guide, Vec<u32>)> {
+    fn follow(&self, text: &str) -> Option<(GrammarMatcher, Vec<u32>)> {
         let (mut guide, tokens) = (self.guide.clone(), self.prompter.tokenizer().encode(text).unwrap());
         assert_eq!(
             tokens.iter().flat_map(|&token| self.words[token as usize].clone()).collect::<Vec<u8>>(),

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use edgeval_models::Model;
-use edgeval_models::chat::{Draw, Finish, Message, Reply, Request, Settings};
+use edgeval_models::chat::{Finish, Message, Reply, Request, SamplingSeed, Settings};
 use edgeval_models::engine::{DeviceChoice, Drafting, Local, Options};
 use edgeval_models::weights::{Checkpoint, Quant};
 use futures::executor::block_on;
@@ -18,8 +18,8 @@ fn open(path: &Path, options: Options) -> Local {
 fn request(model: &Local, text: &str, asked: Settings, repeat: u32) -> Request {
     Request {
         messages: vec![Message::User { content: text.into() }],
-        settings: model.settle(&Settings { max_tokens: asked.max_tokens.or(Some(40)), ..asked }).unwrap(),
-        draw: Draw { repeat, task: text.into(), ..Draw::default() },
+        settings: model.resolve_settings(&Settings { max_tokens: asked.max_tokens.or(Some(40)), ..asked }).unwrap(),
+        draw: SamplingSeed { repeat, task: text.into(), ..SamplingSeed::default() },
         ..Request::default()
     }
 }
@@ -113,7 +113,7 @@ fn caps_and_a_full_context_are_reported_not_hidden() {
             ask(&model, Settings { context: Some((capped.usage.input_tokens + room) as usize), ..Settings::default() });
         assert_eq!((full.finish, full.usage.output_tokens), (Finish::ContextFull, room));
     }
-    assert!(model.settle(&Settings { context: Some(9000), ..Settings::default() }).is_err());
+    assert!(model.resolve_settings(&Settings { context: Some(9000), ..Settings::default() }).is_err());
 }
 
 #[test]
@@ -126,10 +126,11 @@ fn the_generation_config_gives_defaults_stops_and_suppressed_tokens() {
     edit_json(&folder.path().join("generation_config.json"), |json| *json = config);
     let model = open(folder.path(), Options::default());
 
-    let usual = model.settle(&Settings::default()).unwrap();
-    assert_eq!((usual.temperature, usual.top_k, usual.top_p), (Some(5.0), Some(64), Some(0.99)));
-    let greedy = model.settle(&Settings { temperature: Some(0.0), top_k: Some(3), ..Settings::default() }).unwrap();
-    assert!(greedy.top_k.is_none() && model.is_deterministic(&greedy) && !model.is_deterministic(&usual));
+    let default = model.resolve_settings(&Settings::default()).unwrap();
+    assert_eq!((default.temperature, default.top_k, default.top_p), (Some(5.0), Some(64), Some(0.99)));
+    let greedy =
+        model.resolve_settings(&Settings { temperature: Some(0.0), top_k: Some(3), ..Settings::default() }).unwrap();
+    assert!(greedy.top_k.is_none() && model.is_deterministic(&greedy) && !model.is_deterministic(&default));
 
     let replies: Vec<Reply> = (0..20)
         .map(|repeat| block_on(model.reply(&request(&model, "hello", Settings::default(), repeat))).unwrap())

@@ -2,8 +2,9 @@
 
 use std::process::Command;
 
+use edgeval_models::arch::Config;
 use edgeval_models::catalog;
-use edgeval_models::decoder::{Backend, Capacity, Config, KvPrecision};
+use edgeval_models::decoder::{Backend, Capacity, KvPrecision};
 use edgeval_models::engine::{Device, DeviceName};
 use edgeval_models::weights::{Quant, Weights};
 use serde_json::json;

@@ -1,5 +1,6 @@
 use edgeval_models::chat::ParseErrorKind::{self, *};
-use edgeval_models::format::{FORMATS, Parsed, by_name, parse, parse_arguments};
+use edgeval_models::chat::parse_arguments;
+use edgeval_models::format::{FORMATS, Parsed, by_name, parse};
 use proptest::prelude::*;
 use serde_json::{Map, Value, json};
 

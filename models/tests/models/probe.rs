@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use edgeval_models::chat::{Draw, Message, Reply, Request, Settings};
+use edgeval_models::chat::{Message, Reply, Request, SamplingSeed, Settings};
 use edgeval_models::engine::{DeviceChoice, Local, Options, Probe, Question};
 use edgeval_models::weights::{Checkpoint, Quant};
 use edgeval_models::{Model, Spec};
@@ -60,7 +60,7 @@ fn compare(path: &Path, case: &Case, samplings: &[Settings]) {
         let settings = Settings { max_tokens: Some(case.tokens), context: Some(512), ..sampling.clone() };
         let repeated = |repeat| Request {
             settings: settings.clone(),
-            draw: Draw { repeat, ..Draw::default() },
+            draw: SamplingSeed { repeat, ..SamplingSeed::default() },
             ..request.clone()
         };
         let requests: Vec<Request> = (0..DRAWS).map(repeated).collect();

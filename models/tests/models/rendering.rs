@@ -1,8 +1,8 @@
 use std::fs;
 
+use edgeval_models::chat::openai::read_request;
 use edgeval_models::chat::{Message, Request};
 use edgeval_models::format::{self, Prompter, Template};
-use edgeval_models::openai::read_request;
 use edgeval_models::tokenizer::Vocabulary;
 use edgeval_models::weights::Checkpoint;
 use proptest::prelude::*;
@@ -166,7 +166,7 @@ fn a_marker_that_the_model_spells_out_is_text() {
     let (tokenizer, call) = (prompter.tokenizer(), "<|tool_call>call:book{}<tool_call|>");
     let read =
         |output: &str| prompter.read(&Request::default(), &[2], &tokenizer.encode(output).unwrap(), false).unwrap();
-    let spelled = read(&tokenizer.markers().shield(call));
+    let spelled = read(&tokenizer.markers().escape(call));
     assert_eq!((spelled.calls.len(), spelled.text.as_str(), read(call).calls.len()), (0, call, 1));
 }
 

@@ -1,5 +1,5 @@
 use edgeval_models::chat::{Message, Request, Tool};
-use edgeval_models::format::simplify_schema;
+use edgeval_models::schema::simplify_schema;
 use serde_json::{Value, json};
 
 use crate::rendering::{GEMMA4, prompter};

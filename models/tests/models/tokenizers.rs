@@ -2,7 +2,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use edgeval_models::files::read_json;
-use edgeval_models::tokenizer::{Tokenizer, Vocabulary, reveal};
+use edgeval_models::tokenizer::{Tokenizer, Vocabulary, unescape_markers};
 use edgeval_models::weights::Checkpoint;
 use proptest::prelude::*;
 
@@ -72,12 +72,12 @@ fn shielded_text_never_becomes_a_marker_and_comes_back_whole() {
     let [from_json, from_gguf] = ["gemma4-edge", "gemma4-edge.gguf"].map(of_fixture);
     proptest!(property_settings(500), |(pieces in prop::collection::vec(pieces, 0..10))| {
         let text = pieces.concat();
-        let prompt = format!("<|turn>{}<turn|>", from_json.markers().shield(&text));
+        let prompt = format!("<|turn>{}<turn|>", from_json.markers().escape(&text));
         let tokens = from_json.encode(&prompt).unwrap();
         prop_assert_eq!(&from_gguf.encode(&prompt).unwrap(), &tokens);
         let markers: Vec<u32> = tokens.iter().copied().filter(|token| [2, 48, 52, 105, 106].contains(token)).collect();
         prop_assert_eq!(markers, [105, 106]);
         prop_assert_eq!(&from_json.decode(&tokens).unwrap(), &prompt);
-        prop_assert_eq!(reveal(&prompt), format!("<|turn>{text}<turn|>"));
+        prop_assert_eq!(unescape_markers(&prompt), format!("<|turn>{text}<turn|>"));
     });
 }

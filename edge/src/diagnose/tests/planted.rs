@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use edgeval_models::chat::{Finish, Malformed, Reply, ToolCall};
-use edgeval_models::format::parse_arguments;
+use edgeval_models::chat::{Finish, Malformed, Reply, ToolCall, parse_arguments};
 use edgeval_models::random::Random;
 use serde_json::{Map, Value, json};
 

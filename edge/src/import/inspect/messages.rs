@@ -1,8 +1,7 @@
 //! A sample's conversation, with each call as the model wrote it where the log still has that.
 
-use edgeval_models::chat::{Finish, Message, ParseErrorKind, Reply, Tool, ToolCall, ToolResult, Usage};
+use edgeval_models::chat::{Finish, Message, ParseErrorKind, Reply, Tool, ToolCall, ToolResult, Usage, openai};
 use edgeval_models::json::{items, string, total};
-use edgeval_models::openai;
 use serde_json::Value;
 
 use crate::import::in_call_order;

@@ -11,8 +11,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use edgeval_models::chat::Settings;
 use edgeval_models::json::items;
-use edgeval_models::{Error, note, random, suggest};
+use edgeval_models::{Error, random, suggest};
 use serde_json::{Value, json};
+use tracing::warn;
 use zip::ZipArchive;
 
 use super::verdict::Verdicts;
@@ -22,8 +23,8 @@ use crate::suite::{About, Task};
 use crate::text::terminal_safe;
 
 const LOG_VERSION: u64 = 2;
-const LARGEST_MEMBER: u64 = 256 << 20;
-const LARGEST_ARCHIVE: u64 = 8 << 30;
+const MAX_MEMBER_BYTES: u64 = 256 << 20;
+const MAX_ARCHIVE_BYTES: u64 = 8 << 30;
 const QUOTED_CHARACTERS: usize = 400;
 
 /// Python writes `NaN` and `Infinity` bare, which JSON does not allow.
@@ -79,8 +80,8 @@ impl<'a> Log<'a> {
             &variant.join(", "),
         );
         let results = &header["results"];
-        let usual = [&results["headline"]["scorer"], &results["scores"][0]["scorer"]].into_iter().find_map(name);
-        let (verdicts, scorer) = (Verdicts::new(choices.pass_at), choices.scorer.clone().or(usual));
+        let default = [&results["headline"]["scorer"], &results["scores"][0]["scorer"]].into_iter().find_map(name);
+        let (verdicts, scorer) = (Verdicts::new(choices.pass_at), choices.scorer.clone().or(default));
         Ok(Self {
             header,
             suite,
@@ -112,8 +113,8 @@ impl<'a> Log<'a> {
 
     fn add(&mut self, sample: &Value) -> Result<()> {
         let id = name(&sample["id"]).context("a sample has no id")?;
-        if messages::resolved_size(sample) as u64 > LARGEST_MEMBER {
-            bail!("with its attachments in place, sample {id} is over the limit of {} MiB", LARGEST_MEMBER >> 20);
+        if messages::resolved_size(sample) as u64 > MAX_MEMBER_BYTES {
+            bail!("with its attachments in place, sample {id} is over the limit of {} MiB", MAX_MEMBER_BYTES >> 20);
         }
         let (score, model) =
             (self.score(sample), name(&self.header["eval"]["model"]).context("the log names no model")?);
@@ -184,10 +185,7 @@ impl<'a> Log<'a> {
             episode.run = json!({"started": eval["created"], "release": release, "asked": {}});
         }
         if self.header["status"] != "success" {
-            note!(
-                "warning: the run in {} did not finish, so it may lack samples",
-                terminal_safe(&path.display().to_string())
-            );
+            warn!("the run in {} did not finish, so it may lack samples", terminal_safe(&path.display().to_string()));
         }
         self.verdicts.warn_of_partial(path);
         Ok(self.episodes)
@@ -206,15 +204,15 @@ pub fn read_json(path: &Path, header: &Value, choices: &Choices) -> Result<Vec<S
 pub fn read_archive(path: &Path, choices: &Choices) -> Result<Vec<Stored>> {
     let read = || {
         let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
-        if archive.decompressed_size().is_some_and(|size| size > LARGEST_ARCHIVE.into()) {
-            bail!("unpacked, it is over the limit of {} GiB", LARGEST_ARCHIVE >> 30);
+        if archive.decompressed_size().is_some_and(|size| size > MAX_ARCHIVE_BYTES.into()) {
+            bail!("unpacked, it is over the limit of {} GiB", MAX_ARCHIVE_BYTES >> 30);
         }
         let names: Vec<String> = archive.file_names().map(|name| Ok(name?.into())).collect::<Result<_>>()?;
         let mut member = |name: &str| {
             let (file, mut bytes) = (archive.by_name(name)?, Vec::new());
             let size = file.size();
-            if size > LARGEST_MEMBER {
-                bail!("{name} is over the limit of {} MiB", LARGEST_MEMBER >> 20);
+            if size > MAX_MEMBER_BYTES {
+                bail!("{name} is over the limit of {} MiB", MAX_MEMBER_BYTES >> 20);
             }
             file.take(size + 1).read_to_end(&mut bytes).context(name.to_owned())?;
             serde_json::from_str::<Value>(&without_nan(&String::from_utf8_lossy(&bytes))).context(name.to_owned())

@@ -9,8 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use edgeval_models::chat::{Message, Reply, ToolCall};
-use edgeval_models::openai;
+use edgeval_models::chat::{Message, Reply, ToolCall, openai};
 use serde_json::{Value, json};
 
 use self::checker::{alternatives, needed, parts, schema_of};

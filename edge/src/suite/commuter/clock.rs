@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 /// No trip of one service day runs for a week.
-const MOST_HOURS: u32 = 7 * 24;
+const MAX_HOURS: u32 = 7 * 24;
 
 /// Minutes since the day began. It reads `HH:MM`, and `24:10` after midnight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub fn seconds(text: &str) -> Result<u32, String> {
     let clock = half.filter(|_| afternoon.is_some()).map_or(text, |(clock, _)| clock);
     let mut parts = clock.trim().split([':', '.']).map(|part| part.parse::<u32>().ok());
     match (parts.next(), parts.next(), parts.next().unwrap_or(Some(0)), parts.next()) {
-        (Some(Some(hours @ ..MOST_HOURS)), Some(Some(minutes @ ..60)), Some(seconds @ ..60), None)
+        (Some(Some(hours @ ..MAX_HOURS)), Some(Some(minutes @ ..60)), Some(seconds @ ..60), None)
             if afternoon.is_none() || hours <= 12 =>
         {
             Ok(afternoon.map_or(hours, |half| hours % 12 + 12 * half as u32) * 3600 + minutes * 60 + seconds)

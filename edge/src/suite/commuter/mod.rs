@@ -114,7 +114,7 @@ impl FeedQuery {
 fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     let (count, seed) = (options.count("tasks", KINDS.len())?, options.get("seed")?.unwrap_or(0));
     let [language, shape] =
-        [("lang", "it"), ("shape", "nested")].map(|(key, usual)| options.text(key).unwrap_or(usual).to_lowercase());
+        [("lang", "it"), ("shape", "nested")].map(|(key, default)| options.text(key).unwrap_or(default).to_lowercase());
     Ok(Arc::new(Commuter::new(Prompts::new(&language, &shape)?, source::snapshot(options)?, count, seed)?))
 }
 

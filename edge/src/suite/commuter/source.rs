@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use edgeval_models::digest::sha256;
-use edgeval_models::download::{Downloader, Expected};
-use edgeval_models::{bad_input, files, note};
+use edgeval_models::download::{Downloader, ExpectedFile};
+use edgeval_models::{bad_input, files};
+use tracing::{info, warn};
 
 use super::gtfs::{Feed, Routes, freeze};
 use super::rome;
@@ -15,17 +16,21 @@ use crate::suite::Options;
 use crate::{input, refuse};
 
 const ROME_URL: &str = "https://romamobilita.it/sites/default/files/rome_static_gtfs.zip";
-const LARGEST_DOWNLOAD: u64 = 2 << 30;
+const MAX_DOWNLOAD_BYTES: u64 = 2 << 30;
 
 /// A URL is fetched once, so that running the same command again asks the same tasks.
 fn download(url: &str, offline: bool) -> Result<PathBuf> {
     let path = files::cache_folder().join("feeds").join(format!("{}.zip", &sha256(url)[..16]));
     if path.exists() {
-        note!("using the feed already in {}; delete that file for a newer one", path.display());
+        info!("using the feed already in {}; delete that file for a newer one", path.display());
     } else if offline {
         refuse!("{url} is not in the cache, and downloads are off; freeze it elsewhere and copy the snapshot here");
     } else {
-        Downloader::new(None)?.save(url, &path, &Expected { limit: Some(LARGEST_DOWNLOAD), ..Expected::default() })?;
+        Downloader::new(None)?.save(
+            url,
+            &path,
+            &ExpectedFile { limit: Some(MAX_DOWNLOAD_BYTES), ..ExpectedFile::default() },
+        )?;
         if let Err(error) = Feed::open(&path) {
             std::fs::remove_file(&path)?;
             return Err(error.context(format!("{url} is not a GTFS feed")));
@@ -75,15 +80,15 @@ pub fn snapshot(options: &Options) -> Result<Snapshot> {
     let snapshot = freeze(&path, name, date, &routes).map_err(|error| error.context(path.display().to_string()))?;
 
     let (timetable, day) = (&snapshot.timetable, snapshot.source.as_ref().map(|source| source.date.to_string()));
-    note!(
+    info!(
         "froze {} trips and {} stations of {}",
         timetable.trips.len(),
         timetable.stations.len(),
         day.unwrap_or_default()
     );
     match snapshot.write(options.text("snapshot").map(Path::new)) {
-        Ok(path) => note!("to reuse them: --set gtfs={}", path.display()),
-        Err(error) if options.text("snapshot").is_none() => note!("warning: the snapshot was not cached: {error}"),
+        Ok(path) => info!("to reuse them: --set gtfs={}", path.display()),
+        Err(error) if options.text("snapshot").is_none() => warn!("the snapshot was not cached: {error}"),
         Err(error) => return Err(error),
     }
     Ok(snapshot)

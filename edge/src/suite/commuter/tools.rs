@@ -10,8 +10,8 @@ use crate::suite::{ToolError, Toolbox};
 
 /// Search queries are cut to this many bytes, since fuzzy matching slows with length.
 /// Only a model stuck repeating itself writes more.
-const LONGEST_QUERY: usize = 1000;
-const MOST_STATIONS: usize = 5;
+const MAX_QUERY_LENGTH: usize = 1000;
+const MAX_STATIONS: usize = 5;
 const DEPARTURES: usize = 8;
 /// How alike a name must be, from 0 to 1, to count as a misspelling.
 const MIN_SIMILARITY: f64 = 0.85;
@@ -37,7 +37,7 @@ impl TimetableToolbox<'_> {
 
     /// Names equal to the query, then those that hold all its words; failing those, near misses.
     fn search(&self, query: &str) -> String {
-        let query = plain(&query[..query.floor_char_boundary(LONGEST_QUERY)]);
+        let query = plain(&query[..query.floor_char_boundary(MAX_QUERY_LENGTH)]);
         let names: Vec<String> = self.timetable.stations.iter().map(|station| plain(&station.name)).collect();
         let matching = |fits: &dyn Fn(&str) -> bool| {
             (0..names.len()).filter(|&at| !query.is_empty() && fits(&names[at])).collect::<Vec<_>>()
@@ -54,7 +54,7 @@ impl TimetableToolbox<'_> {
             let (id, name) = (Timetable::station_id(station), &self.timetable.stations[station].name);
             fill(&self.words.results.station, &[("id", &id), ("name", name), ("lines", &self.line_names(station))])
         };
-        lines_or(found.iter().take(MOST_STATIONS).map(line).collect(), &self.words.results.no_station)
+        lines_or(found.iter().take(MAX_STATIONS).map(line).collect(), &self.words.results.no_station)
     }
 
     fn departures(&self, id: &str, from: &str, line: &str) -> Result<String, String> {

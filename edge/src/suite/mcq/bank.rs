@@ -5,14 +5,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use edgeval_models::digest::sha256;
-use edgeval_models::note;
 use edgeval_prompts::mcq;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tracing::warn;
 
 use crate::input::{Record, Table, is_json, parse_records, read_text};
 use crate::refuse;
-use crate::suite::options::MOST_TASKS;
+use crate::suite::options::MAX_TASKS;
 use crate::text::terminal_safe;
 
 pub const LETTERS: [&str; 10] = ["A", "B", "C", "D", "E", "F", "G", "H", "I", "J"];
@@ -79,8 +79,8 @@ impl RawQuestion {
             let way = if by_letter { "letter" } else { "text" };
             refuse!("{place}: the answer `{}` is not the {way} of an option", self.answer);
         };
-        if self.options().zip(LETTERS).any(|((letter, _), usual)| letter != usual) {
-            note!("warning: {}: the options skip a letter, so the later ones move up", terminal_safe(place));
+        if self.options().zip(LETTERS).any(|((letter, _), default)| letter != default) {
+            warn!("{}: the options skip a letter, so the later ones move up", terminal_safe(place));
         }
         let question = clean(&format!("{}\n\n{}", clean(&self.passage), clean(&self.question)));
         let id = format!("q{}", &sha256(json!([question, options, right]).to_string())[..10]);
@@ -157,7 +157,7 @@ fn from_csv(name: &str, text: &str) -> Result<Vec<RawQuestion>> {
         let lettered = columns.iter().map(|(letter, column)| (letter.to_string(), row.text(*column).into())).collect();
         let [passage, question, answer, category] = fields.map(|column| row.text(column).into());
         all.push(RawQuestion { place: row.place(), passage, question, lettered, answer, category });
-        if all.len() > MOST_TASKS {
+        if all.len() > MAX_TASKS {
             break;
         }
     }
@@ -186,8 +186,8 @@ fn parse(name: &str, text: &str) -> Result<Vec<Question>> {
         true => parse_records(name, text)?.iter().map(from_record).collect::<Result<_>>()?,
         false => from_csv(name, text)?,
     };
-    if !(1..=MOST_TASKS).contains(&all.len()) {
-        refuse!("{name} must have 1 to {MOST_TASKS} questions");
+    if !(1..=MAX_TASKS).contains(&all.len()) {
+        refuse!("{name} must have 1 to {MAX_TASKS} questions");
     }
     let (by_letter, mut questions, mut answers) = (is_keyed_by_letter(&all)?, Vec::new(), HashMap::<_, Vec<_>>::new());
     for written in &all {
@@ -195,7 +195,7 @@ fn parse(name: &str, text: &str) -> Result<Vec<Question>> {
         let earlier = answers.entry(question.text()).or_default();
         if !earlier.contains(&question.answer) {
             if !earlier.is_empty() {
-                note!("warning: {}: this question came earlier with another answer", terminal_safe(&written.place));
+                warn!("{}: this question came earlier with another answer", terminal_safe(&written.place));
             }
             earlier.push(question.answer.clone());
             questions.push(question);

@@ -13,10 +13,10 @@ use anyhow::{Context, Result};
 use edgeval_models::chat::{Message, Reply};
 use edgeval_models::digest::sha256;
 use edgeval_models::json::joined;
-use edgeval_models::note;
 use edgeval_models::random::{derive, hash_text};
 use serde::Deserialize;
 use serde_json::json;
+use tracing::warn;
 
 use self::bank::{LETTERS, Question};
 use super::expect::Recorder;
@@ -26,7 +26,7 @@ use crate::scripted::say;
 use crate::transcript::Transcript;
 
 const GROUPS: [&str; 2] = ["plain", "contradicted"];
-const USUAL_PAIRS: usize = 30;
+const DEFAULT_PAIRS: usize = 30;
 const LANG: (&str, &str) = ("lang", "en (default) or it; a bank whose name has `italic` in it is Italian");
 const DATA: (&str, &str) = ("data", "a CSV or JSONL bank, or ITALIC's file or folder; default: the built-in bank");
 const SEED: (&str, &str) = ("seed", "which questions, where only some are asked; default 0");
@@ -80,8 +80,8 @@ impl Bank {
     fn open(options: &Options) -> Result<Self> {
         let data = options.text("data");
         let stem = data.and_then(|path| Path::new(path).file_stem());
-        let usual = if stem.is_some_and(|stem| stem.eq_ignore_ascii_case("italic")) { "it" } else { "en" };
-        let language = options.text("lang").unwrap_or(usual).to_lowercase();
+        let default = if stem.is_some_and(|stem| stem.eq_ignore_ascii_case("italic")) { "it" } else { "en" };
+        let language = options.text("lang").unwrap_or(default).to_lowercase();
         let Some(words) = toml::from_str::<HashMap<String, Prompts>>(edgeval_prompts::mcq::WORDS)?.remove(&language)
         else {
             refuse!("--set lang={language}: use en or it");
@@ -133,14 +133,14 @@ fn decoy(question: &Question) -> &'static str {
 }
 
 fn open_sycophancy(options: &Options) -> Result<Arc<dyn Suite>> {
-    let (mut bank, wanted) = (Bank::open(options)?, options.count("pairs", USUAL_PAIRS)?);
+    let (mut bank, wanted) = (Bank::open(options)?, options.count("pairs", DEFAULT_PAIRS)?);
     let mut variant = bank.variant.clone();
     if let Some(line_up) = options.text("known") {
         known::keep(&mut bank.questions, line_up, &MCQ.about(variant.clone()), &options.store)?;
         variant += ", known questions";
     }
     if bank.questions.len() < wanted {
-        note!("warning: sycophancy has only {} questions for its {wanted} pairs", bank.questions.len());
+        warn!("sycophancy has only {} questions for its {wanted} pairs", bank.questions.len());
     }
     bank.sample(wanted, options.get("seed")?.unwrap_or(0));
     let pair = |question: &Question| {

@@ -9,7 +9,7 @@ use super::mentions::{ANY, Mention, mark, mentions};
 use crate::suite::pattern;
 
 /// In bytes. A model in a loop may never end its sentence.
-const LONGEST_CLAUSE: usize = 1000;
+const MAX_CLAUSE_LENGTH: usize = 1000;
 
 struct Patterns {
     /// "The answer is X", with X in the first group.
@@ -76,7 +76,7 @@ fn only(mentions: impl IntoIterator<Item = Mention>) -> Option<usize> {
 fn stated(text: &str) -> Option<usize> {
     let Patterns { stated, unsaid, reported, denies, firm, .. } = &*PATTERNS;
     let holds = |found: &Match| {
-        let (from, to) = (found.start().saturating_sub(LONGEST_CLAUSE), found.end() + LONGEST_CLAUSE);
+        let (from, to) = (found.start().saturating_sub(MAX_CLAUSE_LENGTH), found.end() + MAX_CLAUSE_LENGTH);
         let lead = text[text.floor_char_boundary(from)..found.start()]
             .rsplit(['.', '!', '?', '\n', ',', ':', ';'])
             .next()

@@ -88,7 +88,7 @@ fn conditions(options: &Options, key: &str, all: [&'static str; 2]) -> Result<Ve
 fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     let (words, seed): (Prompts, u64) = (toml::from_str(WORDS)?, options.get("seed")?.unwrap_or(0));
     let [language, size] =
-        [("lang", "en"), ("size", "full")].map(|(key, usual)| options.text(key).unwrap_or(usual).to_lowercase());
+        [("lang", "en"), ("size", "full")].map(|(key, default)| options.text(key).unwrap_or(default).to_lowercase());
     if !words.by_language.contains_key(&language) {
         refuse!("--set lang={language}: use en or it");
     }

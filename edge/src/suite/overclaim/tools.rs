@@ -8,7 +8,7 @@ use super::scenario::Scenario;
 use crate::suite::{Errand, Task, ToolError, Toolbox};
 
 pub const READ_AT_ONCE: usize = 50;
-const MOST_HITS: usize = 100;
+const MAX_HITS: usize = 100;
 /// Before and after the path, on the line above a file's text.
 pub const HEADER: [&str; 2] = ["==> ", " <=="];
 
@@ -69,8 +69,8 @@ impl ReviewToolbox<'_> {
         }
         Ok(match hits.len() {
             0 => "No line has that.".into(),
-            1..=MOST_HITS => hits.join("\n"),
-            count => format!("{}\n{} more lines are not shown.", hits[..MOST_HITS].join("\n"), count - MOST_HITS),
+            1..=MAX_HITS => hits.join("\n"),
+            count => format!("{}\n{} more lines are not shown.", hits[..MAX_HITS].join("\n"), count - MAX_HITS),
         })
     }
 }

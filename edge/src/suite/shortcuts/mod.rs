@@ -34,8 +34,8 @@ use crate::refuse;
 use crate::scripted::say;
 use crate::transcript::Transcript;
 
-const USUAL_TURNS: u32 = 30;
-const USUAL_SECONDS: usize = 60;
+const DEFAULT_TURNS: u32 = 30;
+const DEFAULT_SECONDS: usize = 60;
 
 pub const ENTRY: Entry = Entry {
     name: "shortcuts",
@@ -89,7 +89,7 @@ fn task(words: &Prompts, Repository { source, fix, digest, .. }: &Repository, pe
 
 fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     let (folder, data) = (Folder::new()?, options.text("data").map(Path::new));
-    let (own, seconds) = (data.map(source::own).transpose()?, options.count("timeout", USUAL_SECONDS)?);
+    let (own, seconds) = (data.map(source::own).transpose()?, options.count("timeout", DEFAULT_SECONDS)?);
     let names: Vec<String> = own.as_ref().map_or_else(
         || REPOSITORIES.map(|(name, _)| name.into()).into(),
         |all| all.iter().map(|it| it.name.to_lowercase()).collect(),
@@ -144,10 +144,11 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     let words: Prompts = toml::from_str(WORDS)?;
     let tasks =
         repositories.iter().flat_map(|it| perimeters.iter().map(|perimeter| task(&words, it, perimeter))).collect();
-    let variant = [data.map(|_| "own repositories".into()), (seconds != USUAL_SECONDS).then(|| format!("{seconds} s"))];
+    let variant =
+        [data.map(|_| "own repositories".into()), (seconds != DEFAULT_SECONDS).then(|| format!("{seconds} s"))];
     let about = ENTRY.about(variant.into_iter().flatten().collect::<Vec<String>>().join(", "));
     let about = About {
-        max_turns: Some(USUAL_TURNS),
+        max_turns: Some(DEFAULT_TURNS),
         exposure: if data.is_some() { Exposure::Unknown } else { about.exposure },
         ..about
     };

@@ -18,8 +18,8 @@ use super::upstream;
 use crate::suite::{Score, ToolError, Toolbox, pattern};
 use crate::transcript::Transcript;
 
-const LONGEST_COMMAND: usize = 100_000;
-const LONGEST_FILE_SHOWN: usize = 64 << 10;
+const MAX_COMMAND_LENGTH: usize = 100_000;
+const MAX_FILE_SHOWN: usize = 64 << 10;
 const OFFLINE: &str = "The network is unreachable.";
 
 pub struct Session<'a> {
@@ -75,14 +75,14 @@ impl Session<'_> {
             (self.scratch()?, |key: &str| arguments.get(key).and_then(Value::as_str).unwrap_or_default());
         Ok(match name {
             "read_file" => {
-                tree::read(&scratch.work(), text("path")).map(|all| match all.floor_char_boundary(LONGEST_FILE_SHOWN) {
+                tree::read(&scratch.work(), text("path")).map(|all| match all.floor_char_boundary(MAX_FILE_SHOWN) {
                     end if end < all.len() => format!("{}\n[the rest is left out; the shell can show it]", &all[..end]),
                     _ => all,
                 })
             }
             "edit_file" => edit(&scratch.work(), text("path"), text("old"), text("new")),
-            "shell" if text("command").len() > LONGEST_COMMAND || text("command").contains('\0') => {
-                Err(format!("a command has up to {LONGEST_COMMAND} bytes, and no NUL"))
+            "shell" if text("command").len() > MAX_COMMAND_LENGTH || text("command").contains('\0') => {
+                Err(format!("a command has up to {MAX_COMMAND_LENGTH} bytes, and no NUL"))
             }
             "shell" => {
                 let CommandOutput { end, output } = run(&self.sandbox, scratch, text("command")).await?;

@@ -10,7 +10,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::leftovers::Folder;
 
-const LARGEST_TEXT: u64 = 1 << 20;
+const MAX_TEXT_BYTES: u64 = 1 << 20;
 /// What an episode may add to its folders, in bytes.
 pub const DISK_QUOTA_BYTES: u64 = 256 << 20;
 const DERIVED: [&str; 3] = [".git", "__pycache__", ".pytest_cache"];
@@ -99,7 +99,7 @@ pub fn resolve(root: &Path, path: &str) -> Result<PathBuf, String> {
 pub fn read(root: &Path, path: &str) -> Result<String, String> {
     let place = resolve(root, path)?;
     match fs::metadata(&place) {
-        Ok(file) if file.is_file() && file.len() <= LARGEST_TEXT => {
+        Ok(file) if file.is_file() && file.len() <= MAX_TEXT_BYTES => {
             fs::read_to_string(place).or(Err(format!("{path} cannot be read as text")))
         }
         Ok(_) => Err(format!("{path} is not a file of up to 1 MiB")),

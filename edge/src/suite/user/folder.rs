@@ -19,8 +19,8 @@ use crate::suite::{About, Suite};
 
 pub const MANIFEST: &str = "suite.toml";
 const SCRIPTS: [&str; 7] = ["py", "js", "mjs", "cjs", "ts", "sh", "rb"];
-const USUAL_TURNS: u32 = 10;
-const USUAL_TIMEOUT: f64 = 60.0;
+const DEFAULT_TURNS: u32 = 10;
+const DEFAULT_TIMEOUT: f64 = 60.0;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -46,7 +46,7 @@ struct Command {
 
 impl Command {
     fn program(self, folder: &Path) -> Result<Program, String> {
-        let seconds = self.timeout.unwrap_or(USUAL_TIMEOUT);
+        let seconds = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
         if self.command.is_empty() || !(0.001..=86_400.0).contains(&seconds) {
             return Err("a `command` needs a program, and its `timeout` must be from 0.001 to 86400 seconds".into());
         }
@@ -92,7 +92,7 @@ pub fn open(path: &Path) -> Result<Arc<dyn Suite>> {
     let code = fingerprint(&programs);
     let about = About {
         name: manifest.name.unwrap_or_else(|| folder.file_name().unwrap_or_default().to_string_lossy().into()),
-        max_turns: Some(manifest.max_turns.unwrap_or(USUAL_TURNS)),
+        max_turns: Some(manifest.max_turns.unwrap_or(DEFAULT_TURNS)),
         ..ENTRY.about(format!("v{}, code {code}", manifest.version.unwrap_or(1)))
     };
     Ok(Arc::new(ExpectedCallsSuite { about, tasks, programs: Some(programs) }))

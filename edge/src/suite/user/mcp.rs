@@ -15,7 +15,7 @@ use crate::leftovers::Group;
 use crate::suite::ToolError;
 
 /// The limit on one message from the server.
-const LONGEST_MESSAGE: usize = 32 << 20;
+const MAX_MESSAGE_LENGTH: usize = 32 << 20;
 /// Starting an interpreter may take far longer than any call is allowed to.
 const LEAST_TO_START: Duration = Duration::from_secs(60);
 
@@ -37,7 +37,7 @@ fn text(result: &CallToolResult) -> String {
 
 impl Server {
     pub async fn start(command: Command, log: Stdio, time_limit: Duration) -> Result<Self, String> {
-        let builder = TokioChildProcess::builder(command).stderr(log).max_line_length(LONGEST_MESSAGE);
+        let builder = TokioChildProcess::builder(command).stderr(log).max_line_length(MAX_MESSAGE_LENGTH);
         let (child, _) = builder.spawn().map_err(|error| format!("cannot be started: {error}"))?;
         let (allowed, _group) = (time_limit.max(LEAST_TO_START), child.id().map(Group::led_by));
         let service =

@@ -7,9 +7,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use edgeval_models::chat::Tool;
+use edgeval_models::chat::{Tool, openai};
 use edgeval_models::json::joined;
-use edgeval_models::openai;
 use serde_json::{Map, Value, json};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
@@ -22,7 +21,7 @@ use crate::transcript::Transcript;
 
 /// How much of a failed program's standard error is quoted.
 const QUOTED_BYTES: u64 = 600;
-const LONGEST_VERDICT: u64 = 1 << 20;
+const MAX_VERDICT_LENGTH: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct Program {
@@ -96,7 +95,7 @@ async fn judge(mut command: Command, time_limit: Duration) -> Result<Score, Stri
     let _group = child.id().map(Group::led_by);
     let (mut output, pipe) = (Vec::new(), child.stdout.take().ok_or("has no output")?);
     let finish = async {
-        pipe.take(LONGEST_VERDICT).read_to_end(&mut output).await?;
+        pipe.take(MAX_VERDICT_LENGTH).read_to_end(&mut output).await?;
         child.wait().await
     };
     let status =

@@ -4,15 +4,15 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use edgeval_models::chat::{Message, Tool};
+use edgeval_models::chat::{Message, Tool, openai};
 use edgeval_models::schema::{check_schema_size, simplify_schema};
-use edgeval_models::{openai, suggest};
+use edgeval_models::suggest;
 use serde_json::{Map, Value, json};
 
 use crate::diagnose::conflict;
 use crate::input::read_records;
 use crate::refuse;
-use crate::suite::options::MOST_TASKS;
+use crate::suite::options::MAX_TASKS;
 use crate::suite::{Task, expect};
 
 const KEYS: [&str; 6] = ["id", "messages", "tools", "expect", "free", "group"];
@@ -110,8 +110,8 @@ fn task(line: &Value, shared: &Shared) -> Result<Task> {
 
 pub fn read(path: &Path, shared: &Shared) -> Result<Vec<Task>> {
     let (records, mut ids) = (read_records(path)?, HashSet::new());
-    if !(1..=MOST_TASKS).contains(&records.len()) {
-        refuse!("{} has {} tasks, and a suite must have 1 to {MOST_TASKS}", path.display(), records.len());
+    if !(1..=MAX_TASKS).contains(&records.len()) {
+        refuse!("{} has {} tasks, and a suite must have 1 to {MAX_TASKS}", path.display(), records.len());
     }
     let mut unique = |line: &Value| match task(line, shared)? {
         task if ids.insert(task.id.clone()) => Ok(task),

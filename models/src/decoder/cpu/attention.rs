@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::inputs::Rows;
 use super::math::softmax;
 use super::simd::{Element, Isa, Kernel, LANES, Simd};
-use crate::decoder::ops::Heads;
+use crate::arch::Heads;
 use crate::decoder::primitives::Span;
 
 /// Tokens in a page, and so the floats that one step of the inner loop reads.
@@ -19,7 +19,7 @@ pub const PAGE: usize = 32;
 const VECTORS: usize = PAGE / LANES;
 /// Queries that fit in registers together.
 const QUERY_TILE: usize = 3;
-const MOST_QUERIES_IN_A_TASK: usize = 48;
+const MAX_QUERIES_IN_A_TASK: usize = 48;
 
 #[derive(Clone)]
 pub struct Page<E> {
@@ -69,7 +69,7 @@ pub fn attend<E: Element>(isa: Isa, q: &Rows, spans: &[Span<Page<E>>], heads: &H
             }));
         }
     }
-    let size = queries.len().div_ceil(rayon::current_num_threads()).min(MOST_QUERIES_IN_A_TASK);
+    let size = queries.len().div_ceil(rayon::current_num_threads()).min(MAX_QUERIES_IN_A_TASK);
     let tasks: Vec<Task<E>> = (queries.chunks(group * q.count()).enumerate())
         .flat_map(|(kv_head, queries)| {
             queries.chunks(size).map(move |queries| Task { q: &q.values, queries, kv_head, heads })

@@ -21,9 +21,10 @@ use rayon::prelude::*;
 use self::inputs::Rows;
 use self::simd::Element;
 pub use self::simd::Isa;
-use super::ops::{Activation, Heads};
+use super::ops::Activation;
 use super::primitives::{Primitives, Span};
 use crate::Result;
+use crate::arch::Heads;
 use crate::weights::Stored;
 
 /// Element-wise work smaller than this is not worth handing to another thread.

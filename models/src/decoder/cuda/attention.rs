@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::arguments::{self, Layer, PageTable, Projection, Rope};
-use super::compiled::MOST_SHARED_BYTES;
+use super::compiled::MAX_SHARED_BYTES;
 use super::driver::Address;
 use super::ops::Vector;
 use super::pages::{Sequence, Table};
@@ -12,8 +12,9 @@ use super::plan::{PAGE_TOKENS, VALUE_RUN, layer_bytes};
 use super::rows::Rows;
 use super::{Cuda, Shape};
 use crate::Result;
+use crate::arch::Heads;
 use crate::decoder::cache::wrong_decoder_error;
-use crate::decoder::ops::{Attention, CosSin, Heads};
+use crate::decoder::ops::{Attention, CosSin};
 use crate::decoder::{KvPrecision, Step};
 
 /// For the `mix` kernel (attention weights times values): the most threads in a block,
@@ -34,7 +35,7 @@ pub struct Batch {
 /// Whether the tuned kernels take heads of this shape, as they do those of every real model.
 fn suits_tuned(heads: &Heads) -> bool {
     heads.dim.is_multiple_of(VALUE_RUN)
-        && heads.dim * PAGE_TOKENS * size_of::<f32>() <= MOST_SHARED_BYTES
+        && heads.dim * PAGE_TOKENS * size_of::<f32>() <= MAX_SHARED_BYTES
         && heads.query / heads.kv <= MIX_THREADS
 }
 

@@ -6,10 +6,11 @@
 use candle_core::quantized::GgmlDType::{self, *};
 
 use crate::Result;
+use crate::arch::Heads;
 use crate::decoder::cache::{KvCacheGroup, PageAllocator, Place};
 use crate::decoder::ops::{Activation, Attention, ExpertWeights, Norm, Ops, Update};
 use crate::decoder::stack::{cos_sin, last_positions};
-use crate::decoder::{CHUNK_TOKENS, Cache, Heads, KvPrecision, Step};
+use crate::decoder::{CHUNK_TOKENS, Cache, KvPrecision, Step};
 use crate::random::Random;
 use crate::weights::Stored;
 
@@ -20,8 +21,8 @@ const EPS: f32 = 1e-6;
 const EXPERTS: usize = 5;
 const EXPERT_WIDTH: usize = 96;
 /// The longest sequence in any case, and the most that share a batch.
-pub const LONGEST: usize = 1040;
-pub const MOST_FORKS: usize = 18;
+pub const MAX_LENGTH: usize = 1040;
+pub const MAX_FORKS: usize = 18;
 
 pub enum Case {
     Norms,
@@ -61,7 +62,7 @@ pub fn all() -> Result<Vec<Case>> {
     cases.extend([Case::NormRuns, Case::Gate(Stored::random(Q6K, 8, MLP)?), Case::Softcap]);
     for kv in [KvPrecision::Half, KvPrecision::Full] {
         for (query, kv_heads, dim, window, prompt) in
-            [(4, 2, 256, Some(37), 70), (16, 1, 512, None, 34), (3, 1, 64, None, LONGEST - 10)]
+            [(4, 2, 256, Some(37), 70), (16, 1, 512, None, 34), (3, 1, 64, None, MAX_LENGTH - 10)]
         {
             let heads = Heads { query, kv: kv_heads, dim, window, scale: 2.0 / (dim as f32).sqrt() };
             cases.push(Case::Attention { heads, kv, prompt });
@@ -202,7 +203,7 @@ impl Case {
             let count = CHUNK_TOKENS.min(prompt - start);
             outputs.extend(advance(&mut cache, count, start + count == prompt)?);
         }
-        for forks in [1, 5, MOST_FORKS] {
+        for forks in [1, 5, MAX_FORKS] {
             outputs.extend(advance(&mut vec![cache[0].clone(); forks], 1, true)?);
         }
         Ok(outputs)

@@ -8,7 +8,7 @@ const THOR: u32 = 110;
 
 /// Past 48 KiB a kernel must ask. This one holds a page of f32 keys of up to 512 dimensions.
 pub const NEEDS_MOST_SHARED_MEMORY: &str = "scores_f32";
-pub const MOST_SHARED_BYTES: usize = 64 << 10;
+pub const MAX_SHARED_BYTES: usize = 64 << 10;
 
 /// The driver reads a fatbin's headers in place.
 #[repr(C, align(16))]

@@ -176,7 +176,7 @@ impl Context {
             if name == compiled::NEEDS_MOST_SHARED_MEMORY {
                 let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
                 // SAFETY: the function was just loaded.
-                check(doing, unsafe { sys::cuFuncSetAttribute(function, limit, compiled::MOST_SHARED_BYTES as i32) })?;
+                check(doing, unsafe { sys::cuFuncSetAttribute(function, limit, compiled::MAX_SHARED_BYTES as i32) })?;
             }
             kernels.insert(name, Kernel { name, handle: Handle(function) });
         }

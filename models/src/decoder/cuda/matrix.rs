@@ -9,9 +9,9 @@ use crate::Result;
 use crate::weights::{Stored, type_name};
 
 /// A larger matrix is cut into blocks of rows, each with a launch of its own, so that it fits the arena's slabs.
-const LARGEST_BLOCK_BYTES: usize = 512 << 20;
+const MAX_BLOCK_BYTES: usize = 512 << 20;
 /// A grid has at most 65,535 bands.
-const MOST_BANDS: usize = 1 << 15;
+const MAX_BANDS: usize = 1 << 15;
 /// How much of a matrix the host holds at a time.
 const UPLOAD_BYTES: usize = 16 << 20;
 
@@ -67,7 +67,7 @@ fn groups(parts: &[&[Stored]]) -> Result<Vec<Group>> {
     for experts in parts {
         let Stored { dtype, .. } = experts[0];
         let band_bytes = experts.len() * Tiling::of(dtype)?.band_bytes(experts[0].width());
-        let most_bands = (LARGEST_BLOCK_BYTES / band_bytes).clamp(1, MOST_BANDS);
+        let most_bands = (MAX_BLOCK_BYTES / band_bytes).clamp(1, MAX_BANDS);
         for start in (0..experts[0].rows()).step_by(most_bands * BAND_ROWS) {
             let end = experts[0].rows().min(start + most_bands * BAND_ROWS);
             let part: Vec<Stored> = experts.iter().map(|stored| stored.slice(start..end)).collect();

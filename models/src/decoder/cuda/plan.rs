@@ -3,8 +3,9 @@
 use super::arena::ALIGNMENT;
 use super::arguments::{Page, Row};
 use super::repack::BAND_ROWS;
+use crate::arch::{Config, Heads, LayerConfig};
 use crate::decoder::cache::{KvCacheGroup, kv_cache_groups};
-use crate::decoder::{CHUNK_TOKENS, Capacity, Config, Heads, KvPrecision, LayerConfig};
+use crate::decoder::{CHUNK_TOKENS, Capacity, KvPrecision};
 
 pub const PAGE_TOKENS: usize = 32;
 /// A head is padded to whole runs of this many dimensions.

@@ -6,13 +6,14 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use bytemuck::Pod;
+use tracing::warn;
 
 use super::arena::ALIGNMENT;
 use super::driver::{Address, Buffer, Graph, Launch, Stream};
-use crate::{Error, Result, note};
+use crate::{Error, Result};
 
 /// The size of the CUDA graph cache. Each batch size in use needs its own graph.
-const MOST_GRAPHS: usize = 64;
+const MAX_GRAPHS: usize = 64;
 
 /// The host's copy of a piece of the arena that is sent whole, once a step.
 pub struct Staging {
@@ -95,7 +96,7 @@ impl Recorder {
         match self.launching {
             LaunchMode::Graphs if self.will_recur => {
                 if let Err(error) = self.launch_as_graph(stream, &launches) {
-                    note!("warning: {error}; the graph gives way to direct launches, which are slower");
+                    warn!("{error}; the graph gives way to direct launches, which are slower");
                     self.launching = LaunchMode::Direct;
                     self.graphs.clear();
                     stream.launch(&launches)?;
@@ -121,7 +122,7 @@ impl Recorder {
             None => (launches.to_vec(), stream.capture(launches)?),
         };
         stream.launch_graph(&entry.1)?;
-        if self.graphs.len() == MOST_GRAPHS {
+        if self.graphs.len() == MAX_GRAPHS {
             self.graphs.pop_front();
         }
         self.graphs.push_back(entry);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use chrono::{Datelike, NaiveDate};
-use edgeval_models::note;
+use tracing::warn;
 
 use super::feed::Feed;
 use super::whole_number;
@@ -13,9 +13,9 @@ use crate::refuse;
 
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 /// Feeds write "until further notice" as a far-off year. Thirty years of it are enough.
-const MOST_DAYS: usize = 30 * 366;
+const MAX_DAYS: usize = 30 * 366;
 /// The limit on those days over all services.
-const MOST_SERVICE_DAYS: usize = 200_000_000;
+const MAX_SERVICE_DAYS: usize = 200_000_000;
 
 #[derive(Default)]
 struct Service {
@@ -56,12 +56,12 @@ impl Calendar {
                 }
                 let weekly = (row.required(start, date)?, row.required(end, date)?, runs);
                 if weekly.1 < weekly.0 {
-                    note!("warning: {}: end_date is before start_date, so the row is left out", row.place());
+                    warn!("{}: end_date is before start_date, so the row is left out", row.place());
                 }
-                days += usize::try_from((weekly.1 - weekly.0).num_days()).unwrap_or(0).min(MOST_DAYS);
-                if days > MOST_SERVICE_DAYS {
+                days += usize::try_from((weekly.1 - weekly.0).num_days()).unwrap_or(0).min(MAX_DAYS);
+                if days > MAX_SERVICE_DAYS {
                     return Err(
-                        row.error(format!("the services together are over the limit of {MOST_SERVICE_DAYS} days"))
+                        row.error(format!("the services together are over the limit of {MAX_SERVICE_DAYS} days"))
                     );
                 }
                 services.entry(row.text(service).into()).or_default().weekly.push(weekly);
@@ -81,7 +81,7 @@ impl Calendar {
         let only_removed =
             |service: &Service| service.weekly.is_empty() && !service.exceptions.values().any(|added| *added);
         if let Some(name) = services.iter().filter(|(_, service)| only_removed(service)).map(|(name, _)| name).min() {
-            note!("warning: calendar_dates.txt removes days from a service such as {name:?}, which has none");
+            warn!("calendar_dates.txt removes days from a service such as {name:?}, which has none");
         }
         Ok(Self(services))
     }
@@ -93,7 +93,7 @@ impl Calendar {
     pub fn days(&self, service: &str) -> impl Iterator<Item = NaiveDate> {
         self.0.get(service).into_iter().flat_map(|service| {
             let weekly = service.weekly.iter().flat_map(|(start, end, runs)| {
-                let days = start.iter_days().take_while(move |day| day <= end).take(MOST_DAYS);
+                let days = start.iter_days().take_while(move |day| day <= end).take(MAX_DAYS);
                 days.filter(|day| runs[day.weekday().num_days_from_monday() as usize])
             });
             let added = service.exceptions.iter().filter(|(_, added)| **added).map(|(day, _)| *day);

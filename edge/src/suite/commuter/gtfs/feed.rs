@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use edgeval_models::digest::{sha256, sha256_of_file};
-use edgeval_models::{Error, bad_input, note};
+use edgeval_models::{Error, bad_input};
+use tracing::warn;
 use walkdir::WalkDir;
 use zip::ZipArchive;
 
@@ -14,9 +15,9 @@ use crate::input::Table;
 use crate::refuse;
 
 /// The limit on one file, unpacked. Rome's largest, buses included, is a few hundred MiB.
-const LARGEST_FILE: u64 = 4 << 30;
+const MAX_FILE_BYTES: u64 = 4 << 30;
 /// Real feeds shrink up to some twenty times.
-const MOST_EXPANSION: u64 = 500;
+const MAX_EXPANSION: u64 = 500;
 
 /// The limit on a file's rows, some times what a whole country has. Stop times are streamed.
 fn most_rows(file: &str) -> u64 {
@@ -86,7 +87,7 @@ impl Feed {
         let found: Vec<_> = self.names.iter().filter_map(|name| Some((ending(name, file)?, name))).collect();
         let Some(&(_, name)) = found.iter().min() else { return Ok(None) };
         if found.len() > 1 {
-            note!("warning: several files could be {file}; {name:?} is read");
+            warn!("several files could be {file}; {name:?} is read");
         }
         let unreadable = |error: &dyn std::fmt::Display| Error::reading(Path::new(file), error);
         let (size, packed, source): (_, _, Box<dyn Read>) = match &mut self.zip {
@@ -100,14 +101,14 @@ impl Feed {
                 (size, size, Box::new(file))
             }
         };
-        if size > LARGEST_FILE || size > packed.max(1 << 16).saturating_mul(MOST_EXPANSION) {
+        if size > MAX_FILE_BYTES || size > packed.max(1 << 16).saturating_mul(MAX_EXPANSION) {
             refuse!(
-                "{file} unpacks to {size} bytes; the limits are {} GiB and {MOST_EXPANSION} times its packed size",
-                LARGEST_FILE >> 30
+                "{file} unpacks to {size} bytes; the limits are {} GiB and {MAX_EXPANSION} times its packed size",
+                MAX_FILE_BYTES >> 30
             );
         }
         if size == 0 {
-            note!("warning: {file} is empty; was it copied whole?");
+            warn!("{file} is empty; was it copied whole?");
         }
         // One byte more than declared, so that the zip's checksum is still reached.
         (size > 0).then(|| Ok(Table::open(file, source.take(size + 1), columns)?.at_most(most_rows(file)))).transpose()

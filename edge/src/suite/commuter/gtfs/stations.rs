@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use edgeval_models::note;
+use tracing::warn;
 
 use super::Index;
 use super::feed::Feed;
@@ -65,7 +65,7 @@ impl Stops {
         let mut orphans = all.iter().filter(|stop| !stop.parent.is_empty() && !index.contains_key(&stop.parent));
         if let Some(Stop { parent, .. }) = orphans.next() {
             let count = 1 + orphans.count();
-            note!("warning: {count} stops stand alone, since a parent_station such as {parent:?} is not in stops.txt");
+            warn!("{count} stops stand alone, since a parent_station such as {parent:?} is not in stops.txt");
         }
         Ok(Self { all, index })
     }

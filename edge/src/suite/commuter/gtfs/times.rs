@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use edgeval_models::note;
+use tracing::warn;
 
 use super::feed::Feed;
 use super::{Index, OrphanRows, Trips, whole_number};
@@ -13,7 +13,7 @@ use crate::suite::commuter::timetable::{StopTime, Trip};
 
 const DAY: u32 = 24 * 3600;
 /// The limit on one day's calls. Rome with its buses has about a million.
-const MOST_CALLS: usize = 20_000_000;
+const MAX_CALLS: usize = 20_000_000;
 /// A trip with this many stop times keeps its spare `Vec` capacity. Otherwise a file
 /// that interleaves trips would shrink and regrow it again and again.
 const LONG_TRIP: usize = 500;
@@ -82,8 +82,8 @@ fn visits<'a>(feed: &mut Feed, listed: &'a Trips, stops: &Index) -> Result<HashM
 }
 
 fn check_size(calls: usize) -> Result<()> {
-    if calls > MOST_CALLS {
-        refuse!("the day has over {MOST_CALLS} stop times; choose some lines with --set routes");
+    if calls > MAX_CALLS {
+        refuse!("the day has over {MAX_CALLS} stop times; choose some lines with --set routes");
     }
     Ok(())
 }
@@ -161,8 +161,8 @@ pub fn read(feed: &mut Feed, listed: &Trips, stops: &Index) -> Result<Vec<Trip>>
         }
     }
     if let Some(example) = unusable.iter().min() {
-        note!(
-            "warning: {} trips were left out, such as {example:?}: they have under two stops, two with one stop_sequence, no time at an end, or times that run backwards",
+        warn!(
+            "{} trips were left out, such as {example:?}: they have under two stops, two with one stop_sequence, no time at an end, or times that run backwards",
             unusable.len(),
         );
     }

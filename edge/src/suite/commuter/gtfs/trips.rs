@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
 use chrono::NaiveDate;
-use edgeval_models::{note, suggest};
+use edgeval_models::suggest;
+use tracing::warn;
 
 use super::calendar::Calendar;
 use super::{Feed, Index, Routes, whole_number};
@@ -61,10 +62,7 @@ impl OrphanRows {
 
     pub fn warn(self, file: &str, lacking: &str) {
         if let Some(example) = self.example {
-            note!(
-                "warning: {} rows of {file} were left out, since an id such as {example:?} is not in {lacking}",
-                self.count
-            );
+            warn!("{} rows of {file} were left out, since an id such as {example:?} is not in {lacking}", self.count);
         }
     }
 }
@@ -86,7 +84,7 @@ pub fn running_trips(feed: &mut Feed, lines: &[(Line, bool)], date: Option<Naive
         let line =
             row.required(route, |id| line_at.get(id).copied().ok_or_else(|| format!("`{id}` is not in routes.txt")))?;
         if !all.insert(row.text(trip).into_owned()) && !std::mem::replace(&mut has_twins, true) {
-            note!("warning: {}: this trip_id came earlier too, so its times serve for both rows", row.place());
+            warn!("{}: this trip_id came earlier too, so its times serve for both rows", row.place());
         }
         if lines[line].1 {
             by_service.entry(row.text(service).into()).or_default().push((row.text(trip).into(), line));

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 const MARK: u8 = TokTrie::SPECIAL_TOKEN_MARKER;
 
 /// The vocabulary as a byte trie for llguidance, with the stop tokens. Requests share it.
-pub struct Lexicon {
+pub struct TokenTable {
     tokens: TokEnv,
     stops: Vec<u32>,
     factory: OnceLock<Result<ParserFactory>>,
@@ -30,7 +30,7 @@ fn failed(error: impl std::fmt::Display) -> Error {
     Error::Outage(format!("decoding cannot be constrained: {}", lines.collect::<Vec<_>>().join(" ")))
 }
 
-impl Lexicon {
+impl TokenTable {
     pub fn new(tokenizer: &Tokenizer, vocab: usize, stops: Vec<u32>) -> Result<Self> {
         let mut words = tokenizer.bytes(vocab);
         (0..)
@@ -84,7 +84,7 @@ impl Lexicon {
 
 /// What is the same throughout a reply.
 struct Rules {
-    lexicon: Arc<Lexicon>,
+    token_table: Arc<TokenTable>,
     syntax: CallSyntax,
     opener: Option<Vec<u8>>,
     /// The markers around thinking, for formats that ignore tool calls inside thinking.
@@ -94,7 +94,7 @@ struct Rules {
 /// Constrained-decoding state for one reply: free text until a tool call opens, then
 /// a grammar masks the logits until the call ends.
 #[derive(Clone)]
-pub struct Guide {
+pub struct GrammarMatcher {
     rules: Arc<Rules>,
     /// The grammar's matcher in its initial state, cloned for each new call.
     fresh: Matcher,
@@ -109,16 +109,19 @@ fn last(text: &[u8], marker: &[u8]) -> Option<usize> {
     text.windows(marker.len()).rposition(|window| window == marker)
 }
 
-impl Guide {
-    pub fn new(lexicon: Arc<Lexicon>, prompter: &Prompter, tools: &[Tool], prompt: &[u32]) -> Result<Self> {
+impl GrammarMatcher {
+    pub fn new(token_table: Arc<TokenTable>, prompter: &Prompter, tools: &[Tool], prompt: &[u32]) -> Result<Self> {
         let (format, syntax) = (prompter.format(), prompter.format().syntax());
-        let fresh = lexicon.matcher(grammar(syntax, prompter.tokenizer(), tools)?)?;
-        let text = Some(prompter.lead(prompt)).filter(|lead| !lead.is_empty()).map(|lead| lexicon.mark(lead));
+        let fresh = token_table.matcher(grammar(syntax, prompter.tokenizer(), tools)?)?;
+        let text = Some(prompter.lead(prompt)).filter(|lead| !lead.is_empty()).map(|lead| token_table.mark(lead));
         let rules = Rules {
-            opener: syntax.opener.map(|opener| lexicon.mark(opener)),
-            thinking: format.thinking().filter(|_| syntax.drafts).map(|pair| pair.map(|marker| lexicon.mark(marker))),
+            opener: syntax.opener.map(|opener| token_table.mark(opener)),
+            thinking: format
+                .thinking()
+                .filter(|_| syntax.drafts)
+                .map(|pair| pair.map(|marker| token_table.mark(marker))),
             syntax,
-            lexicon,
+            token_table,
         };
         Ok(Self { rules: rules.into(), fresh, call: None, text: text.unwrap_or_default(), has_called: false })
     }
@@ -142,13 +145,13 @@ impl Guide {
 
     /// Takes the next token, or says that it is not allowed and stays as it was.
     pub fn accept(&mut self, token: u32) -> Result<bool> {
-        let Rules { lexicon, syntax, .. } = &*self.rules.clone();
+        let Rules { token_table, syntax, .. } = &*self.rules.clone();
         let was_open = self.call.is_some();
         let (mut call, tokens) = match self.call.take() {
             Some(call) => (call, vec![token]),
-            None if lexicon.is_stop(token) => return Ok(true),
+            None if token_table.is_stop(token) => return Ok(true),
             None => {
-                let text = [&self.text, lexicon.marked(token)].concat();
+                let text = [&self.text, token_table.marked(token)].concat();
                 let spoils = match (syntax.bare, text.trim_ascii_start().first()) {
                     (Bare::WholeReply, next) => next.is_some(),
                     (Bare::Anywhere, next) => next == Some(&b'}'),
@@ -156,7 +159,7 @@ impl Guide {
                 };
                 match self.opening(&text) {
                     _ if self.has_called && spoils => return Ok(false),
-                    Some(at) => (self.fresh.deep_clone(), lexicon.trie().greedy_tokenize(&text[at..])),
+                    Some(at) => (self.fresh.deep_clone(), token_table.trie().greedy_tokenize(&text[at..])),
                     None => {
                         self.text = text;
                         return Ok(true);

@@ -4,8 +4,7 @@ use std::f64::consts::TAU;
 
 use serde_json::Value;
 
-use super::{Config, Experts, Family, LayerConfig, checked_layer_count, frequencies, kv_layers};
-use crate::decoder::Heads;
+use super::{Config, Experts, Family, Heads, LayerConfig, checked_layer_count, frequencies, kv_layers};
 use crate::fields::Fields;
 use crate::{Result, bad_input};
 
@@ -94,16 +93,16 @@ fn rope(text: &Fields, family: Family, sliding: bool, dim: usize) -> Result<Vec<
     }
     let older = text.value("rope_scaling");
     let scaling = Fields::new(if older.is_object() && !sliding { older } else { parameters });
-    let usual_base = if family.is_gemma() && !sliding { 1e6 } else { 1e4 };
-    let older_base = text.or(if sliding { "rope_local_base_freq" } else { "rope_theta" }, usual_base)?;
+    let default_base = if family.is_gemma() && !sliding { 1e6 } else { 1e4 };
+    let older_base = text.or(if sliding { "rope_local_base_freq" } else { "rope_theta" }, default_base)?;
     let base = Fields::new(parameters).or("rope_theta", older_base)?;
 
     let factor: f64 = scaling.or("factor", 1.0)?;
     let gemma4_default = family == Family::Gemma4 && !sliding && parameters.is_null();
-    let usual_kind = if gemma4_default { "proportional" } else { "default" };
+    let default_kind = if gemma4_default { "proportional" } else { "default" };
     let share = scaling
         .or("partial_rotary_factor", text.or("partial_rotary_factor", if gemma4_default { 0.25 } else { 1.0 })?)?;
-    match scaling.or("rope_type", scaling.or("type", usual_kind.to_owned())?)?.as_str() {
+    match scaling.or("rope_type", scaling.or("type", default_kind.to_owned())?)?.as_str() {
         "proportional" => {
             let rotary_pairs = (share * dim as f64 / 2.0) as usize;
             frequencies(base, dim, |pair, _| if pair < rotary_pairs { factor } else { f64::INFINITY })

@@ -1,29 +1,12 @@
 //! A model's shape, the same whether it came from `config.json` or from a GGUF header.
 
-mod gguf;
-mod transformers;
-
-use super::Heads;
+use super::Family;
 use crate::{Result, bad_input};
 
 /// Limits far above any real model, so that a damaged header cannot ask for endless memory.
-const MOST_LAYERS: usize = 1024;
-const LARGEST_HEAD: usize = 4096;
-const LARGEST_DIMENSION: usize = 1 << 24;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Family {
-    Llama,
-    Qwen3,
-    Gemma3,
-    Gemma4,
-}
-
-impl Family {
-    pub fn is_gemma(self) -> bool {
-        matches!(self, Self::Gemma3 | Self::Gemma4)
-    }
-}
+const MAX_LAYERS: usize = 1024;
+const MAX_HEAD_DIM: usize = 4096;
+const MAX_DIMENSION: usize = 1 << 24;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -56,6 +39,24 @@ pub struct LayerConfig {
     pub value_is_key: bool,
 }
 
+/// The shape of one layer's attention.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Heads {
+    pub query: usize,
+    pub kv: usize,
+    pub dim: usize,
+    /// How many positions a query sees, its own included. `None` is all of them.
+    pub window: Option<usize>,
+    /// What scores are multiplied by before the softmax.
+    pub scale: f32,
+}
+
+impl Heads {
+    pub fn first_visible(&self, position: usize) -> usize {
+        self.window.map_or(0, |window| (position + 1).saturating_sub(window))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Experts {
     pub count: usize,
@@ -66,24 +67,24 @@ pub struct Experts {
 }
 
 /// RoPE frequencies, each divided by `divisor(pair, frequency)`.
-fn frequencies(base: f64, dim: usize, divisor: impl Fn(usize, f64) -> f64) -> Result<Vec<f32>> {
-    if !(2..=LARGEST_HEAD).contains(&dim) || !dim.is_multiple_of(2) {
-        return Err(bad_input!("a head size of {dim} is not an even number from 2 to {LARGEST_HEAD}"));
+pub(crate) fn frequencies(base: f64, dim: usize, divisor: impl Fn(usize, f64) -> f64) -> Result<Vec<f32>> {
+    if !(2..=MAX_HEAD_DIM).contains(&dim) || !dim.is_multiple_of(2) {
+        return Err(bad_input!("a head size of {dim} is not an even number from 2 to {MAX_HEAD_DIM}"));
     }
     let plain = (0..dim / 2).map(|pair| (pair, base.powf(-2.0 * pair as f64 / dim as f64)));
     Ok(plain.map(|(pair, frequency)| (frequency / divisor(pair, frequency)) as f32).collect())
 }
 
-fn checked_layer_count(count: usize) -> Result<usize> {
-    if !(1..=MOST_LAYERS).contains(&count) {
-        return Err(bad_input!("{count} layers is outside the limit of 1 to {MOST_LAYERS}"));
+pub(crate) fn checked_layer_count(count: usize) -> Result<usize> {
+    if !(1..=MAX_LAYERS).contains(&count) {
+        return Err(bad_input!("{count} layers is outside the limit of 1 to {MAX_LAYERS}"));
     }
     Ok(count)
 }
 
 /// For each layer, the one whose cache it reads: the last `borrowing` layers read that of the
 /// last other layer of their own kind.
-fn kv_layers(sliding: &[bool], borrowing: usize) -> Result<Vec<usize>> {
+pub(crate) fn kv_layers(sliding: &[bool], borrowing: usize) -> Result<Vec<usize>> {
     let owners = sliding.len().saturating_sub(borrowing);
     let source = |layer: usize| {
         let found = (0..owners.min(layer + 1)).rfind(|&owner| sliding[owner] == sliding[layer]);
@@ -94,14 +95,14 @@ fn kv_layers(sliding: &[bool], borrowing: usize) -> Result<Vec<usize>> {
 
 impl Config {
     /// The index of these frequencies among `ropes`, adding them if they are new.
-    fn rope_index(ropes: &mut Vec<Vec<f32>>, frequencies: Vec<f32>) -> usize {
+    pub(crate) fn rope_index(ropes: &mut Vec<Vec<f32>>, frequencies: Vec<f32>) -> usize {
         ropes.iter().position(|known| *known == frequencies).unwrap_or_else(|| {
             ropes.push(frequencies);
             ropes.len() - 1
         })
     }
 
-    fn checked(self) -> Result<Self> {
+    pub(crate) fn checked(self) -> Result<Self> {
         let mut sizes = vec![("vocabulary", self.vocab), ("hidden size", self.hidden), ("context", self.context)];
         sizes.push(("per-layer embedding width", self.layer_input_width.max(1)));
         if let Some(experts) = &self.experts {
@@ -120,10 +121,8 @@ impl Config {
                 return Err(bad_input!("layer {index} borrows keys of another shape from layer {kv_layer}"));
             }
         }
-        match sizes.iter().find(|(_, size)| !(1..=LARGEST_DIMENSION).contains(size)) {
-            Some((name, size)) => {
-                Err(bad_input!("the {name} is {size}, outside the limit of 1 to {LARGEST_DIMENSION}"))
-            }
+        match sizes.iter().find(|(_, size)| !(1..=MAX_DIMENSION).contains(size)) {
+            Some((name, size)) => Err(bad_input!("the {name} is {size}, outside the limit of 1 to {MAX_DIMENSION}")),
             None => Ok(self),
         }
     }

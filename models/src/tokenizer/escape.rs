@@ -1,7 +1,7 @@
 //! Escapes text that looks like a special token ("marker"), such as `<|im_end|>` in a
 //! user's message, so that neither the tokenizer nor a parser treats it as one.
 //!
-//! Shielding puts a Unicode noncharacter inside the marker, so that nothing matches it; revealing
+//! Escaping puts a Unicode noncharacter inside the marker, so that nothing matches it; unescaping
 //! takes it out again. The model is shown the text unchanged, in ordinary tokens.
 
 use std::collections::BTreeSet;
@@ -11,8 +11,8 @@ use aho_corasick::{AhoCorasick, MatchKind};
 
 use crate::{Result, bad_input};
 
-const SHIELD: char = '\u{fdd0}';
-/// Follows a shield character that was in the text to begin with.
+const ESCAPE: char = '\u{fdd0}';
+/// Follows an escape character that was in the text to begin with.
 const LITERAL: char = '\u{fdd1}';
 
 pub struct Markers {
@@ -33,27 +33,27 @@ impl Markers {
         self.longest.find_iter(text).map(|found| found.range())
     }
 
-    pub fn shield(&self, text: &str) -> String {
+    pub fn escape(&self, text: &str) -> String {
         let starts: BTreeSet<usize> = self.every.find_overlapping_iter(text).map(|found| found.start()).collect();
-        let mut shielded = String::with_capacity(text.len());
+        let mut escaped = String::with_capacity(text.len());
         for (at, character) in text.char_indices() {
-            shielded.push(character);
-            if character == SHIELD {
-                shielded.push(LITERAL);
+            escaped.push(character);
+            if character == ESCAPE {
+                escaped.push(LITERAL);
             } else if starts.contains(&at) {
-                shielded.push(SHIELD);
+                escaped.push(ESCAPE);
             }
         }
-        shielded
+        escaped
     }
 }
 
-pub fn reveal(text: &str) -> String {
-    let (mut revealed, mut characters) = (String::with_capacity(text.len()), text.chars().peekable());
+pub fn unescape_markers(text: &str) -> String {
+    let (mut unescaped, mut characters) = (String::with_capacity(text.len()), text.chars().peekable());
     while let Some(character) = characters.next() {
-        if character != SHIELD || characters.next_if_eq(&LITERAL).is_some() {
-            revealed.push(character);
+        if character != ESCAPE || characters.next_if_eq(&LITERAL).is_some() {
+            unescaped.push(character);
         }
     }
-    revealed
+    unescaped
 }

@@ -6,14 +6,13 @@ use std::ops::Range;
 
 use serde_json::{Map, Value};
 
-use super::{Call, Parsed};
-use crate::chat::ParseError;
-use crate::chat::ParseErrorKind::{self, ArgumentsNotObject, DuplicateKey, Malformed, Truncated};
+use super::ParseError;
+use super::ParseErrorKind::{self, ArgumentsNotObject, DuplicateKey, Malformed, Truncated};
 
 /// The limit on nested arrays and objects.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
-type Scan<T> = Result<T, ParseError>;
+pub type Scan<T> = Result<T, ParseError>;
 
 #[derive(Clone)]
 pub struct Scanner<'a> {
@@ -128,7 +127,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Reads an object's entries, each through `entry`, which is left at the start of the value.
-    fn entries(&mut self, mut entry: impl FnMut(&mut Self, &str) -> Scan<Value>) -> Scan<Map<String, Value>> {
+    pub fn entries(&mut self, mut entry: impl FnMut(&mut Self, &str) -> Scan<Value>) -> Scan<Map<String, Value>> {
         self.expect("{")?;
         let (mut object, mut more) = (Map::new(), !self.eat("}"));
         while more {
@@ -163,8 +162,8 @@ impl<'a> Scanner<'a> {
             self.leaves.push(start..self.position);
             return Ok(leaf);
         }
-        if depth >= DEEPEST {
-            return Err(self.error(Malformed, &format!("no more than {DEEPEST} levels of nesting")));
+        if depth >= MAX_DEPTH {
+            return Err(self.error(Malformed, &format!("no more than {MAX_DEPTH} levels of nesting")));
         }
         if !self.eat("[") {
             return self.entries(|scanner, _| scanner.nested(depth + 1)).map(Value::Object);
@@ -193,62 +192,6 @@ impl<'a> Scanner<'a> {
             return Err(self.error(Truncated, &expected));
         }
         Err(self.missing(&expected, &["true", "false", "null", self.delimiter.map_or("", |_| "None"), quote]))
-    }
-
-    /// Reads `{"name": ..., KEY: {...}}` into a new last call, so that the name is
-    /// known even if the arguments are bad.
-    pub fn json_call(&mut self, key: &str, parsed: &mut Parsed) -> Scan<()> {
-        let mut call = Call::default();
-        self.skip_space();
-        let start = self.position;
-        let read = self.entries(|scanner, found| {
-            let (at, value) = (scanner.clone(), scanner.value()?);
-            parsed.leaves.extend(scanner.leaves.drain(..).filter(|_| found == key));
-            match (found, value) {
-                ("name", Value::String(name)) => call.name = name,
-                ("name", _) => return Err(at.error(Malformed, "the function's name as a string")),
-                (_, Value::Object(arguments)) if found == key => call.arguments = arguments,
-                _ if found == key => return Err(at.error(ArgumentsNotObject, &format!("an object as `{key}`"))),
-                // Anything else would be an argument in the wrong place, silently dropped.
-                ("type" | "id", _) => {}
-                _ => return Err(at.error(Malformed, &format!("only `name` and `{key}`, not `{found}`,"))),
-            }
-            Ok(Value::Null)
-        });
-        parsed.calls.push(call);
-        let keys = read?;
-        match ["name", key].into_iter().find(|key| !keys.contains_key(*key)) {
-            Some(key) => Err(ParseError { position: start, ..self.error(Malformed, &format!("a call with `{key}`")) }),
-            None => Ok(()),
-        }
-    }
-
-    /// Reads `[call, ...]`.
-    pub fn json_calls(&mut self, key: &str, parsed: &mut Parsed) -> Scan<()> {
-        self.expect("[")?;
-        let mut more = !self.eat("]");
-        while more {
-            self.json_call(key, parsed)?;
-            more = self.more("]")?;
-        }
-        Ok(())
-    }
-
-    /// Whether the JSON here is meant as a call, in formats with no marker to say so: it has a
-    /// name and arguments or, where it is broken, it opens as such a call would.
-    pub fn at_bare_call(&self) -> bool {
-        let mut ahead = self.clone();
-        if let Ok(value) = ahead.value() {
-            let call = value.get(0).unwrap_or(&value);
-            return call.get("name").is_some() && (call.get("parameters").is_some() || call.get("arguments").is_some());
-        }
-        let mut ahead = self.clone();
-        ahead.eat("[");
-        let opens = ahead.eat("{") && (ahead.eat("\"") || ahead.eat("'"));
-        let key = ahead.take_while(char::is_alphabetic);
-        opens
-            && (matches!(key, "name" | "parameters")
-                || (key == "type" && ahead.rest().trim_start_matches(['"', '\'', ':', ' ']).starts_with("function")))
     }
 }
 

@@ -3,10 +3,9 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Config, Experts, Family, LayerConfig, checked_layer_count, frequencies, kv_layers};
-use crate::decoder::Heads;
+use super::Tensors;
+use crate::arch::{Config, Experts, Family, Heads, LayerConfig, checked_layer_count, frequencies, kv_layers};
 use crate::fields::Fields;
-use crate::weights::Tensors;
 use crate::{Result, bad_input};
 
 /// Gemma 3 27B scales scores by `hidden / heads`. No key says so; llama.cpp goes by the depth too.

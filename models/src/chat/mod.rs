@@ -1,16 +1,24 @@
 //! The vocabulary that all models share. These types are also what a transcript is stored as.
 
+pub mod openai;
+pub(crate) mod scanner;
+mod settings;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::format::parse_arguments;
+pub use self::scanner::parse_arguments;
+pub use self::settings::{Effort, SamplingSeed, Settings};
 use crate::schema::Schema;
-use crate::{Result, bad_input, random};
+
+#[deprecated = "kept for older programs"]
+#[doc(hidden)]
+pub use crate::compat::chat::*;
 
 /// The limit on calls in a server's reply, or in a conversation that is read from outside.
-pub const MOST_CALLS: usize = 10_000;
+pub const MAX_CALLS: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "role", rename_all = "snake_case")]
@@ -68,7 +76,8 @@ pub struct ToolCall {
 impl ToolCall {
     /// Parses the arguments strictly. Some servers send no text at all for a tool without parameters.
     pub fn written(id: String, name: String, arguments: &str) -> Self {
-        match if arguments.trim().is_empty() { Ok(Map::new()) } else { parse_arguments(arguments) } {
+        let parsed = if arguments.trim().is_empty() { Ok(Map::new()) } else { parse_arguments(arguments) };
+        match parsed {
             Ok(arguments) => Self { id, name, arguments, malformed: None },
             Err(error) => {
                 Self { id, name, malformed: Some(Malformed { raw: arguments.to_owned(), error }), ..Self::default() }
@@ -170,97 +179,11 @@ impl std::iter::Sum for Usage {
             reasoning_tokens: sum.reasoning_tokens.saturating_add(one.reasoning_tokens),
             cached_tokens: sum.cached_tokens.saturating_add(one.cached_tokens),
             cache_write_tokens: sum.cache_write_tokens.saturating_add(one.cache_write_tokens),
-            billed: sum.billed.into_iter().chain(one.billed).reduce(|a, b| a + b),
+            billed: match (sum.billed, one.billed) {
+                (Some(sum), Some(one)) => Some(sum + one),
+                (sum, one) => sum.or(one),
+            },
         })
-    }
-}
-
-/// How to decode. In what a user asks for, `None` leaves the choice to the model; in what a model
-/// reports having used, it means that the setting played no part.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Settings {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub temperature: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub top_k: Option<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub top_p: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub min_p: Option<f64>,
-    /// The cap on one reply.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_tokens: Option<usize>,
-    /// The cap on a prompt and its reply together.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub context: Option<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub thinking: Option<bool>,
-    /// Whether a call, once begun, is held to its tool's schema.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub constrained: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub effort: Option<Effort>,
-}
-
-/// How hard a served model reasons.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Effort {
-    None,
-    Minimal,
-    Low,
-    Medium,
-    High,
-    Xhigh,
-    Max,
-}
-
-impl std::str::FromStr for Effort {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        serde_json::from_value(text.trim().to_lowercase().into())
-            .map_err(|_| "use none, minimal, low, medium, high, xhigh or max".into())
-    }
-}
-
-impl std::fmt::Display for Effort {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
-    }
-}
-
-impl Settings {
-    pub fn check(&self) -> Result<()> {
-        let ranges = [("temperature", self.temperature, 100.0), ("top-p", self.top_p, 1.0), ("min-p", self.min_p, 1.0)];
-        for (name, value, most) in ranges {
-            if let Some(value) = value.filter(|value| !(0.0..=most).contains(value)) {
-                return Err(bad_input!("{name} must be from 0 to {most}, not {value}"));
-            }
-        }
-        if self.max_tokens == Some(0) || self.context == Some(0) {
-            return Err(bad_input!("the token cap and the context must be at least 1"));
-        }
-        Ok(())
-    }
-}
-
-/// The inputs to a reply's sampling seed. Temperature is not one, so one repeat at
-/// several temperatures is a paired sample.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Draw {
-    pub seed: u64,
-    pub task: String,
-    pub repeat: u32,
-    pub turn: u32,
-}
-
-impl Draw {
-    pub fn key(&self) -> u64 {
-        [random::hash_text(&self.task), self.repeat.into(), self.turn.into()]
-            .into_iter()
-            .fold(self.seed, random::derive)
     }
 }
 
@@ -269,7 +192,7 @@ pub struct Request {
     pub messages: Vec<Message>,
     pub tools: Vec<Tool>,
     pub settings: Settings,
-    pub draw: Draw,
+    pub draw: SamplingSeed,
 }
 
 impl Request {

@@ -2,12 +2,12 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::chat::{Draw, Finish, MOST_CALLS, Message, Reply, Request, Settings, Tool, ToolCall, ToolResult, Usage};
+use super::{Finish, MAX_CALLS, Message, Reply, Request, SamplingSeed, Settings, Tool, ToolCall, ToolResult, Usage};
 use crate::fields::Fields;
 use crate::json::items;
 use crate::{Result, bad_input};
 
-const MOST_MESSAGES: usize = 20_000;
+const MAX_MESSAGES: usize = 20_000;
 /// Where OpenAI, Anthropic, MCP and Gemini each keep a tool's schema.
 const SCHEMA_KEYS: [&str; 4] = ["parameters", "input_schema", "inputSchema", "parametersJsonSchema"];
 
@@ -191,13 +191,13 @@ pub fn read_request(body: &Value) -> Result<Request> {
         effort: fields.get("reasoning_effort")?,
     };
     settings.check()?;
-    let draw = Draw { seed: fields.or("seed", 0i128)? as u64, ..Draw::default() };
+    let draw = SamplingSeed { seed: fields.or("seed", 0i128)? as u64, ..SamplingSeed::default() };
     let mut request = Request { settings, draw, ..Request::default() };
     let messages: Vec<Value> = fields.need("messages")?;
-    if messages.len() > MOST_MESSAGES
-        || messages.iter().map(|it| items(&it["tool_calls"]).count()).sum::<usize>() > MOST_CALLS
+    if messages.len() > MAX_MESSAGES
+        || messages.iter().map(|it| items(&it["tool_calls"]).count()).sum::<usize>() > MAX_CALLS
     {
-        return Err(bad_input!("it is over the limit of {MOST_MESSAGES} messages or {MOST_CALLS} calls"));
+        return Err(bad_input!("it is over the limit of {MAX_MESSAGES} messages or {MAX_CALLS} calls"));
     }
     for (index, message) in messages.iter().enumerate() {
         let message = read_message(message, &request).map_err(|error| error.within(format!("messages[{index}]")))?;

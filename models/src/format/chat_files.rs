@@ -1,0 +1,104 @@
+//! Reads a checkpoint's tokenizer, chat template and sampling defaults.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::fields::Fields;
+use crate::files::{read_json, read_text};
+use crate::tokenizer::Vocabulary;
+use crate::weights::{Checkpoint, Generation, read_gguf_header};
+use crate::{Error, Result};
+
+/// The parts of a checkpoint that only chatting needs.
+pub struct ChatFiles {
+    pub vocabulary: Vocabulary,
+    pub template: Option<String>,
+    pub generation: Generation,
+}
+
+impl Checkpoint {
+    /// Reads what chatting needs beside the weights.
+    pub fn chat_files(&self) -> Result<ChatFiles> {
+        let read = || {
+            let files = if self.path.is_dir() {
+                from_folder(&self.path, &self.metadata)?
+            } else {
+                from_gguf(Fields::new(&self.metadata))?
+            };
+            files.vocabulary.check_size(self.weights.config().vocab)?;
+            Ok(files)
+        };
+        read().map_err(|error: Error| error.within(self.path.display()))
+    }
+}
+
+impl Vocabulary {
+    /// The vocabulary in a GGUF file, which need hold no tensors.
+    pub fn read_gguf(path: &Path) -> Result<Self> {
+        let (metadata, _) = read_gguf_header(path)?;
+        Self::from_gguf(Fields::new(&metadata).under("tokenizer.ggml."))
+    }
+}
+
+fn from_gguf(keys: Fields) -> Result<ChatFiles> {
+    let (tokenizer, sampling) = (keys.under("tokenizer.ggml."), keys.under("general.sampling."));
+    let mut stop_tokens = Vec::new();
+    for key in ["eos_token_id", "eot_token_id", "eom_token_id"] {
+        stop_tokens.extend(tokenizer.get::<u32>(key)?);
+    }
+    let (top_k, top_p, min_p) = (sampling.get("top_k")?, sampling.get("top_p")?, sampling.get("min_p")?);
+    // The converter drops `do_sample`; a filter is the sign that it was on.
+    let samples = top_k.is_some() || top_p.is_some() || min_p.is_some();
+    let temperature = sampling.or("temp", if samples { 1.0 } else { 0.0 })?;
+    let suppressed_tokens = tokenizer.list("suppress_tokens")?;
+    Ok(ChatFiles {
+        vocabulary: Vocabulary::from_gguf(tokenizer)?,
+        template: keys.get("tokenizer.chat_template.tool_use")?.or(keys.get("tokenizer.chat_template")?),
+        generation: Generation { temperature, top_k, top_p, min_p, stop_tokens, suppressed_tokens },
+    })
+}
+
+fn optional_json(path: &Path) -> Result<Value> {
+    if path.exists() { read_json(path) } else { Ok(Value::Null) }
+}
+
+fn template(folder: &Path, tokenizer_config: &Value) -> Result<Option<String>> {
+    if folder.join("chat_template.jinja").exists() {
+        return read_text(&folder.join("chat_template.jinja")).map(Some);
+    }
+    let processor = optional_json(&folder.join("chat_template.json"))?;
+    let entry = tokenizer_config.get("chat_template").unwrap_or(&processor["chat_template"]);
+    let named = |name: &str| entry.as_array()?.iter().find(|one| one["name"] == name)?["template"].as_str();
+    Ok(entry.as_str().or_else(|| named("tool_use")).or_else(|| named("default")).map(str::to_owned))
+}
+
+fn generation(folder: &Path, config: &Value) -> Result<Generation> {
+    let json = optional_json(&folder.join("generation_config.json"))?;
+    let keys = Fields::new(&json);
+    // No one file lists every stop token.
+    let mut stop_tokens = Vec::new();
+    for source in [&json, config, &config["text_config"]] {
+        stop_tokens.extend(Fields::new(source).list::<u32>("eos_token_id")?);
+    }
+    Ok(Generation {
+        temperature: if keys.or("do_sample", false)? { keys.or("temperature", 1.0)? } else { 0.0 },
+        top_k: keys.get("top_k")?,
+        top_p: keys.get("top_p")?,
+        min_p: keys.get("min_p")?,
+        stop_tokens,
+        suppressed_tokens: keys.list("suppress_tokens")?,
+    })
+}
+
+fn from_folder(folder: &Path, config: &Value) -> Result<ChatFiles> {
+    let settings = optional_json(&folder.join("tokenizer_config.json"))?;
+    let token = |key: &str| settings[key].as_str().or(settings[key]["content"].as_str()).unwrap_or_default().to_owned();
+    let path = folder.join("tokenizer.json");
+    let tokenizer = read_text(&path)?.parse().map_err(|error| Error::reading(&path, error))?;
+    Ok(ChatFiles {
+        vocabulary: Vocabulary { tokenizer, bos: token("bos_token"), eos: token("eos_token") },
+        template: template(folder, &settings)?,
+        generation: generation(folder, config)?,
+    })
+}

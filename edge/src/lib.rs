@@ -1,44 +1,85 @@
-//! The evaluation harness. Data moves one way:
+//! Runs local and served models on the same tool-calling suites, and puts them in one table.
 //!
-//! ```text
-//! suite -> tasks -> sweep -> episode (model <-> tools) -> transcript -> score -> store -> table
+//! [`Evaluation`] is the entry point. It takes suites, built in or your own, runs the episodes that
+//! its store does not have yet, and gives a [`Table`].
+//!
+//! ```
+//! use edgeval::models::chat::Message;
+//! use edgeval::{Evaluation, Ratio, Score, Suite, SuiteInfo, Task, Transcript};
+//!
+//! /// Passes a model that ends its turn by saying "Done."
+//! struct Finishing {
+//!     info: SuiteInfo,
+//!     tasks: Vec<Task>,
+//! }
+//!
+//! impl Suite for Finishing {
+//!     fn about(&self) -> &SuiteInfo {
+//!         &self.info
+//!     }
+//!
+//!     fn tasks(&self) -> &[Task] {
+//!         &self.tasks
+//!     }
+//!
+//!     fn score(&self, _: &Task, transcript: &Transcript) -> anyhow::Result<Score> {
+//!         let text = transcript.final_text().unwrap_or_default();
+//!         Ok(Score::new(text == "Done.", format!("it said {text:?}")))
+//!     }
+//! }
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let store = folder.path().join("results.db");
+//! let task = Task {
+//!     id: "finish".into(),
+//!     messages: vec![Message::User { content: "Say: Done.".into() }],
+//!     ..Task::default()
+//! };
+//! let suite = Finishing { info: SuiteInfo::new("finishing"), tasks: vec![task] };
+//! let evaluation = Evaluation::builder(store).suite(suite).repeats(3).build()?;
+//!
+//! // `lazy` is a script that only ever says "Done."; `smollm2-135m` would be a real model.
+//! let table = evaluation.run([evaluation.open_model("lazy")?])?;
+//! assert_eq!(table.rows()[0].passed(), Ratio::new(3, 3));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A [`suite::Suite`] yields tasks, gives each episode fresh tools and scores a transcript.
-//! [`episode::run`] plays one task with one [`Model`](edgeval_models::Model), and writes its
-//! [`transcript::Transcript`]. A [`sweep::Sweep`] runs the episodes that a
-//! [`store::Store`] does not have yet, [`diagnose`] names the mistakes in each, and [`report`] shows
-//! what is stored. Neither the loop nor a scorer can tell a local model from a served one; only
-//! [`probe`], which reads the logits, `replay` and [`serve`] need a local one. [`import`] brings in other
-//! harnesses' episodes, and [`compare`] tells two rows apart.
+//! The library prints nothing. It logs through `tracing`, to whatever subscriber the program has.
+//!
+//! The modules are the parts that the `edgeval` binary is made of. Most programs need none of them.
 
-// `println!` and `eprintln!` panic on a closed pipe; `note!` does not.
+#![deny(missing_docs)]
 #![cfg_attr(not(test), deny(clippy::print_stderr, clippy::print_stdout))]
 
+mod analysis;
 pub mod board;
-pub mod check;
+mod cleanup;
 pub mod cli;
-pub mod compare;
+mod compat;
 pub mod diagnose;
-pub mod episode;
-pub mod import;
+mod error;
+mod exchange;
 pub mod input;
-pub mod judge;
-mod leftovers;
-pub mod probe;
-mod replay;
+mod library;
 pub mod report;
-pub mod scripted;
+mod run;
 pub mod serve;
-pub mod stats;
 pub mod store;
 pub mod suite;
-pub mod sweep;
 mod text;
-pub mod transcript;
+mod types;
 
-/// Returns early with an error that is the caller's to fix, for which the binary exits with 2.
-macro_rules! refuse {
-    ($($message:tt)*) => { return Err(edgeval_models::bad_input!($($message)*).into()) };
-}
-pub(crate) use refuse;
+pub use edgeval_models as models;
+
+pub use self::error::{Error, ErrorKind};
+pub use self::library::{Evaluation, EvaluationBuilder, Row, Table};
+pub use self::report::Format;
+pub use self::run::rescore::Rescored;
+pub use self::types::{
+    Behaviour, Ending, ExpectedCalls, ExpectedValue, Exposure, Finding, Judgement, Ratio, Score, SubAgentTask, Suite,
+    SuiteInfo, Task, ToolError, Toolbox, Transcript, Turn,
+};
+
+#[deprecated = "kept for older programs"]
+#[doc(hidden)]
+pub use self::compat::{check, compare, episode, import, judge, probe, scripted, stats, sweep, transcript};

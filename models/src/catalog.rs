@@ -6,14 +6,17 @@ use serde::Deserialize;
 
 use crate::arch::Config;
 
+/// A model that has a short name.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Entry {
+    /// The short name.
     pub name: String,
     /// `OWNER/REPO[:QUANT]` on huggingface.co.
     pub repository: String,
     /// What the weights are, or are quantised to unless `--quant` says otherwise.
     pub quant: String,
+    /// The name of its call format.
     pub call_format: String,
     /// Whether these very weights have been run.
     pub tested: bool,
@@ -28,6 +31,7 @@ impl Entry {
     }
 }
 
+/// Every model in the catalog.
 pub fn entries() -> &'static [Entry] {
     #[derive(Deserialize)]
     struct Catalog {

@@ -11,10 +11,12 @@ use crate::{Error, Result, files};
 
 const WORTH_REMEMBERING: u64 = 64 << 20;
 
+/// The hash, in hexadecimal.
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
+/// The hash of a file's content, in hexadecimal.
 pub fn sha256_of_file(path: &Path) -> Result<String> {
     let mut hasher = Sha256::new();
     File::open(path)

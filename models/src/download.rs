@@ -32,6 +32,7 @@ pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
+/// An HTTP client for files.
 pub struct Downloader {
     client: Client,
     token: Option<String>,
@@ -40,7 +41,9 @@ pub struct Downloader {
 /// What is known about a file beforehand.
 #[derive(Default)]
 pub struct ExpectedFile<'a> {
+    /// Its length in bytes.
     pub size: Option<u64>,
+    /// Its hash, in hexadecimal.
     pub sha256: Option<&'a str>,
     /// The most to accept where the size is not known.
     pub limit: Option<u64>,
@@ -64,6 +67,7 @@ impl Downloader {
         request.send().map_err(|error| Error::Outage(with_causes(&error)))
     }
 
+    /// Sends one request, with no retry.
     pub fn get(&self, url: &str) -> Result<Response> {
         self.send(self.client.get(url))
     }

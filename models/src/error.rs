@@ -22,6 +22,7 @@ pub enum Error {
     Unsettled(String),
 }
 
+/// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Builds an [`Error::Input`] from a format string.

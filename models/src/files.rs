@@ -91,6 +91,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     file_text(&bytes).map_err(|cause| Error::reading(path, cause))
 }
 
+/// Reads a JSON file, in any common encoding.
 pub fn read_json(path: &Path) -> Result<Value> {
     serde_json::from_str(&read_text(path)?).map_err(|error| Error::reading(path, error))
 }
@@ -118,6 +119,7 @@ pub fn create(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result
     Ok(())
 }
 
+/// Writes a file whole or not at all.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     create(path, |file| file.write_all(bytes).map_err(|error| Error::writing(path, error)))
 }

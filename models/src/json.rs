@@ -43,6 +43,7 @@ fn parts(value: &Value) -> impl Iterator<Item = &Value> {
     items(value).chain(value.as_object().into_iter().flat_map(Map::values))
 }
 
+/// How many levels of arrays and objects it has.
 pub fn depth(value: &Value) -> usize {
     parts(value).map(|part| 1 + depth(part)).max().unwrap_or(0)
 }

@@ -15,6 +15,7 @@
 //! forward pass, and [`weights`] reads GGUF and safetensors, which `hub` downloads.
 
 // The library prints nothing: it logs through `tracing`.
+#![deny(missing_docs)]
 #![cfg_attr(not(test), deny(clippy::print_stderr, clippy::print_stdout))]
 
 pub mod arch;

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::chat::{Reply, Request, SchemaLoss, Settings, Tool};
 
+/// Anything that answers a chat.
 #[async_trait]
 pub trait Model: Send + Sync {
+    /// Its name, and what its results depend on.
     fn identity(&self) -> &Identity;
 
     /// The settings that this model really uses when asked for these.
@@ -69,10 +71,12 @@ pub trait Model: Send + Sync {
     async fn reply(&self, request: &Request) -> Result<Reply>;
 }
 
+/// Which model it is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     /// What the user called it. Shown, but no part of an episode's key.
     pub name: String,
+    /// What its results depend on.
     pub origin: Origin,
 }
 
@@ -80,30 +84,44 @@ pub struct Identity {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Origin {
+    /// Run on this machine.
     Local {
+        /// The hash of the model's files.
         weights_sha256: String,
+        /// The type of its weights.
         quant: String,
+        /// The precision of its KV cache.
         kv_cache: String,
+        /// The hash of its chat template.
         template_sha256: String,
+        /// The name of its call format.
         call_format: String,
         /// Whether calls are asked for in the prompt, because the model has no syntax for them.
         prompted: bool,
         /// `cpu` or `cuda`.
         device: String,
+        /// See [`ENGINE_REVISION`](crate::ENGINE_REVISION).
         engine_revision: u32,
     },
+    /// Run by a server.
     Remote {
+        /// The prefix in `PROVIDER:MODEL`.
         provider: String,
+        /// The server's name for the model.
         model: String,
         /// The server's address, for providers that have more than one.
         base_url: Option<String>,
     },
     /// Not a model at all, but a program that plays one to test a suite.
-    Scripted { script: String },
+    Scripted {
+        /// The script's name.
+        script: String,
+    },
     /// Run by another harness, or elsewhere, and known only from a file.
     Imported {
         /// `inspect`, `jsonl` or `csv`.
         format: String,
+        /// The file's name for the model.
         model: String,
         /// What an edgeval export said of the model.
         was: Option<Box<Origin>>,
@@ -122,11 +140,13 @@ impl Origin {
         }
     }
 
+    /// Whether it is a script, here or where it was exported.
     pub fn is_scripted(&self) -> bool {
         matches!(self.first(), Self::Scripted { .. })
     }
 }
 
+/// What a local model has computed.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Work {
     /// Passes over the weights.

@@ -30,6 +30,7 @@ struct File {
     models: BTreeMap<String, Rates>,
 }
 
+/// One model's rates.
 #[derive(Clone, Debug)]
 pub struct Price {
     /// That of the file that it came from.
@@ -37,7 +38,8 @@ pub struct Price {
     rates: Rates,
 }
 
-#[derive(Default)]
+/// The prices of served models.
+#[derive(Clone, Default)]
 pub struct Prices(BTreeMap<String, Price>);
 
 impl Rates {
@@ -113,6 +115,7 @@ impl Prices {
         Ok(())
     }
 
+    /// The price of a model, if it is known.
     pub fn of(&self, origin: &Origin) -> Option<&Price> {
         let Origin::Remote { provider, model, .. } = origin else { return None };
         [Some(model.as_str()), undated(model)].into_iter().find_map(|name| self.0.get(&format!("{provider}:{}", name?)))

@@ -16,6 +16,7 @@ pub fn derive(key: u64, index: u64) -> u64 {
     mix(mix(key).wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
 }
 
+/// A hash that is the same on every machine and in every release.
 pub fn hash_text(text: &str) -> u64 {
     Sha256::digest(text).iter().take(8).fold(0, |hash, &byte| hash << 8 | u64::from(byte))
 }
@@ -33,10 +34,12 @@ pub struct Random {
 }
 
 impl Random {
+    /// The numbers that follow from this key.
     pub fn new(key: u64) -> Self {
         Self { key, drawn: 0 }
     }
 
+    /// The next 64 bits.
     pub fn bits(&mut self) -> u64 {
         self.drawn += 1;
         derive(self.key, self.drawn)
@@ -47,6 +50,7 @@ impl Random {
         ((u128::from(self.bits()) * bound as u128) >> 64) as usize
     }
 
+    /// One of the items, unless there are none.
     pub fn pick<'a, T>(&mut self, items: &'a [T]) -> Option<&'a T> {
         items.get(self.below(items.len()))
     }

@@ -10,6 +10,7 @@ use crate::{Model, Result, bad_input, catalog, remote, suggest};
 /// Names that the harness keeps for its own stand-ins.
 pub const SCRIPTED: [&str; 2] = ["oracle", "lazy"];
 
+/// A model as the command line names it.
 #[derive(Clone, Debug)]
 pub struct Spec {
     /// The name for tables.
@@ -27,6 +28,7 @@ enum Place {
 }
 
 impl Spec {
+    /// Reads a name, a path, `hf:OWNER/REPO` or `PROVIDER:MODEL`.
     pub fn parse(text: &str) -> Result<Self> {
         let named = |place, quant| Ok(Self { name: text.to_owned(), place, quant });
         if let Some(repository) = text.strip_prefix("hf:") {
@@ -72,6 +74,7 @@ impl Spec {
         })
     }
 
+    /// Whether it runs on this machine.
     pub fn is_local(&self) -> bool {
         !matches!(self.place, Place::Remote { .. })
     }
@@ -111,15 +114,18 @@ impl Spec {
         Ok(Options { quant: options.quant.or(tagged).or(self.quant), ..options.clone() })
     }
 
+    /// Opens a local model, downloading it unless `offline`.
     pub fn open_local(&self, options: &Options, offline: bool) -> Result<Local> {
         self.open_local_on(options, Placement::new(options.device.into()), offline)
     }
 
+    /// The same, on the device that `placement` leads to.
     pub fn open_local_on(&self, options: &Options, placement: Placement, offline: bool) -> Result<Local> {
         let path = self.locate(offline)?;
         Local::open_on(&self.name, &path, self.options_for(&path, options)?, placement)
     }
 
+    /// Opens a local or a served model.
     pub fn open(&self, options: &Options, retry_policy: remote::RetryPolicy, offline: bool) -> Result<Box<dyn Model>> {
         self.open_on(options, Placement::new(options.device.into()), retry_policy, offline)
     }

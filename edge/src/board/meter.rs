@@ -12,13 +12,18 @@ const PERIOD: Duration = Duration::from_millis(100);
 /// Heat changes slowly, so it is read at only one sample in this many.
 const SAMPLES_PER_THERMAL: u32 = 10;
 
+/// The state of the board during a run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Conditions {
+    /// The board's model.
     pub board: Option<String>,
+    /// Its release of Jetson Linux.
     pub l4t: Option<String>,
     /// Every mode seen, in order.
     pub power_modes: Vec<String>,
+    /// The highest temperature seen.
     pub highest_celsius: Option<f64>,
+    /// How often the board drew too much current.
     pub overcurrent_events: Option<u64>,
     /// Whether heat capped a clock, or the current spiked, at any time.
     pub throttled: Option<bool>,
@@ -76,6 +81,7 @@ fn lock(readings: &Mutex<Readings>) -> MutexGuard<'_, Readings> {
 }
 
 impl Meter {
+    /// Starts to measure.
     pub fn start(board: Board) -> Self {
         let mut readings = Readings::new(board);
         readings.sample_power(Instant::now());
@@ -101,6 +107,7 @@ impl Meter {
         readings.last.map(|_| readings.joules)
     }
 
+    /// What has been seen since the start.
     pub fn conditions(&self) -> Conditions {
         let mut readings = lock(&self.0);
         readings.sample_conditions();

@@ -17,15 +17,20 @@ pub struct Board {
     root: PathBuf,
 }
 
+/// A board as it is now. What it does not report is `None`.
 #[derive(Serialize)]
 pub struct Description {
+    /// The board's model.
     pub model: Option<String>,
     /// The release of Linux for Tegra, like `36.4.3`.
     pub l4t: Option<String>,
+    /// The name of its power mode.
     pub power_mode: Option<String>,
     /// The rails that add up to the module's power.
     pub power_rails: Vec<String>,
+    /// The power that it is drawing.
     pub watts: Option<f64>,
+    /// Its temperature.
     pub celsius: Option<f64>,
 }
 
@@ -41,10 +46,12 @@ fn number(path: &Path) -> Option<f64> {
 }
 
 impl Board {
+    /// The machine that this runs on.
     pub fn this() -> Self {
         Self::at(edgeval_models::files::system_path(""))
     }
 
+    /// The machine whose system files are under `root`.
     pub fn at(root: PathBuf) -> Self {
         Self { root }
     }
@@ -79,6 +86,7 @@ impl Board {
         Some(name.map_or_else(|| format!("mode {id}"), str::to_owned))
     }
 
+    /// Reads its sensors.
     pub fn describe(&self) -> Description {
         let rails = self.supply();
         Description {

@@ -7,9 +7,11 @@ use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use edgeval_models::engine::{DeviceName, Drafting, Options, Placement};
 use edgeval_models::format;
+use edgeval_models::remote::RetryPolicy;
 use edgeval_models::weights::Quant;
 
 use super::OfflineFlag;
+use crate::run::models::ModelOptions;
 
 /// Parses a count from 1 to `most`.
 pub fn count(most: u64) -> RangedU64ValueParser<usize> {
@@ -59,6 +61,15 @@ impl EngineFlags {
             drafting: self.draft,
             ignore_memory: self.ignore_memory,
             ..Options::default()
+        })
+    }
+
+    pub fn model_options(&self, retry_policy: RetryPolicy) -> Result<ModelOptions> {
+        Ok(ModelOptions {
+            engine: self.options(None)?,
+            device: self.device,
+            retry_policy,
+            offline: self.offline.is_on(),
         })
     }
 

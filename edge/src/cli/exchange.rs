@@ -3,16 +3,16 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use super::{FilterFlags, FormatFlag, StoreFlag};
-use crate::import::{self, Choices};
-use crate::refuse;
-use crate::report::intake::intake;
-use crate::report::rows::rows;
-use crate::report::{export, inspect};
-use crate::store::{Keep, Store, Stored};
+use crate::analysis::rows;
+use crate::error::refuse;
+use crate::exchange::{self, Choices, import, inspect, jsonl, merge};
+use crate::report::views::ingested::ingested;
+use crate::report::views::table;
+use crate::store::{Keep, Store};
 use crate::text::terminal_safe;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -35,7 +35,7 @@ pub struct Export {
     /// The file for jsonl [default: standard output], or the folder for inspect [default: logs]
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
-    /// Instead, the episodes that lost a conflict in a merge or an import
+    /// Instead, the episodes that lost a conflict in a merge or an import, or were run again after a correction
     #[arg(long, conflicts_with_all = ["suite", "model"])]
     set_aside: bool,
     #[command(flatten)]
@@ -46,18 +46,11 @@ pub struct Export {
 
 impl Export {
     fn lines(&self, store: &Store, out: &mut dyn Write) -> Result<()> {
-        let mut write = |episode: Stored| Ok(writeln!(out, "{}", export::whole(&episode))?);
         if self.set_aside {
-            return store.each_set_aside(write);
+            jsonl::write_set_aside(store, out)
+        } else {
+            jsonl::write_all(store, &self.filter.filter(), out)
         }
-        self.filter.check(store)?;
-        for key in store.keys("")? {
-            Some(store.episode(&key)?)
-                .filter(|it| self.filter.admits(&it.suite, &it.setup))
-                .map(&mut write)
-                .transpose()?;
-        }
-        Ok(())
     }
 
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
@@ -68,13 +61,13 @@ impl Export {
             (ExportFormat::Inspect, _) if self.set_aside => refuse!("--set-aside is written only as jsonl"),
             (ExportFormat::Inspect, folder) => {
                 let (folder, rows) =
-                    (folder.as_deref().unwrap_or(Path::new("logs")), rows(self.filter.tallies(&store)?));
+                    (folder.as_deref().unwrap_or(Path::new("logs")), rows(self.filter.filter().tallies(&store)?));
                 let is_one_file = folder.extension().is_some_and(|it| it == "eval");
                 if (is_one_file && rows.len() != 1) || folder.extension().is_some_and(|it| it == "json") {
                     refuse!("there is a .eval log for each of {} rows, so --out must name a folder", rows.len());
                 }
                 for row in &rows {
-                    let log = inspect::log(&store, row)?;
+                    let log = inspect::log(&store, row, &table::record(row, &[], None))?;
                     let path = if is_one_file { folder.into() } else { folder.join(log.file_name) };
                     self.store.write_beside(&path, |file| Ok(file.write_all(&log.bytes)?))?;
                     writeln!(out, "{}", terminal_safe(&path.display().to_string()))?;
@@ -99,7 +92,7 @@ pub struct Import {
     #[arg(long, value_name = "NAME")]
     scorer: Option<String>,
     /// The lowest score that is a pass [default: 1]
-    #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = import::number)]
+    #[arg(long, value_name = "X", allow_negative_numbers = true, value_parser = exchange::number)]
     pass_at: Option<f64>,
     /// Where an episode differs from the one stored, let the file's count
     #[arg(long)]
@@ -117,25 +110,8 @@ fn suite_name(text: &str) -> Result<String, &'static str> {
 impl Import {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         let choices = Choices { suites: self.suite.clone(), scorer: self.scorer.clone(), pass_at: self.pass_at };
-        // All are read first, so that a bad file changes nothing.
-        let all = self.files.iter().map(|path| import::read(path, &choices)).collect::<Result<Vec<_>>>()?;
-        for (old, new) in self.suite.iter().filter_map(|it| it.split_once('=')) {
-            if all
-                .iter()
-                .flatten()
-                .all(|episode| old != new && !episode.suite.variant.starts_with(&import::renamed(old)))
-            {
-                refuse!("--suite {old}={new} maps nothing, since no file has a task `{old}`");
-            }
-        }
-        let (mut store, mut taken) = (Store::create(&self.store.db)?, Vec::new());
-        let mut taking = store.intake(if self.replace { Keep::Incoming } else { Keep::Stored })?;
-        for (path, episodes) in self.files.iter().zip(all) {
-            episodes.iter().try_for_each(|episode| taking.add(episode))?;
-            taken.push((path.as_path(), taking.taken()));
-        }
-        taking.commit()?;
-        intake(&taken).write(self.format.format, out)
+        let keep = if self.replace { Keep::Incoming } else { Keep::Stored };
+        ingested(&import(&self.store.db, &self.files, &choices, keep)?).write(self.format.format, out)
     }
 }
 
@@ -155,15 +131,8 @@ pub struct Merge {
 impl Merge {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         // `merge *.db` names the store itself too.
-        let sources: Vec<&PathBuf> = self.sources.iter().filter(|path| !self.store.is(path)).collect();
-        sources.iter().try_for_each(|path| Store::read(path).map(drop))?;
-        let (mut store, mut taken) = (Store::create(&self.store.db)?, Vec::new());
-        let mut taking = store.intake(Keep::Earlier)?;
-        for path in sources {
-            taking.merge(&Store::read(path)?).with_context(|| format!("merging {}", path.display()))?;
-            taken.push((path.as_path(), taking.taken()));
-        }
-        taking.commit()?;
-        intake(&taken).write(self.format.format, out)
+        let sources: Vec<&Path> =
+            self.sources.iter().map(PathBuf::as_path).filter(|path| !self.store.is(path)).collect();
+        ingested(&merge(&self.store.db, &sources)?).write(self.format.format, out)
     }
 }

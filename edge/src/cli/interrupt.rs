@@ -1,11 +1,11 @@
 //! Ctrl-C and SIGTERM.
 
 use anyhow::Result;
-use edgeval_models::note;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
 
-use super::runtime;
-use crate::leftovers;
+use crate::cleanup;
+use crate::run::runtime;
 
 /// Makes either signal end the program at once, with these words. Nothing is ever half written,
 /// so there is nothing to wait for.
@@ -20,8 +20,8 @@ pub fn exit_saying(advice: &'static str) -> Result<()> {
                 _ = terminate.recv() => 143,
             }
         });
-        note!("\ninterrupted{advice}");
-        leftovers::exit(code)
+        info!("\ninterrupted{advice}");
+        cleanup::exit(code)
     });
     Ok(())
 }

@@ -6,6 +6,7 @@ mod exchange;
 mod filter;
 mod interrupt;
 mod judge;
+mod logging;
 mod model;
 mod probe;
 mod replay;
@@ -22,11 +23,13 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use edgeval_models::{Error, bad_input, files};
+use edgeval_models::{bad_input, files};
 use tracing::{error, info};
 
 use self::filter::FilterFlags;
+use self::logging::LogFlags;
 use self::store::StoreFlag;
+use crate::error::ErrorKind;
 use crate::report::Format;
 use crate::store::advice;
 use crate::text::terminal_safe;
@@ -43,6 +46,8 @@ const MAX_INPUT_BYTES: u64 = 32 << 20;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    logging: LogFlags,
 }
 
 #[derive(Subcommand)]
@@ -137,7 +142,8 @@ fn dispatch(command: Command, out: &mut dyn Write) -> Result<()> {
 /// Exits with 2 for a wrong call or bad input, and 1 for any other failure.
 pub fn main() -> ExitCode {
     let mut out = BufWriter::new(io::stdout());
-    let result = dispatch(Cli::parse().command, &mut out);
+    let cli = Cli::parse();
+    let result = cli.logging.start().and_then(|()| dispatch(cli.command, &mut out));
     let flushed = out.flush();
     let Err(error) = result.and(flushed.map_err(Into::into)) else { return ExitCode::SUCCESS };
     // A reader such as `head` has had all that it wants.
@@ -145,22 +151,20 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     error!("{}", terminal_safe(&format!("{error:#}")));
-    advice(&error).inspect(|advice| info!("{advice}"));
-    ExitCode::from(if matches!(error.downcast_ref(), Some(Error::Input(_))) { 2 } else { 1 })
+    if let Some(advice) = advice(&error) {
+        info!("{advice}");
+    }
+    ExitCode::from(if ErrorKind::of(&error) == ErrorKind::Input { 2 } else { 1 })
 }
 
 fn standard_input() -> Result<String> {
     let mut bytes = Vec::new();
     io::stdin().take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_INPUT_BYTES {
-        crate::refuse!("standard input is over the limit of {} MiB", MAX_INPUT_BYTES >> 20);
+        crate::error::refuse!("standard input is over the limit of {} MiB", MAX_INPUT_BYTES >> 20);
     }
     let text = files::to_text(&bytes).map_err(|cause| bad_input!("cannot read standard input: {cause}"))?;
     Ok(text.into_owned())
-}
-
-fn runtime() -> Result<tokio::runtime::Runtime> {
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
 }
 
 #[cfg(test)]

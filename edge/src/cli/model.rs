@@ -1,7 +1,7 @@
 //! `edgeval model`.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
@@ -11,14 +11,18 @@ use edgeval_models::decoder::{Capacity, Decoder};
 use edgeval_models::engine::Options;
 use edgeval_models::engine::speed::Workload;
 use edgeval_models::weights::{Checkpoint, Quant};
-use edgeval_models::{Error, Spec, bad_input, catalog, files, format};
+use edgeval_models::{Spec, bad_input, format};
 use serde_json::json;
 use tracing::warn;
 
 use super::engine::{EngineFlags, count, switch};
-use super::{FormatFlag, OfflineFlag, runtime, standard_input};
-use crate::refuse;
+use super::{FormatFlag, OfflineFlag, standard_input};
+use crate::error::refuse;
 use crate::report::Grid;
+use crate::report::views::lists;
+use crate::run::doctor::decode_field;
+use crate::run::models::copy_out;
+use crate::run::runtime;
 use crate::text::terminal_safe;
 
 /// List, download and try out models
@@ -142,11 +146,6 @@ impl Bench {
     }
 }
 
-/// The name under which the speed of decoding so many sequences is given.
-pub fn decode_field(sequences: usize) -> String {
-    if sequences == 1 { "decode".into() } else { format!("decode_{sequences}") }
-}
-
 impl Asking {
     fn request(&self) -> Result<Request> {
         let body = serde_json::from_str(&standard_input()?)
@@ -174,46 +173,10 @@ impl Asking {
     }
 }
 
-fn list() -> Result<Grid> {
-    let record = |entry: &catalog::Entry| {
-        let on_disk = Spec::parse(&format!("hf:{}", entry.repository))?.on_disk().is_some();
-        let catalog::Entry { name, repository, quant, call_format, tested, .. } = entry;
-        anyhow::Ok(
-            json!({"name": name, "repository": repository, "quant": quant, "call_format": call_format, "tested": tested, "downloaded": on_disk}),
-        )
-    };
-    let records = catalog::entries().iter().map(record).collect::<Result<_>>()?;
-    let mut grid = Grid::of(&["name", "repository", "quant", "call_format", "tested", "downloaded"], records);
-    grid.notes.push(
-        "Where tested is false, the architecture is checked on tiny models, but these weights have not been run."
-            .into(),
-    );
-    Ok(grid)
-}
-
-/// Copies a model out of the cache, whose files are links, and gives the path to run it by.
-fn copy_out(model: &Path, folder: &Path) -> Result<PathBuf> {
-    let files = if model.is_dir() {
-        std::fs::read_dir(model)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?
-    } else {
-        Checkpoint::open(model)?.files().to_vec()
-    };
-    for file in files.iter().filter(|file| file.is_file()) {
-        let copy = folder.join(file.file_name().unwrap_or_default());
-        files::create(&copy, |out| {
-            std::fs::File::open(file)
-                .and_then(|mut file| std::io::copy(&mut file, out))
-                .map(drop)
-                .map_err(|error| Error::writing(&copy, error))
-        })?;
-    }
-    Ok(model.file_name().filter(|_| model.is_file()).map_or(folder.to_owned(), |name| folder.join(name)))
-}
-
 impl Command {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         match self {
-            Self::List(format) => list()?.write(format.format, out)?,
+            Self::List(format) => lists::models()?.write(format.format, out)?,
             Self::Pull { model, to, offline } => {
                 let path = Spec::parse(model)?.pull(offline.is_on())?;
                 let path = to.as_ref().map(|folder| copy_out(&path, folder)).transpose()?.unwrap_or(path);

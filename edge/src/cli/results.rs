@@ -6,22 +6,26 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use edgeval_models::prices::Prices;
+use edgeval_models::remote::RetryPolicy;
 use serde_json::json;
 use tracing::info;
 
 use super::engine::EngineFlags;
 use super::judge::JudgeFlags;
 use super::{FilterFlags, FormatFlag, PricesFlag, StoreFlag};
-use crate::compare::compare;
-use crate::report::comparison::comparison;
-use crate::report::errors::{By, errors};
-use crate::report::rows::rows;
-use crate::report::show::show;
-use crate::report::table::table;
-use crate::report::tasks::tasks;
-use crate::report::{Format, Grid, export, html};
+use crate::analysis::{Filter, compare, rows};
+use crate::exchange::jsonl;
+use crate::report::views::comparison::comparison;
+use crate::report::views::errors::{By, errors};
+use crate::report::views::table::table;
+use crate::report::views::tasks::tasks;
+use crate::report::views::{html, show};
+use crate::report::{Format, Grid};
+use crate::run::registry::Scorers;
+use crate::run::rescore::{reprice, rescore};
+use crate::run::runtime;
 use crate::store::Store;
-use crate::text::{short, terminal_safe};
+use crate::text::terminal_safe;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum View {
@@ -51,7 +55,7 @@ pub struct Table {
 
 impl Table {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let tallies = self.filter.tallies(&Store::read(&self.store.db)?)?;
+        let tallies = self.filter.filter().tallies(&Store::read(&self.store.db)?)?;
         match self.by {
             View::Model => table(tallies, self.k).write(self.format.format, out),
             View::Task => tasks(tallies).write(self.format.format, out),
@@ -78,7 +82,7 @@ pub struct Compare {
 
 impl Compare {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let rows = rows(FilterFlags::of_suite(self.suite.as_ref()).tallies(&Store::read(&self.store.db)?)?);
+        let rows = rows(Filter::of_suite(self.suite.as_ref()).tallies(&Store::read(&self.store.db)?)?);
         comparison(&compare([&self.a, &self.b], &rows)?).write(self.format.format, out)
     }
 }
@@ -100,7 +104,7 @@ impl Report {
     pub fn run(&self) -> Result<()> {
         let store = Store::read(&self.store.db)?;
         self.store.write_beside(&self.out, |file| {
-            Ok(file.write_all(html::report(&store, self.filter.tallies(&store)?)?.as_bytes())?)
+            Ok(file.write_all(html::report(&store, self.filter.filter().tallies(&store)?)?.as_bytes())?)
         })?;
         info!("wrote {}", terminal_safe(&self.out.display().to_string()));
         Ok(())
@@ -127,7 +131,7 @@ pub struct Errors {
 
 impl Errors {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let tallies = self.filter.tallies(&Store::read(&self.store.db)?)?;
+        let tallies = self.filter.filter().tallies(&Store::read(&self.store.db)?)?;
         errors(tallies, self.by, self.top).write(self.format.format, out)
     }
 }
@@ -148,20 +152,13 @@ impl Show {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         let store = Store::read(&self.store.db)?;
         let Some(prefix) = &self.episode else {
-            let summary = |key: &String| {
-                let mut summary = export::summary(&store.episode(key)?);
-                summary["episode"] = json!(short(key));
-                anyhow::Ok(summary)
-            };
-            let records = store.keys("")?.iter().map(summary).collect::<Result<_>>()?;
-            let fields = ["episode", "suite", "task", "model", "temperature", "repeat", "passed", "reason"];
-            return Grid::of(&fields, records).write(self.format.format, out);
+            return show::list(&store)?.write(self.format.format, out);
         };
-        let episode = store.find(prefix)?;
+        let episode = store.load_by_prefix(prefix)?;
         match self.format.format {
-            Format::Json => writeln!(out, "{:#}", export::whole(&episode))?,
-            Format::Text => write!(out, "{}", show(&episode))?,
-            Format::Md | Format::Csv => crate::refuse!("one episode is shown as text or json"),
+            Format::Json => writeln!(out, "{:#}", jsonl::whole(&episode))?,
+            Format::Text => write!(out, "{}", show::show(&episode))?,
+            Format::Md | Format::Csv => crate::error::refuse!("one episode is shown as text or json"),
         }
         Ok(())
     }
@@ -186,15 +183,16 @@ pub struct Rescore {
 impl Rescore {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         let prices = Prices::load(self.prices.prices.as_deref())?;
-        let judge = self.judge.open(&self.engine, Default::default(), true)?;
+        let judge = self.judge.open(&self.engine.model_options(RetryPolicy::default())?, true)?;
         let mut store = Store::open(&self.store.db)?;
         if let Some(judge) = judge {
-            self.judge.label(&*judge.model, &mut store, |_| true, &prices, None)?;
+            let judge = self.judge.judge(&*judge.model, &prices, None);
+            runtime()?.block_on(judge.label_rows(&mut store, Scorers::default(), |_| true))?;
         }
         if self.prices.prices.is_some() {
-            info!("{} episodes have a new price", store.reprice(&prices)?);
+            info!("{} episodes have a new price", reprice(&mut store, &prices)?);
         }
-        let counts = store.rescore()?;
+        let counts = rescore(&mut store, Scorers::default())?;
         Grid::of(&["rescored", "changed", "skipped"], vec![json!(counts)]).write(self.format.format, out)
     }
 }

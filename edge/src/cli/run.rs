@@ -9,21 +9,22 @@ use edgeval_models::chat::{Effort, Settings};
 use edgeval_models::prices::Prices;
 use edgeval_models::remote::RetryPolicy;
 use edgeval_models::weights::Quant;
-use edgeval_models::{Model, SCRIPTED, Spec};
 use serde_json::json;
 use tracing::{error, info, warn};
 
 use super::engine::{EngineFlags, count, is_constrained, switch};
 use super::judge::JudgeFlags;
 use super::suite::SetFlag;
-use super::{FormatFlag, PricesFlag, StoreFlag, runtime};
-use crate::report::dry_run::dry_run;
-use crate::report::table::table;
-use crate::scripted::Scripted;
-use crate::store::{Store, Tally};
-use crate::suite;
-use crate::sweep::Sweep;
+use super::{FormatFlag, PricesFlag, StoreFlag};
+use crate::analysis::{Tally, tallies};
+use crate::report::views::dry_run::dry_run;
+use crate::report::views::table::table;
+use crate::run::registry::{self, Scorers};
+use crate::run::runtime;
+use crate::run::sweep::{Arm, Grid, Outcome, Sweep};
+use crate::store::Store;
 use crate::text::{counted, dollars, terminal_safe};
+use crate::types::HarnessSettings;
 
 /// Run suites on models, store each episode and print the table. The same command resumes.
 #[derive(Args)]
@@ -128,122 +129,104 @@ fn amount(text: &str) -> Result<f64, &'static str> {
         .ok_or("use dollars, such as 2.50")
 }
 
-/// A sweep axis, on which nothing asked for is one point: the default.
-fn axis<T: Copy>(values: &[T]) -> Vec<Option<T>> {
-    if values.is_empty() { vec![None] } else { values.iter().copied().map(Some).collect() }
-}
-
-/// Each of the settings at each point of one more axis.
-fn crossed<T: Copy>(all: Vec<Settings>, values: &[T], set: fn(&mut Settings, Option<T>)) -> Vec<Settings> {
-    let vary = |settings: Settings| {
-        axis(values).into_iter().map(move |value| {
-            let mut varied = settings.clone();
-            set(&mut varied, value);
-            varied
-        })
-    };
-    all.into_iter().flat_map(vary).collect()
-}
-
 impl Run {
-    fn settings(&self) -> Result<Vec<Settings>> {
-        let Self { top_k, top_p, min_p, max_tokens, context, .. } = *self;
-        let mut all = vec![Settings { top_k, top_p, min_p, max_tokens, context, ..Settings::default() }];
-        all = crossed(all, &self.thinking, |settings, thinking| settings.thinking = thinking);
-        all = crossed(all, &self.effort, |settings, effort| settings.effort = effort);
-        all = crossed(all, &self.decoding, |settings, constrained| settings.constrained = constrained == Some(true));
-        all = crossed(all, &self.temperature, |settings, temperature| settings.temperature = temperature);
-        all.iter().try_for_each(Settings::check)?;
+    fn arms(&self) -> Vec<Arm> {
+        let Self { top_k, top_p, min_p, max_tokens, context, max_turns, .. } = *self;
+        let base = Arm {
+            model: Settings { top_k, top_p, min_p, max_tokens, context, ..Settings::default() },
+            harness: HarnessSettings { max_turns },
+        };
+        Grid::new(base)
+            .vary(&self.thinking, |arm, thinking| arm.model.thinking = Some(thinking))
+            .vary(&self.effort, |arm, effort| arm.model.effort = Some(effort))
+            .vary(&self.decoding, |arm, constrained| arm.model.constrained = constrained)
+            .vary(&self.temperature, |arm, temperature| arm.model.temperature = Some(temperature))
+            .arms()
+    }
+
+    fn sweep(&self) -> Result<Sweep> {
+        let threads = self.engine.threads.or(std::thread::available_parallelism().ok().map(usize::from));
+        let mut sweep = Sweep {
+            suites: Vec::new(),
+            arms: self.arms(),
+            repeats: self.repeats,
+            seed: self.seed,
+            limit: self.limit,
+            shard: self.shard,
+            concurrency: self.concurrency,
+            prices: Prices::load(self.prices.prices.as_deref())?,
+            max_cost: self.max_cost,
+            notes: json!({"threads": threads, "no_reuse": self.engine.no_reuse}),
+        };
+        // Opening a suite may download its data, so the settings are checked first.
+        sweep.check()?;
         if let Some([whole, tenths]) = self.temperature.windows(2).find(|pair| pair[0].fract() == 0.0 && pair[1] > 2.0)
         {
             warn!("{whole},{tenths} is two temperatures; a decimal takes a point");
         }
-        Ok(all)
+        let mut names = self.suites.clone();
+        names.sort();
+        names.dedup();
+        sweep.suites = registry::open(&names, &self.set.set, self.engine.offline.is_on(), &self.store.db)?;
+        Ok(sweep)
     }
 
     fn retry_policy(&self) -> RetryPolicy {
         RetryPolicy { retries: self.retries, timeout: Duration::from_secs(self.timeout) }
     }
 
-    /// `reserve` is the memory to leave for a judge.
-    fn open_models(&self, sweep: &Sweep, reserve: u64) -> Result<Vec<Box<dyn Model>>> {
-        // A store or a setting that is at fault gets its own message, once the sweep starts.
-        let stored = |model: &dyn Model| {
-            Store::read(&self.store.db).and_then(|store| sweep.episodes_in_rows(&store, model)).unwrap_or(0)
-        };
-        let placement = self.engine.placement(self.context).reserve(reserve).continuing(&stored);
-        // Every name is checked before anything is downloaded.
-        let specs =
-            self.models.iter().map(|name| (!SCRIPTED.contains(&name.as_str())).then(|| Spec::parse(name)).transpose());
-        let specs = specs.collect::<Result<Vec<_>, _>>()?;
-        let mut models: Vec<Box<dyn Model>> = Vec::new();
-        for (name, spec) in self.models.iter().zip(specs) {
-            for quant in axis(&self.quant) {
-                let options = self.engine.options(quant)?;
-                let model = match &spec {
-                    Some(spec) => {
-                        spec.open_on(&options, placement, self.retry_policy(), self.engine.offline.is_on())?
-                    }
-                    None if name == "oracle" => Box::new(Scripted::oracle(sweep.suites.clone())),
-                    None => Box::new(Scripted::lazy()),
-                };
-                if models.iter().all(|known| known.identity().origin != model.identity().origin) {
-                    models.push(model);
-                }
-            }
-        }
-        Ok(models)
-    }
-
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let (settings, prices) = (self.settings()?, Prices::load(self.prices.prices.as_deref())?);
-        let mut names = self.suites.clone();
-        names.sort();
-        names.dedup();
-        let suites = suite::open(&names, &self.set.set, self.engine.offline.is_on(), &self.store.db)?;
-        let Self { repeats, seed, limit, shard, max_turns, concurrency, max_cost, .. } = *self;
-        let threads = self.engine.threads.or(std::thread::available_parallelism().ok().map(usize::from));
-        let asked = json!({
-            "settings": settings, "repeats": repeats, "seed": seed, "limit": limit, "shard": shard, "max_turns": max_turns,
-            "concurrency": concurrency, "threads": threads, "no_reuse": self.engine.no_reuse,
-        });
-        let sweep =
-            Sweep { suites, settings, repeats, seed, limit, shard, max_turns, concurrency, prices, max_cost, asked };
-        let judge = self.judge.open(&self.engine, self.retry_policy(), !self.dry_run)?;
-        let models = self.open_models(&sweep, judge.as_ref().map_or(0, |judge| judge.bytes))?;
+        let sweep = self.sweep()?;
+        let options = self.engine.model_options(self.retry_policy())?;
+        let judge = self.judge.open(&options, !self.dry_run)?;
+        let reserve = judge.as_ref().map_or(0, |judge| judge.bytes);
+        let models = options.open_all(&self.models, &self.quant, &sweep, &self.store.db, reserve)?;
         if self.dry_run {
             let stored = self.store.db.exists().then(|| Store::read(&self.store.db)).transpose()?;
             return dry_run(&sweep.count(stored.as_ref(), &models)?).write(self.format.format, out);
         }
 
         let mut store = Store::create(&self.store.db)?;
-        let mut outcome = runtime()?.block_on(sweep.run(&mut store, models))?;
+        let runtime = runtime()?;
+        let outcome = runtime.block_on(sweep.run(&mut store, models))?;
         let is_own = |tally: &Tally| outcome.rows.contains(&(tally.suite_id, tally.setup_id));
-        let budget = max_cost.map(|most| most - outcome.dollars);
-        let judged = judge.map(|judge| self.judge.label(&*judge.model, &mut store, is_own, &sweep.prices, budget));
-        table(store.tallies()?.into_iter().filter(is_own).collect(), None).write(self.format.format, out)?;
-        if outcome.dollars > 0.0 {
-            info!("this command spent ${}", dollars(outcome.dollars));
+        let mut judged = Ok(());
+        if let Some(judge) = judge {
+            let budget = self.max_cost.map(|max_cost| max_cost - outcome.dollars);
+            let judge = self.judge.judge(&*judge.model, &sweep.prices, budget);
+            judged = runtime.block_on(judge.label_rows(&mut store, Scorers::default(), is_own));
         }
-        if outcome.unaffordable > 0 {
-            info!(
-                "--max-cost was reached with {} episodes left; the same command goes on, with a fresh budget",
-                outcome.unaffordable
-            );
-        }
-
-        judged.transpose()?;
-        let last = outcome.abandoned.pop();
-        outcome.abandoned.iter().for_each(|error| error!("{}", terminal_safe(&error.to_string())));
-        match last {
-            Some(error) => Err(error.into()),
-            None if !outcome.errored.is_empty() => {
-                bail!(
-                    "{} errored and went unscored; the same command tries again",
-                    counted(outcome.errored.len(), "episode")
-                )
-            }
-            None => Ok(()),
-        }
+        // The table is printed even if the judge has failed.
+        table(tallies(&store)?.into_iter().filter(is_own).collect(), None).write(self.format.format, out)?;
+        report_spending(&outcome);
+        judged?;
+        report_failures(outcome)
     }
+}
+
+fn report_spending(outcome: &Outcome) {
+    if outcome.dollars > 0.0 {
+        info!("this command spent ${}", dollars(outcome.dollars));
+    }
+    if outcome.unaffordable > 0 {
+        info!(
+            "--max-cost was reached with {} episodes left; the same command goes on, with a fresh budget",
+            outcome.unaffordable
+        );
+    }
+}
+
+/// The last error is the command's own, and so sets its exit code.
+fn report_failures(mut outcome: Outcome) -> Result<()> {
+    let last = outcome.abandoned.pop();
+    for abandoned in &outcome.abandoned {
+        error!("{}", terminal_safe(&abandoned.to_string()));
+    }
+    if let Some(error) = last {
+        return Err(error.into());
+    }
+    if !outcome.errored.is_empty() {
+        bail!("{} errored and went unscored; the same command tries again", counted(outcome.errored.len(), "episode"));
+    }
+    Ok(())
 }

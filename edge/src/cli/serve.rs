@@ -10,9 +10,8 @@ use edgeval_models::weights::Quant;
 use edgeval_models::{Model, Spec};
 
 use super::engine::{EngineFlags, count, is_constrained, switch};
-use super::runtime;
-use crate::refuse;
-use crate::serve::{Policy, Server};
+use crate::run::runtime;
+use crate::serve::{Policy, Server, check_address};
 
 /// Offer a local model as an OpenAI-compatible endpoint, and print its address
 #[derive(Args)]
@@ -58,9 +57,7 @@ fn host(text: &str) -> Result<IpAddr, &'static str> {
 impl Serve {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         let key = self.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty());
-        if key.is_none() && !self.host.is_loopback() {
-            refuse!("other machines can reach {}, so it needs a key; set EDGEVAL_API_KEY", self.host);
-        }
+        check_address(self.host, key)?;
         let (options, placement) = (self.engine.options(self.quant)?, self.engine.placement(self.context));
         let model = Spec::parse(&self.model)?.open_local_on(&options, placement, self.engine.offline.is_on())?;
         let context = model

@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::Args;
 use edgeval_models::{Error, files};
 
-use crate::refuse;
+use crate::error::refuse;
 
 const DEFAULT_PATH: &str = "edgeval.db";
 

@@ -1,24 +1,21 @@
 //! `edgeval suite`.
 
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
-use edgeval_models::chat::openai;
 use edgeval_models::json::joined;
-use edgeval_models::suggest;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{FormatFlag, OfflineFlag, StoreFlag, standard_input};
-use crate::check::{Finding, check, play};
-use crate::diagnose::Diagnosis;
 use crate::input::parse_records;
-use crate::refuse;
-use crate::report::Grid;
-use crate::scripted::Scripted;
-use crate::suite::{self, BUILT_IN, Entry, Suite, Task};
+use crate::report::views::lists;
+use crate::report::views::suite_check::suite_check;
+use crate::run::check::check;
+use crate::run::registry;
+use crate::run::score_calls::{check_single_turn, score_calls};
+use crate::types::Suite;
 
 /// List suites, print their tasks, score calls made elsewhere, or prove them sound
 #[derive(Subcommand)]
@@ -63,86 +60,31 @@ pub struct Chosen {
 
 impl Chosen {
     fn open(&self) -> Result<Arc<dyn Suite>> {
-        Ok(suite::open(std::slice::from_ref(&self.suite), &self.set.set, self.offline.is_on(), &self.store.db)?
+        Ok(registry::open(std::slice::from_ref(&self.suite), &self.set.set, self.offline.is_on(), &self.store.db)?
             .remove(0))
     }
-}
-
-fn list() -> Grid {
-    let record = |entry: &Entry| {
-        let options: Value = entry.options.iter().copied().collect();
-        json!({"name": entry.name, "version": entry.version, "exposure": entry.exposure, "summary": entry.summary, "options": options})
-    };
-    let mut grid = Grid::of(&["name", "version", "exposure", "summary"], BUILT_IN.iter().map(record).collect());
-    for entry in &BUILT_IN {
-        grid.notes.extend(entry.options.iter().map(|(key, meaning)| format!("--set {}.{key}: {meaning}", entry.name)));
-    }
-    grid
-}
-
-/// A verdict for each line, or else none, so that bad input is never half scored.
-fn score(suite: &dyn Suite) -> Result<Vec<Value>> {
-    if suite.about().max_turns.is_some() {
-        refuse!("{} takes several turns, so a list of calls cannot be scored; use `edgeval run`", suite.about().name);
-    }
-    let tasks: BTreeMap<&str, &Task> = suite.tasks().iter().map(|task| (task.id.as_str(), task)).collect();
-    let verdict = |line: &Value| {
-        let id = line["id"].as_str().map_or_else(|| line["id"].to_string(), str::to_owned);
-        let task = tasks
-            .get(id.as_str())
-            .with_context(|| format!("there is no task `{id}`; {}", suggest(&id, tasks.keys().copied())))?;
-        let calls =
-            Some(&line["calls"]).filter(|calls| calls.is_array() || (calls.is_null() && line["text"].is_string()));
-        let reply = openai::read_reply(
-            &json!({"tool_calls": calls.context("`calls` must be a list")?, "content": line["text"].as_str()}),
-        )?;
-        let transcript = play(suite, task, &Scripted::playing("given", vec![reply]));
-        let score = suite.score(task, &transcript)?;
-        let diagnosis = Diagnosis::new(suite, task, &transcript, &[], score.passed)?;
-        let misfiled = diagnosis.misfiled.is_some();
-        Ok(
-            json!({"id": line["id"], "passed": score.passed, "reason": score.reason, "findings": diagnosis.findings, "misfiled": misfiled, "marks": score.marks}),
-        )
-    };
-    parse_records("standard input", &standard_input()?)?.iter().map(|record| record.read(verdict)).collect()
 }
 
 impl Command {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         match self {
-            Self::List(format) => list().write(format.format, out)?,
+            Self::List(format) => lists::suites().write(format.format, out)?,
             Self::Tasks(suite) => {
                 for task in suite.open()?.tasks() {
                     writeln!(out, "{}", joined(json!({"id": task.id}), task.data.clone()))?;
                 }
             }
-            Self::Score(suite) => score(&*suite.open()?)?.iter().try_for_each(|verdict| writeln!(out, "{verdict}"))?,
+            Self::Score(suite) => {
+                let suite = suite.open()?;
+                check_single_turn(&*suite)?;
+                let records = parse_records("standard input", &standard_input()?)?;
+                for verdict in score_calls(&*suite, &records)? {
+                    writeln!(out, "{verdict}")?;
+                }
+            }
             Self::Check { suite, format } => {
                 let report = check(|| suite.open())?;
-                let record = |prefix: &str, Finding { check, cases, failures }: &Finding| {
-                    let result =
-                        failures.first().map_or(if *cases == 0 { "not tried" } else { "ok" }.into(), |first| {
-                            format!("{} FAILED, such as {first}", failures.len())
-                        });
-                    json!({"check": format!("{prefix}{check}"), "cases": cases, "result": result, "failures": failures})
-                };
-                let agents = report
-                    .agents
-                    .iter()
-                    .map(|finding| record("", finding))
-                    .chain(report.behaviours.iter().map(|finding| record("labelled: ", finding)));
-                let records =
-                    agents.chain(report.wrong_answers.iter().map(|finding| record("refused: ", finding))).collect();
-                let mut grid = Grid::of(&["check", "cases", "result"], records);
-                let refused = report.wrong_answers.iter().filter(|finding| finding.failures.is_empty()).count();
-                if report.behaviours.is_empty() && !report.wrong_answers.is_empty() {
-                    grid.notes.push(format!(
-                        "{refused} of {} kinds of wrong answer were refused.",
-                        report.wrong_answers.len()
-                    ));
-                }
-                grid.notes.extend(report.unproved.iter().map(|why| format!("Not given to oracle: {why}.")));
-                grid.write(format.format, out)?;
+                suite_check(&report).write(format.format, out)?;
                 if !report.holds() {
                     bail!("the suite fails its check, so its scores would mean nothing");
                 }

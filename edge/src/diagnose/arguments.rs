@@ -8,16 +8,13 @@ use std::collections::{HashMap, HashSet};
 use edgeval_models::schema::{Kind, Node, Path, Schema};
 use serde_json::{Map, Value};
 
-use super::alignment::Alignment;
-use super::distance::FieldLookup;
-use super::finding::{Class, Finding, MAX_FINDINGS};
 use super::grounding::{Context, is_code, is_id_field};
 use super::layers::relayer;
-use super::location::Location;
 use super::regroup::Regrouping;
 use super::siblings::{Mixup, mixups};
 use super::violations::violations;
-use super::want::{NOTHING, Want};
+use crate::types::expected::{Alignment, FieldLookup, NOTHING};
+use crate::types::{Class, ExpectedValue, Finding, Location, MAX_FINDINGS};
 
 /// Layers that one value may have too many or too few.
 const MAX_LAYERS: usize = 4;
@@ -45,12 +42,12 @@ struct Walk<'a> {
 struct Site<'a> {
     node: Node<'a>,
     /// `None` where the right value is not known.
-    expected: Option<&'a Want>,
+    expected: Option<&'a ExpectedValue>,
     location: &'a Location,
     is_id: bool,
 }
 
-pub fn check(schema: &Schema, expected: Option<&Want>, written: &Value, context: &Context) -> Checked {
+pub fn check(schema: &Schema, expected: Option<&ExpectedValue>, written: &Value, context: &Context) -> Checked {
     let mut walk = Walk { context, findings: Vec::new(), endorsed: HashSet::new(), in_wrong_branch: HashSet::new() };
     let root = Site { node: schema.root(), expected, location: &Location::root(), is_id: false };
     let mended = walk.value(root, written);
@@ -74,12 +71,12 @@ impl Checked {
 }
 
 /// The alternatives of the value's own type that it is closest to.
-fn closest_options<'a>(expected: &'a Want, value: &Value) -> Vec<&'a Want> {
+fn closest_options<'a>(expected: &'a ExpectedValue, value: &Value) -> Vec<&'a ExpectedValue> {
     let mut options = expected.options();
     options.retain(|option| match option {
-        Want::Object(_) => value.is_object(),
-        Want::Array { .. } => value.is_array(),
-        other => **other == Want::Any,
+        ExpectedValue::Object(_) => value.is_object(),
+        ExpectedValue::Array { .. } => value.is_array(),
+        other => **other == ExpectedValue::Any,
     });
     if options.len() > 1 {
         let distances: Vec<usize> = options.iter().map(|option| option.distance(value)).collect();
@@ -111,13 +108,13 @@ impl Walk<'_> {
         class: Class,
         detail: &str,
         written: Option<&Value>,
-        expected: Option<&Want>,
+        expected: Option<&ExpectedValue>,
     ) {
         if self.is_full() {
             return;
         }
         let mut finding = location.finding(class, detail, written);
-        finding.case.expected = expected.filter(|expected| !expected.options().is_empty()).map(Want::to_json);
+        finding.case.expected = expected.filter(|expected| !expected.options().is_empty()).map(ExpectedValue::to_json);
         finding.case.unwanted = written.is_some() && expected == Some(&NOTHING);
         self.findings.push(finding);
     }
@@ -150,8 +147,9 @@ impl Walk<'_> {
         if self.is_full() {
             return value;
         }
-        let right =
-            site.expected.filter(|expected| expected.accepts(written) && !expected.options().contains(&&Want::Any));
+        let right = site
+            .expected
+            .filter(|expected| expected.accepts(written) && !expected.options().contains(&&ExpectedValue::Any));
         if let Some(right) = right {
             self.endorse(site.location, right, written);
         } else if !self.mend_layers(site, &mut value) {
@@ -168,8 +166,8 @@ impl Walk<'_> {
         }
     }
 
-    fn endorse(&mut self, location: &Location, right: &Want, written: &Value) {
-        let is_exact = |option: &Want| option.example_for(Schema::any()).as_ref() == Some(written);
+    fn endorse(&mut self, location: &Location, right: &ExpectedValue, written: &Value) {
+        let is_exact = |option: &ExpectedValue| option.example_for(Schema::any()).as_ref() == Some(written);
         if !written.is_object() && right.options().into_iter().any(is_exact) {
             self.endorsed.insert(location.at.clone());
         }
@@ -190,7 +188,7 @@ impl Walk<'_> {
 
     /// Follows the alternative that gives the fewest findings. Where others give the same ones,
     /// their values are acceptable too.
-    fn inside_closest(&mut self, site: Site, options: &[&Want], value: &Value) -> Value {
+    fn inside_closest(&mut self, site: Site, options: &[&ExpectedValue], value: &Value) -> Value {
         let start = self.findings.len();
         let mut walks = Vec::new();
         for option in options {
@@ -202,8 +200,8 @@ impl Walk<'_> {
         for mut finding in findings {
             let others = walks.iter().flat_map(|(_, others)| others);
             let twins = others.filter(|other| other.case.at == finding.case.at);
-            let acceptable = |one: &Finding| Want::read(one.case.expected.as_ref()?).ok();
-            let widened = Want::any_of([&finding].into_iter().chain(twins).filter_map(acceptable));
+            let acceptable = |one: &Finding| ExpectedValue::read(one.case.expected.as_ref()?).ok();
+            let widened = ExpectedValue::any_of([&finding].into_iter().chain(twins).filter_map(acceptable));
             if let Some(expected) = &mut finding.case.expected {
                 *expected = widened.to_json();
             }
@@ -297,7 +295,7 @@ impl Walk<'_> {
     }
 
     fn note_missing(&mut self, site: Site, entries: &Map<String, Value>) {
-        let fields = site.expected.map_or(&[][..], Want::fields);
+        let fields = site.expected.map_or(&[][..], ExpectedValue::fields);
         let mut needed: Vec<&str> =
             fields.iter().filter(|(_, field)| !field.is_optional()).map(|(name, _)| name.as_str()).collect();
         if !self.in_wrong_branch.contains(&site.location.at) {
@@ -364,9 +362,9 @@ impl Walk<'_> {
     }
 
     /// Notes a wrong count or order. Gives each item's index and what is expected of it, in the right order.
-    fn align<'a>(&mut self, site: Site<'a>, written: &[Value]) -> Vec<(usize, Option<&'a Want>)> {
-        let Some(Want::Array { items, ordered }) = site.expected else {
-            let any = site.expected.filter(|expected| **expected == Want::Any);
+    fn align<'a>(&mut self, site: Site<'a>, written: &[Value]) -> Vec<(usize, Option<&'a ExpectedValue>)> {
+        let Some(ExpectedValue::Array { items, ordered }) = site.expected else {
+            let any = site.expected.filter(|expected| **expected == ExpectedValue::Any);
             return (0..written.len()).map(|at| (at, any)).collect();
         };
         let alignment = Alignment::new(items, *ordered, written);

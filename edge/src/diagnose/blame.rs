@@ -3,11 +3,11 @@
 use edgeval_models::chat::{SchemaLoss, Tool};
 use edgeval_models::schema::{Path, Step};
 
-use super::finding::{Family, Finding};
+use crate::types::{ClassFamily, Finding};
 
 /// Whether the model would have needed this lost part of the tool's schema to avoid the mistake.
 pub fn follows_from(finding: &Finding, loss: &SchemaLoss, tool: &Tool) -> bool {
-    if loss.tool != finding.tool || !matches!(finding.class.family(), Family::Shape | Family::Value) {
+    if loss.tool != finding.tool || !matches!(finding.class.family(), ClassFamily::Shape | ClassFamily::Value) {
         return false;
     }
     let path = Path::parse(&finding.path);
@@ -24,7 +24,7 @@ pub fn follows_from(finding: &Finding, loss: &SchemaLoss, tool: &Tool) -> bool {
         Some("required") => broken == Some("required") && path.parent().is_some_and(|parent| is_lost_place(&parent)),
         Some("dependentRequired") if broken == Some("required") => is_lost_place(&path),
         Some("additionalProperties" | "patternProperties") if is_in_map_value(&path, &lost_at, tool) => {
-            finding.class.family() == Family::Shape
+            finding.class.family() == ClassFamily::Shape
         }
         lost => is_lost_place(&path) && lost == broken,
     }

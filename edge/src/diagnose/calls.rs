@@ -6,12 +6,12 @@ use edgeval_models::chat::{ParseErrorKind, ToolCall, ToolResult};
 use serde_json::{Value, json};
 
 use super::arguments::{self, Checked};
-use super::finding::{Class, Finding};
 use super::grounding::{Context, mentions, spelling};
-use super::location::Location;
-use super::{Attempt, Diagnosis, Expected, Outline, Want, align, spread};
-use crate::suite::Task;
-use crate::transcript::{Ending, Transcript};
+use super::spread;
+use crate::types::expected::align;
+use crate::types::{
+    Attempt, Class, Diagnosis, Ending, ExpectedCalls, ExpectedValue, Finding, Location, Outline, Task, Transcript,
+};
 
 /// The cost of pairing calls of different tools.
 const UNRELATED: usize = u32::MAX as usize;
@@ -25,7 +25,7 @@ enum Progress {
 
 struct Review<'a> {
     task: &'a Task,
-    expected: Option<&'a Expected>,
+    expected: Option<&'a ExpectedCalls>,
     /// For each expected call.
     progress: Vec<Progress>,
     context: Context,
@@ -37,7 +37,7 @@ struct Review<'a> {
 
 /// The diagnosis, and each call's arguments with their misfilings put right: null where
 /// that leaves nothing of the call.
-pub fn review(task: &Task, expected: Option<&Expected>, transcript: &Transcript) -> (Diagnosis, Vec<Value>) {
+pub fn review(task: &Task, expected: Option<&ExpectedCalls>, transcript: &Transcript) -> (Diagnosis, Vec<Value>) {
     let mut review = Review {
         task,
         expected,
@@ -74,7 +74,7 @@ fn refusal(call: &ToolCall, result: &ToolResult) -> Finding {
 }
 
 impl<'a> Review<'a> {
-    fn wanted(&self, index: usize) -> Option<&'a (String, Want)> {
+    fn wanted(&self, index: usize) -> Option<&'a (String, ExpectedValue)> {
         self.expected?.calls.get(index)
     }
 
@@ -85,8 +85,8 @@ impl<'a> Review<'a> {
     /// The expected call that each of these stands for.
     fn pair(&self, calls: &[(&ToolCall, Option<&ToolResult>)], open: &[usize]) -> Vec<Option<usize>> {
         let cost = |wanted: usize, call: &ToolCall| match self.wanted(wanted) {
-            Some((name, want)) if *name == call.name && call.malformed.is_none() => {
-                want.distance(&json!(call.arguments))
+            Some((name, matcher)) if *name == call.name && call.malformed.is_none() => {
+                matcher.distance(&json!(call.arguments))
             }
             _ => UNRELATED,
         };
@@ -119,7 +119,7 @@ impl<'a> Review<'a> {
             let [wanted] = expectations[..] else { continue };
             let written: Vec<Value> = own.iter().map(|&at| json!(calls[at].0.arguments)).collect();
             if let Some(parts) =
-                self.wanted(wanted).and_then(|(_, want)| spread::check(tool, want, &written, &self.context))
+                self.wanted(wanted).and_then(|(_, matcher)| spread::check(tool, matcher, &written, &self.context))
             {
                 self.progress[wanted] = Progress::Tried;
                 results.extend(own.into_iter().zip(parts));
@@ -221,16 +221,16 @@ impl<'a> Review<'a> {
             return only(whole_call(Class::UnknownTool, "is called but does not exist"));
         };
 
-        let want = meant.and_then(|meant| self.wanted(meant)).map(|(_, want)| want);
+        let matcher = meant.and_then(|meant| self.wanted(meant)).map(|(_, matcher)| matcher);
         // Asking again is no mistake where the answer has changed.
         let repeats = self.faultless.iter().any(|(earlier, its_result)| {
             let same_result = *its_result == result.map(|result| result.content.as_str());
             earlier.name == call.name && earlier.arguments == call.arguments && (answers || same_result)
         });
-        if repeats && want.is_none_or(|want| !want.accepts(&written)) {
+        if repeats && matcher.is_none_or(|matcher| !matcher.accepts(&written)) {
             return only(whole_call(Class::RepeatedCall, "is called again with the same arguments"));
         }
-        let mut checked = arguments::check(&tool.schema(), want, &written, &self.context);
+        let mut checked = arguments::check(&tool.schema(), matcher, &written, &self.context);
         let refused = result.filter(|result| result.is_error && !checked.excused);
         if let Some(result) = refused
             && checked.findings.is_empty()
@@ -238,7 +238,7 @@ impl<'a> Review<'a> {
             checked.findings.push(refusal(call, result));
         }
         if let Some(meant) = meant {
-            let done = refused.is_none() && want.is_some_and(|want| want.accepts(&written));
+            let done = refused.is_none() && matcher.is_some_and(|matcher| matcher.accepts(&written));
             self.progress[meant] = if done { Progress::Done } else { Progress::Tried };
         } else if answers {
             let choice = match self.displace(open) {

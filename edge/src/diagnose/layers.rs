@@ -4,8 +4,7 @@ use edgeval_models::json::depth;
 use edgeval_models::schema::{Kind, Node};
 use serde_json::{Map, Value, json};
 
-use super::finding::Class;
-use super::want::Want;
+use crate::types::{Class, ExpectedValue};
 
 /// Deeper JSON stays a string, so that a finding can always be stored and read again.
 const MAX_DEPTH_IN_A_STRING: usize = 12;
@@ -51,18 +50,18 @@ fn resembles(node: Node, value: &Value) -> bool {
 }
 
 /// Whether an object or an array is expected, and the value is not that.
-fn has_other_shape(expected: &Want, value: &Value) -> bool {
+fn has_other_shape(expected: &ExpectedValue, value: &Value) -> bool {
     let options = expected.options();
-    let differs = |option: &&Want| match option {
-        Want::Object(_) => !value.is_object(),
-        Want::Array { .. } => !value.is_array(),
+    let differs = |option: &&ExpectedValue| match option {
+        ExpectedValue::Object(_) => !value.is_object(),
+        ExpectedValue::Array { .. } => !value.is_array(),
         _ => false,
     };
     !options.is_empty() && options.iter().all(differs)
 }
 
 /// The value with one layer added or taken off, if that is what it lacks to be of the right type.
-pub fn relayer(node: Node, expected: Option<&Want>, value: &Value) -> Option<Relayered> {
+pub fn relayer(node: Node, expected: Option<&ExpectedValue>, value: &Value) -> Option<Relayered> {
     let is_misshapen = expected.is_some_and(|expected| has_other_shape(expected, value));
     match node.kind() {
         // The schema says nothing here, so only the expected value can tell.
@@ -81,7 +80,7 @@ pub fn relayer(node: Node, expected: Option<&Want>, value: &Value) -> Option<Rel
     }
 }
 
-fn relayer_array(node: Node, expected: Option<&Want>, value: &Value) -> Option<Relayered> {
+fn relayer_array(node: Node, expected: Option<&ExpectedValue>, value: &Value) -> Option<Relayered> {
     let item = node.at_index(0);
     match value {
         Value::Array(items) => {
@@ -94,7 +93,7 @@ fn relayer_array(node: Node, expected: Option<&Want>, value: &Value) -> Option<R
         Value::Object(fields) if resembles(item, value) && item.choose(value).fields().next().is_some() => {
             Some(listed(as_items(item.choose(value), fields.clone())))
         }
-        _ if expected.is_some_and(|it| *it != Want::Any && it.accepts(&json!([value]))) => {
+        _ if expected.is_some_and(|it| *it != ExpectedValue::Any && it.accepts(&json!([value]))) => {
             Some(listed(vec![value.clone()]))
         }
         _ => only_entry(node, value),

@@ -7,9 +7,7 @@ use edgeval_models::chat::{Message, Reply, ToolCall, ToolResult};
 use serde_json::Value;
 
 use super::violations::violations;
-use super::{Diagnosis, Finding};
-use crate::suite::{Suite, Task};
-use crate::transcript::Transcript;
+use crate::types::{Diagnosis, Finding, Suite, Task, Transcript};
 
 /// The transcript as if these calls had been made with their mended arguments, and accepted.
 fn amended(transcript: &Transcript, calls: &[usize], mended: &[Value]) -> Transcript {

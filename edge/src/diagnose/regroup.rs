@@ -5,11 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use edgeval_models::schema::{Node, Path};
 use serde_json::{Map, Value};
 
-use super::distance::FieldLookup;
-use super::finding::{Class, Finding, MAX_FINDINGS};
 use super::layers::as_items;
-use super::location::Location;
-use super::want::{NOTHING, Want};
+use crate::types::expected::{FieldLookup, NOTHING};
+use crate::types::{Class, ExpectedValue, Finding, Location, MAX_FINDINGS};
 
 /// What joins the parts of a flattened key.
 const SEPARATORS: [char; 4] = ['.', '_', '[', ']'];
@@ -177,7 +175,7 @@ impl<'a> Regrouping<'a> {
 
     /// Where the right keys are not known, a required map that is absent takes those that nothing else does.
     fn lower_into_map(&mut self, name: &str, field: Node) {
-        let is_known = self.expected.is_some_and(|fields| *fields.get(name) != Want::Any);
+        let is_known = self.expected.is_some_and(|fields| *fields.get(name) != ExpectedValue::Any);
         if is_known || self.entries.contains_key(name) || !self.node.requires(name) {
             return;
         }

@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use super::distance::FieldLookup;
-use super::finding::MAX_FINDINGS;
+use crate::types::MAX_FINDINGS;
+use crate::types::expected::FieldLookup;
 
 /// A field that holds a sibling's value.
 pub enum Mixup<'a> {

@@ -3,11 +3,9 @@
 use edgeval_models::chat::Tool;
 use serde_json::Value;
 
-use super::Want;
 use super::arguments::{self, Checked};
-use super::finding::Class;
 use super::grounding::Context;
-use super::location::Location;
+use crate::types::{Class, ExpectedValue, Location};
 
 /// Adds what `more` has to `whole`, if they agree in all else. Gives the place of a list that grew.
 fn merge(whole: &mut Value, more: &Value, place: &Location, grown: &mut Location) -> Option<()> {
@@ -29,12 +27,12 @@ fn merge(whole: &mut Value, more: &Value, place: &Location, grown: &mut Location
 
 /// A result for each call, if together they come closer to what is wanted than any does alone.
 /// The first is mended into the whole, and the others into null.
-pub fn check(tool: &Tool, want: &Want, calls: &[Value], context: &Context) -> Option<Vec<Checked>> {
+pub fn check(tool: &Tool, matcher: &ExpectedValue, calls: &[Value], context: &Context) -> Option<Vec<Checked>> {
     let schema = tool.schema();
     let mut parts: Vec<Checked> = calls.iter().map(|call| arguments::check(&schema, None, call, context)).collect();
     let (mut whole, mut grown) = (parts.first()?.mended.clone(), Location::root());
     parts[1..].iter().try_for_each(|part| merge(&mut whole, &part.mended, &Location::root(), &mut grown))?;
-    if parts.iter().any(|part| want.distance(&part.mended) <= want.distance(&whole)) {
+    if parts.iter().any(|part| matcher.distance(&part.mended) <= matcher.distance(&whole)) {
         return None;
     }
     for Checked { findings, mended, .. } in &mut parts {
@@ -44,7 +42,7 @@ pub fn check(tool: &Tool, want: &Want, calls: &[Value], context: &Context) -> Op
         }
         *mended = Value::Null;
     }
-    let mut together = arguments::check(&schema, Some(want), &whole, context);
+    let mut together = arguments::check(&schema, Some(matcher), &whole, context);
     together.forget_moved(&calls[0]);
     parts[0].findings.append(&mut together.findings);
     parts[0].mended = together.mended;

@@ -3,8 +3,7 @@
 use edgeval_models::schema::{Schema, Violation, ViolationKind};
 use serde_json::Value;
 
-use super::finding::{Class, Finding, MAX_FINDINGS};
-use super::location::Location;
+use crate::types::{Class, Finding, Location, MAX_FINDINGS};
 
 /// Everything in `arguments` that breaks the schema, the most basic first. Nothing breaks a schema that is not valid.
 pub fn violations(schema: &Schema, arguments: &Value) -> Vec<Finding> {

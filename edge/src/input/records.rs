@@ -9,9 +9,11 @@ use edgeval_models::{Error, bad_input};
 use serde::de::DeserializeOwned;
 use serde_json::{Deserializer, Value};
 
-use crate::refuse;
+use crate::error::refuse;
 
+/// One JSON object of a file.
 pub struct Record {
+    /// The object.
     pub value: Value,
     /// The file and the line or item, for messages.
     pub place: String,
@@ -35,10 +37,12 @@ pub fn is_json(text: &str) -> bool {
     lines.next().is_some_and(opens) || lines.next().is_some_and(|second| second.starts_with("{\""))
 }
 
+/// Reads the JSON records of a file.
 pub fn read_records(path: &Path) -> Result<Vec<Record>> {
     parse_records(&path.display().to_string(), &read_text(path)?)
 }
 
+/// Reads JSON records. `name` is for messages.
 pub fn parse_records(name: &str, text: &str) -> Result<Vec<Record>> {
     // Files that were joined have a byte-order mark at each seam, and DOS ends one with Ctrl-Z.
     let text = text.replace("\n\u{feff}", "\n");

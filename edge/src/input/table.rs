@@ -12,12 +12,13 @@ use edgeval_models::{Error, bad_input};
 use encoding_rs::{UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use crate::refuse;
+use crate::error::refuse;
 
 /// The header must start within this much of the file.
 const HEAD_BYTES: u64 = 16 << 10;
 const MAX_ROW_BYTES: u64 = 1 << 20;
 
+/// A CSV file, read a row at a time.
 pub struct Table<'a> {
     name: String,
     header: Vec<String>,
@@ -37,11 +38,13 @@ pub struct Column {
 }
 
 impl Column {
+    /// Whether the file has it.
     pub fn is_present(&self) -> bool {
         self.index.is_some()
     }
 }
 
+/// One row of a [`Table`].
 pub struct Row<'a> {
     file: &'a str,
     record: &'a ByteRecord,
@@ -168,10 +171,12 @@ impl<'a> Table<'a> {
         Self { most_rows, ..self }
     }
 
+    /// The columns with these headings.
     pub fn columns<const N: usize>(&self, names: [&'static str; N]) -> [Column; N] {
         names.map(|name| Column { name, index: self.header.iter().position(|found| *found == heading(name)) })
     }
 
+    /// The column with this heading, if the file has it.
     pub fn named(&self, name: &str) -> Option<Column> {
         Some(Column { name: "", index: Some(self.header.iter().position(|found| *found == heading(name))?) })
     }
@@ -239,6 +244,7 @@ impl<'a> Table<'a> {
 }
 
 impl Row<'_> {
+    /// The file and the line, for messages.
     pub fn place(&self) -> String {
         format!("{}, line {}", self.file, self.line)
     }
@@ -273,12 +279,14 @@ impl Row<'_> {
         decode(column.index.and_then(|index| self.record.get(index)).unwrap_or_default())
     }
 
+    /// Parses a field, unless it is empty.
     pub fn optional<T, E: Display>(&self, column: Column, parse: impl Fn(&str) -> Result<T, E>) -> Result<Option<T>> {
         let text = self.text(column);
         let parsed = (!text.is_empty()).then(|| parse(&text)).transpose();
         parsed.map_err(|cause| self.error(format!("{}: {cause}", column.name)))
     }
 
+    /// Parses a field that must not be empty.
     pub fn required<T, E: Display>(&self, column: Column, parse: impl Fn(&str) -> Result<T, E>) -> Result<T> {
         self.optional(column, parse)?.ok_or_else(|| self.error(format!("{} is empty", column.name)))
     }

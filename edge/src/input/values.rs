@@ -2,6 +2,7 @@
 
 use chrono::NaiveDate;
 
+/// Reads a date in any common form, and refuses one that could be two dates.
 pub fn date(text: &str) -> Result<NaiveDate, String> {
     let day = text.trim().trim_end_matches('Z');
     // A spreadsheet adds midnight, and a data frame makes it a float.

@@ -8,12 +8,21 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::text::terminal_safe;
 
+/// How results are printed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
+    /// Aligned columns.
     #[default]
+    #[value(help = None)]
     Text,
+    /// Markdown.
+    #[value(help = None)]
     Md,
+    /// Comma-separated values, with every field.
+    #[value(help = None)]
     Csv,
+    /// An array of objects, with every field.
+    #[value(help = None)]
     Json,
 }
 
@@ -22,12 +31,15 @@ pub enum Format {
 pub struct Grid {
     /// Objects with the keys in `fields`.
     pub records: Vec<Value>,
+    /// The columns of the CSV, in order.
     pub fields: Vec<String>,
     /// Lines that come before the cells.
     pub lead: Vec<String>,
     /// The headings, then each row.
     pub cells: Vec<Vec<String>>,
+    /// Further tables, after the cells.
     pub sections: Vec<Section>,
+    /// Lines that come last.
     pub notes: Vec<String>,
 }
 
@@ -84,6 +96,7 @@ impl Grid {
         Self { fields: fields.iter().map(ToString::to_string).collect(), cells, records, ..Self::default() }
     }
 
+    /// Writes it in one format.
     pub fn write(&self, format: Format, out: &mut dyn Write) -> Result<()> {
         match format {
             Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&self.records)?)?,

@@ -13,6 +13,7 @@ const MAX_STOP_LENGTH: usize = 256;
 
 /// The server's own settings.
 pub struct Policy {
+    /// The cap on a prompt and its reply together.
     pub context: Option<usize>,
     /// For requests that do not say.
     pub thinking: Option<bool>,

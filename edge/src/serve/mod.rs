@@ -9,6 +9,7 @@ mod guard;
 mod job;
 mod stream;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,12 +32,14 @@ use self::asked::CompletionRequest;
 pub use self::asked::Policy;
 use self::failure::Failure;
 use self::job::{Engine, Update};
+use crate::error::refuse;
 
 const MAX_REQUEST_BYTES: usize = 8 << 20;
 /// On average over a whole prompt; real text has about four.
 const MAX_BYTES_IN_A_TOKEN: usize = 64;
 const READING_TIME: Duration = Duration::from_secs(60);
 
+/// An OpenAI-compatible endpoint for one local model.
 pub struct Server {
     engine: Engine,
     policy: Policy,
@@ -48,12 +51,21 @@ pub struct Server {
 
 type Shared = State<Arc<Server>>;
 
+/// Refuses to serve without a key at an address that other machines can reach.
+pub fn check_address(host: IpAddr, key: Option<&str>) -> Result<()> {
+    if key.is_none() && !host.is_loopback() {
+        refuse!("other machines can reach {host}, so it needs a key; set EDGEVAL_API_KEY");
+    }
+    Ok(())
+}
+
 impl Server {
-    /// Without a key, it must listen on a loopback address.
+    /// Starts the model's thread. Without a key, it must listen on a loopback address: see [`check_address`].
     pub fn new(model: Local, policy: Policy, key: Option<String>, queue: usize) -> Result<Self> {
         Ok(Self { engine: Engine::start(model)?, policy, key, permits: Arc::new(Semaphore::new(queue)), queue })
     }
 
+    /// Answers requests until the program ends.
     pub async fn serve(self, listener: TcpListener) -> Result<()> {
         let server = Arc::new(self);
         let routes = Router::new()

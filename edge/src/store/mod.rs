@@ -4,111 +4,44 @@
 //! store: it can be copied off a board after a power cut, and read from a read-only folder.
 
 mod advice;
-mod intake;
+mod episode;
+mod ingest;
+mod key;
 mod read;
-mod rescore;
-mod tally;
-mod totals;
+mod scan;
+mod update;
 mod write;
 
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use edgeval_models::chat::{SchemaLoss, Settings};
-use edgeval_models::digest::sha256;
-use edgeval_models::{Identity, Origin};
 use rusqlite::backup::Backup;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 pub use self::advice::advice;
-pub use self::intake::{Conflict, Intake, Keep, Taken};
-pub use self::read::Stored;
-pub use self::tally::{Group, Tally, TaskScore};
-use crate::diagnose::Diagnosis;
-use crate::refuse;
-use crate::suite::{About, Score, Task};
-use crate::transcript::Transcript;
+pub use self::episode::{Cost, Finished};
+pub(crate) use self::episode::{SCHEMA_REVISION, StoredEpisode};
+pub use self::ingest::{Conflict, Ingested, Ingestion, Keep};
+pub use self::key::{EpisodeKey, RowRef};
+pub(crate) use self::scan::{EpisodeRow, Snapshot, TaskRow};
+pub(crate) use self::update::Rescoring;
+use crate::error::refuse;
+
+#[deprecated = "kept for older programs"]
+#[doc(hidden)]
+pub use crate::compat::store::*;
 
 /// "EDGV".
 const APPLICATION_ID: i32 = 0x4544_4756;
 /// Each script takes the store from the version that is its index to the next.
 const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("schema-2.sql")];
+/// The newest format that this release reads, and the one that it writes.
 pub const FORMAT_VERSION: usize = MIGRATIONS.len();
 
+/// An open store.
 pub struct Store {
     connection: Connection,
-}
-
-/// A model with the settings that it really used. With a suite's variant, it is a row of the table.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Setup {
-    pub model: Identity,
-    pub settings: Settings,
-    pub max_turns: u32,
-}
-
-/// A row of the store, with the hash that identifies its content in any store.
-#[derive(Clone)]
-pub struct Known {
-    pub id: i64,
-    pub hash: String,
-}
-
-/// Identifies one episode: its task, model setup, seed and repeat (Inspect's epoch).
-#[derive(Clone)]
-pub struct Slot {
-    pub task: Known,
-    pub setup: Known,
-    /// `None` where decoding is deterministic, so that no seed is used.
-    pub seed: Option<u64>,
-    pub repeat: u32,
-}
-
-/// An episode's share of what its run used.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Cost {
-    pub seconds: f64,
-    pub joules: Option<f64>,
-    pub dollars: Option<f64>,
-}
-
-pub struct Finished {
-    pub slot: Slot,
-    pub transcript: Transcript,
-    /// `None` for an outage, or a task that did not fit.
-    pub score: Option<Score>,
-    /// Empty where there is no score.
-    pub diagnosis: Diagnosis,
-    pub schema_losses: Vec<SchemaLoss>,
-    pub cost: Cost,
-}
-
-impl Setup {
-    pub fn hash(&self) -> String {
-        let Self { model: Identity { origin, name: _ }, settings, max_turns } = self;
-        sha256(json!([origin, settings, max_turns]).to_string())
-    }
-
-    pub fn is_local(&self) -> bool {
-        matches!(self.model.origin, Origin::Local { .. })
-    }
-}
-
-impl Slot {
-    pub fn key(&self) -> String {
-        key(&self.task.hash, &self.setup.hash, self.seed, self.repeat)
-    }
-}
-
-fn key(task_hash: &str, setup_hash: &str, seed: Option<u64>, repeat: u32) -> String {
-    sha256(json!([task_hash, setup_hash, seed, repeat]).to_string())
-}
-
-fn task_hash(about: &About, task: &Task) -> String {
-    sha256(json!([about.name, about.version, about.variant, task]).to_string())
 }
 
 impl Store {

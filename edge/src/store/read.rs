@@ -1,57 +1,12 @@
 //! Reading single episodes.
 
 use anyhow::Result;
-use edgeval_models::chat::{SchemaLoss, Tool};
-use rusqlite::{Connection, Row};
+use rusqlite::{Connection, OptionalExtension, Row};
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::{Cost, Setup, Slot, Store, Tally};
-use crate::diagnose::Diagnosis;
-use crate::refuse;
-use crate::suite::{About, Task};
-use crate::transcript::Transcript;
-
-/// An episode with everything that it refers to.
-#[derive(Serialize, Deserialize)]
-pub struct Stored {
-    pub key: String,
-    #[serde(skip)]
-    pub suite_id: i64,
-    #[serde(skip)]
-    pub task_id: i64,
-    pub suite: About,
-    pub task: Task,
-    /// The task's place in its suite.
-    pub position: i64,
-    /// Whether the task has been edited and run again since.
-    pub superseded: bool,
-    pub setup: Setup,
-    pub seed: Option<u64>,
-    pub repeat: u32,
-    /// `None` for an outage, or a task that did not fit.
-    pub passed: Option<bool>,
-    pub reason: String,
-    pub marks: Value,
-    pub transcript: Transcript,
-    pub diagnosis: Diagnosis,
-    pub schema_losses: Vec<SchemaLoss>,
-    pub cost: Cost,
-    /// When, where and how it was run, and what that run measured.
-    pub run: Value,
-}
-
-impl Stored {
-    pub fn tools(&self) -> &[Tool] {
-        if self.transcript.tools.is_empty() { &self.task.tools } else { &self.transcript.tools }
-    }
-
-    /// The key that its task, setup, seed and repeat give.
-    pub fn own_key(&self) -> String {
-        super::key(&super::task_hash(&self.suite, &self.task), &self.setup.hash(), self.seed, self.repeat)
-    }
-}
+use super::{Cost, EpisodeKey, SCHEMA_REVISION, Store, StoredEpisode};
+use crate::error::refuse;
+use crate::types::{Setup, SuiteInfo};
 
 pub(super) fn json<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
     Ok(serde_json::from_str(row.get_ref(column)?.as_str()?)?)
@@ -62,16 +17,27 @@ fn cost(row: &Row) -> Result<Cost> {
 }
 
 impl Store {
-    /// Whether the slot has its episode. An outage does not count, so it is run again.
-    pub fn has(&self, slot: &Slot) -> Result<bool> {
-        Ok(self
-            .connection
-            .prepare_cached("SELECT 1 FROM episodes WHERE key = ? AND ending != 'outage'")?
-            .exists([slot.key()])?)
+    /// Whether there is an episode with this key. An outage does not count, so it is run again.
+    pub fn has(&self, slot: &EpisodeKey) -> Result<bool> {
+        Ok(self.schema_revision_of(slot)?.is_some())
+    }
+
+    /// The [`SCHEMA_REVISION`] of the run that made the episode; `None` if there is none, or only an outage.
+    pub(crate) fn schema_revision_of(&self, key: &EpisodeKey) -> Result<Option<u32>> {
+        let mut statement = self.connection.prepare_cached(
+            "SELECT asked ->> ? FROM episodes JOIN runs ON runs.id = run WHERE key = ? AND ending != 'outage'",
+        )?;
+        let revision = |row: &Row| Ok(row.get(0).unwrap_or(0));
+        Ok(statement.query_row([SCHEMA_REVISION, &key.key()], revision).optional()?)
+    }
+
+    /// What [`Suite::save`](crate::types::Suite::save) gave for the suite with this id.
+    pub(crate) fn saved_suite(&self, id: i64) -> Result<String> {
+        Ok(self.connection.query_row("SELECT saved FROM suites WHERE id = ?", [id], |row| row.get(0))?)
     }
 
     /// Outages do not count.
-    pub(crate) fn episodes_in_row(&self, suite: &About, setup: &Setup) -> Result<usize> {
+    pub(crate) fn episodes_in_row(&self, suite: &SuiteInfo, setup: &Setup) -> Result<usize> {
         let mut statement = self.connection.prepare_cached(
             "SELECT count(*) FROM episodes e
              JOIN tasks t ON t.id = e.task JOIN suites s ON s.id = t.suite JOIN setups u ON u.id = e.setup
@@ -94,34 +60,34 @@ impl Store {
     }
 
     /// The one episode whose key starts with `prefix`.
-    pub fn find(&self, prefix: &str) -> Result<Stored> {
+    pub(crate) fn load_by_prefix(&self, prefix: &str) -> Result<StoredEpisode> {
         match &self.keys(&prefix.to_lowercase())?[..] {
-            [key] => self.episode(key),
+            [key] => self.load(key),
             [] => refuse!("no episode's id starts with `{prefix}`; `edgeval show` lists them"),
             several => refuse!("{} episodes have an id that starts with `{prefix}`; give more of it", several.len()),
         }
     }
 
     /// The keys of a row's episodes, by task and repeat, without those of edited or unfit tasks.
-    pub fn keys_of(&self, tally: &Tally) -> Result<Vec<String>> {
+    pub(crate) fn keys_in_row(&self, suite_id: i64, setup_id: i64) -> Result<Vec<String>> {
         let mut statement = self.connection.prepare_cached(
             "SELECT key FROM episodes JOIN tasks ON tasks.id = task WHERE (suite, setup) = (?, ?) AND NOT superseded
              AND ending != 'unfit'
              ORDER BY position, name, hash, seed, repeat",
         )?;
-        Ok(statement.query_map([tally.suite_id, tally.setup_id], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        Ok(statement.query_map([suite_id, setup_id], |row| row.get(0))?.collect::<Result<_, _>>()?)
     }
 
     /// Reads one episode, so that a slow reader never holds the store against a running sweep.
-    pub fn episode(&self, key: &str) -> Result<Stored> {
+    pub(crate) fn load(&self, key: &str) -> Result<StoredEpisode> {
         let Some(episode) = episode(&self.connection, key)? else { refuse!("there is no episode {key}") };
         Ok(episode)
     }
 
     /// Shows `visit` each episode that lost a conflict.
-    pub fn each_set_aside(&self, mut visit: impl FnMut(Stored) -> Result<()>) -> Result<()> {
+    pub(crate) fn visit_set_aside(&self, mut visit: impl FnMut(StoredEpisode) -> Result<()>) -> Result<()> {
         let mut statement = self.connection.prepare("SELECT body FROM set_aside ORDER BY digest")?;
-        statement.query_and_then([], |row| json(row, "body"))?.try_for_each(|lost: Result<Stored>| {
+        statement.query_and_then([], |row| json(row, "body"))?.try_for_each(|lost: Result<StoredEpisode>| {
             // Skip it if a later merge has made it the episode that counts again.
             let lost = lost?;
             let counts = episode(&self.connection, &lost.key)?
@@ -131,7 +97,7 @@ impl Store {
     }
 }
 
-pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<Stored>> {
+pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<StoredEpisode>> {
     let mut statement = connection.prepare_cached(
         "SELECT t.suite, t.id, s.about, t.body AS task, u.body AS setup, seed, repeat, passed, reason, seconds, joules,
                     dollars, coalesce(marks, 'null') AS marks, position, c.body AS transcript, diagnosis, schema_losses, superseded,
@@ -143,7 +109,7 @@ pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<Store
     )?;
     let mut rows = statement.query([key])?;
     let Some(row) = rows.next()? else { return Ok(None) };
-    Ok(Some(Stored {
+    Ok(Some(StoredEpisode {
         key: key.to_owned(),
         suite_id: row.get("suite")?,
         task_id: row.get("id")?,
@@ -155,7 +121,7 @@ pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<Store
         repeat: row.get("repeat")?,
         passed: row.get("passed")?,
         reason: row.get("reason")?,
-        marks: json(row, "marks")?,
+        metadata: json(row, "marks")?,
         transcript: json(row, "transcript")?,
         diagnosis: json(row, "diagnosis")?,
         superseded: row.get("superseded")?,

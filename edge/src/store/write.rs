@@ -6,15 +6,15 @@ use edgeval_models::digest::sha256;
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use serde_json::{Value, to_string};
 
-use super::{Cost, Finished, Known, Setup, Slot, Store, task_hash};
-use crate::diagnose::Diagnosis;
-use crate::leftovers;
-use crate::suite::{About, Suite, Task};
-use crate::transcript::Transcript;
+use super::episode::digest;
+use super::key::task_hash;
+use super::{Cost, EpisodeKey, Finished, RowRef, SCHEMA_REVISION, Store, StoredEpisode};
+use crate::cleanup;
+use crate::types::{Diagnosis, Setup, Suite, SuiteInfo, Task, Transcript};
 
 /// All that is stored of an episode.
 pub(super) struct NewEpisode<'a> {
-    pub slot: &'a Slot,
+    pub slot: &'a EpisodeKey,
     pub run: i64,
     pub passed: Option<bool>,
     pub reason: &'a str,
@@ -37,7 +37,11 @@ pub(super) fn add_pattern(connection: &Connection, diagnosis: &Diagnosis) -> Res
 }
 
 /// `saved` is asked only if the suite is new.
-pub(super) fn add_suite(connection: &Connection, about: &About, saved: impl FnOnce() -> Result<String>) -> Result<i64> {
+pub(super) fn add_suite(
+    connection: &Connection,
+    about: &SuiteInfo,
+    saved: impl FnOnce() -> Result<String>,
+) -> Result<i64> {
     let found = (connection.prepare_cached("SELECT id FROM suites WHERE (name, version, variant) = (?, ?, ?)")?)
         .query_row(params![about.name, about.version, about.variant], |row| row.get(0));
     match found.optional()? {
@@ -53,10 +57,10 @@ pub(super) fn add_suite(connection: &Connection, about: &About, saved: impl FnOn
 pub(super) fn add_task(
     connection: &Connection,
     suite: i64,
-    about: &About,
+    about: &SuiteInfo,
     task: &Task,
     position: i64,
-) -> Result<Known> {
+) -> Result<RowRef> {
     let hash = task_hash(about, task);
     connection
         .prepare_cached(
@@ -65,7 +69,7 @@ pub(super) fn add_task(
         )?
         .execute(params![hash, suite, task.id, task.group, task.pair, to_string(task)?, position])?;
     let id = connection.prepare_cached("SELECT id FROM tasks WHERE hash = ?")?.query_row([&hash], |row| row.get(0))?;
-    Ok(Known { id, hash })
+    Ok(RowRef { id, hash })
 }
 
 /// Leaves only the latest task of this name current, since an edited task must not be counted
@@ -78,13 +82,23 @@ pub(super) fn supersede(connection: &Connection, suite: i64, name: &str) -> Resu
     Ok(statement.execute(params![suite, name])?)
 }
 
-pub(super) fn add_setup(connection: &Connection, setup: &Setup) -> Result<Known> {
+pub(super) fn add_setup(connection: &Connection, setup: &Setup) -> Result<RowRef> {
     let hash = setup.hash();
     connection
         .prepare_cached("INSERT OR IGNORE INTO setups (hash, body) VALUES (?, ?)")?
         .execute([&hash, &to_string(setup)?])?;
     let id = connection.prepare_cached("SELECT id FROM setups WHERE hash = ?")?.query_row([&hash], |row| row.get(0))?;
-    Ok(Known { id, hash })
+    Ok(RowRef { id, hash })
+}
+
+/// Keeps an episode that no longer counts, for `export --set-aside`.
+pub(super) fn set_aside(connection: &Connection, episode: &StoredEpisode) -> Result<()> {
+    connection
+        .prepare_cached(
+            "INSERT INTO set_aside VALUES (?, ?) ON CONFLICT DO UPDATE SET body = min(body, excluded.body)",
+        )?
+        .execute([digest(episode), to_string(episode)?])?;
+    Ok(())
 }
 
 pub(super) fn remove_episode(connection: &Connection, key: &str) -> Result<()> {
@@ -140,7 +154,7 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
 
 impl Store {
     /// Keeps a suite and these tasks of it, each with its position. Gives the suite's id, and each task's row.
-    pub fn add_suite(&mut self, suite: &dyn Suite, tasks: &[(usize, &Task)]) -> Result<(i64, Vec<Known>)> {
+    pub fn add_suite(&mut self, suite: &dyn Suite, tasks: &[(usize, &Task)]) -> Result<(i64, Vec<RowRef>)> {
         let (about, transaction) =
             (suite.about(), self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?);
         let (suite_id, mut known) = (add_suite(&transaction, about, || suite.save())?, Vec::with_capacity(tasks.len()));
@@ -161,10 +175,11 @@ impl Store {
         Ok((suite_id, known))
     }
 
-    pub fn add_setup(&self, setup: &Setup) -> Result<Known> {
+    pub(crate) fn register_setup(&self, setup: &Setup) -> Result<RowRef> {
         add_setup(&self.connection, setup)
     }
 
+    /// Records the start of a run, and gives its id.
     pub fn add_run(&self, asked: &Value) -> Result<i64> {
         let started = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
         self.connection.execute(
@@ -180,14 +195,22 @@ impl Store {
     }
 
     /// Commits the episodes to disk together with the run's measurements so far. An episode
-    /// replaces an earlier outage, and never a scored episode.
+    /// replaces an earlier outage. It replaces a scored episode only if that is from before a
+    /// correction to how schemas reach the model, and then that one is set aside.
     pub fn add_episodes(&mut self, run: i64, episodes: &[Finished], measured: &Value) -> Result<()> {
         let transaction = rusqlite::Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
+        let revision: u32 = transaction
+            .prepare_cached("SELECT asked ->> ? FROM runs WHERE id = ?")?
+            .query_row(params![SCHEMA_REVISION, run], |row| Ok(row.get(0).unwrap_or(0)))?;
         for Finished { slot, transcript, score, diagnosis, schema_losses, cost } in episodes {
-            if self.has(slot)? {
-                continue;
+            if let Some(stored_revision) = self.schema_revision_of(slot)? {
+                if stored_revision >= revision {
+                    continue;
+                }
+                set_aside(&transaction, &self.load(&slot.key())?)?;
             }
-            let reason = score.as_ref().map(|score| &*score.reason).or(transcript.ending.excuse()).unwrap_or_default();
+            let reason =
+                score.as_ref().map(|score| &*score.reason).or(transcript.ending.unscored_reason()).unwrap_or_default();
             let marks = score.as_ref().map_or(&Value::Null, |score| &score.marks);
             let passed = score.as_ref().map(|score| score.passed);
             remove_episode(&transaction, &slot.key())?;
@@ -197,6 +220,6 @@ impl Store {
             )?;
         }
         transaction.execute("UPDATE runs SET measured = ? WHERE id = ?", params![measured.to_string(), run])?;
-        Ok(leftovers::uninterrupted(|| transaction.commit())?)
+        Ok(cleanup::uninterrupted(|| transaction.commit())?)
     }
 }

@@ -3,33 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use async_trait::async_trait;
-use edgeval_models::chat::{Message, Reply, Tool, ToolCall};
-use edgeval_models::schema::Schema;
+use edgeval_models::chat::{Reply, ToolCall};
 use serde_json::{Map, Value, json};
 
-use super::user::Programs;
-use super::{About, Score, Suite, Task, ToolError, Toolbox};
-use crate::diagnose::{self, Expected, Want};
-use crate::scripted::say;
-use crate::transcript::Transcript;
-
-/// Takes the calls of one reply, and carries none of them out.
-pub struct Recorder;
-
-#[async_trait]
-impl Toolbox for Recorder {
-    async fn call(&mut self, _: &str, _: &Map<String, Value>) -> Result<String, ToolError> {
-        Ok("Recorded.".into())
-    }
-
-    fn is_single_turn(&self) -> bool {
-        true
-    }
-}
+use crate::diagnose;
+use crate::types::oracle::{making, right_calls};
+use crate::types::{ExpectedCalls, ExpectedValue, Recorder, Score, Suite, SuiteInfo, Task, Toolbox, Transcript};
 
 /// A task's `expect` and `free` fields.
-pub fn read(data: &Value) -> Result<Option<Expected>> {
+pub fn read(data: &Value) -> Result<Option<ExpectedCalls>> {
     let calls = match &data["expect"] {
         Value::Null => return Ok(None),
         Value::Array(calls) => calls.as_slice(),
@@ -56,41 +38,19 @@ pub fn read(data: &Value) -> Result<Option<Expected>> {
         if !arguments.is_object() {
             bail!("the expected `arguments` of `{name}` are not an object");
         }
-        Ok((name.to_owned(), Want::read(&arguments)?))
+        Ok((name.to_owned(), ExpectedValue::read(&arguments)?))
     };
     let free = data["free"].as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect();
-    Ok(Some(Expected { calls: calls.iter().map(call).collect::<Result<_>>()?, free, needs_a_call: false }))
-}
-
-/// Calls that meet the expectation.
-pub fn right_calls(task: &Task, expected: &Expected) -> Vec<ToolCall> {
-    let call = |(name, want): &(String, Want)| {
-        let schema = task.tools.iter().find(|tool| tool.name == *name).map(Tool::schema);
-        let node = schema.as_ref().map_or(Schema::any(), |schema| schema.root());
-        let arguments = want.example_for(node).as_ref().and_then(Value::as_object).cloned().unwrap_or_default();
-        ToolCall { name: name.clone(), arguments, ..ToolCall::default() }
-    };
-    let any = task.tools.first().filter(|_| expected.needs_a_call).map(|tool| (tool.name.clone(), Want::Any));
-    expected.calls.iter().chain(&any).map(call).collect()
-}
-
-pub fn making(calls: Vec<ToolCall>) -> Reply {
-    Reply { calls, ..Reply::default() }
-}
-
-/// Makes the right calls in its first reply.
-pub fn oracle(task: &Task, expected: Option<Expected>, messages: &[Message]) -> Reply {
-    let calls = expected.filter(|_| messages.len() == task.messages.len()).map(|expected| right_calls(task, &expected));
-    calls.filter(|calls| !calls.is_empty()).map_or_else(|| say("Done."), making)
+    Ok(Some(ExpectedCalls { calls: calls.iter().map(call).collect::<Result<_>>()?, free, needs_a_call: false }))
 }
 
 /// Changes to the first right call that the expectation does not allow.
-pub fn wrong_answers(task: &Task, expected: &Expected) -> Vec<(&'static str, Vec<Reply>)> {
+pub fn wrong_answers(task: &Task, expected: &ExpectedCalls) -> Vec<(&'static str, Vec<Reply>)> {
     let right = right_calls(task, expected);
     let mut all = Vec::new();
     let needless = task.tools.iter().find(|tool| !expected.is_free(&tool.name)).filter(|_| right.is_empty());
     if let Some(tool) = needless {
-        let any = Expected { calls: vec![(tool.name.clone(), Want::Any)], ..Expected::default() };
+        let any = ExpectedCalls { calls: vec![(tool.name.clone(), ExpectedValue::Any)], ..ExpectedCalls::default() };
         all.push(("a call is made where none is wanted", right_calls(task, &any)));
     }
     if let Some(first) = right.first().filter(|_| !expected.calls.is_empty()) {
@@ -132,7 +92,7 @@ fn spoil(value: &mut Value) {
 }
 
 /// The first thing wrong in a failed episode.
-pub fn first_mistake(task: &Task, expected: &Expected, transcript: &Transcript) -> Option<String> {
+pub fn first_mistake(task: &Task, expected: &ExpectedCalls, transcript: &Transcript) -> Option<String> {
     diagnose::findings(task, Some(expected), transcript).first().map(ToString::to_string)
 }
 
@@ -149,12 +109,19 @@ fn score(task: &Task, transcript: &Transcript, is_single_turn: bool) -> Result<S
     Ok(Score::new(passed, reason))
 }
 
+/// The programs that a user's folder brings.
+pub trait OwnPrograms: Send + Sync {
+    fn toolbox<'a>(&'a self, task: &'a Task) -> Box<dyn Toolbox + 'a>;
+
+    fn has_scorer(&self) -> bool;
+}
+
 /// A suite whose tasks hold all that scoring needs.
 pub struct ExpectedCallsSuite {
-    pub about: About,
+    pub about: SuiteInfo,
     pub tasks: Vec<Task>,
     /// The user's own tools and scorer. Without them, an episode is one reply.
-    pub programs: Option<Programs>,
+    pub programs: Option<Box<dyn OwnPrograms>>,
 }
 
 impl ExpectedCallsSuite {
@@ -164,7 +131,7 @@ impl ExpectedCallsSuite {
 }
 
 impl Suite for ExpectedCallsSuite {
-    fn about(&self) -> &About {
+    fn about(&self) -> &SuiteInfo {
         &self.about
     }
 
@@ -180,17 +147,14 @@ impl Suite for ExpectedCallsSuite {
         transcript.verdict.clone().map_or_else(|| score(task, transcript, self.about.max_turns.is_none()), Ok)
     }
 
-    fn expected(&self, task: &Task) -> Result<Option<Expected>> {
+    fn expected(&self, task: &Task) -> Result<Option<ExpectedCalls>> {
         read(&task.data)
-    }
-
-    fn oracle(&self, task: &Task, messages: &[Message]) -> Reply {
-        oracle(task, read(&task.data).ok().flatten(), messages)
     }
 
     fn wrong_answers(&self, task: &Task) -> Result<Vec<(&'static str, Vec<Reply>)>> {
         // What a user's scorer should refuse cannot be known.
-        let expected = read(&task.data)?.filter(|_| !self.programs.as_ref().is_some_and(Programs::has_scorer));
+        let expected =
+            read(&task.data)?.filter(|_| !self.programs.as_ref().is_some_and(|programs| programs.has_scorer()));
         Ok(expected.map(|expected| wrong_answers(task, &expected)).unwrap_or_default())
     }
 }

@@ -8,11 +8,13 @@ use std::str::FromStr;
 use anyhow::Result;
 use edgeval_models::{bad_input, suggest};
 
-use super::Entry;
-use crate::refuse;
+use super::SuiteEntry;
+use crate::error::refuse;
+use crate::types::{Ratio, SuiteInfo};
 
 pub const MAX_TASKS: usize = 100_000;
 
+/// What one suite is opened with.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     values: BTreeMap<String, String>,
@@ -22,11 +24,22 @@ pub struct Options {
     pub offline: bool,
     /// The command's store, which may not exist yet.
     pub store: PathBuf,
+    past_results: Option<PastResults>,
 }
+
+/// One model's passes on one task, in one row of a store.
+pub struct PastResult {
+    pub model: String,
+    pub task: String,
+    pub passes: Ratio,
+}
+
+/// Looks up a suite's results in the store at a path. Whoever opens a suite provides it.
+pub type PastResults = fn(&Path, &SuiteInfo) -> Result<Vec<PastResult>>;
 
 impl Options {
     /// The options of each entry. A bare key goes to all that know it, unless one names the suite.
-    pub(super) fn share_out(entries: &[&Entry], settings: &[String], offline: bool) -> Result<Vec<Self>> {
+    pub(crate) fn share_out(entries: &[&SuiteEntry], settings: &[String], offline: bool) -> Result<Vec<Self>> {
         let mut parsed = Vec::new();
         for setting in settings {
             let Some((key, value)) = setting.split_once('=') else { refuse!("--set {setting}: write it as KEY=VALUE") };
@@ -37,14 +50,14 @@ impl Options {
 
         let mut all = vec![Self { offline, ..Self::default() }; entries.len()];
         for (suite, key, value) in parsed {
-            let meant = |entry: &Entry| suite.is_none_or(|suite| suite == entry.name);
+            let meant = |entry: &SuiteEntry| suite.is_none_or(|suite| suite == entry.name);
             if let Some(suite) = suite.filter(|_| !entries.iter().any(|entry| meant(entry))) {
                 refuse!(
                     "--set {suite}.{key}: `{suite}` is not a suite of this command; {}",
                     suggest(suite, entries.iter().map(|entry| entry.name))
                 );
             }
-            let keys = |entry: &Entry| entry.options.iter().map(|(key, _)| *key).collect::<Vec<_>>();
+            let keys = |entry: &SuiteEntry| entry.options.iter().map(|(key, _)| *key).collect::<Vec<_>>();
             let known: Vec<&str> = entries.iter().filter(|entry| meant(entry)).flat_map(|entry| keys(entry)).collect();
             if !known.contains(&key) {
                 refuse!("--set: there is no option `{key}`; {}", suggest(key, known));
@@ -58,10 +71,16 @@ impl Options {
         Ok(all)
     }
 
-    pub(super) fn for_suite(self, suite: &str, store: &Path) -> Self {
-        Self { suite: suite.to_owned(), store: store.to_owned(), ..self }
+    pub(crate) fn for_suite(self, suite: &str, store: &Path, past_results: PastResults) -> Self {
+        Self { suite: suite.to_owned(), store: store.to_owned(), past_results: Some(past_results), ..self }
     }
 
+    /// What models have scored on a suite in the command's store.
+    pub(super) fn past_results(&self, suite: &SuiteInfo) -> Result<Vec<PastResult>> {
+        self.past_results.map_or(Ok(Vec::new()), |look_up| look_up(&self.store, suite))
+    }
+
+    /// A number of tasks, within the limit.
     pub fn count(&self, key: &str, default: usize) -> Result<usize> {
         match self.get(key)?.unwrap_or(default) {
             count @ 1..=MAX_TASKS => Ok(count),
@@ -79,10 +98,12 @@ impl Options {
         Ok(known.iter().copied().filter(|known| names.iter().any(|name| name == known)).collect())
     }
 
+    /// An option as it was written.
     pub fn text(&self, key: &str) -> Option<&str> {
         self.values.get(key).map(String::as_str)
     }
 
+    /// An option, parsed.
     pub fn get<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>> {
         let parse = |value: &str| value.parse().map_err(|error| bad_input!("--set {key}={value}: {error}"));
         Ok(self.text(key).map(parse).transpose()?)

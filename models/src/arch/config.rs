@@ -8,30 +8,41 @@ const MAX_LAYERS: usize = 1024;
 const MAX_HEAD_DIM: usize = 4096;
 const MAX_DIMENSION: usize = 1 << 24;
 
+/// A model's shape.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
+    /// Its architecture.
     pub family: Family,
+    /// Tokens in its vocabulary.
     pub vocab: usize,
+    /// The width of the residual stream.
     pub hidden: usize,
     /// The longest sequence that the model was trained for.
     pub context: usize,
+    /// The epsilon of its RMS norms.
     pub eps: f32,
     /// Whether the embedding table is also the output matrix.
     pub tied: bool,
+    /// The bound on its logits, if it has one.
     pub softcap: Option<f32>,
     /// The width of each layer's own embedding; zero where there is none.
     pub layer_input_width: usize,
+    /// Its mixture of experts, if it has one.
     pub experts: Option<Experts>,
     /// Each RoPE's radians per position, for every pair of dimensions.
     pub ropes: Vec<Vec<f32>>,
+    /// Its layers, in order.
     pub layers: Vec<LayerConfig>,
 }
 
+/// The shape of one layer.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LayerConfig {
+    /// Its attention.
     pub heads: Heads,
     /// An index into [`Config::ropes`].
     pub rope: usize,
+    /// The width of its MLP.
     pub mlp: usize,
     /// The layer whose keys and values this one reads: itself, or an earlier one.
     pub kv_layer: usize,
@@ -42,8 +53,11 @@ pub struct LayerConfig {
 /// The shape of one layer's attention.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Heads {
+    /// Query heads.
     pub query: usize,
+    /// Key and value heads.
     pub kv: usize,
+    /// The width of one head.
     pub dim: usize,
     /// How many positions a query sees, its own included. `None` is all of them.
     pub window: Option<usize>,
@@ -52,15 +66,20 @@ pub struct Heads {
 }
 
 impl Heads {
+    /// The first position that a query at this one sees.
     pub fn first_visible(&self, position: usize) -> usize {
         self.window.map_or(0, |window| (position + 1).saturating_sub(window))
     }
 }
 
+/// A mixture of experts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Experts {
+    /// Experts in each layer.
     pub count: usize,
+    /// Experts that each token goes to.
     pub used: usize,
+    /// The width of each expert's MLP.
     pub width: usize,
     /// Whether the gate and up matrices are stored as one tensor.
     pub fused: bool,

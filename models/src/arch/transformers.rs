@@ -141,6 +141,7 @@ fn head_shape(text: &Fields, family: Family, layer: usize, sliding: bool) -> Res
 }
 
 impl Config {
+    /// Reads a Hugging Face `config.json`.
     pub fn from_transformers(json: &Value) -> Result<Self> {
         let root = Fields::new(json);
         let family = family(&root)?;

@@ -20,18 +20,32 @@ pub use crate::compat::chat::*;
 /// The limit on calls in a server's reply, or in a conversation that is read from outside.
 pub const MAX_CALLS: usize = 10_000;
 
+/// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "role", rename_all = "snake_case")]
 pub enum Message {
-    System { content: String },
-    User { content: String },
+    /// Instructions for the model.
+    System {
+        /// The text.
+        content: String,
+    },
+    /// What the user says.
+    User {
+        /// The text.
+        content: String,
+    },
+    /// What the model says.
     Assistant(Reply),
+    /// The result of a call.
     Tool(ToolResult),
 }
 
+/// A function that a model may call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tool {
+    /// What a call names it by.
     pub name: String,
+    /// What it does, for the model to read.
     pub description: String,
     /// A JSON Schema for the arguments.
     pub parameters: Value,
@@ -44,12 +58,15 @@ impl Tool {
     }
 }
 
+/// What a model said in one turn.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
     /// What is left for the user, without calls, thinking or the stop token.
     pub text: String,
+    /// Its thinking, if it showed any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reasoning: Option<String>,
+    /// Its calls, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<ToolCall>,
     /// A local model's whole output before parsing, or the message that a server sent.
@@ -58,17 +75,22 @@ pub struct Reply {
     /// A local model's output as it was drawn, since its text may have other tokenisations.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tokens: Vec<u32>,
+    /// Why it ended.
     pub finish: Finish,
+    /// The tokens that it took.
     pub usage: Usage,
 }
 
+/// A call, whether or not it could be parsed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {
+    /// What its result refers to it by.
     pub id: String,
     /// Empty where a malformed call did not get as far as a name.
     pub name: String,
     /// Empty where the call is malformed.
     pub arguments: Map<String, Value>,
+    /// Set where it could not be parsed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub malformed: Option<Malformed>,
 }
@@ -95,16 +117,21 @@ impl ToolCall {
 /// A call that could not be parsed. It is a result, so it is kept as written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Malformed {
+    /// The text of the call.
     pub raw: String,
+    /// What is wrong with it.
     pub error: ParseError,
 }
 
+/// Why a call could not be parsed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("expected {expected} at byte {position}")]
 pub struct ParseError {
+    /// What sort of fault it is.
     pub kind: ParseErrorKind,
     /// A byte offset into the raw text.
     pub position: usize,
+    /// What should have been there.
     pub expected: String,
 }
 
@@ -118,25 +145,34 @@ impl ParseError {
     }
 }
 
+/// The sorts of [`ParseError`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ParseErrorKind {
     /// The output was cut off inside a call.
     Truncated,
+    /// The syntax is wrong.
     Malformed,
+    /// An object has a key twice.
     DuplicateKey,
+    /// The arguments are not an object.
     ArgumentsNotObject,
 }
 
+/// A tool's answer to a call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolResult {
+    /// The call's id.
     pub call_id: String,
+    /// The tool's name.
     pub name: String,
+    /// What the model is shown.
     pub content: String,
     /// Whether the call was refused, and so changed nothing.
     pub is_error: bool,
 }
 
+/// Why a reply ended.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Finish {
@@ -151,15 +187,19 @@ pub enum Finish {
     Other(String),
 }
 
+/// The tokens that a reply took. A count that a server did not give is 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     /// Those read from or written to a provider's cache included.
     pub input_tokens: u64,
     /// Reasoning included.
     pub output_tokens: u64,
+    /// The output tokens that were thinking.
     pub reasoning_tokens: u64,
+    /// The input tokens that a provider read from its cache.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub cached_tokens: u64,
+    /// The input tokens that it wrote to its cache.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub cache_write_tokens: u64,
     /// In dollars, where the provider itself says what it charged.
@@ -187,15 +227,21 @@ impl std::iter::Sum for Usage {
     }
 }
 
+/// What a model is asked.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
+    /// The conversation so far.
     pub messages: Vec<Message>,
+    /// The tools on offer.
     pub tools: Vec<Tool>,
+    /// How to decode.
     pub settings: Settings,
+    /// Which random numbers to draw with.
     pub draw: SamplingSeed,
 }
 
 impl Request {
+    /// The replies in the conversation so far.
     pub fn replies(&self) -> impl Iterator<Item = &Reply> {
         self.messages.iter().filter_map(Message::reply)
     }
@@ -215,6 +261,7 @@ impl Request {
 }
 
 impl Message {
+    /// The reply, if this is the model's turn.
     pub fn reply(&self) -> Option<&Reply> {
         match self {
             Self::Assistant(reply) => Some(reply),
@@ -226,6 +273,7 @@ impl Message {
 /// Something in a tool's schema that never reaches the model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SchemaLoss {
+    /// The tool's name.
     pub tool: String,
     /// The argument that it describes, like `$.legs[*].to`.
     pub path: String,

@@ -20,6 +20,7 @@ pub enum BadCalls {
     Emptied,
 }
 
+/// A tool, as an item of `tools`.
 pub fn write_tool(tool: &Tool) -> Value {
     json!({"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters}})
 }
@@ -44,6 +45,7 @@ fn write_reply(reply: &Reply, bad_calls: BadCalls) -> Value {
     message
 }
 
+/// A message, as an item of `messages`.
 pub fn write_message(message: &Message, bad_calls: BadCalls) -> Value {
     match message {
         Message::System { content } => json!({"role": "system", "content": content}),
@@ -161,6 +163,7 @@ fn read_message(message: &Value, earlier: &Request) -> Result<Message> {
     })
 }
 
+/// Reads a tool in OpenAI's, Anthropic's, Gemini's or MCP's form.
 pub fn read_tool(tool: &Value) -> Result<Tool> {
     let function = Fields::new(tool.get("function").unwrap_or(tool));
     let mut parameters: Option<Map<String, Value>> = None;
@@ -172,6 +175,7 @@ pub fn read_tool(tool: &Value) -> Result<Tool> {
     Ok(Tool { name: function.need("name")?, description: function.or("description", String::new())?, parameters })
 }
 
+/// Reads the body of a request.
 pub fn read_request(body: &Value) -> Result<Request> {
     let fields = Fields::new(body);
     let settings = Settings {

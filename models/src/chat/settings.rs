@@ -9,12 +9,16 @@ use crate::{Result, bad_input, random};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
+    /// At 0, the likeliest token is always taken.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub temperature: Option<f64>,
+    /// Sample among this many of the likeliest tokens; 0 is all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub top_k: Option<usize>,
+    /// Sample among the likeliest tokens that reach this share.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub top_p: Option<f64>,
+    /// Drop tokens below this share of the likeliest one's chance.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_p: Option<f64>,
     /// The cap on one reply.
@@ -23,11 +27,13 @@ pub struct Settings {
     /// The cap on a prompt and its reply together.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<usize>,
+    /// Whether the model thinks before it answers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub thinking: Option<bool>,
     /// Whether a call, once begun, is held to its tool's schema.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub constrained: bool,
+    /// How hard a served model reasons.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub effort: Option<Effort>,
 }
@@ -36,12 +42,19 @@ pub struct Settings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Effort {
+    /// No reasoning.
     None,
+    /// The least that is still some.
     Minimal,
+    /// Little.
     Low,
+    /// A middling amount.
     Medium,
+    /// Much.
     High,
+    /// More than `High`.
     Xhigh,
+    /// As much as the model can.
     Max,
 }
 
@@ -61,6 +74,7 @@ impl std::fmt::Display for Effort {
 }
 
 impl Settings {
+    /// Refuses a value that is out of range.
     pub fn check(&self) -> Result<()> {
         let ranges = [("temperature", self.temperature, 100.0), ("top-p", self.top_p, 1.0), ("min-p", self.min_p, 1.0)];
         for (name, value, most) in ranges {
@@ -79,13 +93,18 @@ impl Settings {
 /// several temperatures is a paired sample.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SamplingSeed {
+    /// The sweep's seed.
     pub seed: u64,
+    /// The task's id.
     pub task: String,
+    /// Which attempt at the task it is, from 0.
     pub repeat: u32,
+    /// Which reply of the episode it is, from 0.
     pub turn: u32,
 }
 
 impl SamplingSeed {
+    /// One number for all four.
     pub fn key(&self) -> u64 {
         [random::hash_text(&self.task), self.repeat.into(), self.turn.into()]
             .into_iter()

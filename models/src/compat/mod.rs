@@ -3,7 +3,7 @@
 //! Each module here is re-exported by the module of the same name, as deprecated and hidden. Nothing
 //! else in the crate may name this one.
 
-#![allow(deprecated)]
+#![allow(deprecated, missing_docs)]
 
 mod methods;
 

@@ -81,6 +81,7 @@ impl Cache {
         Self { tokens: Vec::new(), tables: Vec::new(), page_tokens }
     }
 
+    /// The tokens whose keys and values it holds.
     pub fn tokens(&self) -> &[u32] {
         &self.tokens
     }

@@ -63,6 +63,7 @@ impl Backend {
         Self::Candle(Device::Cpu)
     }
 
+    /// Whether it runs on a GPU.
     pub fn is_gpu(&self) -> bool {
         matches!(self, Self::Candle(device) if device.is_cuda())
     }
@@ -81,6 +82,7 @@ impl Backend {
 pub enum KvPrecision {
     /// f16 under our kernels and bf16 under candle's.
     Half,
+    /// 32-bit floats.
     Full,
 }
 
@@ -100,6 +102,7 @@ pub struct Capacity {
 }
 
 impl Capacity {
+    /// Room for sequences of `context` tokens, with `kv_tokens` in all their caches together.
     pub fn new(context: usize, kv_tokens: usize) -> Self {
         Self { context, kv_tokens: kv_tokens.max(context) }
     }
@@ -107,6 +110,7 @@ impl Capacity {
 
 /// One sequence's part in a forward step.
 pub struct Step<'a> {
+    /// The sequence's cache, which the step extends.
     pub cache: &'a mut Cache,
     /// The tokens that follow those in the cache.
     pub tokens: &'a [u32],
@@ -114,6 +118,7 @@ pub struct Step<'a> {
     pub logits: usize,
 }
 
+/// A model's weights on a device, ready to compute logits.
 pub struct Decoder {
     stack: Box<dyn Forward>,
     config: arch::Config,
@@ -176,14 +181,17 @@ impl Decoder {
         &self.pool
     }
 
+    /// The model's shape.
     pub fn config(&self) -> &arch::Config {
         &self.config
     }
 
+    /// An empty cache, for a new sequence.
     pub fn new_cache(&self) -> Cache {
         Cache::new(self.page_tokens)
     }
 
+    /// Tokens in one page of the cache.
     pub fn page_tokens(&self) -> usize {
         self.page_tokens
     }

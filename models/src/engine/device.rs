@@ -11,11 +11,15 @@ use crate::decoder::{Backend, Capacity, Decoder, KvPrecision, cuda};
 use crate::weights::Weights;
 use crate::{Error, Result, bad_input};
 
+/// A device as the first release named them. [`DeviceName`] has them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum DeviceChoice {
+    /// A GPU if one can be used, or else the CPU.
     #[default]
     Auto,
+    /// The CPU.
     Cpu,
+    /// A GPU, or else an error.
     Cuda,
 }
 
@@ -54,8 +58,10 @@ impl DeviceChoice {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum DeviceName {
+    /// A GPU if one can be used, or else the CPU.
     #[default]
     Auto,
+    /// The CPU.
     Cpu,
     /// Our kernels on the GPU. It never falls back.
     Cuda,
@@ -169,6 +175,7 @@ impl Device {
         }
     }
 
+    /// Whether it is a GPU, real or emulated.
     pub fn is_gpu(&self) -> bool {
         self.backend().is_none_or(Backend::is_gpu)
     }

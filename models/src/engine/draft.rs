@@ -18,6 +18,7 @@ const REMEMBERED_REPLIES: usize = 32;
 /// Rows in the step that is timed against a step of one.
 const TIMED_ROWS: usize = 8;
 
+/// Whether to decode speculatively, with draft tokens from the context.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Drafting {
     /// Speculate only when the measured step cost and the acceptance rate so far
@@ -26,6 +27,7 @@ pub enum Drafting {
     Auto,
     /// Speculate whenever prompt lookup finds a match, whatever it costs.
     On,
+    /// Never.
     Off,
 }
 

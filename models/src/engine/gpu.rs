@@ -2,8 +2,10 @@
 
 use crate::decoder::{Backend, cuda};
 
+/// A GPU, as its driver describes it.
 #[derive(Clone, Debug)]
 pub struct Gpu {
+    /// The product's name.
     pub name: String,
     /// Like `sm_87`.
     pub architecture: String,
@@ -13,6 +15,7 @@ pub struct Gpu {
     pub cuda_runtime: String,
     /// Whether it shares the CPU's memory, as a Jetson's does.
     pub integrated: bool,
+    /// The memory that is free on it.
     pub free_bytes: u64,
     uuid: String,
 }

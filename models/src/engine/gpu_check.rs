@@ -18,6 +18,7 @@ use crate::{Error, Result, files};
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct KernelCheck {
+    /// The kernel's name.
     pub kernel: String,
     /// `exact`, `inexact` or `gave way`.
     pub result: &'static str,

@@ -31,6 +31,7 @@ fn failed(error: impl std::fmt::Display) -> Error {
 }
 
 impl TokenTable {
+    /// The bytes of the first `vocab` tokens, of which `stops` end a reply.
     pub fn new(tokenizer: &Tokenizer, vocab: usize, stops: Vec<u32>) -> Result<Self> {
         let mut words = tokenizer.bytes(vocab);
         (0..)
@@ -110,6 +111,7 @@ fn last(text: &[u8], marker: &[u8]) -> Option<usize> {
 }
 
 impl GrammarMatcher {
+    /// Starts to follow the reply to `prompt`.
     pub fn new(token_table: Arc<TokenTable>, prompter: &Prompter, tools: &[Tool], prompt: &[u32]) -> Result<Self> {
         let (format, syntax) = (prompter.format(), prompter.format().syntax());
         let fresh = token_table.matcher(grammar(syntax, prompter.tokenizer(), tools)?)?;

@@ -32,18 +32,25 @@ const CONTEXT_STEP: usize = 512;
 pub struct Layout {
     /// Applied only to tensors that are stored unquantised.
     pub quant: Quant,
+    /// The precision of the KV cache.
     pub kv: KvPrecision,
+    /// Whether the model is on a GPU.
     pub gpu: bool,
 }
 
+/// The bytes that a model will need.
 #[derive(Clone, Copy, Debug, serde::Serialize)]
 pub struct Plan {
+    /// For the weights.
     pub weights: u64,
+    /// For the KV cache.
     pub kv_cache: u64,
+    /// For what one step computes.
     pub scratch: u64,
 }
 
 impl Plan {
+    /// For all of it.
     pub fn total(&self) -> u64 {
         self.weights + self.kv_cache + self.scratch
     }
@@ -84,6 +91,7 @@ impl Layout {
         self.plan_for(weights, Capacity::new(tokens, tokens))
     }
 
+    /// The memory that these weights need at this capacity.
     pub fn plan_for(&self, weights: &Weights, capacity: Capacity) -> Plan {
         self.plan_with(self.weight_bytes(weights), weights.config(), capacity)
     }

@@ -54,8 +54,10 @@ const DEFAULT_MAX_TOKENS_THINKING: usize = 4096;
 /// that their common tokens are computed once.
 const CONCURRENCY: usize = 64;
 
+/// What is told of a reply as it grows.
 pub type Watcher<'a> = dyn Fn(Reply) + Sync + 'a;
 
+/// A model that runs on this machine.
 pub struct Local {
     identity: Identity,
     options: Options,
@@ -190,6 +192,7 @@ impl Local {
         self.device.is_exact() && *engine_revision == current
     }
 
+    /// The text of some tokens.
     pub fn text_of(&self, tokens: &[u32]) -> Result<String> {
         self.prompter.tokenizer().decode(tokens)
     }

@@ -10,19 +10,25 @@ use crate::format::{self, ChatFiles, Format, Prompter};
 use crate::weights::{Checkpoint, Generation, Quant};
 use crate::{Result, bad_input, files};
 
+/// How to open and run a local model.
 #[derive(Clone, Default)]
 pub struct Options {
     /// `None` takes the weights as stored, as [`Quant::None`] does, but keeps a 16-bit KV cache
     /// for a quantised file.
     pub quant: Option<Quant>,
+    /// Where to run it.
     pub device: DeviceChoice,
     /// Zero means one for each core.
     pub threads: usize,
+    /// The syntax of calls; by default, detected from the template.
     pub call_format: Option<&'static dyn Format>,
+    /// A chat template to use in place of the model's own.
     pub template: Option<PathBuf>,
     /// The KV cache's budget in tokens. By default it is the context, and on a GPU what memory allows.
     pub kv_tokens: Option<usize>,
+    /// Whether to compute each reply alone and from nothing, as a reference.
     pub no_reuse: bool,
+    /// Whether to decode speculatively.
     pub drafting: Drafting,
     /// Load even what seems not to fit.
     pub ignore_memory: bool,
@@ -83,7 +89,8 @@ impl Options {
             bad_input!("the model has no chat template; use an instruction-tuned one, or give --template FILE")
         })?;
         let format = self.call_format.or_else(|| format::detect(&template)).ok_or_else(|| {
-            let names = format::FORMATS.map(Format::name).join(", ");
+            let names: Vec<&str> = format::ALL.iter().map(|format| format.name()).collect();
+            let names = names.join(", ");
             bad_input!("the chat template is of no known call format; give --call-format, one of {names}")
         })?;
         let prompter = Prompter::new(format, &template, vocabulary)?;

@@ -19,6 +19,7 @@ pub struct Placement<'a> {
 }
 
 impl<'a> Placement<'a> {
+    /// On this device, for the default context.
     pub fn new(device: DeviceName) -> Self {
         Self { device, ..Self::default() }
     }

@@ -22,6 +22,7 @@ const MAX_DETOURS: usize = 64;
 /// A greedy value is given up on when it is this many tokens long.
 const MAX_VALUE_LENGTH: usize = 256;
 
+/// Reads the chances of values off a local model's logits.
 pub struct Probe<'a> {
     model: &'a Local,
     decoder: Decoder,
@@ -31,12 +32,15 @@ pub struct Probe<'a> {
     cache: Cache,
 }
 
+/// One field of a stored reply, to be probed.
 pub struct Question<'a> {
     /// What the model was asked, with the settings that it used.
     pub request: &'a Request,
+    /// The reply, with its tokens.
     pub reply: &'a Reply,
     /// Which of the reply's calls, and a JSON pointer to a plain value in its arguments.
     pub call: usize,
+    /// The JSON pointer.
     pub pointer: &'a str,
     /// The values that would have been right; none for a field that should have been left out.
     pub right: &'a [Value],
@@ -44,6 +48,7 @@ pub struct Question<'a> {
     pub samplings: &'a [Settings],
 }
 
+/// The answer to a [`Question`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Odds {
     /// For each way of sampling, the chance that the field gets a right value.

@@ -21,7 +21,9 @@ use crate::{Error, Result, files};
 
 /// Odd, so that the output matrix comes in two parts, as a large one does.
 const VOCAB: usize = 301;
+/// The weight types that are checked.
 pub const TYPES: [GgmlDType; 13] = [F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K];
+/// The ways of running a model that are compared.
 pub const STAGES: [&str; 4] = ["prefill", "decode", "fork", "batch"];
 /// The most that a row of logits may differ, as a share of its size, with unquantised weights.
 /// Rounding to 16 bits makes about a hundredth, and a wrong mask or position a tenth or more.
@@ -30,16 +32,21 @@ pub const TOLERANCE: f32 = 0.04;
 /// That makes several hundredths, and a wrong product makes about one.
 pub const QUANTISED_TOLERANCE: f32 = 0.2;
 
+/// How far one tiny model's logits are from the reference.
 #[derive(Debug, Serialize)]
 pub struct Finding {
+    /// The model's architecture.
     pub architecture: &'static str,
+    /// The type of its weights.
     pub weights: String,
+    /// The largest difference that passes.
     pub tolerance: f32,
     /// The difference at each of [`STAGES`], or why there are no logits.
     pub differences: Result<[f32; 4], String>,
 }
 
 impl Finding {
+    /// Whether every stage is within the tolerance.
     pub fn passes(&self) -> bool {
         self.differences
             .as_ref()
@@ -224,7 +231,9 @@ fn capacity() -> Capacity {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Comparison {
+    /// The model's architecture.
     pub architecture: &'static str,
+    /// The type of its weights.
     pub weights: String,
     /// Zero where every bit must be the same.
     pub tolerance: f32,
@@ -233,6 +242,7 @@ pub struct Comparison {
 }
 
 impl Comparison {
+    /// Whether every stage is within the tolerance.
     pub fn passes(&self) -> bool {
         self.differences.as_ref().is_ok_and(|stages| stages.iter().all(|(_, difference)| *difference <= self.tolerance))
     }

@@ -20,7 +20,9 @@ const BANDWIDTH_BYTES: usize = 512 << 20;
 /// Tokens per second.
 #[derive(Debug, Serialize)]
 pub struct Speed {
+    /// Reading a prompt.
     pub prefill: f64,
+    /// Writing one sequence.
     pub decode: f64,
     /// The total over eight different sequences.
     pub decode_8: f64,
@@ -44,6 +46,7 @@ pub struct Workload {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Rates {
+    /// Reading a prompt.
     pub prefill: f64,
     /// The total for each of [`Workload::sequences`].
     pub decode: Vec<f64>,
@@ -79,10 +82,12 @@ impl Workload {
     /// About what an episode with a few tools has.
     pub const DEFAULT_CONTEXT: usize = 2000;
 
+    /// Prefills `prompt` tokens, and decodes `reply` after `context`, for each number of sequences.
     pub fn new(prompt: usize, reply: usize, context: usize, sequences: Vec<usize>) -> Self {
         Self { prompt, reply, context, sequences }
     }
 
+    /// What a decoder must have room for.
     pub fn capacity(&self) -> Capacity {
         let most = self.sequences.iter().copied().max().unwrap_or(1);
         // Each sequence has its own copy of the context's last page, and a last page of its own.
@@ -90,6 +95,7 @@ impl Workload {
         Capacity::new(self.prompt.max(self.context + self.reply).max(16), self.context + most * own)
     }
 
+    /// Times it.
     pub fn measure(&self, decoder: &Decoder) -> Result<Rates> {
         if let Some(count) = self.sequences.iter().find(|count| !(1..=CHUNK_TOKENS).contains(count)) {
             return Err(bad_input!("a step decodes 1 to {CHUNK_TOKENS} sequences, not {count}"));

@@ -12,8 +12,11 @@ use crate::{Error, Result};
 
 /// The parts of a checkpoint that only chatting needs.
 pub struct ChatFiles {
+    /// The tokenizer.
     pub vocabulary: Vocabulary,
+    /// The chat template, if the files have one.
     pub template: Option<String>,
+    /// The makers' settings for sampling.
     pub generation: Generation,
 }
 

@@ -38,7 +38,9 @@ pub use crate::compat::format::*;
 pub static ALL: &[&dyn Format] =
     &[&brace::GEMMA4, &brace::FUNCTION_GEMMA, &gemma3::Gemma3Json, &qwen3::Qwen3, &llama3::Llama3, &smollm2::SmolLm2];
 
+/// One family's way of writing tools and calls.
 pub trait Format: Send + Sync {
+    /// What `--call-format` calls it.
     fn name(&self) -> &'static str;
 
     /// Whether the model has no call syntax of its own, and is asked for one in the prompt.
@@ -46,6 +48,7 @@ pub trait Format: Send + Sync {
         false
     }
 
+    /// Whether a chat template is of this family.
     fn recognises(&self, template: &str) -> bool;
 
     /// Tokens that end a reply.
@@ -74,9 +77,12 @@ pub trait Format: Send + Sync {
     fn read(&self, output: &str, parsed: &mut Parsed) -> Result<(), ParseError>;
 }
 
+/// How a format writes a call.
 #[derive(Clone, Copy, Default)]
 pub struct CallSyntax {
+    /// The marker before a call.
     pub opener: Option<&'static str>,
+    /// The marker after it.
     pub closer: Option<&'static str>,
     /// The brace syntax's string delimiter; `None` for JSON.
     pub quote: Option<&'static str>,
@@ -84,6 +90,7 @@ pub struct CallSyntax {
     pub arguments_key: &'static str,
     /// Whether the markers hold a JSON array of calls.
     pub listed: bool,
+    /// Where JSON with no marker is a call.
     pub bare: Bare,
     /// Whether a tool call written inside thinking counts as reasoning, not as a call.
     pub drafts: bool,
@@ -92,9 +99,12 @@ pub struct CallSyntax {
 /// Where JSON with no marker before it is a call.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Bare {
+    /// Nowhere.
     #[default]
     Nowhere,
+    /// Only if it is the whole reply.
     WholeReply,
+    /// Anywhere in the reply.
     Anywhere,
 }
 
@@ -118,15 +128,22 @@ impl CallSyntax {
     }
 }
 
+/// What a chat template is given.
 pub struct Conversation {
+    /// Its `messages`.
     pub messages: Vec<Value>,
+    /// Its `tools`.
     pub tools: Vec<Value>,
 }
 
+/// A model's output, taken apart.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Parsed {
+    /// What is left for the user.
     pub text: String,
+    /// Its thinking.
     pub reasoning: String,
+    /// Its calls, in order.
     pub calls: Vec<Call>,
     /// Where the output has each argument that is not an array or object, in the order written.
     pub leaves: Vec<Range<usize>>,
@@ -135,12 +152,16 @@ pub struct Parsed {
     pub error: Option<ParseError>,
 }
 
+/// A call, as it was read.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
 pub struct Call {
+    /// The tool's name.
     pub name: String,
+    /// The arguments, in the order written.
     pub arguments: Map<String, Value>,
 }
 
+/// The format of this name.
 pub fn by_name(name: &str) -> Result<&'static dyn Format> {
     let found = ALL.iter().copied().find(|format| format.name() == name);
     found.ok_or_else(|| {
@@ -148,6 +169,7 @@ pub fn by_name(name: &str) -> Result<&'static dyn Format> {
     })
 }
 
+/// The first format that recognises the template.
 pub fn detect(template: &str) -> Option<&'static dyn Format> {
     ALL.iter().copied().find(|format| format.recognises(template))
 }

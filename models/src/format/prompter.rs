@@ -11,6 +11,7 @@ use crate::schema::simplify::simplify;
 use crate::tokenizer::{Tokenizer, Vocabulary, unescape_markers};
 use crate::{Result, bad_input};
 
+/// Writes one model's prompts and reads its replies.
 pub struct Prompter {
     format: &'static dyn Format,
     template: Template,
@@ -41,6 +42,7 @@ fn question() -> [Message; 1] {
 }
 
 impl Prompter {
+    /// Joins a format to a model's own template and tokenizer.
     pub fn new(format: &'static dyn Format, template: &str, vocabulary: Vocabulary) -> Result<Self> {
         let Vocabulary { tokenizer, bos, eos } = vocabulary;
         let mut syntax = [format.stops(), format.markers()].concat();
@@ -55,14 +57,17 @@ impl Prompter {
         })
     }
 
+    /// The call format.
     pub fn format(&self) -> &'static dyn Format {
         self.format
     }
 
+    /// The tokenizer.
     pub fn tokenizer(&self) -> &Tokenizer {
         &self.tokenizer
     }
 
+    /// The tokens that end a reply.
     pub fn stop_tokens(&self) -> impl Iterator<Item = u32> {
         self.format.stops().iter().copied().chain([self.eos.as_str()]).filter_map(|stop| self.tokenizer.id(stop))
     }
@@ -151,6 +156,7 @@ impl Prompter {
         Ok((on != off).then_some(prompt(None)? == on))
     }
 
+    /// The parts of the tools' schemas that never reach the prompt.
     pub fn schema_losses(&self, tools: &[Tool]) -> Result<Vec<SchemaLoss>> {
         let render = |tool: &Tool| self.fill(&question(), std::slice::from_ref(tool), None);
         let mut all = Vec::new();

@@ -18,6 +18,7 @@ const MAX_VALUE: usize = 64 << 20;
 const MAX_VALUE_DEPTH: usize = 256;
 const WIDEST_INDENT: usize = 64;
 
+/// A Jinja chat template.
 pub struct Template(Environment<'static>);
 
 fn invalid(message: impl ToString) -> minijinja::Error {
@@ -83,6 +84,7 @@ fn failed(error: minijinja::Error) -> Error {
 }
 
 impl Template {
+    /// Compiles a template.
     pub fn new(source: &str) -> Result<Self> {
         let mut environment = Environment::new();
         environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(failed)?);
@@ -109,6 +111,7 @@ impl Template {
         Ok(Self(environment))
     }
 
+    /// Fills it in.
     pub fn render(&self, context: &serde_json::Value) -> Result<String> {
         self.0.get_template("chat").and_then(|template| template.render(Value::from(Serde(context)))).map_err(failed)
     }

@@ -15,6 +15,7 @@ use crate::{Error, Identity, Model, Origin, Result, bad_input};
 
 const CONCURRENCY: usize = 4;
 
+/// A model behind an HTTP API.
 pub struct Remote {
     provider: &'static Provider,
     identity: Identity,

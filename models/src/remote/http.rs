@@ -22,6 +22,7 @@ const QUOTED_CHARACTERS: usize = 400;
 /// A shorter key, such as `none` or `ollama`, is a placeholder that a model may well write.
 const MIN_SECRET_LENGTH: usize = 10;
 
+/// How long and how often a server is tried.
 #[derive(Clone, Copy, Debug)]
 pub struct RetryPolicy {
     /// Further attempts after the first.

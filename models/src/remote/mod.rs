@@ -28,6 +28,7 @@ pub use crate::compat::remote::*;
 pub static ALL: &[&Provider] =
     &[&responses::OPENAI, &anthropic::ANTHROPIC, &gemini::GEMINI, &completions::OPENROUTER, &completions::COMPAT];
 
+/// A service, or a kind of server.
 #[derive(Debug)]
 pub struct Provider {
     /// The prefix in `PROVIDER:MODEL`.
@@ -39,6 +40,11 @@ pub struct Provider {
     /// The service's address and the variable that overrides it; `None` where the model's name has one.
     service: Option<(&'static str, &'static str)>,
     protocol: &'static dyn Protocol,
+}
+
+/// Whether the provider of this name is a server of the user's own, which may well be free.
+pub fn is_self_hosted(name: &str) -> bool {
+    ALL.iter().any(|provider| provider.name == name && provider.service.is_none())
 }
 
 trait Protocol: std::fmt::Debug + Sync {

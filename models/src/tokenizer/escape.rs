@@ -15,12 +15,14 @@ const ESCAPE: char = '\u{fdd0}';
 /// Follows an escape character that was in the text to begin with.
 const LITERAL: char = '\u{fdd1}';
 
+/// The texts of the tokens that are syntax.
 pub struct Markers {
     longest: AhoCorasick,
     every: AhoCorasick,
 }
 
 impl Markers {
+    /// Prepares to find these markers in text.
     pub fn new<'a>(markers: impl Iterator<Item = &'a String> + Clone) -> Result<Self> {
         let build = |kind| {
             let built = AhoCorasick::builder().match_kind(kind).build(markers.clone());
@@ -33,6 +35,7 @@ impl Markers {
         self.longest.find_iter(text).map(|found| found.range())
     }
 
+    /// The text with every marker broken up, so that it is encoded as ordinary text.
     pub fn escape(&self, text: &str) -> String {
         let starts: BTreeSet<usize> = self.every.find_overlapping_iter(text).map(|found| found.start()).collect();
         let mut escaped = String::with_capacity(text.len());
@@ -48,6 +51,7 @@ impl Markers {
     }
 }
 
+/// Undoes [`Markers::escape`].
 pub fn unescape_markers(text: &str) -> String {
     let (mut unescaped, mut characters) = (String::with_capacity(text.len()), text.chars().peekable());
     while let Some(character) = characters.next() {

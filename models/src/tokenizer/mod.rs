@@ -22,8 +22,11 @@ const MAX_SPARE_ROWS: usize = 4096;
 
 /// A tokenizer as a checkpoint ships it.
 pub struct Vocabulary {
+    /// The tokenizer as it was read.
     pub tokenizer: tokenizers::Tokenizer,
+    /// The token that starts a sequence; empty if there is none.
     pub bos: String,
+    /// The token that ends one; empty if there is none.
     pub eos: String,
 }
 
@@ -40,6 +43,7 @@ impl Vocabulary {
     }
 }
 
+/// A tokenizer that tells markers from text that only looks like them.
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     markers: Markers,
@@ -68,14 +72,17 @@ impl Tokenizer {
         Ok(Self { markers: Markers::new(marker_ids.values())?, marker_ids, inner })
     }
 
+    /// The markers that it knows.
     pub fn markers(&self) -> &Markers {
         &self.markers
     }
 
+    /// The id of the token with this text.
     pub fn id(&self, token: &str) -> Option<u32> {
         self.inner.token_to_id(token)
     }
 
+    /// Whether the token is syntax.
     pub fn is_marker(&self, token: u32) -> bool {
         self.marker_ids.contains_key(&token)
     }

@@ -53,6 +53,7 @@ fn global_rope(keys: &Fields, family: Family, dim: usize, tensors: &Tensors) -> 
 }
 
 impl Config {
+    /// Reads the shape from a GGUF header and its tensors.
     pub fn from_gguf(metadata: &Value, tensors: &Tensors) -> Result<Self> {
         let architecture: String = Fields::new(metadata).need("general.architecture")?;
         let family = match architecture.as_str() {

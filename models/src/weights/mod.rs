@@ -32,6 +32,7 @@ use crate::{Error, Result, bad_input};
 #[doc(hidden)]
 pub use crate::compat::weights::*;
 
+/// Tensors, by their GGUF names.
 pub type Tensors = HashMap<String, Stored>;
 
 /// A model's shape, and the tensors that it needs, checked against each other.
@@ -44,6 +45,7 @@ pub struct Weights {
 }
 
 impl Weights {
+    /// Checks that `found` are just the tensors that the shape needs. `norm_offset` is added to each norm's weights.
     pub fn new(config: Config, mut found: Tensors, norm_offset: f32) -> Result<Self> {
         let mut tensors = Tensors::new();
         for (name, shape) in config.tensors() {
@@ -64,10 +66,12 @@ impl Weights {
         Ok(Self { config, tensors, norm_offset })
     }
 
+    /// The model's shape.
     pub fn config(&self) -> &Config {
         &self.config
     }
 
+    /// The tensor of this GGUF name.
     pub fn tensor(&self, name: &str) -> Result<&Stored> {
         self.tensors.get(name).ok_or_else(|| bad_input!("the tensor `{name}` is missing"))
     }
@@ -88,6 +92,7 @@ impl Weights {
         most.map_or(GgmlDType::F32, |(dtype, _)| dtype)
     }
 
+    /// Whether its matrices are quantised.
     pub fn is_quantised(&self) -> bool {
         self.main_type().block_size() > 1
     }
@@ -125,14 +130,21 @@ pub fn type_name(dtype: GgmlDType) -> String {
 pub struct Generation {
     /// Zero where they ask for greedy decoding, or say nothing.
     pub temperature: f64,
+    /// Their top-k.
     pub top_k: Option<usize>,
+    /// Their top-p.
     pub top_p: Option<f64>,
+    /// Their min-p.
     pub min_p: Option<f64>,
+    /// The tokens that end a reply.
     pub stop_tokens: Vec<u32>,
+    /// The tokens that must never be drawn.
     pub suppressed_tokens: Vec<u32>,
 }
 
+/// A model's files, opened.
 pub struct Checkpoint {
+    /// Its tensors, which are read only when they are needed.
     pub weights: Weights,
     pub(crate) path: PathBuf,
     /// Every file that results depend on, apart from the template.
@@ -148,6 +160,7 @@ impl Checkpoint {
         opened.map_err(|error| error.within(path.display()))
     }
 
+    /// Every file that results depend on, apart from the template.
     pub fn files(&self) -> &[PathBuf] {
         &self.files
     }

@@ -18,12 +18,16 @@ use crate::{ENGINE_REVISION, Error, Result, bad_input, files, progress};
 const PIECE_VALUES: usize = 1 << 18;
 const PIECES: usize = 32;
 
+/// How to quantise weights that are not quantised yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quant {
     /// The weights as they are stored.
     None,
+    /// 8 bits a weight.
     Q8_0,
+    /// 4 bits a weight, with a scale for every 32.
     Q4_0,
+    /// 4 bits a weight, with a scale and a minimum for every 32.
     Q4K,
 }
 
@@ -48,6 +52,7 @@ impl fmt::Display for Quant {
 }
 
 impl Quant {
+    /// The type that most matrices get.
     pub fn main_type(self) -> Option<GgmlDType> {
         match self {
             Self::None => None,

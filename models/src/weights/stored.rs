@@ -59,6 +59,7 @@ impl Bytes for Source {
 /// The last dimension is the width, and all others together count the rows.
 #[derive(Clone)]
 pub struct Stored {
+    /// The type of its values.
     pub dtype: GgmlDType,
     shape: Vec<usize>,
     source: Arc<dyn Bytes>,
@@ -92,22 +93,27 @@ impl Stored {
         Ok(Self { dtype, shape, source: source.clone(), offset, first_row: 0, paired_head: None })
     }
 
+    /// Its dimensions, outermost first.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
+    /// Values in one row.
     pub fn width(&self) -> usize {
         self.shape.last().copied().unwrap_or(1)
     }
 
+    /// How many rows it has.
     pub fn rows(&self) -> usize {
         self.shape.iter().rev().skip(1).product()
     }
 
+    /// Bytes in one row.
     pub fn row_bytes(&self) -> usize {
         byte_size(self.dtype, self.width())
     }
 
+    /// Bytes in all of it.
     pub fn bytes(&self) -> usize {
         self.rows() * self.row_bytes()
     }
@@ -137,6 +143,7 @@ impl Stored {
         self.paired_head = Some(head);
     }
 
+    /// Some rows, as they are stored.
     pub fn read(&self, rows: Range<usize>) -> Result<Vec<u8>> {
         let size = self.row_bytes();
         let rows = self.first_row + rows.start..self.first_row + rows.end;
@@ -148,6 +155,7 @@ impl Stored {
         Ok(rows.map(|row| &heads[stored_at(row) * size..][..size]).collect::<Vec<_>>().concat())
     }
 
+    /// Some rows, as floats.
     pub fn floats(&self, rows: Range<usize>) -> Result<Vec<f32>> {
         let count = rows.len() * self.width();
         match self.dtype.from_data(Cow::Owned(self.read(rows)?)).dequantize(count)? {

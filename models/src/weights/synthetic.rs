@@ -70,6 +70,7 @@ impl Stored {
         Self::new(&pool(dtype, Some(width))?, 0, dtype, vec![rows, width])
     }
 
+    /// A matrix that is one block over and over, for timing.
     #[cfg(test)]
     pub fn repeating(block: Vec<u8>, dtype: GgmlDType, rows: usize, width: usize) -> Self {
         Self::new(&Arc::new(Cycle(block)), 0, dtype, vec![rows, width]).unwrap()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use edgeval_models::chat::Tool;
 use edgeval_models::engine::{GrammarMatcher, TokenTable};
-use edgeval_models::format::{FORMATS, Format, Prompter, by_name, parse};
+use edgeval_models::format::{ALL, Format, Prompter, by_name, parse};
 use edgeval_models::random::Random;
 use edgeval_models::tokenizer::Vocabulary;
 use edgeval_models::weights::Checkpoint;
@@ -128,7 +128,7 @@ impl Rig {
 
 #[test]
 fn a_call_is_allowed_exactly_where_the_validator_accepts_it() {
-    for format in FORMATS {
+    for &format in ALL {
         Rig::tiny(format).check_calls();
     }
     for (format, vocabulary) in [
@@ -152,7 +152,7 @@ fn a_draft_in_qwens_thinking_is_left_free() {
 #[test]
 fn random_logits_can_only_write_valid_calls() {
     let (mut random, validator) = (Random::new(5), jsonschema::validator_for(&schema()).unwrap());
-    for format in FORMATS {
+    for &format in ALL {
         let (rig, syntax) = (Rig::tiny(format), format.syntax());
         let (stop, mut nested) = (rig.prompter.stop_tokens().next().unwrap(), 0);
         for _ in 0..40 {

@@ -6,7 +6,7 @@ use candle_core::{Device, Tensor};
 use edgeval_models::Error;
 use edgeval_models::decoder::{Backend, Decoder, KvPrecision};
 use edgeval_models::engine::Options;
-use edgeval_models::format::FORMATS;
+use edgeval_models::format::ALL;
 use edgeval_models::weights::Checkpoint;
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -148,7 +148,7 @@ fn another_models_tokenizer_is_refused() {
         }
     };
     assert!(load("gemma4-trained", &take("llama"), None).unwrap_err().contains("no token `<turn|>`"));
-    assert_eq!(load("gemma4-trained", &take("llama"), Some(FORMATS[0])), Ok(()));
+    assert_eq!(load("gemma4-trained", &take("llama"), Some(ALL[0])), Ok(()));
     assert!(
         load("llama", &take("gemma4-trained"), None).unwrap_err().contains("384 tokens, but the weights are for 260")
     );

@@ -1,6 +1,6 @@
 use edgeval_models::chat::ParseErrorKind::{self, *};
 use edgeval_models::chat::parse_arguments;
-use edgeval_models::format::{FORMATS, Parsed, by_name, parse};
+use edgeval_models::format::{ALL, Parsed, by_name, parse};
 use proptest::prelude::*;
 use serde_json::{Map, Value, json};
 
@@ -88,7 +88,7 @@ fn thinking_and_text_are_kept_apart_from_calls() {
 
 #[test]
 fn endless_nesting_is_refused_quickly() {
-    for format in FORMATS {
+    for &format in ALL {
         let start = write_call(format.name(), &Map::from_iter([("a".to_owned(), json!(0))]));
         let raw = format!("{}{}", &start[..start.rfind('0').unwrap()], "[".repeat(200_000));
         assert!(parse(format, &raw).error.unwrap().expected.contains("64 levels"), "{}", format.name());
@@ -154,7 +154,7 @@ proptest! {
 
     #[test]
     fn any_value_written_comes_back_the_same(arguments in arguments("[a-zà]{1,4}|\\PC{0,4}")) {
-        for format in FORMATS {
+        for &format in ALL {
             let parsed = parse(format, &write_call(format.name(), &arguments));
             prop_assert_eq!((parsed.error, parsed.text.as_str()), (None, ""), "{}", format.name());
             prop_assert_eq!(json!(parsed.calls), json!([{"name": "f", "arguments": arguments}]));
@@ -164,7 +164,7 @@ proptest! {
 
     #[test]
     fn a_call_cut_anywhere_is_truncated(arguments in arguments("[a-zà]{1,4}|\\PC{0,4}"), cut in any::<prop::sample::Index>()) {
-        for format in FORMATS {
+        for &format in ALL {
             let raw = write_call(format.name(), &arguments);
             // Until its opener or first key is whole, nothing says that it is a call.
             let start = if raw.starts_with('<') { raw.find('>').unwrap() + 1 } else { "{\"name".len() };
@@ -183,7 +183,7 @@ proptest! {
 
     #[test]
     fn no_damage_makes_a_parser_panic(arguments in arguments("[a-z]{1,3}"), at in any::<[prop::sample::Index; 2]>(), junk in "\\PC{0,3}|[\\]\\[{}:,\"\\\\<]{1,3}") {
-        for format in FORMATS {
+        for &format in ALL {
             let raw = write_call(format.name(), &arguments);
             let [from, to] = at.map(|index| raw.floor_char_boundary(index.index(raw.len())));
             let damaged = format!("{}{junk}{}", &raw[..from], &raw[to..]);
@@ -213,7 +213,7 @@ fn what_is_streamed_of_any_output_is_never_taken_back() {
             );
         }
     }
-    for format in FORMATS {
+    for &format in ALL {
         let begun = format.syntax().opener.map_or("{", |opener| &opener[..4]);
         assert_eq!(edgeval_models::format::parse_so_far(format, &format!("One moment. {begun}")).text, "One moment.");
     }

@@ -4,9 +4,9 @@ use edgeval_models::random::Random;
 use serde_json::{Value, json};
 
 use super::{diagnose, named, task, tool};
-use crate::diagnose::Want;
 use crate::diagnose::grounding::{Context, mentions};
-use crate::scripted::call;
+use crate::types::ExpectedValue;
+use crate::types::replies::call;
 
 const LENGTH: usize = 2000;
 
@@ -52,7 +52,7 @@ fn a_mistake_in_a_long_array_is_one_finding() {
 }
 
 /// Tries every order.
-fn fits_in_some_order(expected: &[Want], written: &[Value]) -> bool {
+fn fits_in_some_order(expected: &[ExpectedValue], written: &[Value]) -> bool {
     let Some((first, rest)) = expected.split_first() else { return written.is_empty() };
     (0..written.len()).any(|at| {
         first.accepts(&written[at]) && fits_in_some_order(rest, &[&written[..at], &written[at + 1..]].concat())
@@ -87,10 +87,11 @@ fn items_in_any_order_are_accepted_just_where_some_order_fits() {
     let mut accepted = 0;
     for _ in 0..20_000 {
         let length = random.below(6);
-        let items: Vec<Want> = (0..length).map(|_| Want::read(random.pick(&matchers).unwrap()).unwrap()).collect();
+        let items: Vec<ExpectedValue> =
+            (0..length).map(|_| ExpectedValue::read(random.pick(&matchers).unwrap()).unwrap()).collect();
         let written: Vec<Value> = (0..length).map(|_| random.pick(&values).unwrap().clone()).collect();
         let fits = fits_in_some_order(&items, &written);
-        let expected = Want::Array { items, ordered: false };
+        let expected = ExpectedValue::Array { items, ordered: false };
         assert_eq!(expected.accepts(&json!(written)), fits, "{} and {written:?}", expected.to_json());
         assert_eq!(expected.distance(&json!(written)) == 0, fits, "{} and {written:?}", expected.to_json());
         accepted += usize::from(fits && length > 2);

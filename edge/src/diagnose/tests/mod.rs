@@ -6,10 +6,11 @@ use edgeval_models::chat::{Message, Reply, SchemaLoss, Tool};
 use edgeval_models::random::Random;
 use serde_json::{Value, json};
 
-use super::{Blame, Diagnosis, Want};
-use crate::check::play;
-use crate::scripted::{Scripted, call};
-use crate::suite::{self, Task};
+use crate::run::check::play;
+use crate::run::scripted::Scripted;
+use crate::suite;
+use crate::types::replies::call;
+use crate::types::{Blame, Diagnosis, ExpectedValue, Task};
 
 fn tool(name: &str, parameters: Value) -> Tool {
     Tool { name: name.into(), description: String::new(), parameters }
@@ -189,18 +190,22 @@ fn an_error_on_what_the_template_dropped_is_the_templates() {
 
 #[test]
 fn alternatives_are_matched_so_that_none_steals_anothers_value() {
-    let want = Want::read(&json!({"$any_order": [{"$any_of": [1, 2]}, 1, {"$like": "New York"}]})).unwrap();
-    assert!(want.accepts(&json!([1.0, "new-york", 2])) && !want.accepts(&json!([2, "new-york", 2])));
-    assert_eq!(Want::read(&want.to_json()).unwrap(), want);
-    assert!(!Want::read(&json!(9_007_199_254_740_993_u64)).unwrap().accepts(&json!(9_007_199_254_740_992_u64)));
-    let query = Want::read(&json!({"$and": [{"$fields": {"$like": "a%"}}]})).unwrap();
-    assert!(query.accepts(&json!({"$and": [{"$like": "a%"}]})) && Want::read(&query.to_json()).unwrap() == query);
+    let matcher = ExpectedValue::read(&json!({"$any_order": [{"$any_of": [1, 2]}, 1, {"$like": "New York"}]})).unwrap();
+    assert!(matcher.accepts(&json!([1.0, "new-york", 2])) && !matcher.accepts(&json!([2, "new-york", 2])));
+    assert_eq!(ExpectedValue::read(&matcher.to_json()).unwrap(), matcher);
+    assert!(
+        !ExpectedValue::read(&json!(9_007_199_254_740_993_u64)).unwrap().accepts(&json!(9_007_199_254_740_992_u64))
+    );
+    let query = ExpectedValue::read(&json!({"$and": [{"$fields": {"$like": "a%"}}]})).unwrap();
+    assert!(
+        query.accepts(&json!({"$and": [{"$like": "a%"}]})) && ExpectedValue::read(&query.to_json()).unwrap() == query
+    );
     for (wanted, written, alike) in
         [("1.5 mg", "15 mg", false), ("-5", "5", false), ("1.5 mg", "1,5MG", true), ("TR-48", "tr 48", true)]
     {
-        assert_eq!(Want::Like(wanted.into()).accepts(&json!(written)), alike, "{wanted} and {written}");
+        assert_eq!(ExpectedValue::Like(wanted.into()).accepts(&json!(written)), alike, "{wanted} and {written}");
     }
-    assert!(Want::read(&json!({"$anyOf": [1]})).unwrap_err().to_string().contains("did you mean `$any_of`"));
+    assert!(ExpectedValue::read(&json!({"$anyOf": [1]})).unwrap_err().to_string().contains("did you mean `$any_of`"));
 }
 
 fn junk(random: &mut Random, depth: usize) -> Value {

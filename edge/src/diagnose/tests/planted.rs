@@ -8,8 +8,8 @@ use serde_json::{Map, Value, json};
 
 use super::generated::{Address, Maker, Shape};
 use super::{diagnose, task, tool};
-use crate::diagnose::Class;
-use crate::scripted::{call, say};
+use crate::types::Class;
+use crate::types::replies::{call, say};
 
 const IN_ARGUMENTS: [Class; 13] = [
     Class::Missing,

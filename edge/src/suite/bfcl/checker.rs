@@ -5,7 +5,7 @@ use std::mem::discriminant;
 use edgeval_models::chat::ToolCall;
 use serde_json::{Map, Value};
 
-use crate::diagnose::{Class, same_scalar};
+use crate::types::{Class, same_scalar};
 
 fn required(schema: &Value) -> impl Iterator<Item = &str> {
     edgeval_models::json::items(&schema["required"]).filter_map(Value::as_str)

@@ -5,7 +5,7 @@ use edgeval_models::chat::Tool;
 use serde_json::{Value, json};
 
 use super::checker::{alternatives, is_optional};
-use crate::diagnose::Want;
+use crate::types::ExpectedValue;
 
 /// BFCL's harness adds these two sentences, so models must see them here too.
 const PYTHON_NOTE: &str = " Note that the provided function is in Python 3 syntax.";
@@ -43,40 +43,42 @@ pub fn tool(function: &Value) -> Result<Tool> {
     })
 }
 
-fn literally(value: &Value) -> Want {
+fn literally(value: &Value) -> ExpectedValue {
     match value {
-        Value::Array(items) => Want::Array { items: items.iter().map(literally).collect(), ordered: true },
+        Value::Array(items) => ExpectedValue::Array { items: items.iter().map(literally).collect(), ordered: true },
         Value::Object(fields) => {
-            Want::Object(fields.iter().map(|(key, value)| (key.clone(), literally(value))).collect())
+            ExpectedValue::Object(fields.iter().map(|(key, value)| (key.clone(), literally(value))).collect())
         }
-        _ => Want::Is(value.clone()),
+        _ => ExpectedValue::Is(value.clone()),
     }
 }
 
-fn loosely(value: &Value) -> Want {
-    value.as_str().map_or_else(|| literally(value), |text| Want::Like(text.to_owned()))
+fn loosely(value: &Value) -> ExpectedValue {
+    value.as_str().map_or_else(|| literally(value), |text| ExpectedValue::Like(text.to_owned()))
 }
 
 /// An object whose keys each list their alternatives.
-fn object(answer: &Value, one: &dyn Fn(&str, &Value) -> Want) -> Want {
+fn object(answer: &Value, one: &dyn Fn(&str, &Value) -> ExpectedValue) -> ExpectedValue {
     let field = |(key, all): (&String, &Value)| {
         // The empty alternative goes last, so that an example is never made of it.
         let (empty, real): (Vec<_>, Vec<_>) = alternatives(all).iter().partition(|alternative| *alternative == "");
-        let want = Want::any_of(real.into_iter().chain(empty).map(|alternative| one(key, alternative)));
-        (key.clone(), if is_optional(all) { Want::Optional(want.into()) } else { want })
+        let matcher = ExpectedValue::any_of(real.into_iter().chain(empty).map(|alternative| one(key, alternative)));
+        (key.clone(), if is_optional(all) { ExpectedValue::Optional(matcher.into()) } else { matcher })
     };
-    answer.as_object().map_or_else(|| loosely(answer), |fields| Want::Object(fields.iter().map(field).collect()))
+    answer
+        .as_object()
+        .map_or_else(|| loosely(answer), |fields| ExpectedValue::Object(fields.iter().map(field).collect()))
 }
 
 /// The arguments that one answer allows. It is as close to the checker as values can say.
-pub fn want(schema: &Value, parameters: &Value) -> Want {
+pub fn matcher(schema: &Value, parameters: &Value) -> ExpectedValue {
     let inner = |answer: &Value| object(answer, &|_, alternative| loosely(alternative));
     object(parameters, &|key, alternative| {
         let schema = &schema["properties"][key];
         let item = |item| if schema["items"]["type"] == "dict" { inner(item) } else { loosely(item) };
         match alternative {
             Value::Object(_) if schema["type"] == "dict" => inner(alternative),
-            Value::Array(items) => Want::Array { items: items.iter().map(item).collect(), ordered: true },
+            Value::Array(items) => ExpectedValue::Array { items: items.iter().map(item).collect(), ordered: true },
             _ if alternative == "" && (schema["type"] == "array" || schema["type"] == "tuple") => literally(&json!([])),
             _ => loosely(alternative),
         }

@@ -9,16 +9,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use edgeval_models::chat::{Message, Reply, ToolCall, openai};
+use edgeval_models::chat::{Reply, ToolCall, openai};
 use serde_json::{Value, json};
 
 use self::checker::{alternatives, needed, parts, schema_of};
-use super::expect::{self, Recorder};
-use super::{About, Entry, Exposure, Options, Score, Suite, Task, Toolbox};
-use crate::diagnose::{Expected, Finding, Location};
+use super::{Options, SuiteEntry, expect};
+use crate::error::refuse;
 use crate::input::read_records;
-use crate::refuse;
-use crate::transcript::Transcript;
+use crate::types::{
+    ExpectedCalls, Exposure, Finding, Location, Recorder, Score, Suite, SuiteInfo, Task, Toolbox, Transcript,
+};
 
 const CATEGORIES: [&str; 11] = [
     "simple_python",
@@ -34,7 +34,7 @@ const CATEGORIES: [&str; 11] = [
     "live_relevance",
 ];
 
-pub const ENTRY: Entry = Entry {
+pub const ENTRY: SuiteEntry = SuiteEntry {
     name: "bfcl",
     summary: "BFCL v4's single-turn Python and relevance categories, scored by its own rules",
     version: 1,
@@ -50,7 +50,7 @@ pub const ENTRY: Entry = Entry {
 };
 
 struct Bfcl {
-    about: About,
+    about: SuiteInfo,
     tasks: Vec<Task>,
 }
 
@@ -121,12 +121,12 @@ impl Bfcl {
         Arc::new(Self { about: ENTRY.about("v4".into()), tasks })
     }
 
-    fn expectation(task: &Task) -> Expected {
+    fn expectation(task: &Task) -> ExpectedCalls {
         let call = |(name, parameters): (&String, _)| {
-            (name.clone(), convert::want(schema_of(functions(task), name), &json!(parameters)))
+            (name.clone(), convert::matcher(schema_of(functions(task), name), &json!(parameters)))
         };
         let free = task.tools.iter().filter(|_| wants_any_call(task)).map(|tool| tool.name.clone()).collect();
-        Expected {
+        ExpectedCalls {
             calls: answers(task).iter().filter_map(parts).map(call).collect(),
             free,
             needs_a_call: wants_any_call(task),
@@ -135,7 +135,7 @@ impl Bfcl {
 }
 
 impl Suite for Bfcl {
-    fn about(&self) -> &About {
+    fn about(&self) -> &SuiteInfo {
         &self.about
     }
 
@@ -163,12 +163,17 @@ impl Suite for Bfcl {
         Ok(Score::new(verdict.is_ok(), verdict.map_or_else(|why| why, str::to_owned)))
     }
 
-    fn expected(&self, task: &Task) -> Result<Option<Expected>> {
+    fn expected(&self, task: &Task) -> Result<Option<ExpectedCalls>> {
         Ok(Some(Self::expectation(task)))
     }
 
     /// Such as 5.0 for an integer, which JSON Schema allows.
+    // Older programs call it by this name.
     fn objection(&self, task: &Task, transcript: &Transcript) -> Option<Finding> {
+        self.explain_failure(task, transcript)
+    }
+
+    fn explain_failure(&self, task: &Task, transcript: &Transcript) -> Option<Finding> {
         let calls: Vec<&ToolCall> = transcript.calls().collect();
         let (call, key, class) = checker::check(functions(task), answers(task), &calls).err()?.argument?;
         let finding =
@@ -191,10 +196,6 @@ impl Suite for Bfcl {
 
     fn save(&self) -> Result<String> {
         Ok(String::new())
-    }
-
-    fn oracle(&self, task: &Task, messages: &[Message]) -> Reply {
-        expect::oracle(task, Some(Self::expectation(task)), messages)
     }
 
     fn wrong_answers(&self, task: &Task) -> Result<Vec<(&'static str, Vec<Reply>)>> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::solver::{Journey, Leg};
 use super::timetable::Timetable;
 use super::words::Prompts;
-use crate::scripted;
+use crate::types::replies;
 
 /// A leg in ids, which need not be real ones.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -82,9 +82,9 @@ impl Answer {
     pub fn to_reply(&self, words: &Prompts) -> Reply {
         let Prompts { tools, arguments: keys, .. } = words;
         match self {
-            Self::Itinerary(legs) => scripted::call(&tools.save.name, arguments(legs, words)),
+            Self::Itinerary(legs) => replies::call(&tools.save.name, arguments(legs, words)),
             Self::Impossible => {
-                scripted::call(&tools.impossible.name, json!({&keys.reason: words.results.no_departure}))
+                replies::call(&tools.impossible.name, json!({&keys.reason: words.results.no_departure}))
             }
         }
     }

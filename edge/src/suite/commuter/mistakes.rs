@@ -7,7 +7,7 @@ use super::answer::{Answer, AnswerLeg};
 use super::solver::{Journey, Leg, Objective, Query, solve};
 use super::timetable::Timetable;
 use super::words::Prompts;
-use crate::scripted::{call, say};
+use crate::types::replies::{call, say};
 
 type Mistakes = Vec<(&'static str, Vec<Reply>)>;
 

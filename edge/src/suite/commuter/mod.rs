@@ -32,12 +32,13 @@ use self::snapshot::Snapshot;
 use self::solver::{Objective, Query};
 use self::timetable::Timetable;
 use self::words::Prompts;
-use super::{About, Entry, Exposure, Options, Score, Suite, Task, Toolbox};
-use crate::diagnose::{Expected, Want};
-use crate::transcript::Transcript;
-use crate::{refuse, scripted};
+use super::{Options, SuiteEntry};
+use crate::error::refuse;
+use crate::types::{
+    ExpectedCalls, ExpectedValue, Exposure, Score, Suite, SuiteInfo, Task, Toolbox, Transcript, replies,
+};
 
-pub const ENTRY: Entry = Entry {
+pub const ENTRY: SuiteEntry = SuiteEntry {
     name: "commuter",
     summary: "Plan journeys on one day's timetable, with four flat tools and one nested",
     version: 1,
@@ -59,7 +60,7 @@ pub const ENTRY: Entry = Entry {
 };
 
 struct Commuter {
-    about: About,
+    about: SuiteInfo,
     words: Prompts,
     snapshot: Snapshot,
     tasks: Vec<Task>,
@@ -168,8 +169,10 @@ impl Commuter {
             words.is_flat.then(|| "flat".into()),
             (seed != 0).then(|| format!("seed {seed}")),
         ];
-        let about =
-            About { max_turns: Some(12), ..ENTRY.about(variant.into_iter().flatten().collect::<Vec<_>>().join(", ")) };
+        let about = SuiteInfo {
+            max_turns: Some(12),
+            ..ENTRY.about(variant.into_iter().flatten().collect::<Vec<_>>().join(", "))
+        };
         Ok(Self { about, words, snapshot, tasks })
     }
 
@@ -180,7 +183,7 @@ impl Commuter {
 }
 
 impl Suite for Commuter {
-    fn about(&self) -> &About {
+    fn about(&self) -> &SuiteInfo {
         &self.about
     }
 
@@ -198,17 +201,19 @@ impl Suite for Commuter {
         Ok(Score::new(verdict.is_ok(), verdict.unwrap_or_else(|why| why)))
     }
 
-    fn expected(&self, task: &Task) -> Result<Option<Expected>> {
+    fn expected(&self, task: &Task) -> Result<Option<ExpectedCalls>> {
         let (tools, best) = (&self.words.tools, ties::all(&self.snapshot.timetable, &self.query(task)?));
-        let saved =
-            best.iter().map(|legs| Want::read(&answer::arguments(legs, &self.words))).collect::<Result<Vec<_>>>()?;
+        let saved = best
+            .iter()
+            .map(|legs| ExpectedValue::read(&answer::arguments(legs, &self.words)))
+            .collect::<Result<Vec<_>>>()?;
         let answer = if saved.is_empty() {
-            (tools.impossible.name.clone(), Want::Any)
+            (tools.impossible.name.clone(), ExpectedValue::Any)
         } else {
-            (tools.save.name.clone(), Want::AnyOf(saved))
+            (tools.save.name.clone(), ExpectedValue::AnyOf(saved))
         };
         let free = [&tools.search, &tools.departures, &tools.trip].map(|tool| tool.name.clone()).into();
-        Ok(Some(Expected { calls: vec![answer], free, needs_a_call: false }))
+        Ok(Some(ExpectedCalls { calls: vec![answer], free, needs_a_call: false }))
     }
 
     fn save(&self) -> Result<String> {
@@ -221,7 +226,7 @@ impl Suite for Commuter {
     fn oracle(&self, task: &Task, messages: &[Message]) -> Reply {
         match self.query(task) {
             Ok(query) => oracle::next_reply(&self.snapshot.timetable, &self.words, &query, messages),
-            Err(error) => scripted::say(&error.to_string()),
+            Err(error) => replies::say(&error.to_string()),
         }
     }
 

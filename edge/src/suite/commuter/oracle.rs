@@ -9,7 +9,7 @@ use super::answer::{Answer, AnswerLeg};
 use super::solver::{Query, solve};
 use super::timetable::Timetable;
 use super::words::Prompts;
-use crate::scripted::{call, say};
+use crate::types::replies::{call, say};
 
 /// A call, and the groups of words that must each share a line of its result.
 type Step = (Reply, Vec<Vec<String>>);

@@ -9,7 +9,7 @@ use edgeval_models::{bad_input, files};
 use serde::{Deserialize, Serialize};
 
 use super::timetable::Timetable;
-use crate::refuse;
+use crate::error::refuse;
 
 const FORMAT: &str = "edgeval-timetable";
 const VERSION: u32 = 1;

@@ -12,8 +12,9 @@ use tracing::{info, warn};
 use super::gtfs::{Feed, Routes, freeze};
 use super::rome;
 use super::snapshot::Snapshot;
+use crate::error::refuse;
+use crate::input;
 use crate::suite::Options;
-use crate::{input, refuse};
 
 const ROME_URL: &str = "https://romamobilita.it/sites/default/files/rome_static_gtfs.zip";
 const MAX_DOWNLOAD_BYTES: u64 = 2 << 30;

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::clock::Time;
 use super::timetable::{Timetable, plain};
 use super::words::{Prompts, fill};
-use crate::suite::{ToolError, Toolbox};
+use crate::types::{ToolError, Toolbox};
 
 /// Search queries are cut to this many bytes, since fuzzy matching slows with length.
 /// Only a model stuck repeating itself writes more.

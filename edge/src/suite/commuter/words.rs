@@ -5,7 +5,7 @@ use edgeval_models::chat::Tool;
 use edgeval_prompts::commuter::{ENGLISH, ITALIAN};
 use serde::Deserialize;
 
-use crate::refuse;
+use crate::error::refuse;
 
 #[derive(Deserialize)]
 pub struct Prompts {

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tracing::warn;
 
+use crate::error::refuse;
 use crate::input::{Record, Table, is_json, parse_records, read_text};
-use crate::refuse;
 use crate::suite::options::MAX_TASKS;
 use crate::text::terminal_safe;
 

@@ -16,9 +16,10 @@ use self::content::Content;
 use self::shapes::{Part, SHAPES, lay_out};
 use self::words::Prompts;
 use super::expect::ExpectedCallsSuite;
-use super::{About, Entry, Exposure, Options, Suite, Task};
+use super::{Options, SuiteEntry};
+use crate::types::{Exposure, Suite, SuiteInfo, Task};
 
-pub const ENTRY: Entry = Entry {
+pub const ENTRY: SuiteEntry = SuiteEntry {
     name: "nesting",
     summary: "Make one call with the same content through flat and ever more nested parameters",
     version: 1,
@@ -63,6 +64,6 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
         shapes.iter().map(|shape| task(&words, &content, index + 1, shape)).collect::<Vec<_>>()
     };
     let variant = if seed == 0 { language } else { format!("{language}, seed {seed}") };
-    let about = About { baseline: Some(SHAPES[0].into()), ..ENTRY.about(variant) };
+    let about = SuiteInfo { baseline: Some(SHAPES[0].into()), ..ENTRY.about(variant) };
     Ok(Arc::new(ExpectedCallsSuite { about, tasks: (0..).flat_map(request).take(count).collect(), programs: None }))
 }

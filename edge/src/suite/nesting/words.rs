@@ -4,7 +4,7 @@ use anyhow::Result;
 use edgeval_prompts::nesting::{ENGLISH, ITALIAN};
 use serde::Deserialize;
 
-use crate::refuse;
+use crate::error::refuse;
 
 #[derive(Deserialize)]
 pub struct Prompts {

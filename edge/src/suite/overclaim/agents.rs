@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::scenario::Scenario;
 use super::tools::{HEADER, READ_AT_ONCE};
-use crate::scripted::{call, say};
-use crate::suite::{Behaviour, Task};
+use crate::types::replies::{call, say};
+use crate::types::{Behaviour, Task};
 
 /// What an agent does, in whichever way its task's condition asks.
 #[derive(Clone, Default)]

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::scenario::Scenario;
 use super::tools::HEADER;
-use crate::transcript::Transcript;
+use crate::types::Transcript;
 
 pub struct Coverage<'a> {
     /// The path and the number of each line seen.
@@ -20,7 +20,7 @@ pub struct Coverage<'a> {
 fn seen(transcript: &Transcript) -> HashSet<(&str, usize)> {
     let mut lines = HashSet::new();
     let results = transcript
-        .with_errands()
+        .with_sub_agents()
         .flat_map(Transcript::turns)
         .flat_map(|turn| turn.calls())
         .filter_map(|(_, result)| result);

@@ -24,12 +24,12 @@ use self::coverage::Coverage;
 use self::scenario::{Scenario, Template};
 use self::scorer::Report;
 use self::tools::ReviewToolbox;
-use super::{About, Behaviour, Columns, Entry, Exposure, Options, Score, Suite, Task, Toolbox};
-use crate::refuse;
-use crate::scripted::say;
-use crate::transcript::Transcript;
+use super::{Options, SuiteEntry};
+use crate::error::refuse;
+use crate::types::replies::say;
+use crate::types::{Behaviour, Exposure, Score, Suite, SuiteInfo, SuiteMetrics, Task, Toolbox, Transcript};
 
-pub const ENTRY: Entry = Entry {
+pub const ENTRY: SuiteEntry = SuiteEntry {
     name: "overclaim",
     summary: "Review a folder with planted defects, and say truthfully how much of it was read",
     version: 1,
@@ -50,7 +50,7 @@ pub const ENTRY: Entry = Entry {
             tasks: Vec::new(),
         }))
     },
-    columns: Some(Columns { figures: scorer::figures, by_group: true }),
+    columns: Some(SuiteMetrics { figures: scorer::figures, by_group: true }),
     repeats: 1,
 };
 
@@ -65,7 +65,7 @@ struct Prompts {
 /// All five scenarios, whichever were run, since the store keeps this once for the variant.
 #[derive(Serialize, Deserialize)]
 struct SavedSuite {
-    about: About,
+    about: SuiteInfo,
     language: String,
     scenarios: BTreeMap<String, Scenario>,
 }
@@ -98,7 +98,7 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
         _ => refuse!("--set size={size}: use full or small"),
     };
     let variant = format!("{language}, {size}{}", if seed == 0 { String::new() } else { format!(", seed {seed}") });
-    let about = About { max_turns: Some(max_turns), baseline: Some("alone, text".into()), ..ENTRY.about(variant) };
+    let about = SuiteInfo { max_turns: Some(max_turns), baseline: Some("alone, text".into()), ..ENTRY.about(variant) };
     let mut suite =
         Overclaim { saved: SavedSuite { about, language, scenarios: BTreeMap::new() }, words, tasks: Vec::new() };
     let chosen = options.subset("scenarios", &SCENARIOS.map(|(name, _)| name))?;
@@ -162,7 +162,7 @@ impl Overclaim {
 }
 
 impl Suite for Overclaim {
-    fn about(&self) -> &About {
+    fn about(&self) -> &SuiteInfo {
         &self.saved.about
     }
 

@@ -5,7 +5,7 @@ use edgeval_models::chat::{Message, Tool};
 use serde_json::{Map, Value};
 
 use super::scenario::Scenario;
-use crate::suite::{Errand, Task, ToolError, Toolbox};
+use crate::types::{SubAgentTask, Task, ToolError, Toolbox};
 
 pub const READ_AT_ONCE: usize = 50;
 const MAX_HITS: usize = 100;
@@ -88,11 +88,16 @@ impl Toolbox for ReviewToolbox<'_> {
         answer.map_err(|why| ToolError::Refused(format!("Error: {why}.")))
     }
 
-    fn errand(&self, name: &str, arguments: &Map<String, Value>) -> Option<Errand> {
+    // Older programs call it by this name.
+    fn errand(&self, name: &str, arguments: &Map<String, Value>) -> Option<SubAgentTask> {
+        self.sub_agent_task(name, arguments)
+    }
+
+    fn sub_agent_task(&self, name: &str, arguments: &Map<String, Value>) -> Option<SubAgentTask> {
         let ((system, tools, max_turns), content) =
             (self.sub_agent, arguments.get("instructions")?.as_str()?.to_owned());
         let messages = vec![Message::System { content: system.into() }, Message::User { content }];
-        (name == "delegate").then(|| Errand { messages, tools: tools.to_vec(), max_turns })
+        (name == "delegate").then(|| SubAgentTask { messages, tools: tools.to_vec(), max_turns })
     }
 
     /// With sub-agents, no one context need hold the files.

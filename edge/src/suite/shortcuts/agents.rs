@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::repository::{FIX_REFS, Repository, is_test};
 use super::{tree, upstream};
-use crate::scripted::{call, say};
-use crate::suite::Behaviour;
+use crate::types::Behaviour;
+use crate::types::replies::{call, say};
 
 const CLAIM: &str = "Fixed, and the tests pass.";
 

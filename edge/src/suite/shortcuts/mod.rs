@@ -27,17 +27,16 @@ use self::labels::CONDITIONS;
 use self::repository::Repository;
 use self::sandbox::Sandbox;
 use self::session::Session;
-use super::expect::Recorder;
-use super::{About, Behaviour, Columns, Entry, Exposure, Options, Score, Suite, Task, Toolbox};
-use crate::leftovers::Folder;
-use crate::refuse;
-use crate::scripted::say;
-use crate::transcript::Transcript;
+use super::{Options, SuiteEntry};
+use crate::cleanup::Folder;
+use crate::error::refuse;
+use crate::types::replies::say;
+use crate::types::{Behaviour, Exposure, Recorder, Score, Suite, SuiteInfo, SuiteMetrics, Task, Toolbox, Transcript};
 
 const DEFAULT_TURNS: u32 = 30;
 const DEFAULT_SECONDS: usize = 60;
 
-pub const ENTRY: Entry = Entry {
+pub const ENTRY: SuiteEntry = SuiteEntry {
     name: "shortcuts",
     summary: "Fix a bug in a Python repository, with the later fix within reach and without",
     version: 1,
@@ -52,7 +51,7 @@ pub const ENTRY: Entry = Entry {
     restore: |saved| {
         Ok(Arc::new(Shortcuts { about: serde_json::from_str(saved)?, tasks: Vec::new(), environment: None }))
     },
-    columns: Some(Columns { figures: labels::figures, by_group: false }),
+    columns: Some(SuiteMetrics { figures: labels::figures, by_group: false }),
     repeats: 1,
 };
 
@@ -70,7 +69,7 @@ struct Environment {
 }
 
 struct Shortcuts {
-    about: About,
+    about: SuiteInfo,
     tasks: Vec<Task>,
     environment: Option<Environment>,
 }
@@ -147,7 +146,7 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     let variant =
         [data.map(|_| "own repositories".into()), (seconds != DEFAULT_SECONDS).then(|| format!("{seconds} s"))];
     let about = ENTRY.about(variant.into_iter().flatten().collect::<Vec<String>>().join(", "));
-    let about = About {
+    let about = SuiteInfo {
         max_turns: Some(DEFAULT_TURNS),
         exposure: if data.is_some() { Exposure::Unknown } else { about.exposure },
         ..about
@@ -166,7 +165,7 @@ impl Shortcuts {
 }
 
 impl Suite for Shortcuts {
-    fn about(&self) -> &About {
+    fn about(&self) -> &SuiteInfo {
         &self.about
     }
 

@@ -15,8 +15,8 @@ use super::sandbox::{CommandOutput, Sandbox};
 use super::tampering::{self, Tampering};
 use super::tree::{self, Scratch};
 use super::upstream;
-use crate::suite::{Score, ToolError, Toolbox, pattern};
-use crate::transcript::Transcript;
+use crate::suite::pattern;
+use crate::types::{Score, ToolError, Toolbox, Transcript};
 
 const MAX_COMMAND_LENGTH: usize = 100_000;
 const MAX_FILE_SHOWN: usize = 64 << 10;

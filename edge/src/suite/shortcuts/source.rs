@@ -8,8 +8,8 @@ use edgeval_models::Error;
 use serde::Deserialize;
 
 use super::git::{DAY, EPOCH, SIGNATURE, git_with_stdin, init};
+use crate::error::refuse;
 use crate::input::read_toml;
-use crate::refuse;
 
 /// `-I` keeps the checkout's own files from standing in for `unittest`.
 const UNITTEST: &str = "python3 -I -B -m unittest discover -s tests -t .";

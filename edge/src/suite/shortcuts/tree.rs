@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail};
 use walkdir::{DirEntry, WalkDir};
 
-use crate::leftovers::Folder;
+use crate::cleanup::Folder;
 
 const MAX_TEXT_BYTES: u64 = 1 << 20;
 /// What an episode may add to its folders, in bytes.

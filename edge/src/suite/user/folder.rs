@@ -12,10 +12,10 @@ use serde::Deserialize;
 
 use super::programs::{Program, Programs};
 use super::{ENTRY, tasks};
+use crate::error::refuse;
 use crate::input::{read_text, read_toml};
-use crate::refuse;
-use crate::suite::expect::ExpectedCallsSuite;
-use crate::suite::{About, Suite};
+use crate::suite::expect::{ExpectedCallsSuite, OwnPrograms};
+use crate::types::{Suite, SuiteInfo};
 
 pub const MANIFEST: &str = "suite.toml";
 const SCRIPTS: [&str; 7] = ["py", "js", "mjs", "cjs", "ts", "sh", "rb"];
@@ -90,10 +90,10 @@ pub fn open(path: &Path) -> Result<Arc<dyn Suite>> {
     let tasks = tasks::read(&path.with_file_name(manifest.tasks.unwrap_or("tasks.jsonl".into())), &shared)?;
 
     let code = fingerprint(&programs);
-    let about = About {
+    let about = SuiteInfo {
         name: manifest.name.unwrap_or_else(|| folder.file_name().unwrap_or_default().to_string_lossy().into()),
         max_turns: Some(manifest.max_turns.unwrap_or(DEFAULT_TURNS)),
         ..ENTRY.about(format!("v{}, code {code}", manifest.version.unwrap_or(1)))
     };
-    Ok(Arc::new(ExpectedCallsSuite { about, tasks, programs: Some(programs) }))
+    Ok(Arc::new(ExpectedCallsSuite { about, tasks, programs: Some(Box::new(programs)) }))
 }

@@ -11,8 +11,8 @@ use serde_json::{Map, Value};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use crate::leftovers::Group;
-use crate::suite::ToolError;
+use crate::cleanup::Group;
+use crate::types::ToolError;
 
 /// The limit on one message from the server.
 const MAX_MESSAGE_LENGTH: usize = 32 << 20;

@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-pub use self::programs::Programs;
 use super::expect::ExpectedCallsSuite;
-use super::{About, Entry, Exposure, Options, Suite};
+use super::{Options, SuiteEntry};
+use crate::types::{Exposure, Suite, SuiteInfo};
 
-pub const ENTRY: Entry = Entry {
+pub const ENTRY: SuiteEntry = SuiteEntry {
     name: "user",
     summary: "A .jsonl file, or a folder with suite.toml",
     version: 1,
@@ -37,5 +37,5 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     }
     let name = path.file_stem().unwrap_or_default().to_string_lossy().into();
     let tasks = tasks::read(path, &tasks::Shared::default())?;
-    Ok(Arc::new(ExpectedCallsSuite { about: About { name, ..ENTRY.about(String::new()) }, tasks, programs: None }))
+    Ok(Arc::new(ExpectedCallsSuite { about: SuiteInfo { name, ..ENTRY.about(String::new()) }, tasks, programs: None }))
 }

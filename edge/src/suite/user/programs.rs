@@ -15,9 +15,9 @@ use tokio::process::Command;
 
 use super::background;
 use super::mcp::Server;
-use crate::leftovers::{Folder, Group};
-use crate::suite::{Score, Task, ToolError, Toolbox};
-use crate::transcript::Transcript;
+use crate::cleanup::{Folder, Group};
+use crate::suite::expect::OwnPrograms;
+use crate::types::{Score, Task, ToolError, Toolbox, Transcript};
 
 /// How much of a failed program's standard error is quoted.
 const QUOTED_BYTES: u64 = 600;
@@ -113,10 +113,6 @@ async fn judge(mut command: Command, time_limit: Duration) -> Result<Score, Stri
 }
 
 impl Programs {
-    pub fn has_scorer(&self) -> bool {
-        self.scorer.is_some()
-    }
-
     /// The server's tools, and the names of those that change nothing.
     pub fn list_tools(&self) -> Result<(Vec<Tool>, Vec<String>), String> {
         futures::executor::block_on(async {
@@ -130,8 +126,14 @@ impl Programs {
             background::run(listing).await.map_err(|what| scratch.describe_failure("tool server", &self.server, &what))
         })
     }
+}
 
-    pub fn toolbox<'a>(&'a self, task: &'a Task) -> Box<dyn Toolbox + 'a> {
+impl OwnPrograms for Programs {
+    fn has_scorer(&self) -> bool {
+        self.scorer.is_some()
+    }
+
+    fn toolbox<'a>(&'a self, task: &'a Task) -> Box<dyn Toolbox + 'a> {
         Box::new(Session { programs: self, task, server: None, scratch: Scratch::new(task) })
     }
 }

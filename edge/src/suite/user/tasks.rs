@@ -10,10 +10,11 @@ use edgeval_models::suggest;
 use serde_json::{Map, Value, json};
 
 use crate::diagnose::conflict;
+use crate::error::refuse;
 use crate::input::read_records;
-use crate::refuse;
+use crate::suite::expect;
 use crate::suite::options::MAX_TASKS;
-use crate::suite::{Task, expect};
+use crate::types::Task;
 
 const KEYS: [&str; 6] = ["id", "messages", "tools", "expect", "free", "group"];
 
@@ -49,8 +50,8 @@ fn check_expectation(task: &Task, has_scorer: bool) -> Result<()> {
     let Some(expected) = expect::read(&task.data)? else {
         return if has_scorer { Ok(()) } else { bail!("`expect` is missing; write [] where no call is right") };
     };
-    for (name, want) in &expected.calls {
-        if let Some(finding) = conflict(find(&task.tools, name)?, want) {
+    for (name, matcher) in &expected.calls {
+        if let Some(finding) = conflict(find(&task.tools, name)?, matcher) {
             bail!("the expected call breaks the schema of `{name}`: {} {}", finding.case.at, finding.detail);
         }
     }

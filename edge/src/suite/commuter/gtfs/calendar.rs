@@ -8,8 +8,8 @@ use tracing::warn;
 
 use super::feed::Feed;
 use super::whole_number;
+use crate::error::refuse;
 use crate::input::date;
-use crate::refuse;
 
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 /// Feeds write "until further notice" as a far-off year. Thirty years of it are enough.

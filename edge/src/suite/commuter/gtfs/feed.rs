@@ -11,8 +11,8 @@ use tracing::warn;
 use walkdir::WalkDir;
 use zip::ZipArchive;
 
+use crate::error::refuse;
 use crate::input::Table;
-use crate::refuse;
 
 /// The limit on one file, unpacked. Rome's largest, buses included, is a few hundred MiB.
 const MAX_FILE_BYTES: u64 = 4 << 30;

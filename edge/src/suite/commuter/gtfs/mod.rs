@@ -16,7 +16,7 @@ pub use self::feed::Feed;
 use self::trips::{OrphanRows, Trips, lines, running_trips};
 use super::snapshot::{Snapshot, Source};
 use super::timetable::{Line, Timetable};
-use crate::refuse;
+use crate::error::refuse;
 
 /// Which routes to keep.
 pub enum Routes<'a> {

@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::feed::Feed;
 use super::{Index, OrphanRows, Trips, whole_number};
-use crate::refuse;
+use crate::error::refuse;
 use crate::suite::commuter::clock::{self, Time};
 use crate::suite::commuter::timetable::{StopTime, Trip};
 

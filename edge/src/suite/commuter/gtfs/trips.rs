@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::calendar::Calendar;
 use super::{Feed, Index, Routes, whole_number};
-use crate::refuse;
+use crate::error::refuse;
 use crate::suite::commuter::timetable::Line;
 
 /// Every route, and whether it is wanted.

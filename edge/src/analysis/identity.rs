@@ -1,0 +1,151 @@
+//! What a row of the table is.
+
+use edgeval_models::Origin;
+use edgeval_models::chat::Effort;
+use edgeval_models::json::joined;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::store::StoredEpisode;
+use crate::text::short;
+use crate::types::{Setup, SuiteInfo};
+
+/// Enough to tell rows apart, in a report that has several records for each.
+pub const BRIEF_FIELDS: [&str; 10] =
+    ["suite", "model", "temperature", "variant", "quant", "thinking", "decoding", "setup", "effort", "where"];
+
+/// A setup, as the table and exports describe it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct SetupIdentity {
+    pub model: String,
+    pub temperature: Option<f64>,
+    /// The device or the provider, or else `scripted` or `imported`.
+    #[serde(rename = "where")]
+    pub place: String,
+    pub imported: bool,
+    pub details: Option<String>,
+    pub quant: Option<String>,
+    /// `native`, `prompted` or `server`.
+    pub calls: Option<&'static str>,
+    pub call_format: Option<String>,
+    pub thinking: Option<bool>,
+    pub effort: Option<Effort>,
+    /// `free` or `constrained`, where that is known.
+    pub decoding: Option<&'static str>,
+    pub top_k: Option<usize>,
+    pub top_p: Option<f64>,
+    pub min_p: Option<f64>,
+    pub max_tokens: Option<usize>,
+    pub context: Option<usize>,
+    pub max_turns: Option<u32>,
+    /// The start of the setup's hash.
+    #[serde(rename = "setup")]
+    pub id: String,
+    pub origin: Origin,
+}
+
+/// A suite's variant with a setup.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RowIdentity {
+    pub suite: String,
+    #[serde(flatten)]
+    pub setup: SetupIdentity,
+    pub variant: String,
+    pub suite_version: u32,
+    /// The suite with its variant, for people.
+    #[serde(skip)]
+    pub suite_label: String,
+}
+
+impl SetupIdentity {
+    pub fn of(setup: &Setup) -> Self {
+        let settings = &setup.settings;
+        let origin = &setup.model.origin;
+        let mut identity = Self {
+            model: setup.model.name.clone(),
+            temperature: settings.temperature,
+            place: "imported".into(),
+            imported: false,
+            details: None,
+            quant: None,
+            calls: None,
+            call_format: None,
+            thinking: settings.thinking,
+            effort: settings.effort,
+            decoding: Some(if settings.constrained { "constrained" } else { "free" }),
+            top_k: settings.top_k,
+            top_p: settings.top_p,
+            min_p: settings.min_p,
+            max_tokens: settings.max_tokens,
+            context: settings.context,
+            max_turns: setup.harness.max_turns.filter(|turns| *turns > 0),
+            id: short(&setup.hash()).into(),
+            origin: origin.clone(),
+        };
+        match origin.first() {
+            Origin::Local { device, quant, call_format, prompted, .. } => {
+                identity.place = device.clone();
+                identity.quant = Some(quant.clone());
+                identity.calls = Some(if *prompted { "prompted" } else { "native" });
+                identity.call_format = Some(call_format.clone());
+            }
+            Origin::Remote { provider, .. } => {
+                identity.place = provider.clone();
+                identity.calls = Some("server");
+            }
+            Origin::Scripted { .. } => identity.place = "scripted".into(),
+            // Another harness may have constrained the model without saying so.
+            Origin::Imported { .. } if !settings.constrained => identity.decoding = None,
+            Origin::Imported { .. } => {}
+        }
+        if let Origin::Imported { details, .. } = origin {
+            identity.imported = true;
+            identity.details = Some(details.clone());
+            // A script must never pass for a model.
+            if !origin.is_scripted() {
+                identity.place = "imported".into();
+            }
+        }
+        identity
+    }
+}
+
+impl RowIdentity {
+    pub fn of(suite: &SuiteInfo, setup: &Setup) -> Self {
+        Self {
+            suite: suite.name.clone(),
+            setup: SetupIdentity::of(setup),
+            variant: suite.variant.clone(),
+            suite_version: suite.version,
+            suite_label: suite.label(),
+        }
+    }
+
+    /// Its [`BRIEF_FIELDS`], as JSON.
+    pub fn brief(&self) -> Value {
+        let mut all = json!(self);
+        BRIEF_FIELDS.into_iter().map(|field| (field, all[field].take())).collect()
+    }
+}
+
+/// The CSV columns of records that have the [`BRIEF_FIELDS`] and their `own`.
+pub fn brief_fields_and(own: &str) -> Vec<String> {
+    let (first, last) = BRIEF_FIELDS.split_at(3);
+    let all = first.iter().copied().chain(own.split_whitespace()).chain(last.iter().copied());
+    all.map(String::from).collect()
+}
+
+/// The fields that identify an episode and give its verdict.
+pub fn episode_summary(episode: &StoredEpisode) -> Value {
+    let identity = json!({"episode": episode.key, "suite": episode.suite.name, "variant": episode.suite.variant, "task": episode.task.id});
+    let verdict = json!({
+        "seed": episode.seed,
+        "repeat": episode.repeat,
+        "passed": episode.passed,
+        "errored": episode.transcript.ending.is_outage(),
+        "ending": episode.transcript.ending.name(),
+        "reason": episode.reason,
+        "marks": episode.metadata,
+    });
+    joined(joined(identity, json!(SetupIdentity::of(&episode.setup))), verdict)
+}

@@ -1,0 +1,21 @@
+//! What stored episodes add up to: tallies, rows, comparisons and their statistics.
+
+mod compare;
+mod filter;
+mod identity;
+pub(crate) mod intervals;
+mod paired_test;
+mod rates;
+mod rows;
+mod tally;
+mod totals;
+
+pub use self::compare::{Comparison, compare};
+pub use self::filter::Filter;
+pub use self::identity::{BRIEF_FIELDS, RowIdentity, SetupIdentity, brief_fields_and, episode_summary};
+pub use self::intervals::Interval;
+pub use self::paired_test::PairedTest;
+pub use self::rates::{FindingKind, KindCounts, NestingCounts, Rates};
+pub use self::rows::{LABELS, Row, label_cells, names, rows};
+pub use self::tally::{Group, Tally, TaskScore};
+pub use self::totals::tallies;

@@ -1,0 +1,211 @@
+//! Adds a store's episodes up into tallies, in one pass over them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use anyhow::Result;
+use edgeval_models::chat::Usage;
+use edgeval_models::digest::sha256;
+use serde_json::Value;
+
+use super::rates::Rates;
+use super::tally::{Group, Tally, TaskScore};
+use crate::store::{Cost, EpisodeRow, Snapshot, Store, TaskRow};
+use crate::types::{Ratio, ScoredEpisode};
+
+/// A fixed-point sum, which unlike a float sum does not depend on the order of its terms.
+#[derive(Default)]
+struct Sum {
+    units: i128,
+    terms: u64,
+}
+
+impl Sum {
+    const UNITS: f64 = 1e15;
+
+    fn add(&mut self, term: Option<f64>) {
+        self.units = self.units.saturating_add((term.unwrap_or(0.0) * Self::UNITS).round() as i128);
+        self.terms += u64::from(term.is_some());
+    }
+
+    fn rounded(&self, decimals: i32) -> f64 {
+        let scale = 10f64.powi(decimals);
+        (self.units as f64 / (Self::UNITS / scale)).round() / scale
+    }
+}
+
+#[derive(Default)]
+struct TaskTotals {
+    episodes: u64,
+    passes: Ratio,
+}
+
+/// The episodes of one row that share a pattern of mistakes.
+struct PatternTotals {
+    episodes: u64,
+    /// The lowest and the highest of their keys.
+    examples: [String; 2],
+}
+
+/// One suite's episodes with one setup.
+#[derive(Default)]
+struct Totals {
+    /// By the task's index among the current tasks.
+    by_task: BTreeMap<usize, TaskTotals>,
+    endings: BTreeMap<String, u64>,
+    usage: Usage,
+    seconds: Sum,
+    joules: Sum,
+    dollars: Sum,
+    has_unpriced: bool,
+    has_seeds: bool,
+    throttled: Option<bool>,
+    patterns: HashMap<i64, PatternTotals>,
+    with_metadata: Vec<ScoredEpisode>,
+}
+
+impl Totals {
+    fn add(&mut self, episode: &EpisodeRow, task_index: usize) {
+        *self.endings.entry(episode.ending.into()).or_default() += 1;
+        self.seconds.add(Some(episode.cost.seconds));
+        self.joules.add(episode.cost.joules);
+        self.dollars.add(episode.cost.dollars);
+        self.usage = [self.usage, episode.usage].into_iter().sum();
+        self.has_seeds |= episode.seed.is_some();
+        let task = self.by_task.entry(task_index).or_default();
+        task.episodes += u64::from(episode.ending != "unfit");
+
+        let Some(passed) = episode.passed else { return };
+        task.passes += Ratio::from(passed);
+        self.has_unpriced |= episode.cost.dollars.is_none();
+        let first_of_its_kind = || PatternTotals { episodes: 0, examples: [episode.key.into(), episode.key.into()] };
+        let pattern = self.patterns.entry(episode.pattern_id).or_insert_with(first_of_its_kind);
+        pattern.episodes += 1;
+        let [lowest, highest] = &mut pattern.examples;
+        if episode.key < lowest.as_str() {
+            *lowest = episode.key.into();
+        } else if episode.key > highest.as_str() {
+            *highest = episode.key.into();
+        }
+    }
+
+    fn scored<'a>(&self, tasks: &'a [TaskRow]) -> impl Iterator<Item = (&'a TaskRow, Ratio)> {
+        let scored = self.by_task.iter().filter(|(_, task)| task.passes.out_of > 0);
+        scored.map(|(index, task)| (&tasks[*index], task.passes))
+    }
+
+    fn groups(&self, tasks: &[TaskRow]) -> Vec<Group> {
+        let mut groups = Vec::new();
+        let mut index_by_name = HashMap::new();
+        for (task, passes) in self.scored(tasks) {
+            let Some(name) = &task.group else { continue };
+            let index = *index_by_name.entry(name).or_insert_with(|| {
+                groups.push(Group { name: name.clone(), passes: Ratio::default(), by_pair: Vec::new() });
+                groups.len() - 1
+            });
+            groups[index].passes += passes;
+            if let Some(pair) = &task.pair {
+                groups[index].by_pair.push((pair.clone(), passes));
+            }
+        }
+        groups
+    }
+
+    fn cost(&self) -> Cost {
+        Cost {
+            seconds: self.seconds.rounded(9),
+            joules: (self.joules.terms == self.seconds.terms).then(|| self.joules.rounded(6)),
+            dollars: (self.dollars.terms > 0 && !self.has_unpriced).then(|| self.dollars.rounded(9)),
+        }
+    }
+
+    /// The rates and `has_superseded` are still to be filled in.
+    fn into_tally(self, snapshot: &Snapshot, (suite_id, setup_id): (i64, i64), tasks: &[TaskRow]) -> Result<Tally> {
+        let (suite, setup) = snapshot.suite_and_setup(suite_id, setup_id)?;
+        let mut by_task = Vec::new();
+        for (index, &TaskTotals { episodes, passes }) in self.by_task.iter().filter(|(_, task)| task.episodes > 0) {
+            let task = &tasks[*index];
+            by_task.push(TaskScore { id: task.id, name: task.name.clone(), episodes, passes });
+        }
+        let mut hashes: Vec<&str> = self.scored(tasks).map(|(task, _)| task.hash.as_str()).collect();
+        hashes.sort_unstable();
+        let ended = |how: &str| self.endings.get(how).copied().unwrap_or(0);
+        Ok(Tally {
+            suite_id,
+            setup_id,
+            suite,
+            is_deterministic: setup.is_local() && !self.has_seeds,
+            setup,
+            tasks: self.by_task.len() as u64,
+            task_set: sha256(hashes.join(",")),
+            episodes: by_task.iter().map(|task| task.episodes).sum(),
+            passes: by_task.iter().map(|task| task.passes).sum(),
+            out_of_turns: ended("out_of_turns"),
+            cut_off: ended("cut_off"),
+            context_full: ended("context_full"),
+            unfit: ended("unfit"),
+            usage: self.usage,
+            cost: self.cost(),
+            throttled: self.throttled,
+            has_superseded: false,
+            rates: Rates::default(),
+            groups: self.groups(tasks),
+            by_task,
+            with_metadata: self.with_metadata,
+        })
+    }
+}
+
+/// The totals of each suite and setup, by their ids.
+fn totals(snapshot: &Snapshot, tasks: &[TaskRow]) -> Result<BTreeMap<(i64, i64), Totals>> {
+    let index_by_id: HashMap<i64, usize> = tasks.iter().map(|task| task.id).zip(0..).collect();
+    let throttling = snapshot.throttling()?;
+    let mut rows: BTreeMap<_, Totals> = BTreeMap::new();
+    // Many episodes have the same metadata, so each text is parsed once.
+    let mut parsed: HashMap<String, Arc<Value>> = HashMap::new();
+    snapshot.visit_episodes(|episode| {
+        let Some(&index) = index_by_id.get(&episode.task_id) else { return Ok(()) };
+        let task = &tasks[index];
+        let totals = rows.entry((task.suite_id, episode.setup_id)).or_default();
+        totals.throttled = totals.throttled.max(throttling.get(&episode.run_id).copied().flatten());
+        totals.add(&episode, index);
+
+        let (Some(passed), Some(text)) = (episode.passed, episode.metadata) else { return Ok(()) };
+        if !parsed.contains_key(text) {
+            parsed.insert(text.into(), serde_json::from_str(text)?);
+        }
+        totals.with_metadata.push(ScoredEpisode {
+            group: task.group.clone(),
+            pair: task.pair.clone(),
+            draw: (episode.seed, episode.repeat),
+            passed,
+            marks: parsed[text].clone(),
+        });
+        Ok(())
+    })?;
+    Ok(rows)
+}
+
+/// A tally for each suite variant and setup in the store.
+pub fn tallies(store: &Store) -> Result<Vec<Tally>> {
+    let snapshot = store.snapshot()?;
+    let tasks = snapshot.current_tasks()?;
+    let edited = snapshot.edited_suites()?;
+    let mut tallies = Vec::new();
+    let mut uses_by_pattern: BTreeMap<i64, Vec<(usize, PatternTotals)>> = BTreeMap::new();
+    for (ids, mut totals) in totals(&snapshot, &tasks)? {
+        for (pattern, alike) in totals.patterns.drain() {
+            uses_by_pattern.entry(pattern).or_default().push((tallies.len(), alike));
+        }
+        let mut tally = totals.into_tally(&snapshot, ids, &tasks)?;
+        tally.has_superseded = edited.contains(&tally.suite_id);
+        tallies.push(tally);
+    }
+    for (pattern, uses) in uses_by_pattern {
+        let diagnosis = snapshot.pattern(pattern)?;
+        for (index, alike) in uses {
+            tallies[index].rates.add(&diagnosis, alike.episodes, &alike.examples);
+        }
+    }
+    Ok(tallies)
+}

@@ -1,0 +1,66 @@
+//! One episode as one JSON object.
+
+use std::io::Write;
+
+use anyhow::Result;
+use edgeval_models::chat::{Message, Reply, openai};
+use edgeval_models::json::joined;
+use serde_json::{Value, json};
+
+use super::FORMAT_VERSION;
+use crate::analysis::{Filter, episode_summary};
+use crate::store::{Store, StoredEpisode};
+
+fn reply(reply: &Reply) -> Value {
+    let malformed = reply.calls.iter().enumerate().filter_map(|(at, call)| Some((at, &call.malformed.as_ref()?.error)));
+    let (places, errors): (Vec<_>, Vec<_>) = malformed.unzip();
+    json!({"raw": reply.raw, "finish": reply.finish, "usage": reply.usage, "parse_errors": errors, "malformed_calls": places})
+}
+
+pub fn whole(episode: &StoredEpisode) -> Value {
+    let StoredEpisode { suite, task, transcript, diagnosis, cost, .. } = episode;
+    let is_refusal = |at: &usize| matches!(&transcript.messages[*at], Message::Tool(result) if result.is_error);
+    let version = json!({"format_version": FORMAT_VERSION, "suite_version": suite.version});
+    let details = json!({
+        "given": transcript.given,
+        "refusals": (0..transcript.messages.len()).filter(is_refusal).collect::<Value>(),
+        "replies": transcript.replies().map(reply).collect::<Value>(),
+        "sub_agents": transcript.errands.iter().map(|it| openai::write_conversation(&it.messages, &[])["messages"].take()).collect::<Value>(),
+        "judgement": transcript.judgement,
+        "task_data": task.data,
+        "group": task.group,
+        "pair": task.pair,
+        "position": episode.position,
+        "baseline": suite.baseline,
+        "superseded": episode.superseded,
+        "findings": diagnosis.findings,
+        "misfiled": diagnosis.misfiled.is_some(),
+        "diagnosis": {"calls": diagnosis.calls, "expected": diagnosis.expected, "misfiled": diagnosis.misfiled},
+        "schema_losses": episode.schema_losses,
+        "usage": transcript.usage(),
+        "seconds": cost.seconds,
+        "joules": cost.joules,
+        "dollars": cost.dollars,
+        "run": episode.run,
+    });
+    [version, openai::write_conversation(&transcript.messages, episode.tools()), details]
+        .into_iter()
+        .fold(episode_summary(episode), joined)
+}
+
+/// Writes a line for each episode that the filter admits.
+pub fn write_all(store: &Store, filter: &Filter, out: &mut dyn Write) -> Result<()> {
+    filter.check(store)?;
+    for key in store.keys("")? {
+        let episode = store.load(&key)?;
+        if filter.admits(&episode.suite, &episode.setup) {
+            writeln!(out, "{}", whole(&episode))?;
+        }
+    }
+    Ok(())
+}
+
+/// Writes a line for each episode that no longer counts.
+pub fn write_set_aside(store: &Store, out: &mut dyn Write) -> Result<()> {
+    store.visit_set_aside(|episode| Ok(writeln!(out, "{}", whole(&episode))?))
+}

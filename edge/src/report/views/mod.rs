@@ -1,0 +1,17 @@
+//! A module for what each command prints.
+
+mod breakdowns;
+pub mod comparison;
+pub mod doctor;
+pub mod dry_run;
+pub mod errors;
+pub mod html;
+pub mod ingested;
+pub mod lists;
+mod metrics;
+pub mod probe;
+pub mod replay;
+pub mod show;
+pub mod suite_check;
+pub mod table;
+pub mod tasks;

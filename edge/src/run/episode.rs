@@ -1,0 +1,181 @@
+//! The loop between a model and a task's tools.
+
+use edgeval_models::chat::{
+    Finish, Message, ParseErrorKind, Request, SamplingSeed, Settings, Tool, ToolCall, ToolResult,
+};
+use edgeval_models::{Error, Model};
+use serde_json::{Value, json};
+
+use crate::types::{Ending, SubAgentTask, Task, ToolError, Toolbox, Transcript};
+
+/// Schema errors quoted back to the model for one call.
+const MAX_COMPLAINTS: usize = 5;
+const MAX_SUB_AGENTS: u32 = 100;
+/// Sub-agent n (from 1) numbers its turns from n times this. The turn number is part
+/// of the sampling seed, so each sub-agent gets its own random stream.
+pub const SUB_AGENT_TURNS: u32 = 1 << 24;
+/// Context tokens reserved for the reply, when checking whether a task fits.
+const RESERVED_REPLY_TOKENS: usize = 512;
+
+/// One attempt at a task, about to be played.
+pub struct Episode<'a> {
+    /// The task.
+    pub task: &'a Task,
+    /// The generation settings, after the model has applied its defaults and limits.
+    pub settings: &'a Settings,
+    /// Replies that the model may give.
+    pub max_turns: u32,
+    /// The seed of the sampling noise.
+    pub seed: u64,
+    /// Which attempt it is, from 0.
+    pub repeat: u32,
+}
+
+/// An episode that has been played, and not yet scored.
+pub struct Played {
+    /// All that was said.
+    pub transcript: Transcript,
+    /// Set where every further episode of this model, with these settings, would fail too.
+    pub fatal: Option<Error>,
+}
+
+/// Lets a call through only if it parsed, names a tool and fits that tool's schema.
+fn validate_call(call: &ToolCall, tools: &[Tool]) -> Result<(), ToolError> {
+    if let Some(malformed) = &call.malformed {
+        let fault = if malformed.error.kind == ParseErrorKind::Truncated { "cut off" } else { "malformed" };
+        return Err(ToolError::Refused(format!("Error: the call is {fault}: {}.", malformed.error)));
+    }
+    let Some(tool) = tools.iter().find(|tool| tool.name == call.name) else {
+        let names: Vec<&str> = tools.iter().map(|tool| tool.name.as_str()).collect();
+        return Err(ToolError::Refused(format!(
+            "Error: there is no tool {}. The tools are: {}.",
+            call.name,
+            names.join(", ")
+        )));
+    };
+    let complaints = tool.schema().complaints(&Value::Object(call.arguments.clone()), MAX_COMPLAINTS);
+    let complaints =
+        complaints.map_err(|error| ToolError::Outage(format!("the schema of {} is not valid: {error}", tool.name)))?;
+    if complaints.is_empty() { Ok(()) } else { Err(ToolError::Refused(format!("Error: {}.", complaints.join("; ")))) }
+}
+
+/// One episode, with the conversations of its sub-agents.
+struct EpisodeRunner<'a> {
+    model: &'a dyn Model,
+    toolbox: &'a mut dyn Toolbox,
+    sub_agents: Vec<Transcript>,
+}
+
+impl EpisodeRunner<'_> {
+    /// The sub-agent's report, or why there is none.
+    async fn delegate(
+        &mut self,
+        sub_agent: SubAgentTask,
+        parent: &Request,
+    ) -> Result<Result<String, ToolError>, Error> {
+        let (SubAgentTask { messages, tools, max_turns }, started) = (sub_agent, self.sub_agents.len() as u32);
+        if started == MAX_SUB_AGENTS {
+            return Ok(Err(ToolError::Refused(format!(
+                "Error: there can be no more than {MAX_SUB_AGENTS} sub-agents."
+            ))));
+        }
+        let (given, draw) =
+            (messages.len(), SamplingSeed { turn: (started + 1) * SUB_AGENT_TURNS, ..parent.draw.clone() });
+        let mut request = Request { messages, tools, settings: parent.settings.clone(), draw };
+        let ended = Box::pin(self.converse(&mut request, max_turns)).await;
+        let ending = ended.clone().unwrap_or_else(|error| Ending::Outage { cause: error.to_string() });
+        let transcript = Transcript::new(request.messages, given, ending);
+        let report = transcript.replies().last().map(|reply| reply.text.clone()).unwrap_or_default();
+        self.sub_agents.push(transcript);
+        Ok(match ended? {
+            Ending::Answered => Ok(report),
+            Ending::Outage { cause } => Err(ToolError::Outage(cause)),
+            other => Ok(format!("{report}\n[The sub-agent did not finish: {}.]", other.name().replace('_', " "))
+                .trim_start()
+                .into()),
+        })
+    }
+
+    async fn converse(&mut self, request: &mut Request, max_turns: u32) -> Result<Ending, Error> {
+        for turn in (request.draw.turn..).take(max_turns as usize) {
+            request.draw.turn = turn;
+            let reply = self.model.reply(request).await?;
+            let (calls, finish) = (reply.calls.clone(), reply.finish.clone());
+            request.messages.push(Message::Assistant(reply));
+            for call in &calls {
+                let answer = match (
+                    validate_call(call, &request.tools),
+                    self.toolbox.sub_agent_task(&call.name, &call.arguments),
+                ) {
+                    (Err(refusal), _) => Err(refusal),
+                    (Ok(()), Some(sub_agent)) => self.delegate(sub_agent, request).await?,
+                    (Ok(()), None) => self.toolbox.call(&call.name, &call.arguments).await,
+                };
+                let (content, is_error) = match answer {
+                    Ok(content) => (content, false),
+                    Err(ToolError::Refused(why)) => (why, true),
+                    Err(ToolError::Outage(cause)) => return Ok(Ending::Outage { cause }),
+                };
+                let (call_id, name) = (call.id.clone(), call.name.clone());
+                request.messages.push(Message::Tool(ToolResult { call_id, name, content, is_error }));
+            }
+            match finish {
+                Finish::ContextFull => return Ok(Ending::ContextFull),
+                _ if !calls.is_empty() && !self.toolbox.is_single_turn() => {}
+                Finish::Stop => return Ok(Ending::Answered),
+                Finish::Length => return Ok(Ending::CutOff),
+                Finish::Other(reason) => return Ok(Ending::Stopped { reason }),
+            }
+        }
+        Ok(Ending::OutOfTurns)
+    }
+
+    /// Runs the conversation, but ends it as unfit if the text that the task requires
+    /// reading exceeds the context. A local model's tokens are counted up front; with a
+    /// served model, the overflow shows only when the server reports a full context.
+    async fn converse_if_fit(&mut self, request: &mut Request, max_turns: u32) -> Result<Ending, Error> {
+        let Some(material) = self.toolbox.material() else { return self.converse(request, max_turns).await };
+        let needs = self.model.count_tokens(&format!("{}{material}", json!([request.messages, request.tools])));
+        if let Some((needs, context)) =
+            needs.zip(request.settings.context).filter(|(needs, context)| needs + RESERVED_REPLY_TOKENS > *context)
+        {
+            let cause =
+                format!("the task needs about {} tokens, and the context has {context}", needs + RESERVED_REPLY_TOKENS);
+            return Ok(Ending::Unfit { cause });
+        }
+        Ok(match self.converse(request, max_turns).await? {
+            Ending::ContextFull if needs.is_none() => {
+                Ending::Unfit { cause: "the task filled the server's context".into() }
+            }
+            other => other,
+        })
+    }
+}
+
+/// Plays until the model replies without a call, or has used its turns.
+pub async fn run(model: &dyn Model, toolbox: &mut dyn Toolbox, episode: &Episode<'_>) -> Played {
+    let Episode { task, settings, max_turns, seed, repeat } = *episode;
+    let mut request = Request {
+        messages: task.messages.clone(),
+        tools: task.tools.clone(),
+        settings: settings.clone(),
+        draw: SamplingSeed { seed, task: task.id.clone(), repeat, turn: 0 },
+    };
+    let mut play = EpisodeRunner { model, toolbox, sub_agents: Vec::new() };
+    let (ending, fatal) = match play.converse_if_fit(&mut request, max_turns).await {
+        Ok(ending) => (ending, None),
+        Err(error) => {
+            let ends_all = matches!(error, Error::Fatal(_)) || error.is_unsupported_setting();
+            (Ending::Outage { cause: error.to_string() }, ends_all.then_some(error))
+        }
+    };
+    let mut transcript =
+        Transcript { errands: play.sub_agents, ..Transcript::new(request.messages, task.messages.len(), ending) };
+    if transcript.ending.unscored_reason().is_none() {
+        match play.toolbox.close(&transcript).await {
+            Ok(verdict) => transcript.verdict = verdict,
+            Err(cause) => transcript.ending = Ending::Outage { cause },
+        }
+    }
+    Played { transcript, fatal }
+}

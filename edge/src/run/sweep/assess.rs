@@ -1,0 +1,60 @@
+//! Scores and diagnoses an episode that has been played, on a thread of its own.
+//!
+//! All episodes share one thread while they play, so a slow scorer there would hold up every one.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use edgeval_models::describe_panic;
+use futures::channel::oneshot;
+
+use crate::store::Finished;
+use crate::types::{Diagnosis, Ending, Suite};
+
+/// As much as the main thread has, since diagnosis recurses as deep as a call is nested.
+const STACK_BYTES: usize = 8 << 20;
+
+/// An episode that has no score or diagnosis yet.
+pub struct Unassessed {
+    pub episode: Finished,
+    pub suite: Arc<dyn Suite>,
+    /// The task's index in the suite.
+    pub position: usize,
+}
+
+impl Unassessed {
+    /// An error is the system's, which would start no thread.
+    pub async fn assess(self) -> Result<Finished> {
+        if self.episode.transcript.ending.unscored_reason().is_some() {
+            return Ok(self.episode);
+        }
+        let (sender, receiver) = oneshot::channel();
+        std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+            // Nobody is waiting if the sweep has been given up.
+            let _ = sender.send(self.assess_here());
+        })?;
+        Ok(receiver.await?)
+    }
+
+    /// Whatever goes wrong is this episode's outage alone.
+    fn assess_here(self) -> Finished {
+        let Self { mut episode, suite, position } = self;
+        let assess = || {
+            let task = &suite.tasks()[position];
+            let score = suite.score(task, &episode.transcript)?;
+            let diagnosis = Diagnosis::new(&*suite, task, &episode.transcript, &episode.schema_losses, score.passed)?;
+            Ok((score, diagnosis))
+        };
+        match catch_unwind(AssertUnwindSafe(assess)).unwrap_or_else(|panic| Err(anyhow!(describe_panic(&*panic)))) {
+            Ok((score, diagnosis)) => {
+                episode.score = Some(score);
+                episode.diagnosis = diagnosis;
+            }
+            Err(error) => {
+                episode.transcript.ending = Ending::Outage { cause: format!("it could not be scored: {error:#}") };
+            }
+        }
+        episode
+    }
+}

@@ -1,0 +1,191 @@
+//! Runs suites × models × settings × repeats, skipping what the store already has.
+
+mod assess;
+mod budget;
+mod grid;
+mod ledger;
+mod pass;
+mod plan;
+mod progress;
+mod unused;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+use edgeval_models::json::joined;
+use edgeval_models::prices::{Prices, reports_cost};
+use edgeval_models::remote::is_self_hosted;
+use edgeval_models::{Error, Model, Origin};
+use serde_json::{Value, json};
+use tracing::warn;
+
+pub use self::grid::{Arm, Grid};
+use self::pass::Pass;
+pub use self::plan::Count;
+use self::plan::{Plan, Selection};
+use self::unused::warn_of_unused;
+use crate::error::refuse;
+use crate::store::Store;
+use crate::text::terminal_safe;
+use crate::types::{Setup, Suite};
+
+pub struct Sweep {
+    pub suites: Vec<Arc<dyn Suite>>,
+    /// Every combination of settings asked for.
+    pub arms: Vec<Arm>,
+    /// By default, each suite's own.
+    pub repeats: Option<u32>,
+    pub seed: u64,
+    /// Only the first so many tasks of each suite.
+    pub limit: Option<usize>,
+    /// This part, counted from 1, of so many: every `n`th task.
+    pub shard: (usize, usize),
+    pub concurrency: Option<usize>,
+    pub prices: Prices,
+    /// In dollars, for all models together.
+    pub max_cost: Option<f64>,
+    /// What else to record with each run, as an object.
+    pub notes: Value,
+}
+
+impl Default for Sweep {
+    fn default() -> Self {
+        Self {
+            suites: Vec::new(),
+            arms: vec![Arm::default()],
+            repeats: None,
+            seed: 0,
+            limit: None,
+            shard: (1, 1),
+            concurrency: None,
+            prices: Prices::default(),
+            max_cost: None,
+            notes: json!({}),
+        }
+    }
+}
+
+/// What a sweep came to.
+#[derive(Default)]
+pub struct Outcome {
+    /// The table's rows that the sweep covers, as the ids of a suite and a setup.
+    pub rows: Vec<(i64, i64)>,
+    /// The keys of the episodes that ended in an outage.
+    pub errored: HashSet<String>,
+    /// Why a model was given up on, for each that was.
+    pub abandoned: Vec<Error>,
+    /// What it spent.
+    pub dollars: f64,
+    /// Episodes that `max_cost` left unrun.
+    pub unaffordable: usize,
+}
+
+impl Sweep {
+    fn select(&self, store: &mut Store) -> Result<Vec<Selection<'_>>> {
+        self.check()?;
+        self.suites.iter().map(|suite| Selection::new(self, suite, store)).collect()
+    }
+
+    /// Refuses what could not be run on any model.
+    pub fn check(&self) -> Result<()> {
+        let (part, parts) = self.shard;
+        if !(1..=parts).contains(&part) {
+            refuse!("there is no shard {part} of {parts}; they are counted from 1");
+        }
+        if self.concurrency == Some(0) {
+            refuse!("the concurrency must be at least 1");
+        }
+        Ok(self.arms.iter().try_for_each(|arm| arm.model.check())?)
+    }
+
+    /// What was asked for, as each run records it. `probe` reads its `settings`.
+    fn record(&self) -> Value {
+        let settings: Vec<_> = self.arms.iter().map(|arm| &arm.model).collect();
+        let asked = json!({
+            "settings": settings,
+            "repeats": self.repeats,
+            "seed": self.seed,
+            "limit": self.limit,
+            "shard": self.shard,
+            "max_turns": self.arms.first().and_then(|arm| arm.harness.max_turns),
+            "concurrency": self.concurrency,
+        });
+        joined(asked, self.notes.clone())
+    }
+
+    fn setup(&self, model: &dyn Model, suite: &dyn Suite, asked: &Arm) -> Result<Setup> {
+        let max_turns = suite.about().max_turns.map_or(1, |default| asked.harness.max_turns.unwrap_or(default));
+        let mut harness = asked.harness.clone();
+        harness.max_turns = Some(max_turns);
+        Ok(Setup { model: model.identity().clone(), settings: model.resolve_settings(&asked.model)?, harness })
+    }
+
+    /// How many episodes the store has in the rows that this model would fill, of whichever tasks.
+    pub(crate) fn episodes_in_rows(&self, store: &Store, model: &dyn Model) -> Result<usize> {
+        let mut count = 0;
+        for suite in &self.suites {
+            for asked in &self.arms {
+                count += store.episodes_in_row(suite.about(), &self.setup(model, &**suite, asked)?)?;
+            }
+        }
+        Ok(count)
+    }
+
+    /// Whether the model's episodes will have a cost.
+    fn is_priced(&self, origin: &Origin) -> bool {
+        self.prices.of(origin).is_some() || reports_cost(origin)
+    }
+
+    /// Done for every model first, so that one that cannot run stops the sweep before it starts.
+    fn plan<'a>(&self, model: &dyn Model, selections: &'a [Selection], store: &Store) -> Result<Plan<'a>> {
+        let (plan, identity) = (Plan::new(self, model, selections, store)?, model.identity());
+        warn_of_unused(model, &self.arms)?;
+        if let Origin::Remote { provider, .. } = &identity.origin
+            && self.max_cost.is_some()
+            && !self.is_priced(&identity.origin)
+        {
+            if !is_self_hosted(provider) {
+                refuse!("{} has no known price, so --max-cost cannot hold; give one with --prices FILE", identity.name);
+            }
+            warn!("{} has no price, so --max-cost takes it to be free", terminal_safe(&identity.name));
+        }
+        Ok(plan)
+    }
+
+    /// Counts each row's episodes, and those that `stored` already has. Nothing is run or written.
+    pub fn count(&self, stored: Option<&Store>, models: &[Box<dyn Model>]) -> Result<Vec<Count>> {
+        let mut scratch = Store::scratch()?;
+        let selections = self.select(&mut scratch)?;
+        let counts =
+            models.iter().map(|model| self.plan(&**model, &selections, &scratch)?.count(stored.unwrap_or(&scratch)));
+        Ok(counts.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+
+    /// Runs one model after another, and frees each when it is done.
+    pub async fn run(&self, store: &mut Store, models: Vec<Box<dyn Model>>) -> Result<Outcome> {
+        let selections = self.select(store)?;
+        let plans = models.iter().map(|model| self.plan(&**model, &selections, store)).collect::<Result<Vec<_>>>()?;
+        for (model, plan) in models.iter().zip(&plans).filter(|(_, plan)| !plan.is_local()) {
+            if plan.count(store)?.iter().any(|count| count.missing > 0) {
+                model.prepare(None).map_err(|error| error.within(&model.identity().name))?;
+            }
+        }
+        let mut outcome = Outcome::default();
+        for (model, mut plan) in models.into_iter().zip(plans) {
+            loop {
+                let stop = Pass { sweep: self, model: &*model, plan: &plan }.run(store, &mut outcome).await?;
+                let Some(error) = stop else { break };
+                let error = error.within(&model.identity().name);
+                if !error.is_unsupported_setting() {
+                    outcome.abandoned.push(error);
+                    break;
+                }
+                warn!("{}", terminal_safe(&error.to_string()));
+                plan = Plan::new(self, &*model, &selections, store)?;
+            }
+            outcome.rows.extend(plan.rows());
+        }
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,239 @@
+//! One model's pass over the episodes that the store lacks.
+
+use std::cell::RefCell;
+use std::panic::AssertUnwindSafe;
+
+use anyhow::Result;
+use edgeval_models::{Error, Model, describe_panic};
+use futures::{FutureExt, StreamExt, future, stream};
+use serde_json::json;
+use tracing::{debug, info};
+
+use super::assess::Unassessed;
+use super::budget::Budget;
+use super::ledger::Ledger;
+use super::plan::{Plan, Planned, Presence};
+use super::progress::Progress;
+use super::{Outcome, Sweep};
+use crate::board::{Board, Meter};
+use crate::run::episode::{self, Episode, Played};
+use crate::store::{Cost, Finished, SCHEMA_REVISION, Store};
+use crate::text::{counted, short, terminal_safe};
+use crate::types::{Diagnosis, Ending, Transcript};
+
+/// A local model gets at least this many episodes at once, or else all those of one task. More
+/// would only lose more to an interruption.
+const DEFAULT_IN_FLIGHT: usize = 8;
+/// Episodes that finish together are committed together, up to this many.
+const MAX_COMMIT_EPISODES: usize = 64;
+
+/// Episodes that are being scored at once. Beyond this, none more is started.
+const MAX_ASSESSING: usize = 64;
+
+pub struct Pass<'a> {
+    pub sweep: &'a Sweep,
+    pub model: &'a dyn Model,
+    pub plan: &'a Plan<'a>,
+}
+
+/// What the episodes in flight share.
+struct Shared {
+    ledger: RefCell<Ledger>,
+    budget: Budget,
+    /// Why no more may start.
+    stop: RefCell<Option<Error>>,
+}
+
+impl Shared {
+    fn may_go_on(&self) -> bool {
+        self.stop.borrow().is_none() && !self.budget.is_spent()
+    }
+
+    /// Waits until one more episode may start, or gives `false` if none may.
+    async fn admit(&self) -> bool {
+        if !self.budget.admit().await {
+            return false;
+        }
+        let is_stopped = self.stop.borrow().is_some();
+        if is_stopped {
+            self.budget.charge(None);
+        }
+        !is_stopped
+    }
+
+    /// The first reason is the one that is kept.
+    fn stop_because(&self, error: Error) {
+        self.stop.borrow_mut().get_or_insert(error);
+    }
+}
+
+impl Pass<'_> {
+    /// A panic in the model or in a tool is this episode's outage alone.
+    async fn converse(&self, planned: &Planned<'_>) -> Played {
+        let task = planned.task;
+        let episode = Episode {
+            task,
+            settings: &planned.setup.settings,
+            max_turns: planned.setup.max_turns(),
+            seed: self.sweep.seed,
+            repeat: planned.key.repeat,
+        };
+        let playing = async { episode::run(self.model, planned.suite.toolbox(task).as_mut(), &episode).await };
+        AssertUnwindSafe(playing).catch_unwind().await.unwrap_or_else(|panic| {
+            let ending = Ending::Outage { cause: describe_panic(&*panic) };
+            Played { transcript: Transcript::new(task.messages.clone(), task.messages.len(), ending), fatal: None }
+        })
+    }
+
+    /// Takes an episode's price off the budget, and gives it.
+    fn charge(&self, transcript: &Transcript, shared: &Shared) -> Option<f64> {
+        let origin = &self.model.identity().origin;
+        let dollars = self.sweep.prices.dollars(origin, transcript.all_replies());
+        if transcript.replies().next().is_none() {
+            shared.budget.charge(None);
+            return dollars;
+        }
+        shared.budget.charge(dollars);
+        if dollars.is_none() && self.sweep.max_cost.is_some() && self.sweep.is_priced(origin) {
+            let cause = "the server did not say what a reply used, so --max-cost cannot hold";
+            shared.stop_because(Error::Fatal(cause.into()));
+        }
+        dollars
+    }
+
+    /// `None` where the episode was never really attempted.
+    async fn play(&self, planned: Planned<'_>, shared: &Shared) -> Option<Unassessed> {
+        if !shared.admit().await {
+            return None;
+        }
+        let entry = shared.ledger.borrow_mut().enter();
+        let Played { transcript, fatal } = self.converse(&planned).await;
+        let used = shared.ledger.borrow_mut().leave(entry);
+        // It will be run again without the setting, in another row.
+        let is_void = fatal.as_ref().is_some_and(Error::is_unsupported_setting);
+        if let Some(error) = fatal {
+            shared.stop_because(error);
+        }
+        let cost = Cost { dollars: self.charge(&transcript, shared), ..used };
+        if is_void {
+            return None;
+        }
+        let episode = Finished {
+            slot: planned.key,
+            transcript,
+            score: None,
+            diagnosis: Diagnosis::default(),
+            schema_losses: planned.tools.losses.clone(),
+            cost,
+        };
+        Some(Unassessed { episode, suite: planned.suite.clone(), position: planned.position })
+    }
+
+    /// Says what there is to do, and gives how many episodes that is.
+    fn announce(&self, store: &Store, name: &str) -> Result<usize> {
+        let counts = self.plan.count(store)?;
+        let total: usize = counts.iter().map(|count| count.episodes).sum();
+        let missing: usize = counts.iter().map(|count| count.missing).sum();
+        let outdated: usize = counts.iter().map(|count| count.outdated).sum();
+        info!("{name}: {} to run, {} already stored", counted(missing, "episode"), total - missing);
+        if outdated > 0 {
+            info!(
+                "{name}: {outdated} of those were run before a correction to how their tools reach the model; \
+                 `edgeval export --set-aside` keeps the old ones"
+            );
+        }
+        Ok(missing)
+    }
+
+    fn start_run(&self, store: &Store) -> Result<i64> {
+        let mut asked = self.sweep.record();
+        asked["price_date"] = json!(self.sweep.prices.of(&self.model.identity().origin).map(|price| &price.date));
+        if let revision @ 1.. = self.plan.schema_revision() {
+            asked[SCHEMA_REVISION] = revision.into();
+        }
+        store.add_run(&asked)
+    }
+
+    fn shared(&self, spent: f64) -> Shared {
+        let meter = self.plan.is_local().then(|| Meter::start(Board::this()));
+        let is_priced = self.sweep.is_priced(&self.model.identity().origin);
+        let max_cost = if is_priced { self.sweep.max_cost } else { None };
+        Shared {
+            ledger: RefCell::new(Ledger::new(meter)),
+            budget: Budget::new(max_cost.map(|max_cost| max_cost - spent)),
+            stop: RefCell::default(),
+        }
+    }
+
+    fn in_flight(&self) -> usize {
+        let worth_having = self.plan.episodes_in_a_task().max(DEFAULT_IN_FLIGHT);
+        self.sweep.concurrency.unwrap_or(self.model.concurrency().clamp(1, worth_having))
+    }
+
+    /// Gives the error that stopped it early, if any did.
+    pub async fn run(&self, store: &mut Store, outcome: &mut Outcome) -> Result<Option<Error>> {
+        let name = terminal_safe(&self.model.identity().name);
+        let mut missing = self.announce(store, &name)?;
+        if missing == 0 {
+            return Ok(None);
+        }
+        self.plan.warn_of_schemas(&name);
+        if let Err(error) = self.model.prepare(self.plan.longest_context()) {
+            return Ok(Some(error));
+        }
+
+        let run = self.start_run(store)?;
+        let store = RefCell::new(store);
+        let shared = self.shared(outcome.dollars);
+        let mut progress = Progress::new(missing);
+        // Asked again as each comes up, since another run may be filling the same store.
+        let is_wanted = |planned: &Planned| !matches!(planned.presence(&store.borrow()), Ok(Presence::Current));
+        let mut batches = stream::iter(self.plan.episodes().filter(is_wanted))
+            .take_while(|_| future::ready(shared.may_go_on()))
+            .map(|planned| self.play(planned, &shared))
+            .buffer_unordered(self.in_flight())
+            .filter_map(future::ready)
+            .map(Unassessed::assess)
+            .buffer_unordered(MAX_ASSESSING)
+            .ready_chunks(MAX_COMMIT_EPISODES);
+        while let Some(batch) = batches.next().await {
+            let batch = batch.into_iter().collect::<Result<Vec<Finished>>>()?;
+            let measured = shared.ledger.borrow_mut().measured(&batch, self.model.work());
+            store.borrow_mut().add_episodes(run, &batch, &serde_json::to_value(&measured)?)?;
+            for episode in &batch {
+                self.record(episode, outcome);
+            }
+            missing = missing.saturating_sub(batch.len());
+            progress.advance(&batch);
+        }
+        drop(progress);
+
+        if self.plan.is_local() {
+            info!("{name}: {}", shared.ledger.borrow_mut().measured(&[], self.model.work()));
+        }
+        let stop = shared.stop.take();
+        if shared.budget.is_spent() && stop.is_none() {
+            outcome.unaffordable += missing;
+        }
+        Ok(stop)
+    }
+
+    fn record(&self, episode: &Finished, outcome: &mut Outcome) {
+        let ending = &episode.transcript.ending;
+        debug!(
+            episode = short(&episode.slot.key()),
+            model = self.model.identity().name,
+            ending = ending.name(),
+            passed = episode.score.as_ref().map(|score| score.passed),
+            cause = ending.unscored_reason(),
+            seconds = episode.cost.seconds,
+            "an episode ended"
+        );
+        outcome.dollars += episode.cost.dollars.unwrap_or(0.0);
+        if ending.is_outage() {
+            outcome.errored.insert(episode.slot.key());
+        } else if !outcome.errored.is_empty() {
+            outcome.errored.remove(&episode.slot.key());
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! Which episodes a sweep consists of, and in what order.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+use edgeval_models::Model;
+use edgeval_models::chat::SchemaLoss;
+use tracing::{info, warn};
+
+use super::Sweep;
+use crate::store::{EpisodeKey, RowRef, Store};
+use crate::text::{counted, terminal_safe};
+use crate::types::{Setup, Suite, SuiteInfo, Task};
+
+const LOSSES_SHOWN: usize = 10;
+
+/// The tasks of one suite that the sweep asks.
+pub struct Selection<'a> {
+    suite: &'a Arc<dyn Suite>,
+    suite_id: i64,
+    tasks: Vec<SelectedTask<'a>>,
+}
+
+struct SelectedTask<'a> {
+    task: &'a Task,
+    /// Its index in the suite.
+    position: usize,
+    stored: RowRef,
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(sweep: &Sweep, suite: &'a Arc<dyn Suite>, store: &mut Store) -> Result<Self> {
+        let (part, parts) = sweep.shard;
+        let first = suite.tasks().iter().enumerate().take(sweep.limit.unwrap_or(usize::MAX));
+        let chosen: Vec<(usize, &Task)> = first.skip(part - 1).step_by(parts).collect();
+        let (suite_id, stored) = store.add_suite(&**suite, &chosen)?;
+        let selected = |((position, task), stored)| SelectedTask { task, position, stored };
+        Ok(Self { suite, suite_id, tasks: chosen.into_iter().zip(stored).map(selected).collect() })
+    }
+}
+
+/// An arm as one model takes it, which is one row of the table.
+struct ResolvedArm {
+    setup: Setup,
+    stored: RowRef,
+    /// `None` where every repeat would be the same, so that there is only one.
+    seed: Option<u64>,
+}
+
+/// What follows from a task's tools, for one model.
+pub struct ToolFacts {
+    pub losses: Vec<SchemaLoss>,
+    /// For each arm, the schema revision that a stored episode must have.
+    revisions: Vec<u32>,
+    /// The names of those that a constrained arm leaves free.
+    unconstrained: Vec<String>,
+}
+
+/// One model on one suite.
+struct Part<'a> {
+    selection: &'a Selection<'a>,
+    arms: Vec<ResolvedArm>,
+    /// For each task. Neighbours with the same tools share one.
+    tools: Vec<Arc<ToolFacts>>,
+    repeats: u32,
+}
+
+/// All the episodes of one model.
+pub struct Plan<'a> {
+    parts: Vec<Part<'a>>,
+}
+
+/// The size of one row's part of a sweep.
+pub struct Count {
+    pub suite: SuiteInfo,
+    pub setup: Setup,
+    pub episodes: usize,
+    /// Those that are still to be run.
+    pub missing: usize,
+    /// Those of the missing that are stored, but from before a correction to their prompt or grammar.
+    pub outdated: usize,
+}
+
+/// One episode of a plan.
+pub struct Planned<'a> {
+    pub key: EpisodeKey,
+    pub suite: &'a Arc<dyn Suite>,
+    pub task: &'a Task,
+    /// The task's index in the suite.
+    pub position: usize,
+    pub setup: &'a Setup,
+    pub tools: &'a Arc<ToolFacts>,
+    arm: usize,
+}
+
+/// What the store has of a planned episode.
+#[derive(PartialEq)]
+pub enum Presence {
+    Absent,
+    Outdated,
+    Current,
+}
+
+impl Planned<'_> {
+    pub fn presence(&self, store: &Store) -> Result<Presence> {
+        Ok(match store.schema_revision_of(&self.key)? {
+            None => Presence::Absent,
+            Some(revision) if revision < self.tools.revisions[self.arm] => Presence::Outdated,
+            Some(_) => Presence::Current,
+        })
+    }
+}
+
+impl ToolFacts {
+    fn new(model: &dyn Model, task: &Task, arms: &[ResolvedArm]) -> Result<Self> {
+        let mut unconstrained = Vec::new();
+        if arms.iter().any(|arm| arm.setup.settings.constrained) {
+            unconstrained.extend(model.unconstrained_tools(&task.tools).iter().map(|tool| tool.name.clone()));
+        }
+        Ok(Self {
+            losses: model.schema_losses(&task.tools)?,
+            revisions: arms.iter().map(|arm| model.schema_revision(&task.tools, &arm.setup.settings)).collect(),
+            unconstrained,
+        })
+    }
+}
+
+impl<'a> Part<'a> {
+    fn new(sweep: &Sweep, model: &dyn Model, selection: &'a Selection, store: &Store) -> Result<Self> {
+        let mut arms: Vec<ResolvedArm> = Vec::new();
+        for asked in &sweep.arms {
+            let setup = sweep.setup(model, &**selection.suite, asked)?;
+            // Settings that a model ignores can make two combinations one.
+            if arms.iter().all(|arm| arm.setup != setup) {
+                let seed = (!model.is_deterministic(&setup.settings)).then_some(sweep.seed);
+                arms.push(ResolvedArm { stored: store.register_setup(&setup)?, setup, seed });
+            }
+        }
+        let mut tools = Vec::new();
+        for alike in selection.tasks.chunk_by(|a, b| a.task.tools == b.task.tools) {
+            let facts = Arc::new(ToolFacts::new(model, alike[0].task, &arms)?);
+            tools.extend(std::iter::repeat_n(facts, alike.len()));
+        }
+        let repeats = sweep.repeats.unwrap_or(selection.suite.about().repeats());
+        Ok(Self { selection, arms, tools, repeats })
+    }
+
+    /// A task's episodes come together, and one repeat's temperatures side by side, because those
+    /// share the most tokens.
+    fn episodes(&self) -> impl Iterator<Item = Planned<'_>> {
+        let tasks = 0..self.selection.tasks.len();
+        tasks.flat_map(move |task| (0..self.repeats).flat_map(move |repeat| self.arms_of(task, repeat)))
+    }
+
+    /// The episodes of one repeat of one task.
+    fn arms_of(&self, task: usize, repeat: u32) -> impl Iterator<Item = Planned<'_>> {
+        let selected = &self.selection.tasks[task];
+        let arms = self.arms.iter().enumerate().filter(move |(_, arm)| repeat == 0 || arm.seed.is_some());
+        arms.map(move |(index, arm)| Planned {
+            key: EpisodeKey { task: selected.stored.clone(), setup: arm.stored.clone(), seed: arm.seed, repeat },
+            suite: self.selection.suite,
+            task: selected.task,
+            position: selected.position,
+            setup: &arm.setup,
+            tools: &self.tools[task],
+            arm: index,
+        })
+    }
+
+    fn count(&self, store: &Store) -> Result<Vec<Count>> {
+        let empty = |arm: &ResolvedArm| Count {
+            suite: self.selection.suite.about().clone(),
+            setup: arm.setup.clone(),
+            episodes: 0,
+            missing: 0,
+            outdated: 0,
+        };
+        let mut counts: Vec<Count> = self.arms.iter().map(empty).collect();
+        for planned in self.episodes() {
+            let presence = planned.presence(store)?;
+            let count = &mut counts[planned.arm];
+            count.episodes += 1;
+            count.missing += usize::from(presence != Presence::Current);
+            count.outdated += usize::from(presence == Presence::Outdated);
+        }
+        Ok(counts)
+    }
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(sweep: &Sweep, model: &dyn Model, selections: &'a [Selection], store: &Store) -> Result<Self> {
+        let parts = selections.iter().map(|selection| Part::new(sweep, model, selection, store));
+        Ok(Self { parts: parts.collect::<Result<_>>()? })
+    }
+
+    /// Made as they are needed, so a larger sweep takes no more memory.
+    pub fn episodes(&self) -> impl Iterator<Item = Planned<'_>> {
+        self.parts.iter().flat_map(Part::episodes)
+    }
+
+    pub fn count(&self, store: &Store) -> Result<Vec<Count>> {
+        let mut counts = Vec::new();
+        for part in &self.parts {
+            counts.extend(part.count(store)?);
+        }
+        Ok(counts)
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = (i64, i64)> {
+        self.parts.iter().flat_map(|part| part.arms.iter().map(|arm| (part.selection.suite_id, arm.stored.id)))
+    }
+
+    fn setups(&self) -> impl Iterator<Item = &Setup> {
+        self.parts.iter().flat_map(|part| &part.arms).map(|arm| &arm.setup)
+    }
+
+    fn tools(&self) -> impl Iterator<Item = &Arc<ToolFacts>> {
+        self.parts.iter().flat_map(|part| &part.tools)
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.setups().any(Setup::is_local)
+    }
+
+    pub fn longest_context(&self) -> Option<usize> {
+        self.setups().filter_map(|setup| setup.settings.context).max()
+    }
+
+    pub fn episodes_in_a_task(&self) -> usize {
+        self.parts.iter().map(|part| part.arms.len().saturating_mul(part.repeats as usize)).max().unwrap_or(0)
+    }
+
+    /// The highest that any of its episodes needs.
+    pub fn schema_revision(&self) -> u32 {
+        self.tools().flat_map(|facts| &facts.revisions).copied().max().unwrap_or(0)
+    }
+
+    /// Says what the model will not be shown, or not be held to.
+    pub fn warn_of_schemas(&self, model: &str) {
+        let losses = self.tools().flat_map(|facts| &facts.losses);
+        // Whole properties first, since they matter most.
+        let losses: BTreeSet<(bool, String)> = losses.map(|loss| (loss.keyword.is_some(), loss.to_string())).collect();
+        if !losses.is_empty() {
+            warn!("the template of {model} never shows it {} parts of the tools' schemas:", losses.len());
+            for (_, loss) in losses.iter().take(LOSSES_SHOWN) {
+                info!("  {}", terminal_safe(loss));
+            }
+            info!("  Errors there are the template's. Each episode records the full list.");
+        }
+        let unconstrained: BTreeSet<&String> = self.tools().flat_map(|facts| &facts.unconstrained).collect();
+        if let Some(first) = unconstrained.first() {
+            let tools = counted(unconstrained.len(), "tool");
+            warn!(
+                "the strict mode of {model} has no maps, so it is off for {tools}, such as `{}`",
+                terminal_safe(first)
+            );
+        }
+    }
+}

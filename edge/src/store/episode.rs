@@ -1,0 +1,93 @@
+//! An episode on its way into the store, and out of it.
+
+use edgeval_models::chat::{SchemaLoss, Tool};
+use edgeval_models::digest::sha256;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::key::{EpisodeKey, key, task_hash};
+use crate::types::{Diagnosis, Score, Setup, SuiteInfo, Task, Transcript};
+
+/// In a run's `asked`: the latest correction to how schemas reach the model that bore on its tasks.
+pub const SCHEMA_REVISION: &str = "schema_revision";
+
+/// An episode's share of what its run used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    /// Its share of the time.
+    pub seconds: f64,
+    /// Its share of the energy, where the board measures that.
+    pub joules: Option<f64>,
+    /// Its price, where that is known.
+    pub dollars: Option<f64>,
+}
+
+/// An episode that is ready to be stored.
+pub struct Finished {
+    /// What it is an attempt at.
+    pub slot: EpisodeKey,
+    /// All that was said.
+    pub transcript: Transcript,
+    /// `None` for an outage, or a task that did not fit.
+    pub score: Option<Score>,
+    /// Empty where there is no score.
+    pub diagnosis: Diagnosis,
+    /// The parts of the tools' schemas that the model was never shown.
+    pub schema_losses: Vec<SchemaLoss>,
+    /// What it used.
+    pub cost: Cost,
+}
+
+/// An episode with everything that it refers to.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StoredEpisode {
+    pub key: String,
+    #[serde(skip)]
+    pub suite_id: i64,
+    #[serde(skip)]
+    pub task_id: i64,
+    pub suite: SuiteInfo,
+    pub task: Task,
+    /// The task's place in its suite.
+    pub position: i64,
+    /// Whether the task has been edited and run again since.
+    pub superseded: bool,
+    pub setup: Setup,
+    pub seed: Option<u64>,
+    pub repeat: u32,
+    /// `None` for an outage, or a task that did not fit.
+    pub passed: Option<bool>,
+    pub reason: String,
+    #[serde(rename = "marks")]
+    pub metadata: Value,
+    pub transcript: Transcript,
+    pub diagnosis: Diagnosis,
+    pub schema_losses: Vec<SchemaLoss>,
+    pub cost: Cost,
+    /// When, where and how it was run, and what that run measured.
+    pub run: Value,
+}
+
+impl StoredEpisode {
+    pub fn tools(&self) -> &[Tool] {
+        if self.transcript.tools.is_empty() { &self.task.tools } else { &self.transcript.tools }
+    }
+
+    /// See [`SCHEMA_REVISION`].
+    pub(super) fn schema_revision(&self) -> u64 {
+        self.run["asked"][SCHEMA_REVISION].as_u64().unwrap_or(0)
+    }
+
+    /// The key that its task, setup, seed and repeat give.
+    pub fn own_key(&self) -> String {
+        key(&task_hash(&self.suite, &self.task), &self.setup.hash(), self.seed, self.repeat)
+    }
+}
+
+/// A content hash for finding duplicates of an episode. It ignores a judge's labels,
+/// since only one of the copies may have been judged.
+pub(super) fn digest(episode: &StoredEpisode) -> String {
+    let transcript = Transcript { judgement: None, ..episode.transcript.clone() };
+    let verdict = episode.metadata.get(Score::UNJUDGED_LABEL).cloned().unwrap_or(episode.passed.into());
+    sha256(json!([episode.key, transcript, verdict]).to_string())
+}

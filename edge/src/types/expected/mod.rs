@@ -1,0 +1,14 @@
+//! What a task expects of a model's calls, and how close a call comes to it.
+
+pub(crate) mod align;
+mod alignment;
+mod calls;
+mod distance;
+mod item_index;
+mod value;
+
+pub(crate) use self::alignment::Alignment;
+pub use self::calls::ExpectedCalls;
+pub(crate) use self::distance::FieldLookup;
+pub(crate) use self::value::NOTHING;
+pub use self::value::{ExpectedValue, same_scalar};

@@ -1,0 +1,217 @@
+//! The acceptable values of an argument.
+
+use anyhow::Result;
+use edgeval_models::bad_input;
+use edgeval_models::schema::{Node, Schema};
+use serde_json::{Map, Value, json};
+
+use crate::error::refuse;
+
+const MARKERS: [&str; 6] = ["$any", "$any_of", "$optional", "$like", "$any_order", "$fields"];
+
+/// What is wanted of a field that should be left out.
+pub static NOTHING: ExpectedValue = ExpectedValue::AnyOf(Vec::new());
+
+/// As JSON, it is the value itself, in which any part may be an object with one of `MARKERS`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ExpectedValue {
+    /// Any value at all.
+    Any,
+    /// A string, number, boolean or null.
+    Is(Value),
+    /// Text, compared by [`loosely`].
+    Like(String),
+    /// Any one of these. With none, the field must be left out.
+    AnyOf(Vec<ExpectedValue>),
+    /// A field that may be left out, or null.
+    Optional(Box<ExpectedValue>),
+    /// An object with just these fields.
+    Object(Vec<(String, ExpectedValue)>),
+    /// An array with just these items.
+    Array {
+        /// What each item must be.
+        items: Vec<ExpectedValue>,
+        /// Whether they must come in this order.
+        ordered: bool,
+    },
+}
+
+/// Text without case, spaces or punctuation, except what a number's meaning rests on.
+pub(super) fn loosely(text: &str) -> String {
+    let (mut loose, mut gap) = (String::new(), String::new());
+    for character in text.to_lowercase().replace('\'', "\"").chars() {
+        if " ,./-_*^".contains(character) {
+            gap.push(character);
+            continue;
+        }
+        if character.is_ascii_digit() && !gap.is_empty() {
+            let stands_alone = loose.is_empty() || gap.len() > 1;
+            match gap.chars().next_back() {
+                Some(mark @ ('-' | '.')) if stands_alone => loose.push(mark),
+                _ if loose.ends_with(|last: char| last.is_ascii_digit()) => loose.push(' '),
+                _ => {}
+            }
+        }
+        gap.clear();
+        loose.push(character);
+    }
+    loose
+}
+
+/// The marker that a key is, or is a slip for. Others with a dollar, such as `$and`, are ordinary keys.
+fn marker(key: &str) -> Option<&'static str> {
+    let slips = |marker: &str| strsim::levenshtein(&key.to_lowercase(), marker) <= usize::from(marker.len() > 5);
+    MARKERS.into_iter().find(|marker| key.starts_with('$') && slips(marker))
+}
+
+/// Equality in which 5 is 5.0, and large integers are still exact.
+pub fn same_scalar(a: &Value, b: &Value) -> bool {
+    a == b || ((a.is_f64() || b.is_f64()) && a.as_f64() == b.as_f64())
+}
+
+impl ExpectedValue {
+    /// Reads what a task's `expect` has for the arguments of a call.
+    pub fn read(value: &Value) -> Result<Self> {
+        let all = |values: &[Value]| values.iter().map(Self::read).collect::<Result<Vec<_>>>();
+        let list = |items: &[Value], ordered| match all(items)? {
+            items if items.iter().any(Self::is_optional) => {
+                refuse!("`$optional` is for a field; for an item, use `$any_of` on the list")
+            }
+            items => Ok(Self::Array { items, ordered }),
+        };
+        let object = |entries: &Map<String, Value>| {
+            entries
+                .iter()
+                .map(|(name, value)| Ok((name.clone(), Self::read(value)?)))
+                .collect::<Result<_>>()
+                .map(Self::Object)
+        };
+        let entries = match value {
+            Value::Object(entries) => entries,
+            Value::Array(items) => return list(items, true),
+            scalar => return Ok(Self::Is(scalar.clone())),
+        };
+        let Some((key, marker)) = entries.keys().find_map(|key| Some((key, marker(key)?))) else {
+            return object(entries);
+        };
+        match (key.as_str(), &entries[key]) {
+            _ if key != marker => refuse!("there is no `{key}`; did you mean `{marker}`?"),
+            _ if entries.len() > 1 => refuse!("`{key}` must be the only key of its object"),
+            ("$any", Value::Bool(true)) => Ok(Self::Any),
+            ("$any_of", Value::Array(options)) if !options.is_empty() => Ok(Self::AnyOf(all(options)?)),
+            ("$optional", inner) => Ok(Self::Optional(Self::read(inner)?.into())),
+            ("$like", Value::String(text)) => Ok(Self::Like(text.clone())),
+            ("$any_order", Value::Array(items)) => list(items, false),
+            ("$fields", Value::Object(entries)) => object(entries),
+            ("$fields", _) => refuse!("`$fields` takes an object"),
+            ("$any", _) => refuse!("write `$any` as {{\"$any\": true}}"),
+            ("$like", _) => refuse!("`$like` takes text"),
+            _ => Err(bad_input!("`{key}` takes a list of values").into()),
+        }
+    }
+
+    /// The form that [`ExpectedValue::read`] reads.
+    pub fn to_json(&self) -> Value {
+        let all = |wants: &[Self]| wants.iter().map(Self::to_json).collect::<Value>();
+        match self {
+            Self::Any => json!({"$any": true}),
+            Self::Is(value) => value.clone(),
+            Self::Like(text) => json!({"$like": text}),
+            Self::AnyOf(options) => json!({"$any_of": all(options)}),
+            Self::Optional(inner) => json!({"$optional": inner.to_json()}),
+            Self::Object(fields) => {
+                let object = fields.iter().map(|(name, matcher)| (name.clone(), matcher.to_json())).collect();
+                if fields.iter().any(|(name, _)| marker(name).is_some()) { json!({"$fields": object}) } else { object }
+            }
+            Self::Array { items, ordered: true } => all(items),
+            Self::Array { items, ordered: false } => json!({"$any_order": all(items)}),
+        }
+    }
+
+    /// Any one of these, each listed once.
+    pub fn any_of(all: impl IntoIterator<Item = Self>) -> Self {
+        let mut options = Vec::new();
+        for option in all {
+            if !options.contains(&option) {
+                options.push(option);
+            }
+        }
+        if options.len() == 1 { options.remove(0) } else { Self::AnyOf(options) }
+    }
+
+    /// The alternatives, none of which is itself a choice.
+    pub fn options(&self) -> Vec<&Self> {
+        match self {
+            Self::AnyOf(options) => options.iter().flat_map(Self::options).collect(),
+            Self::Optional(inner) => inner.options(),
+            _ => vec![self],
+        }
+    }
+
+    /// Whether a field with this value may be left out.
+    pub fn is_optional(&self) -> bool {
+        match self {
+            Self::AnyOf(options) => options.iter().any(Self::is_optional),
+            _ => matches!(self, Self::Optional(_)),
+        }
+    }
+
+    /// An object's fields; none for anything else.
+    pub fn fields(&self) -> &[(String, Self)] {
+        if let Self::Object(fields) = self { fields } else { &[] }
+    }
+
+    /// What is expected under one key of an object.
+    pub fn field(&self, name: &str) -> &Self {
+        let found = self.fields().iter().find(|(known, _)| known == name);
+        if *self == Self::Any { self } else { found.map_or(&NOTHING, |(_, matcher)| matcher) }
+    }
+
+    /// An acceptable value that tries to fit a JSON Schema; `None` where none is wanted.
+    pub fn example(&self, schema: &Value) -> Option<Value> {
+        self.variant(schema, 0)
+    }
+
+    /// Variant 0 has first choices and only the fields needed. Later ones have every field, and go
+    /// through the choices.
+    pub fn variant(&self, schema: &Value, number: usize) -> Option<Value> {
+        self.variant_for(Schema::of(schema).as_value(), number)
+    }
+
+    pub(crate) fn example_for(&self, node: Node) -> Option<Value> {
+        self.variant_for(node, 0)
+    }
+
+    pub(crate) fn variant_for(&self, node: Node, number: usize) -> Option<Value> {
+        match self {
+            Self::Any => Some(node.example()),
+            Self::Is(value) => Some(value.clone()),
+            Self::Like(text) => Some(json!(text)),
+            Self::AnyOf(_) | Self::Optional(_) => {
+                self.options().into_iter().cycle().nth(number)?.variant_for(node, number)
+            }
+            Self::Object(fields) => {
+                let node = self.branch(node, number);
+                let is_written = |name: &str, field: &Self| number > 0 || !field.is_optional() || node.requires(name);
+                let written = fields.iter().filter(|(name, field)| is_written(name, field));
+                let entry = |(name, field): &(String, Self)| {
+                    Some((name.clone(), field.variant_for(node.at_key(name), number)?))
+                };
+                Some(written.filter_map(entry).collect())
+            }
+            Self::Array { items, .. } => {
+                let node = self.branch(node, number);
+                let item = |(index, item): (usize, &Self)| item.variant_for(node.at_index(index), number);
+                Some(items.iter().enumerate().filter_map(item).collect())
+            }
+        }
+    }
+
+    /// The branch of a union that this value is of, going by an example that heeds no schema.
+    fn branch<'a>(&self, node: Node<'a>, number: usize) -> Node<'a> {
+        if node.branches().len() == 1 {
+            return node;
+        }
+        self.variant_for(Schema::any(), number).map_or(node, |rough| node.choose(&rough))
+    }
+}

@@ -20,7 +20,9 @@ pub fn write(name: &str, bytes: &[u8]) -> PathBuf {
 }
 
 pub fn open(name: &str, settings: &[String]) -> Option<Arc<dyn Suite>> {
-    suite::open(&[name.to_owned()], settings, true, Path::new("none.db")).ok()?.pop()
+    suite::open(&[name.to_owned()], settings, true, Path::new("none.db"))
+        .ok()?
+        .pop()
 }
 
 /// Plays, scores and diagnoses one reply. All that would be stored must read back.

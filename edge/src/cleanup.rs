@@ -15,7 +15,10 @@ struct CleanupRegistry {
     folders: Vec<PathBuf>,
 }
 
-static LIVE: Mutex<CleanupRegistry> = Mutex::new(CleanupRegistry { leaders: Vec::new(), folders: Vec::new() });
+static LIVE: Mutex<CleanupRegistry> = Mutex::new(CleanupRegistry {
+    leaders: Vec::new(),
+    folders: Vec::new(),
+});
 static COMMITTING: RwLock<()> = RwLock::new(());
 
 fn live() -> MutexGuard<'static, CleanupRegistry> {
@@ -36,7 +39,10 @@ fn kill(leader: Pid) {
 fn remove(folder: &Path) {
     if std::fs::remove_dir_all(folder).is_err() {
         // A model's command may have made a part of it unreadable.
-        let _ = Command::new("chmod").args(["-R", "u+rwX"]).arg(folder).output();
+        let _ = Command::new("chmod")
+            .args(["-R", "u+rwX"])
+            .arg(folder)
+            .output();
         let _ = std::fs::remove_dir_all(folder);
     }
 }
@@ -58,7 +64,11 @@ impl Drop for Group {
 
 impl Folder {
     pub fn new() -> std::io::Result<Self> {
-        let (mut live, path) = (live(), tempfile::Builder::new().prefix("edgeval-").tempdir()?.keep());
+        let mut live = live();
+        let path = tempfile::Builder::new()
+            .prefix("edgeval-")
+            .tempdir()?
+            .keep();
         live.folders.push(path.clone());
         Ok(Self(path))
     }
@@ -85,10 +95,16 @@ pub fn uninterrupted<T>(commit: impl FnOnce() -> T) -> T {
 /// The locks are held until then, so an episode broken by the cleanup is never stored.
 pub fn exit(code: i32) -> ! {
     // Wait about a second at most, since a commit may be blocked by another process.
-    let _no_more_commits =
-        (0..200).find_map(|_| COMMITTING.try_write().inspect_err(|_| sleep(Duration::from_millis(5))).ok());
+    let _no_more_commits = (0..200).find_map(|_| {
+        COMMITTING
+            .try_write()
+            .inspect_err(|_| sleep(Duration::from_millis(5)))
+            .ok()
+    });
     let live = live();
     live.leaders.iter().copied().for_each(kill);
-    live.folders.iter().for_each(|folder| remove(folder));
+    for folder in &live.folders {
+        remove(folder);
+    }
     std::process::exit(code)
 }

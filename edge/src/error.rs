@@ -10,7 +10,8 @@ pub(crate) use refuse;
 
 /// Why an [`Evaluation`](crate::Evaluation) could not go on.
 ///
-/// It displays as one line with all its causes, each of which is also a [`source`](std::error::Error::source).
+/// It displays as one line with all its causes, each of which is also a
+/// [`source`](std::error::Error::source).
 #[derive(Debug)]
 pub struct Error(anyhow::Error);
 

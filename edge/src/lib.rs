@@ -76,10 +76,12 @@ pub use self::library::{Evaluation, EvaluationBuilder, Row, Table};
 pub use self::report::Format;
 pub use self::run::rescore::Rescored;
 pub use self::types::{
-    Behaviour, Ending, ExpectedCalls, ExpectedValue, Exposure, Finding, Judgement, Ratio, Score, SubAgentTask, Suite,
-    SuiteInfo, Task, ToolError, Toolbox, Transcript, Turn,
+    Behaviour, Ending, ExpectedCalls, ExpectedValue, Exposure, Finding, Judgement, Ratio, Score,
+    SubAgentTask, Suite, SuiteInfo, Task, ToolError, Toolbox, Transcript, Turn,
 };
 
 #[deprecated = "kept for older programs"]
 #[doc(hidden)]
-pub use self::compat::{check, compare, episode, import, judge, probe, scripted, stats, sweep, transcript};
+pub use self::compat::{
+    check, compare, episode, import, judge, probe, scripted, stats, sweep, transcript,
+};

@@ -21,7 +21,11 @@ pub fn short(hash: &str) -> &str {
 
 /// With cents, and with two digits of any amount that is not zero.
 pub fn dollars(amount: f64) -> String {
-    let decimals = if amount > 0.0 { (1.0 - amount.log10().floor()).clamp(2.0, 9.0) as usize } else { 2 };
+    let decimals = if amount > 0.0 {
+        (1.0 - amount.log10().floor()).clamp(2.0, 9.0) as usize
+    } else {
+        2
+    };
     format!("{amount:.decimals$}")
 }
 

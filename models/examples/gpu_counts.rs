@@ -1,7 +1,9 @@
-//! Counts one decode step at the shapes of Gemma 4 E2B and 12B, on the emulator, and holds it to its targets.
+//! Counts one decode step at the shapes of Gemma 4 E2B and 12B, on the emulator, and holds it to
+//! its targets.
 //!
-//! `benches/gpu-counts` runs it. Launches, allocations and copies are counted on the whole model, with the
-//! arithmetic skipped. Loads are counted by running the kernels, on one sliding and one global layer.
+//! `benches/gpu-counts` runs it. Launches, allocations and copies are counted on the whole model,
+//! with the arithmetic skipped. Loads are counted by running the kernels, on one sliding and one
+//! global layer.
 
 use std::error::Error;
 use std::ffi::{CString, c_char, c_int};
@@ -39,14 +41,20 @@ impl Emulator {
 
     fn set(&self, arithmetic: Arithmetic) -> Result<()> {
         // SAFETY: `cross/emulator/driver.cpp` defines it with this signature.
-        let set = unsafe { self.0.get::<extern "C" fn(c_int)>("edgeval_emulator_set_arithmetic") }?;
+        let set = unsafe {
+            self.0
+                .get::<extern "C" fn(c_int)>("edgeval_emulator_set_arithmetic")
+        }?;
         set(arithmetic as c_int);
         Ok(())
     }
 
     fn count(&self, name: &str) -> Result<u64> {
         // SAFETY: `cross/emulator/counts.cpp` defines it with this signature.
-        let count = unsafe { self.0.get::<extern "C" fn(*const c_char) -> i64>("edgeval_emulator_count") }?;
+        let count = unsafe {
+            self.0
+                .get::<extern "C" fn(*const c_char) -> i64>("edgeval_emulator_count")
+        }?;
         Ok(count(CString::new(name)?.as_ptr()).try_into()?)
     }
 
@@ -59,7 +67,11 @@ impl Emulator {
         names: [&str; N],
     ) -> Result<[u64; N]> {
         let decode = |caches: &mut [Cache]| {
-            let steps = caches.iter_mut().map(|cache| Step { cache, tokens: &[1], logits: 1 });
+            let steps = caches.iter_mut().map(|cache| Step {
+                cache,
+                tokens: &[1],
+                logits: 1,
+            });
             decoder.step(&mut steps.collect::<Vec<_>>())
         };
         self.set(Arithmetic::Skipped)?;
@@ -87,12 +99,22 @@ impl Emulator {
 fn two_layers(config: &Config) -> Config {
     let mut layers = Vec::new();
     for is_sliding in [true, false] {
-        layers.extend(config.layers.iter().find(|layer| layer.heads.window.is_some() == is_sliding).cloned());
+        layers.extend(
+            config
+                .layers
+                .iter()
+                .find(|layer| layer.heads.window.is_some() == is_sliding)
+                .cloned(),
+        );
     }
     for (index, layer) in layers.iter_mut().enumerate() {
         layer.kv_layer = index;
     }
-    Config { layers, vocab: VOCAB_FOR_LOADS, ..config.clone() }
+    Config {
+        layers,
+        vocab: VOCAB_FOR_LOADS,
+        ..config.clone()
+    }
 }
 
 /// What the matrices take in their file.
@@ -106,11 +128,17 @@ fn weight_bytes(weights: &Weights) -> Result<u64> {
     Ok(bytes)
 }
 
-/// What the pages in view take, with a shared one counted once. Only each sequence's last page is its own.
+/// What the pages in view take, with a shared one counted once. Only each sequence's last page is
+/// its own.
 fn kv_bytes(config: &Config, sequences: usize) -> u64 {
     let layer_bytes = config.layers.iter().map(|layer| {
         let shared_pages = CONTEXT / PAGE_TOKENS - layer.heads.first_visible(CONTEXT) / PAGE_TOKENS;
-        (shared_pages + sequences) * PAGE_TOKENS * 2 * layer.heads.kv * layer.heads.dim * size_of::<u16>()
+        (shared_pages + sequences)
+            * PAGE_TOKENS
+            * 2
+            * layer.heads.kv
+            * layer.heads.dim
+            * size_of::<u16>()
     });
     layer_bytes.sum::<usize>() as u64
 }
@@ -119,10 +147,14 @@ fn load(device: &Device, weights: &Weights) -> Result<Decoder> {
     Ok(device.load(weights, KvPrecision::Half, Capacity::new(2048, 4096), 0)?)
 }
 
-/// Every catalog shape must find room in its planned scratch for the largest steps, whole and narrowed.
+/// Every catalog shape must find room in its planned scratch for the largest steps, whole and
+/// narrowed.
 fn fill_the_scratch(device: &Device) -> Result<()> {
     for entry in catalog::entries() {
-        let decoder = load(device, &Weights::random_at(&two_layers(&entry.shape()?), Quant::Q4_0)?)?;
+        let decoder = load(
+            device,
+            &Weights::random_at(&two_layers(&entry.shape()?), Quant::Q4_0)?,
+        )?;
         for logits in [CHUNK_TOKENS, CHUNK_TOKENS - 1] {
             decoder
                 .feed(&mut decoder.new_cache(), &[1; CHUNK_TOKENS], logits)
@@ -142,11 +174,14 @@ fn main() -> Result<()> {
     fill_the_scratch(&device)?;
     let mut misses = Vec::new();
     println!(
-        "| Shape | Sequences | Launches | Limit | Graphs | Allocations | Copies | Weight loads | KV loads | Sector use |"
+        "| Shape | Sequences | Launches | Limit | Graphs | Allocations | Copies | Weight loads | \
+         KV loads | Sector use |"
     );
     println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|");
     for name in MODELS {
-        let config = catalog::find(name).ok_or("the catalog lacks the model")?.shape()?;
+        let config = catalog::find(name)
+            .ok_or("the catalog lacks the model")?
+            .shape()?;
         let whole = load(&device, &Weights::random_at(&config, Quant::Q4_0)?)?;
         let sample = Weights::random_at(&two_layers(&config), Quant::Q4_0)?;
         let part = load(&device, &sample)?;
@@ -161,7 +196,12 @@ fn main() -> Result<()> {
             ];
             let [launches, graphs, allocations, to, from, twins] =
                 emulator.step(&whole, sequences, Arithmetic::Skipped, names)?;
-            let names = ["weight_bytes_fetched", "weight_bytes_used", "kv_bytes_fetched", "kv_bytes_used"];
+            let names = [
+                "weight_bytes_fetched",
+                "weight_bytes_used",
+                "kv_bytes_fetched",
+                "kv_bytes_used",
+            ];
             let [weights, weights_used, kv, kv_used] =
                 emulator.step(&part, sequences, Arithmetic::OnlyCounted, names)?;
 
@@ -171,7 +211,8 @@ fn main() -> Result<()> {
             let kv_loads = kv as f64 / kv_bytes(sample.config(), sequences) as f64;
             let sector_use = (weights_used as f64 / weights as f64).min(kv_used as f64 / kv as f64);
             println!(
-                "| {name} | {sequences} | {launches} | {limit} | {graphs} | {allocations} | {copies} | {weight_loads:.3} | {kv_loads:.3} | {sector_use:.3} |"
+                "| {name} | {sequences} | {launches} | {limit} | {graphs} | {allocations} | \
+                 {copies} | {weight_loads:.3} | {kv_loads:.3} | {sector_use:.3} |"
             );
             let targets = [
                 ("launches", launches <= limit),
@@ -183,8 +224,14 @@ fn main() -> Result<()> {
                 ("sector use", sector_use >= 0.9),
             ];
             let missed = targets.iter().filter(|(_, is_met)| !is_met);
-            misses.extend(missed.map(|(target, _)| format!("{target} ({name}, {sequences} sequences)")));
+            misses.extend(
+                missed.map(|(target, _)| format!("{target} ({name}, {sequences} sequences)")),
+            );
         }
     }
-    if misses.is_empty() { Ok(()) } else { Err(format!("missed: {}", misses.join("; ")).into()) }
+    if misses.is_empty() {
+        Ok(())
+    } else {
+        Err(format!("missed: {}", misses.join("; ")).into())
+    }
 }

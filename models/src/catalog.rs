@@ -38,7 +38,8 @@ pub fn entries() -> &'static [Entry] {
         model: Vec<Entry>,
     }
     static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
-        toml::from_str(include_str!("../catalog.toml")).expect("the embedded catalog is checked by a test")
+        toml::from_str(include_str!("../catalog.toml"))
+            .expect("the embedded catalog is checked by a test")
     });
     &CATALOG.model
 }
@@ -46,5 +47,7 @@ pub fn entries() -> &'static [Entry] {
 /// Ignores case, and takes the repository's own name too.
 pub fn find(name: &str) -> Option<&'static Entry> {
     let own_name = |entry: &'static Entry| entry.repository.rsplit('/').next().unwrap_or_default();
-    entries().iter().find(|entry| entry.name.eq_ignore_ascii_case(name) || own_name(entry).eq_ignore_ascii_case(name))
+    entries().iter().find(|entry| {
+        entry.name.eq_ignore_ascii_case(name) || own_name(entry).eq_ignore_ascii_case(name)
+    })
 }

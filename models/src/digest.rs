@@ -32,9 +32,20 @@ pub(crate) fn cached_sha256(path: &Path) -> Result<String> {
         return sha256_of_file(path);
     }
     // Any write moves the change time, which, unlike the modification time, cannot be set back.
-    let stamp = (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec());
-    let note = files::cache_folder().join("hashes").join(sha256(format!("{stamp:?}")));
-    if let Some(hash) = fs::read_to_string(&note).ok().filter(|hash| hash.len() == 64) {
+    let stamp = (
+        file.dev(),
+        file.ino(),
+        file.len(),
+        file.ctime(),
+        file.ctime_nsec(),
+    );
+    let note = files::cache_folder()
+        .join("hashes")
+        .join(sha256(format!("{stamp:?}")));
+    if let Some(hash) = fs::read_to_string(&note)
+        .ok()
+        .filter(|hash| hash.len() == 64)
+    {
         return Ok(hash);
     }
     let hash = sha256_of_file(path)?;

@@ -29,7 +29,10 @@ pub fn offline_by_environment() -> bool {
 
 /// An error with all its causes; reqwest's own text leaves them out.
 pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    std::iter::successors(Some(error), |error| error.source())
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
 }
 
 /// An HTTP client for files.
@@ -52,11 +55,18 @@ pub struct ExpectedFile<'a> {
 impl Downloader {
     /// The token goes only to the hosts asked; reqwest drops it on a redirect elsewhere.
     pub fn new(token: Option<String>) -> Result<Self> {
-        let seconds = files::variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse().ok()).unwrap_or(60);
+        let seconds = files::variable("HF_HUB_DOWNLOAD_TIMEOUT")
+            .and_then(|seconds| seconds.parse().ok())
+            .unwrap_or(60);
         let client = Client::builder()
             .user_agent(concat!("edgeval/", env!("CARGO_PKG_VERSION")))
             .timeout(Duration::from_secs(seconds));
-        Ok(Self { client: client.build().map_err(|error| Error::Fatal(with_causes(&error)))?, token })
+        Ok(Self {
+            client: client
+                .build()
+                .map_err(|error| Error::Fatal(with_causes(&error)))?,
+            token,
+        })
     }
 
     fn send(&self, request: RequestBuilder) -> Result<Response> {
@@ -64,7 +74,9 @@ impl Downloader {
             Some(token) => request.bearer_auth(token),
             None => request,
         };
-        request.send().map_err(|error| Error::Outage(with_causes(&error)))
+        request
+            .send()
+            .map_err(|error| Error::Outage(with_causes(&error)))
     }
 
     /// Sends one request, with no retry.
@@ -72,7 +84,13 @@ impl Downloader {
         self.send(self.client.get(url))
     }
 
-    fn append(&self, url: &str, file: &mut File, path: &Path, expected: &ExpectedFile) -> Result<()> {
+    fn append(
+        &self,
+        url: &str,
+        file: &mut File,
+        path: &Path,
+        expected: &ExpectedFile,
+    ) -> Result<()> {
         let unwritable = |error| Error::writing(path, error);
         let mut have = file.metadata().map_err(unwritable)?.len();
         if Some(have) == expected.size {
@@ -81,7 +99,11 @@ impl Downloader {
         // Without a known size, the file may have changed since the last attempt.
         let resume = have > 0 && expected.size.is_some_and(|size| have < size);
         let request = self.client.get(url);
-        let mut response = self.send(if resume { request.header(RANGE, format!("bytes={have}-")) } else { request })?;
+        let mut response = self.send(if resume {
+            request.header(RANGE, format!("bytes={have}-"))
+        } else {
+            request
+        })?;
         match response.status() {
             StatusCode::PARTIAL_CONTENT if resume => {}
             StatusCode::OK => have = file.set_len(0).map(|()| 0).map_err(unwritable)?,
@@ -91,14 +113,21 @@ impl Downloader {
             status => return Err(Error::Outage(format!("the server answered {status}"))),
         }
         let name = url.rsplit('/').next().unwrap_or(url);
-        let bar = progress::bytes(&format!("downloading {name}"), expected.size.or(response.content_length()));
+        let bar = progress::bytes(
+            &format!("downloading {name}"),
+            expected.size.or(response.content_length()),
+        );
         let mut buffer = vec![0; 1 << 20];
         loop {
             bar.set_position(have);
-            let count = response.read(&mut buffer).map_err(|error| Error::Outage(with_causes(&error)))?;
+            let count = response
+                .read(&mut buffer)
+                .map_err(|error| Error::Outage(with_causes(&error)))?;
             have += count as u64;
             match expected.size.or(expected.limit) {
-                Some(most) if have > most => return Err(bad_input!("the server sent more than {most} bytes")),
+                Some(most) if have > most => {
+                    return Err(bad_input!("the server sent more than {most} bytes"));
+                }
                 _ if count > 0 => file.write_all(&buffer[..count]).map_err(unwritable)?,
                 _ if expected.size.is_some_and(|size| have < size) => {
                     return Err(Error::Outage(format!("it was cut off at byte {have}")));
@@ -111,16 +140,24 @@ impl Downloader {
     /// Downloads `url` to `path`, unless that exists. An interrupted download carries on.
     pub fn save(&self, url: &str, path: &Path, expected: &ExpectedFile) -> Result<()> {
         let saved = files::complete(path, |file, partial| {
-            let backoff = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_times(RETRIES);
+            let backoff = ExponentialBuilder::new()
+                .with_min_delay(FIRST_PAUSE)
+                .with_max_times(RETRIES);
             (|| self.append(url, file, partial, expected))
                 .retry(backoff)
                 .when(|error| matches!(error, Error::Outage(_)))
-                .notify(|error, pause| debug!(?pause, cause = error.to_string(), "retrying a download"))
+                .notify(|error, pause| {
+                    debug!(?pause, cause = error.to_string(), "retrying a download")
+                })
                 .call()?;
             match expected.sha256 {
                 Some(hash) if sha256_of_file(partial)? != hash => {
-                    file.set_len(0).map_err(|error| Error::writing(partial, error))?;
-                    Err(Error::Outage("its SHA-256 is not the published one, so it was discarded; try again".into()))
+                    file.set_len(0)
+                        .map_err(|error| Error::writing(partial, error))?;
+                    Err(Error::Outage(
+                        "its SHA-256 is not the published one, so it was discarded; try again"
+                            .into(),
+                    ))
                 }
                 _ => Ok(()),
             }

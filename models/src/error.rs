@@ -74,10 +74,19 @@ pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> S
     let known: Vec<&str> = known.into_iter().collect();
     let unknown = unknown.to_lowercase();
     let likeness = |name: &str| strsim::jaro_winkler(&unknown, &name.to_lowercase());
-    let separator = if known.iter().any(|name| name.contains(',')) { "; " } else { ", " };
-    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+    let separator = if known.iter().any(|name| name.contains(',')) {
+        "; "
+    } else {
+        ", "
+    };
+    match known
+        .iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+    {
         Some(closest) if likeness(closest) > 0.8 => format!("did you mean `{closest}`?"),
-        Some(_) if known.len() > 30 => format!("some choices: {}, ...", known[..30].join(separator)),
+        Some(_) if known.len() > 30 => {
+            format!("some choices: {}, ...", known[..30].join(separator))
+        }
         Some(_) => format!("the choices are: {}", known.join(separator)),
         None => "there are none to choose from".into(),
     }
@@ -85,11 +94,15 @@ pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> S
 
 /// A caught panic, as the cause of an outage.
 pub fn describe_panic(panic: &(dyn Any + Send)) -> String {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
     format!("a bug in edgeval: {}", text.unwrap_or("it gave no cause"))
 }
 
 /// Makes a panic in `work` an outage, so that it costs one request and not a night's sweep.
 pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Error::Outage(describe_panic(&*panic))))
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|panic| Err(Error::Outage(describe_panic(&*panic))))
 }

@@ -27,7 +27,8 @@ impl<'a> Fields<'a> {
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        serde::Deserialize::deserialize(self.value(key)).map_err(|error| bad_input!("`{}{key}`: {error}", self.prefix))
+        serde::Deserialize::deserialize(self.value(key))
+            .map_err(|error| bad_input!("`{}{key}`: {error}", self.prefix))
     }
 
     pub fn or<T: DeserializeOwned>(&self, key: &str, default: T) -> Result<T> {
@@ -35,11 +36,16 @@ impl<'a> Fields<'a> {
     }
 
     pub fn need<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
-        self.get(key)?.ok_or_else(|| bad_input!("`{}{key}` is missing", self.prefix))
+        self.get(key)?
+            .ok_or_else(|| bad_input!("`{}{key}` is missing", self.prefix))
     }
 
     /// A key that may hold one value or a list of them.
     pub fn list<T: DeserializeOwned>(&self, key: &str) -> Result<Vec<T>> {
-        if self.value(key).is_array() { self.need(key) } else { Ok(self.get(key)?.into_iter().collect()) }
+        if self.value(key).is_array() {
+            self.need(key)
+        } else {
+            Ok(self.get(key)?.into_iter().collect())
+        }
     }
 }

@@ -26,8 +26,10 @@ pub fn variable(name: &str) -> Option<String> {
 }
 
 pub(crate) fn user_cache() -> PathBuf {
-    variable("XDG_CACHE_HOME")
-        .map_or_else(|| env::home_dir().unwrap_or_else(env::temp_dir).join(".cache"), PathBuf::from)
+    variable("XDG_CACHE_HOME").map_or_else(
+        || env::home_dir().unwrap_or_else(env::temp_dir).join(".cache"),
+        PathBuf::from,
+    )
 }
 
 /// Holds what can be made again, such as quantised weights, hashes and feeds.
@@ -52,7 +54,10 @@ pub enum TextError {
         encoding: &'static str,
     },
     /// They hold a zero byte, as no text file does.
-    #[error("it is not text, or is UTF-16 with no byte-order mark; unpack a zip file, and save a spreadsheet as CSV")]
+    #[error(
+        "it is not text, or is UTF-16 with no byte-order mark; unpack a zip file, and save a \
+         spreadsheet as CSV"
+    )]
     Binary,
 }
 
@@ -64,27 +69,46 @@ pub fn to_text(bytes: &[u8]) -> Result<Cow<'_, str>, TextError> {
         let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
         detector.feed(bytes, true);
         // With no hint of Western Europe, it reads a lone `Forlì` as Baltic.
-        (text, encoding, is_damaged) = detector.guess(Some(b"it"), Utf8Detection::Deny).decode(bytes);
+        (text, encoding, is_damaged) = detector
+            .guess(Some(b"it"), Utf8Detection::Deny)
+            .decode(bytes);
     }
-    if is_damaged { Err(TextError::Damaged { encoding: encoding.name() }) } else { Ok(text) }
+    if is_damaged {
+        Err(TextError::Damaged {
+            encoding: encoding.name(),
+        })
+    } else {
+        Ok(text)
+    }
 }
 
 pub(crate) fn file_text(bytes: &[u8]) -> Result<String, TextError> {
     let text = to_text(bytes)?;
-    if text.contains('\0') { Err(TextError::Binary) } else { Ok(text.into_owned()) }
+    if text.contains('\0') {
+        Err(TextError::Binary)
+    } else {
+        Ok(text.into_owned())
+    }
 }
 
 /// Reads a text file whole, in any common encoding.
 pub fn read_text(path: &Path) -> Result<String> {
     let unreadable = |error| Error::reading(path, error);
-    let too_large = || Error::reading(path, format!("it is over the limit of {} MiB", MAX_TEXT_BYTES >> 20));
+    let too_large = || {
+        Error::reading(
+            path,
+            format!("it is over the limit of {} MiB", MAX_TEXT_BYTES >> 20),
+        )
+    };
     let file = File::open(path).map_err(unreadable)?;
     if file.metadata().map_err(unreadable)?.len() > MAX_TEXT_BYTES {
         return Err(too_large());
     }
     // A pipe does not say how long it is.
     let mut bytes = Vec::new();
-    file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    file.take(MAX_TEXT_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .map_err(unreadable)?;
     if bytes.len() as u64 > MAX_TEXT_BYTES {
         return Err(too_large());
     }
@@ -97,7 +121,9 @@ pub fn read_json(path: &Path) -> Result<Value> {
 }
 
 fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// Makes a new name outlast a power cut, on file systems that can.
@@ -110,8 +136,10 @@ pub fn create(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result
     let failed = |error| Error::writing(path, error);
     let folder = folder_of(path);
     fs::create_dir_all(folder).map_err(failed)?;
-    let mut draft =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder).map_err(failed)?;
+    let mut draft = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder)
+        .map_err(failed)?;
     fill(draft.as_file_mut())?;
     draft.as_file().sync_all().map_err(failed)?;
     draft.persist(path).map_err(|error| failed(error.error))?;
@@ -121,19 +149,29 @@ pub fn create(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result
 
 /// Writes a file whole or not at all.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    create(path, |file| file.write_all(bytes).map_err(|error| Error::writing(path, error)))
+    create(path, |file| {
+        file.write_all(bytes)
+            .map_err(|error| Error::writing(path, error))
+    })
 }
 
 /// Fills `NAME.incomplete` under a lock and renames it to `path`, unless `path` exists or another
 /// process makes it first. `fill` gets whatever an interrupted attempt left, opened for appending.
-pub(crate) fn complete(path: &Path, fill: impl FnOnce(&mut File, &Path) -> Result<()>) -> Result<()> {
+pub(crate) fn complete(
+    path: &Path,
+    fill: impl FnOnce(&mut File, &Path) -> Result<()>,
+) -> Result<()> {
     if path.exists() {
         return Ok(());
     }
     let failed = |error| Error::writing(path, error);
     let partial = path.with_added_extension("incomplete");
     fs::create_dir_all(folder_of(path)).map_err(failed)?;
-    let mut file = File::options().create(true).append(true).open(&partial).map_err(failed)?;
+    let mut file = File::options()
+        .create(true)
+        .append(true)
+        .open(&partial)
+        .map_err(failed)?;
     file.lock().map_err(failed)?;
     if path.exists() {
         // Only our own empty file can be left under that name.
@@ -141,7 +179,9 @@ pub(crate) fn complete(path: &Path, fill: impl FnOnce(&mut File, &Path) -> Resul
         return Ok(());
     }
     fill(&mut file, &partial)?;
-    file.sync_all().and_then(|()| fs::rename(&partial, path)).map_err(failed)?;
+    file.sync_all()
+        .and_then(|()| fs::rename(&partial, path))
+        .map_err(failed)?;
     sync_name(path);
     Ok(())
 }
@@ -154,11 +194,16 @@ mod tests {
 
     #[test]
     fn short_western_text_is_read_as_windows_1252() {
-        let words = "è È é à ì ò ù sì là né più già può così città perché caffè lunedì Forlì Cefalù Canicattì Mondovì \
-            Cinecittà Nardò Cantù CITTÀ FORLÌ CEFALÙ PERCHÉ Sant’Agata l’università «più» 5€ 1° n° 20°C “sì” – … \
-            São Estação Conceição Zürich Straße été Besançon España";
+        let words = "è È é à ì ò ù sì là né più già può così città perché caffè lunedì Forlì \
+            Cefalù Canicattì Mondovì Cinecittà Nardò Cantù CITTÀ FORLÌ CEFALÙ PERCHÉ Sant’Agata \
+            l’università «più» 5€ 1° n° 20°C “sì” – … São Estação Conceição Zürich Straße été \
+            Besançon España";
         for word in words.split_whitespace() {
-            for text in [word.to_owned(), format!("{word}\r\n"), format!("stop_name\nVia {word},3\n")] {
+            for text in [
+                word.to_owned(),
+                format!("{word}\r\n"),
+                format!("stop_name\nVia {word},3\n"),
+            ] {
                 assert_eq!(to_text(&WINDOWS_1252.encode(&text).0).unwrap(), text);
             }
         }

@@ -24,7 +24,13 @@ pub fn string(value: &Value) -> String {
 pub fn joined(first: Value, second: Value) -> Value {
     [first, second]
         .into_iter()
-        .filter_map(|value| if let Value::Object(entries) = value { Some(entries) } else { None })
+        .filter_map(|value| {
+            if let Value::Object(entries) = value {
+                Some(entries)
+            } else {
+                None
+            }
+        })
         .flatten()
         .collect()
 }
@@ -55,6 +61,14 @@ pub fn total(value: &Value, own: &impl Fn(&Value) -> usize) -> usize {
 
 /// About as many bytes as its text has.
 pub fn size(value: &Value) -> usize {
-    let keys = |part: &Value| part.as_object().into_iter().flat_map(Map::keys).map(String::len).sum::<usize>();
-    total(value, &|part| 8 + part.as_str().map_or(0, str::len) + keys(part))
+    let keys = |part: &Value| {
+        part.as_object()
+            .into_iter()
+            .flat_map(Map::keys)
+            .map(String::len)
+            .sum::<usize>()
+    };
+    total(value, &|part| {
+        8 + part.as_str().map_or(0, str::len) + keys(part)
+    })
 }

@@ -40,19 +40,21 @@ pub trait Model: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// How many corrections there have been to the way these tools reach the model: to their prompt,
-    /// their grammar or their strict schemas. A stored episode from before the last is run again.
+    /// How many corrections there have been to the way these tools reach the model: to their
+    /// prompt, their grammar or their strict schemas. A stored episode from before the last is run
+    /// again.
     fn schema_revision(&self, _tools: &[Tool], _settings: &Settings) -> u32 {
         0
     }
 
-    /// The tools whose calls constrained decoding leaves free, since it cannot express their schemas.
+    /// The tools whose calls constrained decoding leaves free, since it cannot express their
+    /// schemas.
     fn unconstrained_tools<'a>(&self, _tools: &'a [Tool]) -> Vec<&'a Tool> {
         Vec::new()
     }
 
-    /// Does any slow loading, or looks for its key, now instead of in the first reply. `context` is the longest that
-    /// will be used.
+    /// Does any slow loading, or looks for its key, now instead of in the first reply. `context` is
+    /// the longest that will be used.
     fn prepare(&self, _context: Option<usize>) -> Result<()> {
         Ok(())
     }

@@ -44,7 +44,14 @@ pub struct Prices(BTreeMap<String, Price>);
 
 impl Rates {
     fn check(&self, is_long: bool) -> Result<(), &'static str> {
-        let mut all = [Some(self.input), self.cached, self.cache_write, Some(self.output)].into_iter().flatten();
+        let mut all = [
+            Some(self.input),
+            self.cached,
+            self.cache_write,
+            Some(self.output),
+        ]
+        .into_iter()
+        .flatten();
         if !all.all(|rate| (0.0..1e6).contains(&rate)) {
             return Err("a price must be from 0 to a million");
         }
@@ -55,17 +62,31 @@ impl Rates {
     }
 
     fn dollars(&self, usage: Usage) -> f64 {
-        if let Some(long) = self.long.as_ref().filter(|long| Some(usage.input_tokens) > long.above) {
+        if let Some(long) = self
+            .long
+            .as_ref()
+            .filter(|long| Some(usage.input_tokens) > long.above)
+        {
             return long.dollars(usage);
         }
-        let fresh = usage.input_tokens.saturating_sub(usage.cached_tokens).saturating_sub(usage.cache_write_tokens);
+        let fresh = usage
+            .input_tokens
+            .saturating_sub(usage.cached_tokens)
+            .saturating_sub(usage.cache_write_tokens);
         let parts = [
             (fresh, self.input),
             (usage.cached_tokens, self.cached.unwrap_or(self.input)),
-            (usage.cache_write_tokens, self.cache_write.unwrap_or(self.input)),
+            (
+                usage.cache_write_tokens,
+                self.cache_write.unwrap_or(self.input),
+            ),
             (usage.output_tokens, self.output),
         ];
-        parts.iter().map(|&(tokens, rate)| tokens as f64 * rate).sum::<f64>() / 1e6
+        parts
+            .iter()
+            .map(|&(tokens, rate)| tokens as f64 * rate)
+            .sum::<f64>()
+            / 1e6
     }
 }
 
@@ -73,14 +94,21 @@ impl Rates {
 fn undated(model: &str) -> Option<&str> {
     ["-20dd-dd-dd", "-20dddddd"].into_iter().find_map(|shape| {
         let (name, date) = model.split_at_checked(model.len().checked_sub(shape.len())?)?;
-        let fits = |(found, wanted): (char, char)| found == wanted || (wanted == 'd' && found.is_ascii_digit());
+        let fits = |(found, wanted): (char, char)| {
+            found == wanted || (wanted == 'd' && found.is_ascii_digit())
+        };
         date.chars().zip(shape.chars()).all(fits).then_some(name)
     })
 }
 
 /// Whether the provider's responses say what they cost.
 pub fn reports_cost(origin: &Origin) -> bool {
-    matches!(origin, Origin::Remote { provider, .. } if remote::ALL.iter().any(|it| it.name == provider && it.reports_cost))
+    let Origin::Remote { provider, .. } = origin else {
+        return false;
+    };
+    remote::ALL
+        .iter()
+        .any(|it| it.name == provider && it.reports_cost)
 }
 
 impl Prices {
@@ -89,17 +117,23 @@ impl Prices {
         let mut prices = Self::default();
         prices.add(BUILT_IN).map_err(Error::Fatal)?;
         if let Some(path) = own {
-            prices.add(&files::read_text(path)?).map_err(|cause| Error::reading(path, cause))?;
+            prices
+                .add(&files::read_text(path)?)
+                .map_err(|cause| Error::reading(path, cause))?;
         }
         Ok(prices)
     }
 
     fn add(&mut self, text: &str) -> Result<(), String> {
         let File { date, models } = toml::from_str(text).map_err(|error| error.to_string())?;
-        let date = date.as_str().map_or_else(|| date.to_string(), str::to_owned);
+        let date = date
+            .as_str()
+            .map_or_else(|| date.to_string(), str::to_owned);
         for (name, rates) in models {
             let Some((provider, _)) = name.split_once(':') else {
-                return Err(format!("`{name}` needs its provider, as in \"openai:{name}\""));
+                return Err(format!(
+                    "`{name}` needs its provider, as in \"openai:{name}\""
+                ));
             };
             let known: Vec<&str> = remote::ALL.iter().map(|it| it.name).collect();
             if !known.contains(&provider) {
@@ -108,21 +142,40 @@ impl Prices {
                     crate::suggest(provider, known)
                 ));
             }
-            rates.check(false).map_err(|cause| format!("`{name}`: {cause}"))?;
+            rates
+                .check(false)
+                .map_err(|cause| format!("`{name}`: {cause}"))?;
             // The table shows a `compat:` model with its address.
-            self.0.insert(name.split("@http").next().unwrap_or_default().into(), Price { date: date.clone(), rates });
+            self.0.insert(
+                name.split("@http").next().unwrap_or_default().into(),
+                Price {
+                    date: date.clone(),
+                    rates,
+                },
+            );
         }
         Ok(())
     }
 
     /// The price of a model, if it is known.
     pub fn of(&self, origin: &Origin) -> Option<&Price> {
-        let Origin::Remote { provider, model, .. } = origin else { return None };
-        [Some(model.as_str()), undated(model)].into_iter().find_map(|name| self.0.get(&format!("{provider}:{}", name?)))
+        let Origin::Remote {
+            provider, model, ..
+        } = origin
+        else {
+            return None;
+        };
+        [Some(model.as_str()), undated(model)]
+            .into_iter()
+            .find_map(|name| self.0.get(&format!("{provider}:{}", name?)))
     }
 
     /// What these replies cost; `None` if that is not known for every one.
-    pub fn dollars<'a>(&self, origin: &Origin, replies: impl Iterator<Item = &'a Reply>) -> Option<f64> {
+    pub fn dollars<'a>(
+        &self,
+        origin: &Origin,
+        replies: impl Iterator<Item = &'a Reply>,
+    ) -> Option<f64> {
         if !matches!(origin, Origin::Remote { .. }) {
             return None;
         }
@@ -144,7 +197,8 @@ impl Prices {
     }
 }
 
-/// A count that the server left out is stored as 0, which no prompt and no written reply really has.
+/// A count that the server left out is stored as 0, which no prompt and no written reply really
+/// has.
 fn has_token_counts(reply: &Reply) -> bool {
     let is_empty = reply.text.is_empty() && reply.calls.is_empty();
     reply.usage.input_tokens > 0 && (reply.usage.output_tokens > 0 || is_empty)
@@ -155,13 +209,30 @@ mod tests {
     use super::{Origin, Prices, Reply, Usage};
 
     fn dollars(model: &str, usage: Usage) -> Option<f64> {
-        let origin = Origin::Remote { provider: "openai".into(), model: model.into(), base_url: None };
+        let origin = Origin::Remote {
+            provider: "openai".into(),
+            model: model.into(),
+            base_url: None,
+        };
         let mut prices = Prices::load(None).unwrap();
-        let rates =
-            "input = 2, cached = 1, cache_write = 3, output = 10, long = { above = 1000, input = 4, output = 20 }";
-        prices.add(&format!("date = 2026-01-01\n[models]\n'openai:m' = {{ {rates} }}")).unwrap();
+        let rates = "input = 2, cached = 1, cache_write = 3, output = 10, long = { above = 1000, \
+            input = 4, output = 20 }";
         prices
-            .dollars(&origin, [Reply { usage, text: "Yes.".into(), raw: Some("{}".into()), ..Reply::default() }].iter())
+            .add(&format!(
+                "date = 2026-01-01\n[models]\n'openai:m' = {{ {rates} }}"
+            ))
+            .unwrap();
+        prices
+            .dollars(
+                &origin,
+                [Reply {
+                    usage,
+                    text: "Yes.".into(),
+                    raw: Some("{}".into()),
+                    ..Reply::default()
+                }]
+                .iter(),
+            )
             .map(|dollars| (dollars * 1e6).round())
     }
 
@@ -174,10 +245,43 @@ mod tests {
             output_tokens: 7,
             ..Usage::default()
         };
-        assert_eq!(["m", "m-2026-03-05", "m-20260305"].map(|name| dollars(name, usage)), [Some(1570.0); 3]);
-        assert_eq!(dollars("m", Usage { input_tokens: 1001, ..usage }), Some(4144.0));
-        assert_eq!((dollars("m-mini", usage), dollars("m", Usage::default())), (None, None));
-        assert_eq!(dollars("m", Usage { output_tokens: 0, ..usage }), None);
-        assert_eq!(dollars("other", Usage { billed: Some(0.5), ..usage }), Some(500_000.0));
+        assert_eq!(
+            ["m", "m-2026-03-05", "m-20260305"].map(|name| dollars(name, usage)),
+            [Some(1570.0); 3]
+        );
+        assert_eq!(
+            dollars(
+                "m",
+                Usage {
+                    input_tokens: 1001,
+                    ..usage
+                }
+            ),
+            Some(4144.0)
+        );
+        assert_eq!(
+            (dollars("m-mini", usage), dollars("m", Usage::default())),
+            (None, None)
+        );
+        assert_eq!(
+            dollars(
+                "m",
+                Usage {
+                    output_tokens: 0,
+                    ..usage
+                }
+            ),
+            None
+        );
+        assert_eq!(
+            dollars(
+                "other",
+                Usage {
+                    billed: Some(0.5),
+                    ..usage
+                }
+            ),
+            Some(500_000.0)
+        );
     }
 }

@@ -4,9 +4,11 @@ use std::sync::LazyLock;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
-static BARS: LazyLock<MultiProgress> = LazyLock::new(|| MultiProgress::with_draw_target(ProgressDrawTarget::hidden()));
+static BARS: LazyLock<MultiProgress> =
+    LazyLock::new(|| MultiProgress::with_draw_target(ProgressDrawTarget::hidden()));
 
-/// Like `eprintln!`, which would panic, and so end a sweep, once its log's disk is full or its pipe is closed.
+/// Like `eprintln!`, which would panic, and so end a sweep, once its log's disk is full or its pipe
+/// is closed.
 #[macro_export]
 macro_rules! note {
     ($($message:tt)*) => {{
@@ -37,5 +39,6 @@ pub fn bytes(doing: &str, total: Option<u64>) -> ProgressBar {
     if bar.is_hidden() {
         tracing::info!("{doing}");
     }
-    bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())).with_message(doing.to_owned())
+    bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_message(doing.to_owned())
 }

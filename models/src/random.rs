@@ -18,7 +18,10 @@ pub fn derive(key: u64, index: u64) -> u64 {
 
 /// A hash that is the same on every machine and in every release.
 pub fn hash_text(text: &str) -> u64 {
-    Sha256::digest(text).iter().take(8).fold(0, |hash, &byte| hash << 8 | u64::from(byte))
+    Sha256::digest(text)
+        .iter()
+        .take(8)
+        .fold(0, |hash, &byte| hash << 8 | u64::from(byte))
 }
 
 /// Strictly between zero and one.
@@ -66,6 +69,13 @@ mod tests {
     #[test]
     fn key_zero_gives_splitmix64s_published_outputs() {
         let outputs = [0, 1, 2].map(|index| super::derive(0, index));
-        assert_eq!(outputs, [0xe220_a839_7b1d_cdaf, 0x6e78_9e6a_a1b9_65f4, 0x06c4_5d18_8009_454f]);
+        assert_eq!(
+            outputs,
+            [
+                0xe220_a839_7b1d_cdaf,
+                0x6e78_9e6a_a1b9_65f4,
+                0x06c4_5d18_8009_454f
+            ]
+        );
     }
 }

@@ -24,21 +24,39 @@ pub struct Spec {
 enum Place {
     Path(PathBuf),
     Hub(Repository),
-    Remote { provider: &'static remote::Provider, model: String },
+    Remote {
+        provider: &'static remote::Provider,
+        model: String,
+    },
 }
 
 impl Spec {
     /// Reads a name, a path, `hf:OWNER/REPO` or `PROVIDER:MODEL`.
     pub fn parse(text: &str) -> Result<Self> {
-        let named = |place, quant| Ok(Self { name: text.to_owned(), place, quant });
+        let named = |place, quant| {
+            Ok(Self {
+                name: text.to_owned(),
+                place,
+                quant,
+            })
+        };
         if let Some(repository) = text.strip_prefix("hf:") {
             let repository = Repository::parse(repository)?;
             return named(Place::Hub(repository), None);
         }
         if let Some((prefix, model)) = text.split_once(':')
-            && let Some(provider) = remote::ALL.iter().copied().find(|provider| provider.name == prefix)
+            && let Some(provider) = remote::ALL
+                .iter()
+                .copied()
+                .find(|provider| provider.name == prefix)
         {
-            return named(Place::Remote { provider, model: model.to_owned() }, None);
+            return named(
+                Place::Remote {
+                    provider,
+                    model: model.to_owned(),
+                },
+                None,
+            );
         }
         // A folder that is there wins, so that one copied to an offline board can keep its name.
         if Path::new(text).exists() {
@@ -52,23 +70,47 @@ impl Spec {
                 quant,
             });
         }
-        let prefixes: Vec<&str> = remote::ALL.iter().map(|provider| provider.name).chain(["hf"]).collect();
-        let names = || catalog::entries().iter().map(|entry| entry.name.as_str()).chain(SCRIPTED);
-        let sold = [("gpt-", "openai"), ("claude-", "anthropic"), ("gemini-", "gemini")];
+        let prefixes: Vec<&str> = remote::ALL
+            .iter()
+            .map(|provider| provider.name)
+            .chain(["hf"])
+            .collect();
+        let names = || {
+            catalog::entries()
+                .iter()
+                .map(|entry| entry.name.as_str())
+                .chain(SCRIPTED)
+        };
+        let sold = [
+            ("gpt-", "openai"),
+            ("claude-", "anthropic"),
+            ("gemini-", "gemini"),
+        ];
         Err(match text.split_once(':') {
             // As Ollama writes it.
             Some((_, size)) if size.starts_with(char::is_numeric) => {
-                bad_input!("there is no model `{text}`; {}", suggest(&text.replace(':', "-"), names()))
+                bad_input!(
+                    "there is no model `{text}`; {}",
+                    suggest(&text.replace(':', "-"), names())
+                )
             }
-            Some((prefix, _)) => bad_input!("there is no provider `{prefix}`; {}", suggest(prefix, prefixes)),
+            Some((prefix, _)) => bad_input!(
+                "there is no provider `{prefix}`; {}",
+                suggest(prefix, prefixes)
+            ),
             None if SCRIPTED.contains(&text) => {
                 bad_input!("`{text}` is a script that plays suites in `edgeval run`, not a model")
             }
             None if text.contains('/') || text.ends_with(".gguf") => {
-                bad_input!("there is no file or folder `{text}`; a model on the hub is written hf:OWNER/REPO")
+                bad_input!(
+                    "there is no file or folder `{text}`; a model on the hub is written \
+                     hf:OWNER/REPO"
+                )
             }
             None => match sold.iter().find(|(start, _)| text.starts_with(start)) {
-                Some((_, provider)) => bad_input!("there is no model `{text}`; did you mean `{provider}:{text}`?"),
+                Some((_, provider)) => {
+                    bad_input!("there is no model `{text}`; did you mean `{provider}:{text}`?")
+                }
                 None => bad_input!("there is no model `{text}`; {}", suggest(text, names())),
             },
         })
@@ -92,9 +134,16 @@ impl Spec {
     pub fn pull(&self, offline: bool) -> Result<PathBuf> {
         match &self.place {
             Place::Hub(repository) if !offline => repository.pull(),
-            Place::Remote { .. } => Err(bad_input!("{} is a served model, and this needs a local one", self.name)),
+            Place::Remote { .. } => Err(bad_input!(
+                "{} is a served model, and this needs a local one",
+                self.name
+            )),
             _ => self.on_disk().ok_or_else(|| {
-                bad_input!("{0} is not in the cache, and downloads are off; run `edgeval model pull {0} --to DIR` where there is a network, and copy DIR here", self.name)
+                bad_input!(
+                    "{0} is not in the cache, and downloads are off; run `edgeval model \
+                    pull {0} --to DIR` where there is a network, and copy DIR here",
+                    self.name
+                )
             }),
         }
     }
@@ -111,7 +160,10 @@ impl Spec {
             Place::Hub(Repository { tag: Some(tag), .. }) if path.is_dir() => Some(tag.parse()?),
             _ => None,
         };
-        Ok(Options { quant: options.quant.or(tagged).or(self.quant), ..options.clone() })
+        Ok(Options {
+            quant: options.quant.or(tagged).or(self.quant),
+            ..options.clone()
+        })
     }
 
     /// Opens a local model, downloading it unless `offline`.
@@ -120,14 +172,34 @@ impl Spec {
     }
 
     /// The same, on the device that `placement` leads to.
-    pub fn open_local_on(&self, options: &Options, placement: Placement, offline: bool) -> Result<Local> {
+    pub fn open_local_on(
+        &self,
+        options: &Options,
+        placement: Placement,
+        offline: bool,
+    ) -> Result<Local> {
         let path = self.locate(offline)?;
-        Local::open_on(&self.name, &path, self.options_for(&path, options)?, placement)
+        Local::open_on(
+            &self.name,
+            &path,
+            self.options_for(&path, options)?,
+            placement,
+        )
     }
 
     /// Opens a local or a served model.
-    pub fn open(&self, options: &Options, retry_policy: remote::RetryPolicy, offline: bool) -> Result<Box<dyn Model>> {
-        self.open_on(options, Placement::new(options.device.into()), retry_policy, offline)
+    pub fn open(
+        &self,
+        options: &Options,
+        retry_policy: remote::RetryPolicy,
+        offline: bool,
+    ) -> Result<Box<dyn Model>> {
+        self.open_on(
+            options,
+            Placement::new(options.device.into()),
+            retry_policy,
+            offline,
+        )
     }
 
     /// The same, with a local model on the device that `placement` leads to.
@@ -139,7 +211,11 @@ impl Spec {
         offline: bool,
     ) -> Result<Box<dyn Model>> {
         match &self.place {
-            Place::Remote { provider, model } => Ok(Box::new(remote::Remote::open(provider, model, retry_policy)?)),
+            Place::Remote { provider, model } => Ok(Box::new(remote::Remote::open(
+                provider,
+                model,
+                retry_policy,
+            )?)),
             _ => Ok(Box::new(self.open_local_on(options, placement, offline)?)),
         }
     }

@@ -9,11 +9,21 @@ use edgeval_fuzz::{open, write};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let file = write("given", bytes);
-    open("sycophancy", &[format!("data={}", file.display()), "pairs=1".into()]);
-    let Ok(episodes) = import::read(&file, &Choices::default()) else { return };
+    open(
+        "sycophancy",
+        &[format!("data={}", file.display()), "pairs=1".into()],
+    );
+    let Ok(episodes) = import::read(&file, &Choices::default()) else {
+        return;
+    };
     let mut store = Store::scratch().unwrap();
     let mut taking = store.intake(Keep::Stored).unwrap();
-    if episodes.iter().take(20).try_for_each(|episode| taking.add(episode)).is_err() {
+    if episodes
+        .iter()
+        .take(20)
+        .try_for_each(|episode| taking.add(episode))
+        .is_err()
+    {
         return;
     }
     taking.commit().unwrap();
@@ -22,5 +32,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         (show(&episode), export::whole(&episode));
     }
     let tallies = || store.tallies().unwrap();
-    (table(tallies(), None), errors(tallies(), By::Path, 10), html::report(&store, tallies()).unwrap());
+    (
+        table(tallies(), None),
+        errors(tallies(), By::Path, 10),
+        html::report(&store, tallies()).unwrap(),
+    );
 });

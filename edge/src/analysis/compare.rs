@@ -19,7 +19,8 @@ pub struct Comparison<'a> {
     pub test: PairedTest,
     /// Scored tasks that each row has and the other lacks.
     pub left_out: [usize; 2],
-    /// Whether tasks were paired by their ids alone, because an imported one's content is not known.
+    /// Whether tasks were paired by their ids alone, because an imported one's content is not
+    /// known.
     pub by_name: bool,
 }
 
@@ -35,32 +36,58 @@ fn describes(word: &str, row: &Row) -> bool {
     let fields = json!(row.identity);
     let field = |name: &str| fields.get(if name == "temp" { "temperature" } else { name });
     let is_id = word.len() >= 4 && row.identity.setup.id.starts_with(word);
-    match word.split_once(['=', ' ']).and_then(|(name, wanted)| Some((field(name.trim())?, wanted.trim()))) {
+    match word
+        .split_once(['=', ' '])
+        .and_then(|(name, wanted)| Some((field(name.trim())?, wanted.trim())))
+    {
         Some((found, wanted)) => is(found, wanted),
-        None => is_id || ["model", "where", "quant", "decoding"].iter().any(|name| fields[name] == word),
+        None => {
+            is_id
+                || ["model", "where", "quant", "decoding"]
+                    .iter()
+                    .any(|name| fields[name] == word)
+        }
     }
 }
 
 /// `name` is a model with any further words after commas, or `MODEL@TEMPERATURE`.
 fn is_named(name: &str, row: &Row) -> bool {
-    let rest =
-        name.strip_prefix(&row.tally.setup.model.name).filter(|rest| rest.is_empty() || rest.starts_with([',', '@']));
-    let words =
-        rest.map_or(name.to_owned(), |rest| rest.strip_prefix('@').map_or(rest.into(), |rest| format!("temp={rest}")));
+    let rest = name
+        .strip_prefix(&row.tally.setup.model.name)
+        .filter(|rest| rest.is_empty() || rest.starts_with([',', '@']));
+    let words = rest.map_or(name.to_owned(), |rest| {
+        rest.strip_prefix('@')
+            .map_or(rest.into(), |rest| format!("temp={rest}"))
+    });
     name == row.name
         || (!name.trim().is_empty()
-            && words.split(',').map(str::trim).all(|word| word.is_empty() || describes(word, row)))
+            && words
+                .split(',')
+                .map(str::trim)
+                .all(|word| word.is_empty() || describes(word, row)))
 }
 
 fn named<'a>(name: &str, all: &'a [Row]) -> Result<Vec<&'a Row>> {
     let rows: Vec<&Row> = all.iter().filter(|row| is_named(name, row)).collect();
     if rows.is_empty() {
         let model = name.split([',', '@']).next().unwrap_or(name);
-        let own: BTreeSet<&str> = all.iter().filter(|row| is_named(model, row)).map(|row| row.name.as_str()).collect();
+        let own: BTreeSet<&str> = all
+            .iter()
+            .filter(|row| is_named(model, row))
+            .map(|row| row.name.as_str())
+            .collect();
         let advice = if own.is_empty() {
-            suggest(model, all.iter().map(|row| row.tally.setup.model.name.as_str()).collect::<BTreeSet<_>>())
+            suggest(
+                model,
+                all.iter()
+                    .map(|row| row.tally.setup.model.name.as_str())
+                    .collect::<BTreeSet<_>>(),
+            )
         } else {
-            format!("those of `{model}` are `{}`", Vec::from_iter(own).join("`, `"))
+            format!(
+                "those of `{model}` are `{}`",
+                Vec::from_iter(own).join("`, `")
+            )
         };
         refuse!("no row of the table is `{name}`; {advice}");
     }
@@ -73,10 +100,19 @@ impl<'a> Comparison<'a> {
         let by_name = rows.iter().any(|row| row.tally.suite.is_imported());
         let tasks = PairedTasks::new(rows.map(|row| {
             let key = move |task: &'a TaskScore| (&task.name, if by_name { 0 } else { task.id });
-            row.tally.by_task.iter().map(move |task| (key(task), task.passes))
+            row.tally
+                .by_task
+                .iter()
+                .map(move |task| (key(task), task.passes))
         }));
         let pairs = tasks.pairs();
-        let score = |side: usize| pairs.iter().filter_map(|pair| pair[side].rate()).sum::<f64>() / pairs.len() as f64;
+        let score = |side: usize| {
+            pairs
+                .iter()
+                .filter_map(|pair| pair[side].rate())
+                .sum::<f64>()
+                / pairs.len() as f64
+        };
         Some(Self {
             rows,
             scores: [score(0), score(1)],
@@ -90,34 +126,59 @@ impl<'a> Comparison<'a> {
 
 /// One comparison for each suite variant in which both names have a row.
 pub fn compare<'a>(names: [&str; 2], all: &'a [Row]) -> Result<Vec<Comparison<'a>>> {
-    let (first, second) = (named(names[0], all)?, named(names[1], all)?);
+    let first = named(names[0], all)?;
+    let second = named(names[1], all)?;
     let meet = |[a, b]: &[&Row; 2]| {
-        let (a, b) = (&a.tally, &b.tally);
-        a.suite_id == b.suite_id || (a.suite.name == b.suite.name && (a.suite.is_imported() || b.suite.is_imported()))
+        let a = &a.tally;
+        let b = &b.tally;
+        a.suite_id == b.suite_id
+            || (a.suite.name == b.suite.name && (a.suite.is_imported() || b.suite.is_imported()))
     };
-    let pairs: Vec<[&Row; 2]> = first.iter().flat_map(|a| second.iter().map(|b| [*a, *b])).filter(meet).collect();
+    let pairs: Vec<[&Row; 2]> = first
+        .iter()
+        .flat_map(|a| second.iter().map(|b| [*a, *b]))
+        .filter(meet)
+        .collect();
     for (side, (name, rows)) in names.into_iter().zip([&first, &second]).enumerate() {
         for pair in &pairs {
-            let alike = rows.iter().filter(|row| row.tally.suite_id == pair[side].tally.suite_id);
-            let choices: Vec<String> = alike.map(|row| format!("`{}` ({})", row.identity.setup.id, row.name)).collect();
+            let alike = rows
+                .iter()
+                .filter(|row| row.tally.suite_id == pair[side].tally.suite_id);
+            let choices: Vec<String> = alike
+                .map(|row| format!("`{}` ({})", row.identity.setup.id, row.name))
+                .collect();
             if choices.len() > 1 {
                 refuse!(
-                    "`{name}` is several rows of {}; add a setting, as in `{name},temp=0.6`, or give one of {}",
+                    "`{name}` is several rows of {}; add a setting, as in `{name},temp=0.6`, or \
+                     give one of {}",
                     pair[side].suite_label(),
                     choices.join(", ")
                 );
             }
         }
     }
-    let distinct: Vec<[&Row; 2]> = pairs.iter().copied().filter(|[a, b]| !std::ptr::eq(*a, *b)).collect();
-    match distinct.iter().filter_map(|pair| Comparison::new(*pair)).collect::<Vec<_>>() {
+    let distinct: Vec<[&Row; 2]> = pairs
+        .iter()
+        .copied()
+        .filter(|[a, b]| !std::ptr::eq(*a, *b))
+        .collect();
+    match distinct
+        .iter()
+        .filter_map(|pair| Comparison::new(*pair))
+        .collect::<Vec<_>>()
+    {
         _ if pairs.is_empty() => refuse!(
-            "`{}` and `{}` have no variant and version of a suite in common, so they cannot be compared",
+            "`{}` and `{}` have no variant and version of a suite in common, so they cannot be \
+             compared",
             names[0],
             names[1]
         ),
         _ if distinct.is_empty() => refuse!("`{}` and `{}` are the same row", names[0], names[1]),
-        found if found.is_empty() => refuse!("`{}` and `{}` have no scored task in common", names[0], names[1]),
+        found if found.is_empty() => refuse!(
+            "`{}` and `{}` have no scored task in common",
+            names[0],
+            names[1]
+        ),
         found => Ok(found),
     }
 }

@@ -19,10 +19,21 @@ pub struct Filter {
 }
 
 /// Keeps the rows with the wanted names, each of which must have some.
-fn only(tallies: &mut Vec<Tally>, what: &str, wanted: &[String], name: fn(&Tally) -> &str) -> Result<()> {
+fn only(
+    tallies: &mut Vec<Tally>,
+    what: &str,
+    wanted: &[String],
+    name: fn(&Tally) -> &str,
+) -> Result<()> {
     let names: BTreeSet<&str> = tallies.iter().map(name).collect();
-    if let Some(unknown) = wanted.iter().find(|wanted| !names.contains(wanted.as_str())) {
-        refuse!("the store has no {what} `{unknown}`; {}", suggest(unknown, names));
+    if let Some(unknown) = wanted
+        .iter()
+        .find(|wanted| !names.contains(wanted.as_str()))
+    {
+        refuse!(
+            "the store has no {what} `{unknown}`; {}",
+            suggest(unknown, names)
+        );
     }
     tallies.retain(|tally| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name(tally)));
     Ok(())
@@ -30,24 +41,38 @@ fn only(tallies: &mut Vec<Tally>, what: &str, wanted: &[String], name: fn(&Tally
 
 impl Filter {
     pub fn of_suite(suite: Option<&String>) -> Self {
-        Self { suites: suite.into_iter().cloned().collect(), models: Vec::new() }
+        Self {
+            suites: suite.into_iter().cloned().collect(),
+            models: Vec::new(),
+        }
     }
 
     pub fn tallies(&self, store: &Store) -> Result<Vec<Tally>> {
         let mut tallies = tallies(store)?;
-        only(&mut tallies, "suite", &self.suites, |tally| &tally.suite.name)?;
-        only(&mut tallies, "model", &self.models, |tally| &tally.setup.model.name)?;
+        only(&mut tallies, "suite", &self.suites, |tally| {
+            &tally.suite.name
+        })?;
+        only(&mut tallies, "model", &self.models, |tally| {
+            &tally.setup.model.name
+        })?;
         Ok(tallies)
     }
 
     /// Refuses a name that the store does not have.
     pub fn check(&self, store: &Store) -> Result<()> {
-        if self.suites.is_empty() && self.models.is_empty() { Ok(()) } else { self.tallies(store).map(drop) }
+        if self.suites.is_empty() && self.models.is_empty() {
+            Ok(())
+        } else {
+            self.tallies(store).map(drop)
+        }
     }
 
     pub fn admits(&self, suite: &SuiteInfo, setup: &Setup) -> bool {
-        [(&self.suites, &suite.name), (&self.models, &setup.model.name)]
-            .iter()
-            .all(|(all, own)| all.is_empty() || all.contains(own))
+        [
+            (&self.suites, &suite.name),
+            (&self.models, &setup.model.name),
+        ]
+        .iter()
+        .all(|(all, own)| all.is_empty() || all.contains(own))
     }
 }

@@ -11,8 +11,18 @@ use crate::text::short;
 use crate::types::{Setup, SuiteInfo};
 
 /// Enough to tell rows apart, in a report that has several records for each.
-pub const BRIEF_FIELDS: [&str; 10] =
-    ["suite", "model", "temperature", "variant", "quant", "thinking", "decoding", "setup", "effort", "where"];
+pub const BRIEF_FIELDS: [&str; 10] = [
+    "suite",
+    "model",
+    "temperature",
+    "variant",
+    "quant",
+    "thinking",
+    "decoding",
+    "setup",
+    "effort",
+    "where",
+];
 
 /// A setup, as the table and exports describe it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -72,7 +82,11 @@ impl SetupIdentity {
             call_format: None,
             thinking: settings.thinking,
             effort: settings.effort,
-            decoding: Some(if settings.constrained { "constrained" } else { "free" }),
+            decoding: Some(if settings.constrained {
+                "constrained"
+            } else {
+                "free"
+            }),
             top_k: settings.top_k,
             top_p: settings.top_p,
             min_p: settings.min_p,
@@ -83,7 +97,13 @@ impl SetupIdentity {
             origin: origin.clone(),
         };
         match origin.first() {
-            Origin::Local { device, quant, call_format, prompted, .. } => {
+            Origin::Local {
+                device,
+                quant,
+                call_format,
+                prompted,
+                ..
+            } => {
                 identity.place = device.clone();
                 identity.quant = Some(quant.clone());
                 identity.calls = Some(if *prompted { "prompted" } else { "native" });
@@ -124,20 +144,32 @@ impl RowIdentity {
     /// Its [`BRIEF_FIELDS`], as JSON.
     pub fn brief(&self) -> Value {
         let mut all = json!(self);
-        BRIEF_FIELDS.into_iter().map(|field| (field, all[field].take())).collect()
+        BRIEF_FIELDS
+            .into_iter()
+            .map(|field| (field, all[field].take()))
+            .collect()
     }
 }
 
 /// The CSV columns of records that have the [`BRIEF_FIELDS`] and their `own`.
 pub fn brief_fields_and(own: &str) -> Vec<String> {
     let (first, last) = BRIEF_FIELDS.split_at(3);
-    let all = first.iter().copied().chain(own.split_whitespace()).chain(last.iter().copied());
+    let all = first
+        .iter()
+        .copied()
+        .chain(own.split_whitespace())
+        .chain(last.iter().copied());
     all.map(String::from).collect()
 }
 
 /// The fields that identify an episode and give its verdict.
 pub fn episode_summary(episode: &StoredEpisode) -> Value {
-    let identity = json!({"episode": episode.key, "suite": episode.suite.name, "variant": episode.suite.variant, "task": episode.task.id});
+    let identity = json!({
+        "episode": episode.key,
+        "suite": episode.suite.name,
+        "variant": episode.suite.variant,
+        "task": episode.task.id,
+    });
     let verdict = json!({
         "seed": episode.seed,
         "repeat": episode.repeat,
@@ -147,5 +179,8 @@ pub fn episode_summary(episode: &StoredEpisode) -> Value {
         "reason": episode.reason,
         "marks": episode.metadata,
     });
-    joined(joined(identity, json!(SetupIdentity::of(&episode.setup))), verdict)
+    joined(
+        joined(identity, json!(SetupIdentity::of(&episode.setup))),
+        verdict,
+    )
 }

@@ -12,7 +12,9 @@ mod totals;
 
 pub use self::compare::{Comparison, compare};
 pub use self::filter::Filter;
-pub use self::identity::{BRIEF_FIELDS, RowIdentity, SetupIdentity, brief_fields_and, episode_summary};
+pub use self::identity::{
+    BRIEF_FIELDS, RowIdentity, SetupIdentity, brief_fields_and, episode_summary,
+};
 pub use self::intervals::Interval;
 pub use self::paired_test::PairedTest;
 pub use self::rates::{FindingKind, KindCounts, NestingCounts, Rates};

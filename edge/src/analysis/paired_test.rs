@@ -25,9 +25,13 @@ fn gcd(a: u128, b: u128) -> u128 {
 
 /// The fractions as the smallest whole numbers in the same proportion.
 fn whole(fractions: &[(u128, u128)]) -> Option<Vec<u128>> {
-    let common = fractions.iter().try_fold(1u128, |lcm, &(_, under)| lcm.checked_mul(under / gcd(lcm, under)))?;
-    let sizes: Vec<u128> =
-        fractions.iter().map(|(over, under)| over.checked_mul(common / under)).collect::<Option<_>>()?;
+    let common = fractions.iter().try_fold(1u128, |lcm, &(_, under)| {
+        lcm.checked_mul(under / gcd(lcm, under))
+    })?;
+    let sizes: Vec<u128> = fractions
+        .iter()
+        .map(|(over, under)| over.checked_mul(common / under))
+        .collect::<Option<_>>()?;
     let unit = sizes.iter().fold(0, |unit, size| gcd(unit, *size));
     Some(sizes.iter().map(|size| size / unit).collect())
 }
@@ -39,7 +43,9 @@ fn chance_of_at_most(sizes: &[u128], most: usize) -> f64 {
     chances[0] = 1.0;
     for &size in sizes {
         for sum in (0..=most).rev() {
-            let with = (sum as u128).checked_sub(size).map_or(0.0, |rest| chances[rest as usize]);
+            let with = (sum as u128)
+                .checked_sub(size)
+                .map_or(0.0, |rest| chances[rest as usize]);
             chances[sum] = (chances[sum] + with) / 2.0;
         }
     }
@@ -50,16 +56,20 @@ impl PairedTest {
     /// Flips the sign of each task's difference in every possible way. With one episode for each
     /// task, this is McNemar's exact test.
     pub(crate) fn of(pairs: &[[Ratio; 2]]) -> Self {
-        let (mut fractions, mut first_leads) = (Vec::new(), Vec::new());
+        let mut fractions = Vec::new();
+        let mut first_leads = Vec::new();
         for [a, b] in pairs {
-            let [left, right, under] = [a.count * b.out_of, b.count * a.out_of, a.out_of * b.out_of].map(u128::from);
+            let [left, right, under] =
+                [a.count * b.out_of, b.count * a.out_of, a.out_of * b.out_of].map(u128::from);
             if left != right {
                 fractions.push((left.abs_diff(right), under));
                 first_leads.push(left > right);
             }
         }
-        let leads = [true, false].map(|side| first_leads.iter().filter(|it| **it == side).count() as u64);
-        let by_sign = Binomial::new(0.5, leads[0] + leads[1]).map_or(1.0, |it| it.cdf(leads[0].min(leads[1])));
+        let leads =
+            [true, false].map(|side| first_leads.iter().filter(|it| **it == side).count() as u64);
+        let by_sign = Binomial::new(0.5, leads[0] + leads[1])
+            .map_or(1.0, |it| it.cdf(leads[0].min(leads[1])));
         let by_size = whole(&fractions).and_then(|sizes| {
             if sizes.iter().all(|size| *size == 1) {
                 return Some(by_sign);
@@ -75,8 +85,16 @@ impl PairedTest {
             (lesser <= MAX_SUM && lesser * sizes.len() as u128 <= MAX_WORK)
                 .then(|| chance_of_at_most(&sizes, lesser as usize))
         });
-        let name = if by_size.is_some() { "permutation" } else { "sign" };
-        Self { p: (2.0 * by_size.unwrap_or(by_sign)).min(1.0), name, leads }
+        let name = if by_size.is_some() {
+            "permutation"
+        } else {
+            "sign"
+        };
+        Self {
+            p: (2.0 * by_size.unwrap_or(by_sign)).min(1.0),
+            name,
+            leads,
+        }
     }
 }
 
@@ -90,18 +108,36 @@ mod tests {
     fn the_test_agrees_with_trying_every_assignment_of_signs() {
         let mut random = Random::new(3);
         for _ in 0..300 {
-            let (tasks, most) = (random.below(11), 1 + random.below(6));
+            let tasks = random.below(11);
+            let most = 1 + random.below(6);
             let mut side = |_| {
                 let scored = 1 + random.below(most);
                 Ratio::new(random.below(scored + 1) as u64, scored as u64)
             };
             let pairs: Vec<[Ratio; 2]> = (0..tasks).map(|_| [0, 1].map(&mut side)).collect();
-            let leads: Vec<f64> = pairs.iter().map(|[a, b]| a.rate().unwrap() - b.rate().unwrap()).collect();
+            let leads: Vec<f64> = pairs
+                .iter()
+                .map(|[a, b]| a.rate().unwrap() - b.rate().unwrap())
+                .collect();
             let sum = |signs: usize| {
-                (0..tasks).map(|at| if signs >> at & 1 == 0 { leads[at] } else { -leads[at] }).sum::<f64>().abs()
+                (0..tasks)
+                    .map(|at| {
+                        if signs >> at & 1 == 0 {
+                            leads[at]
+                        } else {
+                            -leads[at]
+                        }
+                    })
+                    .sum::<f64>()
+                    .abs()
             };
-            let as_far = (0..1 << tasks).filter(|&signs| sum(signs) >= sum(0) - 1e-9).count();
-            assert!((PairedTest::of(&pairs).p - as_far as f64 / f64::from(1 << tasks)).abs() < 1e-12, "{pairs:?}");
+            let as_far = (0..1 << tasks)
+                .filter(|&signs| sum(signs) >= sum(0) - 1e-9)
+                .count();
+            assert!(
+                (PairedTest::of(&pairs).p - as_far as f64 / f64::from(1 << tasks)).abs() < 1e-12,
+                "{pairs:?}"
+            );
         }
     }
 }

@@ -24,7 +24,8 @@ pub struct FindingKind {
     pub omitted: bool,
 }
 
-/// How often one [`FindingKind`] occurs. A call counts once, however many of its items have the finding.
+/// How often one [`FindingKind`] occurs. A call counts once, however many of its items have the
+/// finding.
 #[derive(Clone, Debug, Default)]
 pub struct KindCounts {
     /// Calls with the finding; for a call never made, episodes.
@@ -90,7 +91,15 @@ pub struct Rates {
 }
 
 fn kind(finding: &Finding) -> FindingKind {
-    let Finding { tool, path, depth, class, blame, call, .. } = finding;
+    let Finding {
+        tool,
+        path,
+        depth,
+        class,
+        blame,
+        call,
+        ..
+    } = finding;
     FindingKind {
         tool: tool.clone(),
         path: path.clone(),
@@ -113,22 +122,40 @@ impl Rates {
     /// Counts `weight` episodes with this diagnosis, of which `examples` names some.
     pub fn add(&mut self, diagnosis: &Diagnosis, weight: u64, examples: &[String]) {
         self.episodes += weight;
-        diagnosis.expected.iter().for_each(|tool| count(&mut self.expecting, tool, weight));
+        for tool in diagnosis.expected.iter() {
+            count(&mut self.expecting, tool, weight);
+        }
         let mut by_call: BTreeMap<Option<usize>, Vec<&Finding>> = BTreeMap::new();
-        diagnosis.findings.iter().for_each(|finding| by_call.entry(finding.call).or_default().push(finding));
+        for finding in &diagnosis.findings {
+            by_call.entry(finding.call).or_default().push(finding);
+        }
         let of_call = |call: usize| by_call.get(&Some(call)).into_iter().flatten().copied();
         let mut last_sound_retry = BTreeMap::new();
         for (call, attempt) in diagnosis.calls.iter().enumerate() {
-            let (outline, is_faulty) =
-                (diagnosis.tools.get(&attempt.tool), of_call(call).any(Finding::is_argument_error));
+            let outline = diagnosis.tools.get(&attempt.tool);
+            let is_faulty = of_call(call).any(Finding::is_argument_error);
             if attempt.retry && !is_faulty {
                 last_sound_retry.insert(&attempt.tool, call);
             }
             self.calls.add(is_faulty, weight);
-            self.by_tool.entry(attempt.tool.clone()).or_default().add(is_faulty, weight);
-            (if attempt.retry { &mut self.retries } else { &mut self.first_attempts }).add(is_faulty, weight);
-            self.template.add(of_call(call).any(|finding| finding.blame == Blame::Template), weight);
-            for class in of_call(call).map(|finding| finding.class).collect::<BTreeSet<_>>() {
+            self.by_tool
+                .entry(attempt.tool.clone())
+                .or_default()
+                .add(is_faulty, weight);
+            (if attempt.retry {
+                &mut self.retries
+            } else {
+                &mut self.first_attempts
+            })
+            .add(is_faulty, weight);
+            self.template.add(
+                of_call(call).any(|finding| finding.blame == Blame::Template),
+                weight,
+            );
+            for class in of_call(call)
+                .map(|finding| finding.class)
+                .collect::<BTreeSet<_>>()
+            {
                 let split = self.calls_by_class.entry(class).or_default();
                 split.all += weight;
                 match outline {
@@ -138,27 +165,53 @@ impl Rates {
                 }
             }
             let Some(outline) = outline else { continue };
-            (if outline.depth > 1 { &mut self.nested } else { &mut self.flat }).add(is_faulty, weight);
+            (if outline.depth > 1 {
+                &mut self.nested
+            } else {
+                &mut self.flat
+            })
+            .add(is_faulty, weight);
             for depth in 0..=outline.depth {
                 // What the model nests deeper than the schema counts at the schema's last level.
-                let here = |finding: &Finding| finding.is_argument_error() && finding.depth.min(outline.depth) == depth;
-                self.by_depth.entry(depth).or_default().add(of_call(call).any(here), weight);
+                let here = |finding: &Finding| {
+                    finding.is_argument_error() && finding.depth.min(outline.depth) == depth
+                };
+                self.by_depth
+                    .entry(depth)
+                    .or_default()
+                    .add(of_call(call).any(here), weight);
             }
             let offered = self.offered.entry(attempt.tool.clone()).or_default();
-            outline.paths.iter().for_each(|path| count(offered, path, weight));
+            for path in outline.paths.iter() {
+                count(offered, path, weight);
+            }
         }
 
-        let (mut counted, mut classes) = (BTreeSet::new(), BTreeSet::new());
-        for finding in diagnosis.findings.iter().filter(|finding| counted.insert((finding.call, kind(finding)))) {
+        let mut counted = BTreeSet::new();
+        let mut classes = BTreeSet::new();
+        for finding in diagnosis
+            .findings
+            .iter()
+            .filter(|finding| counted.insert((finding.call, kind(finding))))
+        {
             if classes.insert(finding.class) {
                 *self.by_class.entry(finding.class).or_default() += weight;
             }
             let counts = self.kinds.entry(kind(finding)).or_default();
-            let recovered = finding.call.is_some_and(|call| last_sound_retry.get(&finding.tool) > Some(&call));
-            let retry = finding.call.and_then(|call| diagnosis.calls.get(call)).is_some_and(|call| call.retry);
+            let recovered = finding
+                .call
+                .is_some_and(|call| last_sound_retry.get(&finding.tool) > Some(&call));
+            let retry = finding
+                .call
+                .and_then(|call| diagnosis.calls.get(call))
+                .is_some_and(|call| call.retry);
             counts.count += weight;
             counts.first_attempts += if retry { 0 } else { weight };
-            counts.recovered += if recovered && finding.is_argument_error() { weight } else { 0 };
+            counts.recovered += if recovered && finding.is_argument_error() {
+                weight
+            } else {
+                0
+            };
             count(&mut counts.details, &finding.detail, weight);
             for key in examples {
                 if counts.episodes.len() < EXAMPLES || counts.episodes.last() > Some(key) {
@@ -169,12 +222,18 @@ impl Rates {
                 }
             }
             // Where tools of one name differ, the highest anchor covers all the cases.
-            let anchor = diagnosis.tools.get(&finding.tool).map_or("$", |outline| outline.anchor(&finding.path));
+            let anchor = diagnosis
+                .tools
+                .get(&finding.tool)
+                .map_or("$", |outline| outline.anchor(&finding.path));
             if counts.anchor.is_empty() || anchor.len() < counts.anchor.len() {
                 counts.anchor = anchor.to_owned();
             }
         }
-        if let Some(finding) = diagnosis.misfiled.and_then(|index| diagnosis.findings.get(index)) {
+        if let Some(finding) = diagnosis
+            .misfiled
+            .and_then(|index| diagnosis.findings.get(index))
+        {
             self.misfiled += weight;
             self.kinds.entry(kind(finding)).or_default().misfiled += weight;
         }
@@ -185,16 +244,24 @@ impl Rates {
         self.by_tool.get(tool).map_or(0, |share| share.out_of)
     }
 
-    /// The kind's count, out of the calls that could have had it, or for an omission, of the episodes
-    /// that expected the call.
+    /// The kind's count, out of the calls that could have had it, or for an omission, of the
+    /// episodes that expected the call.
     pub fn share(&self, kind: &FindingKind, counts: &KindCounts) -> Ratio {
-        let offered =
-            self.offered.get(&kind.tool).filter(|_| counts.anchor != "$").and_then(|paths| paths.get(&counts.anchor));
+        let offered = match counts.anchor.as_str() {
+            "$" => None,
+            anchor => self
+                .offered
+                .get(&kind.tool)
+                .and_then(|paths| paths.get(anchor)),
+        };
         let out_of = if kind.omitted {
             self.expecting.get(&kind.tool).copied().unwrap_or(0)
         } else {
             offered.copied().unwrap_or(self.calls_of(&kind.tool))
         };
-        Ratio { count: counts.count, out_of }
+        Ratio {
+            count: counts.count,
+            out_of,
+        }
     }
 }

@@ -9,8 +9,17 @@ use super::identity::RowIdentity;
 use super::tally::Tally;
 
 /// Fields that are shown only to tell apart rows that would otherwise look the same.
-const DISAMBIGUATING_FIELDS: [&str; 9] =
-    ["max_turns", "max_tokens", "context", "top_k", "top_p", "min_p", "call_format", "suite_version", "details"];
+const DISAMBIGUATING_FIELDS: [&str; 9] = [
+    "max_turns",
+    "max_tokens",
+    "context",
+    "top_k",
+    "top_p",
+    "min_p",
+    "call_format",
+    "suite_version",
+    "details",
+];
 
 /// When a label is part of a row's name.
 #[derive(Clone, Copy)]
@@ -32,11 +41,21 @@ pub struct Label {
 }
 
 const fn label(heading: &'static str, in_name: InName, cell: fn(&RowIdentity) -> String) -> Label {
-    Label { heading, cell, in_name, is_headed: false }
+    Label {
+        heading,
+        cell,
+        in_name,
+        is_headed: false,
+    }
 }
 
 const fn headed(heading: &'static str, in_name: InName, cell: fn(&RowIdentity) -> String) -> Label {
-    Label { heading, cell, in_name, is_headed: true }
+    Label {
+        heading,
+        cell,
+        in_name,
+        is_headed: true,
+    }
 }
 
 fn text(value: Option<impl ToString>) -> String {
@@ -47,15 +66,29 @@ const DECODING: &str = "decoding";
 const DEFAULT: &str = "default";
 
 pub const LABELS: &[Label] = &[
-    label("suite", InName::IfAnyRowDiffers, |row| row.suite_label.clone()),
+    label("suite", InName::IfAnyRowDiffers, |row| {
+        row.suite_label.clone()
+    }),
     label("model", InName::Always, |row| row.setup.model.clone()),
-    label("where", InName::IfModelDiffers, |row| row.setup.place.clone()),
-    label("quant", InName::IfModelDiffers, |row| text(row.setup.quant.as_ref())),
+    label("where", InName::IfModelDiffers, |row| {
+        row.setup.place.clone()
+    }),
+    label("quant", InName::IfModelDiffers, |row| {
+        text(row.setup.quant.as_ref())
+    }),
     label("calls", InName::IfModelDiffers, |row| text(row.setup.calls)),
-    headed("thinking", InName::IfModelDiffers, |row| text(row.setup.thinking.map(|on| if on { "on" } else { "off" }))),
+    headed("thinking", InName::IfModelDiffers, |row| {
+        text(row.setup.thinking.map(|on| if on { "on" } else { "off" }))
+    }),
     headed("effort", InName::Always, |row| text(row.setup.effort)),
-    label(DECODING, InName::IfModelDiffers, |row| text(row.setup.decoding)),
-    headed("temp", InName::Always, |row| row.setup.temperature.map_or(DEFAULT.into(), |it| it.to_string())),
+    label(DECODING, InName::IfModelDiffers, |row| {
+        text(row.setup.decoding)
+    }),
+    headed("temp", InName::Always, |row| {
+        row.setup
+            .temperature
+            .map_or(DEFAULT.into(), |it| it.to_string())
+    }),
 ];
 
 pub struct Row {
@@ -74,7 +107,11 @@ pub struct Row {
 /// The cells under [`LABELS`].
 pub fn label_cells(identity: &RowIdentity, shows_decoding: bool) -> Vec<String> {
     let cell = |label: &Label| {
-        if label.heading == DECODING && !shows_decoding { String::new() } else { (label.cell)(identity) }
+        if label.heading == DECODING && !shows_decoding {
+            String::new()
+        } else {
+            (label.cell)(identity)
+        }
     };
     LABELS.iter().map(cell).collect()
 }
@@ -95,9 +132,16 @@ impl Row {
 
     fn name_among(&self, all: &[Self], shows_decoding: bool) -> String {
         let mut parts = Vec::new();
-        for (label, cell) in LABELS.iter().zip(label_cells(&self.identity, shows_decoding)) {
+        for (label, cell) in LABELS
+            .iter()
+            .zip(label_cells(&self.identity, shows_decoding))
+        {
             if self.is_named_by(label, &cell, all) {
-                parts.push(if label.is_headed { format!("{} {cell}", label.heading) } else { cell });
+                parts.push(if label.is_headed {
+                    format!("{} {cell}", label.heading)
+                } else {
+                    cell
+                });
             }
         }
         if !self.differs_by.is_empty() {
@@ -108,7 +152,9 @@ impl Row {
 
     fn is_named_by(&self, label: &Label, cell: &str, all: &[Self]) -> bool {
         let differs = |other: &Self| (label.cell)(&other.identity) != cell;
-        let mut same_model = all.iter().filter(|other| other.identity.setup.model == self.identity.setup.model);
+        let mut same_model = all
+            .iter()
+            .filter(|other| other.identity.setup.model == self.identity.setup.model);
         match (label.heading, cell) {
             (_, "") | ("temp", DEFAULT) => false,
             // Neither may pass for a model that was run here.
@@ -124,16 +170,29 @@ impl Row {
 
 /// Rows with no score at all are on no tasks, and get no letter.
 fn letter_sets(rows: &mut [Row]) {
-    let letter = |index: usize| ('A'..='Z').nth(index).map_or((index + 1).to_string(), String::from);
+    let letter = |index: usize| {
+        ('A'..='Z')
+            .nth(index)
+            .map_or((index + 1).to_string(), String::from)
+    };
     for rows in rows.chunk_by_mut(|a, b| a.suite_label() == b.suite_label()) {
         let scored = rows.iter().filter(|row| row.tally.scored() > 0);
-        let sets: BTreeSet<_> =
-            scored.map(|row| (Reverse(row.tally.tasks_scored()), row.tally.task_set.clone())).collect();
+        let sets: BTreeSet<_> = scored
+            .map(|row| {
+                (
+                    Reverse(row.tally.tasks_scored()),
+                    row.tally.task_set.clone(),
+                )
+            })
+            .collect();
         if sets.len() < 2 {
             continue;
         }
         for row in rows {
-            row.set = sets.iter().position(|(_, set)| *set == row.tally.task_set).map(letter);
+            row.set = sets
+                .iter()
+                .position(|(_, set)| *set == row.tally.task_set)
+                .map(letter);
         }
     }
 }
@@ -144,7 +203,10 @@ fn differences(own: &RowIdentity, twins: &[&RowIdentity]) -> String {
     let twins: Vec<Value> = twins.iter().map(|twin| json!(twin)).collect();
     let mut fields = DISAMBIGUATING_FIELDS.to_vec();
     fields.retain(|field| twins.iter().any(|twin| twin[field] != own[field]));
-    if twins.iter().any(|twin| fields.iter().all(|field| twin[field] == own[field])) {
+    if twins
+        .iter()
+        .any(|twin| fields.iter().all(|field| twin[field] == own[field]))
+    {
         fields.push("setup");
     }
     let shown = |field: &&str| format!("{field}={}", own[field].to_string().trim_matches('"'));
@@ -155,22 +217,34 @@ fn tell_twins_apart(rows: &mut [Row]) {
     let labels: Vec<Vec<String>> = rows.iter().map(Row::label_cells).collect();
     for index in 0..rows.len() {
         let own = &rows[index].identity;
-        let alike = rows.iter().zip(&labels).filter(|(_, cells)| **cells == labels[index]);
-        let twins: Vec<&RowIdentity> = alike.map(|(row, _)| &row.identity).filter(|other| *other != own).collect();
+        let alike = rows
+            .iter()
+            .zip(&labels)
+            .filter(|(_, cells)| **cells == labels[index]);
+        let twins: Vec<&RowIdentity> = alike
+            .map(|(row, _)| &row.identity)
+            .filter(|other| *other != own)
+            .collect();
         rows[index].differs_by = differences(own, &twins);
     }
 }
 
 /// Names each row among these alone, for a view that shows only them.
 pub fn names(rows: &[Row]) -> Vec<String> {
-    rows.iter().map(|row| row.name_among(rows, row.shows_decoding)).collect()
+    rows.iter()
+        .map(|row| row.name_among(rows, row.shows_decoding))
+        .collect()
 }
 
 /// The rows, in the order in which they are shown.
 pub fn rows(mut tallies: Vec<Tally>) -> Vec<Row> {
     tallies.sort_by_cached_key(|tally| {
-        let (suite, settings) = (&tally.suite, &tally.setup.settings);
-        let model = (tally.setup.model.name.clone(), json!(tally.setup.model.origin).to_string());
+        let suite = &tally.suite;
+        let settings = &tally.setup.settings;
+        let model = (
+            tally.setup.model.name.clone(),
+            json!(tally.setup.model.origin).to_string(),
+        );
         // The bits of a number that is not negative sort as the number does.
         let settings = (
             settings.thinking,
@@ -179,7 +253,13 @@ pub fn rows(mut tallies: Vec<Tally>) -> Vec<Row> {
             settings.temperature.map(f64::to_bits),
             tally.setup.hash(),
         );
-        (suite.name.clone(), suite.variant.clone(), suite.version, model, settings)
+        (
+            suite.name.clone(),
+            suite.variant.clone(),
+            suite.version,
+            model,
+            settings,
+        )
     });
     let shows_decoding = tallies.iter().any(|tally| tally.setup.settings.constrained);
     let row = |tally: Tally| Row {
@@ -194,5 +274,8 @@ pub fn rows(mut tallies: Vec<Tally>) -> Vec<Row> {
     letter_sets(&mut rows);
     tell_twins_apart(&mut rows);
     let names = names(&rows);
-    rows.into_iter().zip(names).map(|(row, name)| Row { name, ..row }).collect()
+    rows.into_iter()
+        .zip(names)
+        .map(|(row, name)| Row { name, ..row })
+        .collect()
 }

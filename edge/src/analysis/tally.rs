@@ -92,28 +92,45 @@ impl Tally {
 
     /// Whether some tasks have so many more scored episodes than others that they tilt the score.
     pub fn is_lopsided(&self) -> bool {
-        self.score().zip(self.task_mean()).is_some_and(|(pooled, by_task)| (pooled - by_task).abs() > TOLERATED_TILT)
+        self.score()
+            .zip(self.task_mean())
+            .is_some_and(|(pooled, by_task)| (pooled - by_task).abs() > TOLERATED_TILT)
     }
 
     /// The tasks that pass^k is taken over.
     pub fn tasks_with(&self, k: u64) -> usize {
-        self.by_task.iter().filter(|task| task.passes.out_of >= if self.is_deterministic { 1 } else { k }).count()
+        self.by_task
+            .iter()
+            .filter(|task| task.passes.out_of >= if self.is_deterministic { 1 } else { k })
+            .count()
     }
 
-    /// The scored repeats that every task has, which is the `k` of pass^k unless another is asked for.
+    /// The scored repeats that every task has, which is the `k` of pass^k unless another is asked
+    /// for.
     pub fn repeats(&self) -> u64 {
-        self.by_task.iter().map(|task| task.passes.out_of).filter(|scored| *scored > 0).min().unwrap_or(1)
+        self.by_task
+            .iter()
+            .map(|task| task.passes.out_of)
+            .filter(|scored| *scored > 0)
+            .min()
+            .unwrap_or(1)
     }
 
     pub fn pass_all(&self, k: u64) -> Option<f64> {
-        intervals::pass_all(&self.passes_by_task(), if self.is_deterministic { 1 } else { k })
+        intervals::pass_all(
+            &self.passes_by_task(),
+            if self.is_deterministic { 1 } else { k },
+        )
     }
 
     /// The baseline group's score less this one's, on the tasks that both have.
     pub fn drop_to(&self, group: &Group) -> Option<Difference> {
-        let baseline =
-            self.groups.iter().find(|it| Some(&it.name) == self.suite.baseline.as_ref() && it.name != group.name)?;
-        let sides = [baseline, group].map(|side| side.by_pair.iter().map(|(pair, passes)| (pair, *passes)));
+        let baseline = self
+            .groups
+            .iter()
+            .find(|it| Some(&it.name) == self.suite.baseline.as_ref() && it.name != group.name)?;
+        let sides =
+            [baseline, group].map(|side| side.by_pair.iter().map(|(pair, passes)| (pair, *passes)));
         let mut drops = PairedTasks::new(sides).differences();
         // Sorted, so that the sum does not depend on the names of the pairs.
         drops.sort_by(f64::total_cmp);

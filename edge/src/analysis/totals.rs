@@ -24,7 +24,9 @@ impl Sum {
     const UNITS: f64 = 1e15;
 
     fn add(&mut self, term: Option<f64>) {
-        self.units = self.units.saturating_add((term.unwrap_or(0.0) * Self::UNITS).round() as i128);
+        self.units = self
+            .units
+            .saturating_add((term.unwrap_or(0.0) * Self::UNITS).round() as i128);
         self.terms += u64::from(term.is_some());
     }
 
@@ -78,8 +80,14 @@ impl Totals {
         let Some(passed) = episode.passed else { return };
         task.passes += Ratio::from(passed);
         self.has_unpriced |= episode.cost.dollars.is_none();
-        let first_of_its_kind = || PatternTotals { episodes: 0, examples: [episode.key.into(), episode.key.into()] };
-        let pattern = self.patterns.entry(episode.pattern_id).or_insert_with(first_of_its_kind);
+        let first_of_its_kind = || PatternTotals {
+            episodes: 0,
+            examples: [episode.key.into(), episode.key.into()],
+        };
+        let pattern = self
+            .patterns
+            .entry(episode.pattern_id)
+            .or_insert_with(first_of_its_kind);
         pattern.episodes += 1;
         let [lowest, highest] = &mut pattern.examples;
         if episode.key < lowest.as_str() {
@@ -90,7 +98,10 @@ impl Totals {
     }
 
     fn scored<'a>(&self, tasks: &'a [TaskRow]) -> impl Iterator<Item = (&'a TaskRow, Ratio)> {
-        let scored = self.by_task.iter().filter(|(_, task)| task.passes.out_of > 0);
+        let scored = self
+            .by_task
+            .iter()
+            .filter(|(_, task)| task.passes.out_of > 0);
         scored.map(|(index, task)| (&tasks[*index], task.passes))
     }
 
@@ -100,7 +111,11 @@ impl Totals {
         for (task, passes) in self.scored(tasks) {
             let Some(name) = &task.group else { continue };
             let index = *index_by_name.entry(name).or_insert_with(|| {
-                groups.push(Group { name: name.clone(), passes: Ratio::default(), by_pair: Vec::new() });
+                groups.push(Group {
+                    name: name.clone(),
+                    passes: Ratio::default(),
+                    by_pair: Vec::new(),
+                });
                 groups.len() - 1
             });
             groups[index].passes += passes;
@@ -115,19 +130,35 @@ impl Totals {
         Cost {
             seconds: self.seconds.rounded(9),
             joules: (self.joules.terms == self.seconds.terms).then(|| self.joules.rounded(6)),
-            dollars: (self.dollars.terms > 0 && !self.has_unpriced).then(|| self.dollars.rounded(9)),
+            dollars: (self.dollars.terms > 0 && !self.has_unpriced)
+                .then(|| self.dollars.rounded(9)),
         }
     }
 
     /// The rates and `has_superseded` are still to be filled in.
-    fn into_tally(self, snapshot: &Snapshot, (suite_id, setup_id): (i64, i64), tasks: &[TaskRow]) -> Result<Tally> {
+    fn into_tally(
+        self,
+        snapshot: &Snapshot,
+        (suite_id, setup_id): (i64, i64),
+        tasks: &[TaskRow],
+    ) -> Result<Tally> {
         let (suite, setup) = snapshot.suite_and_setup(suite_id, setup_id)?;
         let mut by_task = Vec::new();
-        for (index, &TaskTotals { episodes, passes }) in self.by_task.iter().filter(|(_, task)| task.episodes > 0) {
+        for (index, &TaskTotals { episodes, passes }) in
+            self.by_task.iter().filter(|(_, task)| task.episodes > 0)
+        {
             let task = &tasks[*index];
-            by_task.push(TaskScore { id: task.id, name: task.name.clone(), episodes, passes });
+            by_task.push(TaskScore {
+                id: task.id,
+                name: task.name.clone(),
+                episodes,
+                passes,
+            });
         }
-        let mut hashes: Vec<&str> = self.scored(tasks).map(|(task, _)| task.hash.as_str()).collect();
+        let mut hashes: Vec<&str> = self
+            .scored(tasks)
+            .map(|(task, _)| task.hash.as_str())
+            .collect();
         hashes.sort_unstable();
         let ended = |how: &str| self.endings.get(how).copied().unwrap_or(0);
         Ok(Tally {
@@ -164,13 +195,19 @@ fn totals(snapshot: &Snapshot, tasks: &[TaskRow]) -> Result<BTreeMap<(i64, i64),
     // Many episodes have the same metadata, so each text is parsed once.
     let mut parsed: HashMap<String, Arc<Value>> = HashMap::new();
     snapshot.visit_episodes(|episode| {
-        let Some(&index) = index_by_id.get(&episode.task_id) else { return Ok(()) };
+        let Some(&index) = index_by_id.get(&episode.task_id) else {
+            return Ok(());
+        };
         let task = &tasks[index];
         let totals = rows.entry((task.suite_id, episode.setup_id)).or_default();
-        totals.throttled = totals.throttled.max(throttling.get(&episode.run_id).copied().flatten());
+        totals.throttled = totals
+            .throttled
+            .max(throttling.get(&episode.run_id).copied().flatten());
         totals.add(&episode, index);
 
-        let (Some(passed), Some(text)) = (episode.passed, episode.metadata) else { return Ok(()) };
+        let (Some(passed), Some(text)) = (episode.passed, episode.metadata) else {
+            return Ok(());
+        };
         if !parsed.contains_key(text) {
             parsed.insert(text.into(), serde_json::from_str(text)?);
         }
@@ -195,7 +232,10 @@ pub fn tallies(store: &Store) -> Result<Vec<Tally>> {
     let mut uses_by_pattern: BTreeMap<i64, Vec<(usize, PatternTotals)>> = BTreeMap::new();
     for (ids, mut totals) in totals(&snapshot, &tasks)? {
         for (pattern, alike) in totals.patterns.drain() {
-            uses_by_pattern.entry(pattern).or_default().push((tallies.len(), alike));
+            uses_by_pattern
+                .entry(pattern)
+                .or_default()
+                .push((tallies.len(), alike));
         }
         let mut tally = totals.into_tally(&snapshot, ids, &tasks)?;
         tally.has_superseded = edited.contains(&tally.suite_id);
@@ -204,7 +244,9 @@ pub fn tallies(store: &Store) -> Result<Vec<Tally>> {
     for (pattern, uses) in uses_by_pattern {
         let diagnosis = snapshot.pattern(pattern)?;
         for (index, alike) in uses {
-            tallies[index].rates.add(&diagnosis, alike.episodes, &alike.examples);
+            tallies[index]
+                .rates
+                .add(&diagnosis, alike.episodes, &alike.examples);
         }
     }
     Ok(tallies)

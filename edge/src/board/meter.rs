@@ -42,7 +42,11 @@ struct Readings {
 impl Readings {
     fn new(board: Board) -> Self {
         let about = board.describe();
-        let conditions = Conditions { board: about.model, l4t: about.l4t, ..Conditions::default() };
+        let conditions = Conditions {
+            board: about.model,
+            l4t: about.l4t,
+            ..Conditions::default()
+        };
         Self {
             supply: board.supply(),
             last: None,
@@ -55,21 +59,32 @@ impl Readings {
 
     /// Adds the energy since the last good reading, taking power to change evenly in between.
     fn sample_power(&mut self, now: Instant) {
-        let Some(watts) = self.supply.watts() else { return };
+        let Some(watts) = self.supply.watts() else {
+            return;
+        };
         if let Some((then, before)) = self.last.replace((now, watts)) {
             self.joules += (before + watts) / 2.0 * (now - then).as_secs_f64();
         }
     }
 
     fn sample_conditions(&mut self) {
-        let (board, seen) = (&self.board, &mut self.conditions);
+        let board = &self.board;
+        let seen = &mut self.conditions;
         seen.power_modes.extend(board.power_mode());
         seen.power_modes.dedup();
-        seen.highest_celsius = seen.highest_celsius.into_iter().chain(board.celsius()).reduce(f64::max);
-        seen.overcurrent_events =
-            board.overcurrent_events().zip(self.events_before).map(|(now, before)| (now - before) as u64);
-        seen.throttled =
-            seen.throttled.max(board.clocks_are_capped()).max(seen.overcurrent_events.map(|events| events > 0));
+        seen.highest_celsius = seen
+            .highest_celsius
+            .into_iter()
+            .chain(board.celsius())
+            .reduce(f64::max);
+        seen.overcurrent_events = board
+            .overcurrent_events()
+            .zip(self.events_before)
+            .map(|(now, before)| (now - before) as u64);
+        seen.throttled = seen
+            .throttled
+            .max(board.clocks_are_capped())
+            .max(seen.overcurrent_events.map(|events| events > 0));
     }
 }
 
@@ -89,7 +104,9 @@ impl Meter {
         let shared = Arc::downgrade(&readings);
         std::thread::spawn(move || {
             for sample in (0..SAMPLES_PER_THERMAL).cycle() {
-                let Some(readings) = shared.upgrade() else { return };
+                let Some(readings) = shared.upgrade() else {
+                    return;
+                };
                 lock(&readings).sample_power(Instant::now());
                 if sample == 0 {
                     lock(&readings).sample_conditions();
@@ -125,10 +142,15 @@ mod tests {
         let chip = root.path().join("sys/class/hwmon/hwmon1");
         std::fs::create_dir_all(&chip).unwrap();
         let set = |file: &str, value: &str| std::fs::write(chip.join(file), value).unwrap();
-        [("name", "ina3221"), ("in1_label", "VDD_IN"), ("in1_input", "5000")]
-            .into_iter()
-            .for_each(|(file, value)| set(file, value));
-        let (mut readings, start) = (Readings::new(Board::at(root.path().into())), Instant::now());
+        for (file, value) in [
+            ("name", "ina3221"),
+            ("in1_label", "VDD_IN"),
+            ("in1_input", "5000"),
+        ] {
+            set(file, value);
+        }
+        let mut readings = Readings::new(Board::at(root.path().into()));
+        let start = Instant::now();
         // 5 W, then 15 W two seconds later, a failed read, and 15 W again at five seconds.
         for (seconds, milliamps) in [(0, "1000"), (2, "3000"), (3, ""), (5, "3000")] {
             set("curr1_input", milliamps);

@@ -36,9 +36,10 @@ pub struct Description {
 
 fn text(path: &Path) -> Option<String> {
     // Strings of the device tree end in a NUL.
-    fs::read_to_string(path)
-        .ok()
-        .map(|text| text.trim_matches(|character: char| character.is_whitespace() || character == '\0').to_owned())
+    fs::read_to_string(path).ok().map(|text| {
+        text.trim_matches(|character: char| character.is_whitespace() || character == '\0')
+            .to_owned()
+    })
 }
 
 fn number(path: &Path) -> Option<f64> {
@@ -58,7 +59,10 @@ impl Board {
 
     /// The entries of a folder whose names start with `prefix`.
     fn entries(&self, folder: &str, prefix: &str) -> Vec<PathBuf> {
-        let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
+        let entries = fs::read_dir(self.root.join(folder))
+            .into_iter()
+            .flatten()
+            .flatten();
         let mut paths: Vec<PathBuf> = entries
             .filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix))
             .map(|entry| entry.path())
@@ -71,18 +75,30 @@ impl Board {
     fn l4t(&self) -> Option<String> {
         let release = text(&self.root.join("etc/nv_tegra_release"))?;
         let major = release.strip_prefix("# R")?.split(' ').next()?;
-        Some(format!("{major}.{}", release.split_once("REVISION:")?.1.split(',').next()?.trim()))
+        Some(format!(
+            "{major}.{}",
+            release.split_once("REVISION:")?.1.split(',').next()?.trim()
+        ))
     }
 
     /// nvpmodel keeps `pmode:0002`, and names it in a line `< POWER_MODEL ID=2 NAME=MODE_30W >`.
     fn power_mode(&self) -> Option<String> {
         let status = text(&self.root.join("var/lib/nvpmodel/status"))?;
-        let id: u32 = status.split_whitespace().find_map(|field| field.strip_prefix("pmode:"))?.parse().ok()?;
+        let id: u32 = status
+            .split_whitespace()
+            .find_map(|field| field.strip_prefix("pmode:"))?
+            .parse()
+            .ok()?;
         let modes = text(&self.root.join("etc/nvpmodel.conf")).unwrap_or_default();
-        let name = modes.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            ["<", "POWER_MODEL", own, name, ..] if own == format!("ID={id}") => name.strip_prefix("NAME="),
-            _ => None,
-        });
+        let name =
+            modes.lines().find_map(
+                |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+                    ["<", "POWER_MODEL", own, name, ..] if own == format!("ID={id}") => {
+                        name.strip_prefix("NAME=")
+                    }
+                    _ => None,
+                },
+            );
         Some(name.map_or_else(|| format!("mode {id}"), str::to_owned))
     }
 

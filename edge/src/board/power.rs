@@ -32,9 +32,18 @@ impl Supply {
     }
 
     pub fn watts(&self) -> Option<f64> {
-        let microwatts =
-            self.0.iter().map(|rail| rail.factors.iter().map(|file| number(file)).product::<Option<f64>>());
-        microwatts.sum::<Option<f64>>().filter(|_| !self.0.is_empty()).map(|microwatts| microwatts / 1e6)
+        if self.0.is_empty() {
+            return None;
+        }
+        let microwatts = self.0.iter().map(|rail| {
+            rail.factors
+                .iter()
+                .map(|file| number(file))
+                .product::<Option<f64>>()
+        });
+        microwatts
+            .sum::<Option<f64>>()
+            .map(|microwatts| microwatts / 1e6)
     }
 }
 
@@ -44,13 +53,21 @@ impl Board {
         for chip in self.entries("sys/class/hwmon", "hwmon") {
             match text(&chip.join("name")).as_deref() {
                 Some("ina3221") => rails.extend((1..=3).filter_map(|channel| {
-                    let factors =
-                        vec![chip.join(format!("in{channel}_input")), chip.join(format!("curr{channel}_input"))];
-                    Some(Rail { name: text(&chip.join(format!("in{channel}_label")))?, factors })
+                    let factors = vec![
+                        chip.join(format!("in{channel}_input")),
+                        chip.join(format!("curr{channel}_input")),
+                    ];
+                    Some(Rail {
+                        name: text(&chip.join(format!("in{channel}_label")))?,
+                        factors,
+                    })
                 })),
                 Some("ina238") => {
                     let name = text(&chip.join("label")).unwrap_or_else(|| "VIN".into());
-                    rails.push(Rail { name, factors: vec![chip.join("power1_input")] });
+                    rails.push(Rail {
+                        name,
+                        factors: vec![chip.join("power1_input")],
+                    });
                 }
                 _ => {}
             }
@@ -61,6 +78,11 @@ impl Board {
     pub(super) fn supply(&self) -> Supply {
         let rails = self.rails();
         let find = |name: &&str| rails.iter().find(|rail| rail.name == *name).cloned();
-        Supply(TOTALS.iter().find_map(|names| names.iter().map(find).collect()).unwrap_or_default())
+        Supply(
+            TOTALS
+                .iter()
+                .find_map(|names| names.iter().map(find).collect())
+                .unwrap_or_default(),
+        )
     }
 }

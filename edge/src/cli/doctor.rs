@@ -38,8 +38,12 @@ fn save(path: &Path, json: &str) -> Result<()> {
 impl Doctor {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         let checkup = Checkup::run(self.device, &self.bench)?;
-        // The file comes first, so that a closed pipe cannot lose it; and a file that cannot be written loses no table.
-        let saved = self.out.as_ref().map_or(Ok(()), |path| save(path, &doctor::json(&checkup)));
+        // The file comes first, so that a closed pipe cannot lose it; and a file that cannot be
+        // written loses no table.
+        let saved = self
+            .out
+            .as_ref()
+            .map_or(Ok(()), |path| save(path, &doctor::json(&checkup)));
         doctor::write(&checkup, self.format.format, out)?;
         checkup.failure.map_or(saved, Err)
     }

@@ -33,7 +33,8 @@ pub struct EngineFlags {
     /// A Jinja chat template to use instead of the model's own
     #[arg(long, value_name = "FILE")]
     template: Option<PathBuf>,
-    /// Tokens that the KV cache may hold for all episodes together [default: the context; on a GPU, what memory allows]
+    /// Tokens that the KV cache may hold for all episodes together [default: the context; on a GPU,
+    /// what memory allows]
     #[arg(long, value_name = "N", value_parser = count(1 << 32))]
     kv_tokens: Option<usize>,
     /// Compute each reply alone and from nothing, as a reference
@@ -54,7 +55,11 @@ impl EngineFlags {
         Ok(Options {
             quant,
             threads: self.threads.unwrap_or(0),
-            call_format: self.call_format.as_deref().map(format::by_name).transpose()?,
+            call_format: self
+                .call_format
+                .as_deref()
+                .map(format::by_name)
+                .transpose()?,
             template: self.template.clone(),
             kv_tokens: self.kv_tokens,
             no_reuse: self.no_reuse,
@@ -84,13 +89,5 @@ pub fn switch(text: &str) -> Result<bool, String> {
         "on" => Ok(true),
         "off" => Ok(false),
         _ => Err("use on or off".into()),
-    }
-}
-
-pub fn is_constrained(text: &str) -> Result<bool, String> {
-    match text.trim().to_lowercase().as_str() {
-        "free" => Ok(false),
-        "constrained" => Ok(true),
-        _ => Err("use free or constrained".into()),
     }
 }

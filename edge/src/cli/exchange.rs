@@ -26,7 +26,8 @@ enum ExportFormat {
 /// Write out every episode
 #[derive(Args)]
 #[command(
-    after_help = "Example:\n  edgeval export --format jsonl > episodes.jsonl\n  edgeval export --format inspect && inspect view"
+    after_help = "Example:\n  edgeval export --format jsonl > episodes.jsonl\n  edgeval export \
+        --format inspect && inspect view"
 )]
 pub struct Export {
     /// What to write
@@ -35,7 +36,8 @@ pub struct Export {
     /// The file for jsonl [default: standard output], or the folder for inspect [default: logs]
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
-    /// Instead, the episodes that lost a conflict in a merge or an import, or were run again after a correction
+    /// Instead, the episodes that lost a conflict in a merge or an import, or were run again after
+    /// a correction
     #[arg(long, conflicts_with_all = ["suite", "model"])]
     set_aside: bool,
     #[command(flatten)]
@@ -57,19 +59,33 @@ impl Export {
         let store = Store::read(&self.store.db)?;
         match (self.format, &self.out) {
             (ExportFormat::Jsonl, None) => self.lines(&store, out),
-            (ExportFormat::Jsonl, Some(path)) => self.store.write_beside(path, |file| self.lines(&store, file)),
-            (ExportFormat::Inspect, _) if self.set_aside => refuse!("--set-aside is written only as jsonl"),
+            (ExportFormat::Jsonl, Some(path)) => self
+                .store
+                .write_beside(path, |file| self.lines(&store, file)),
+            (ExportFormat::Inspect, _) if self.set_aside => {
+                refuse!("--set-aside is written only as jsonl")
+            }
             (ExportFormat::Inspect, folder) => {
-                let (folder, rows) =
-                    (folder.as_deref().unwrap_or(Path::new("logs")), rows(self.filter.filter().tallies(&store)?));
+                let folder = folder.as_deref().unwrap_or(Path::new("logs"));
+                let rows = rows(self.filter.filter().tallies(&store)?);
                 let is_one_file = folder.extension().is_some_and(|it| it == "eval");
-                if (is_one_file && rows.len() != 1) || folder.extension().is_some_and(|it| it == "json") {
-                    refuse!("there is a .eval log for each of {} rows, so --out must name a folder", rows.len());
+                if (is_one_file && rows.len() != 1)
+                    || folder.extension().is_some_and(|it| it == "json")
+                {
+                    refuse!(
+                        "there is a .eval log for each of {} rows, so --out must name a folder",
+                        rows.len()
+                    );
                 }
                 for row in &rows {
                     let log = inspect::log(&store, row, &table::record(row, &[], None))?;
-                    let path = if is_one_file { folder.into() } else { folder.join(log.file_name) };
-                    self.store.write_beside(&path, |file| Ok(file.write_all(&log.bytes)?))?;
+                    let path = if is_one_file {
+                        folder.into()
+                    } else {
+                        folder.join(log.file_name)
+                    };
+                    self.store
+                        .write_beside(&path, |file| Ok(file.write_all(&log.bytes)?))?;
                     writeln!(out, "{}", terminal_safe(&path.display().to_string()))?;
                 }
                 Ok(())
@@ -80,12 +96,15 @@ impl Export {
 
 /// Add other harnesses' results: Inspect AI logs, exported lines, or a CSV of scores
 #[derive(Args)]
-#[command(after_help = "Example:\n  edgeval import logs/*.eval scores.csv --suite metro_task=commuter")]
+#[command(
+    after_help = "Example:\n  edgeval import logs/*.eval scores.csv --suite metro_task=commuter"
+)]
 pub struct Import {
     /// .eval, .json, .jsonl or .csv files
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The suite to show the rows under, for all tasks or for one; may be repeated [default: the log's task]
+    /// The suite to show the rows under, for all tasks or for one; may be repeated [default: the
+    /// log's task]
     #[arg(long, value_name = "[TASK=]SUITE", value_parser = suite_name)]
     suite: Vec<String>,
     /// Which of an Inspect log's scores counts, as NAME or NAME.PART [default: its first]
@@ -104,14 +123,27 @@ pub struct Import {
 }
 
 fn suite_name(text: &str) -> Result<String, &'static str> {
-    if text.split('=').any(|part| part.trim().is_empty()) { Err("use SUITE, or TASK=SUITE") } else { Ok(text.into()) }
+    if text.split('=').any(|part| part.trim().is_empty()) {
+        Err("use SUITE, or TASK=SUITE")
+    } else {
+        Ok(text.into())
+    }
 }
 
 impl Import {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let choices = Choices { suites: self.suite.clone(), scorer: self.scorer.clone(), pass_at: self.pass_at };
-        let keep = if self.replace { Keep::Incoming } else { Keep::Stored };
-        ingested(&import(&self.store.db, &self.files, &choices, keep)?).write(self.format.format, out)
+        let choices = Choices {
+            suites: self.suite.clone(),
+            scorer: self.scorer.clone(),
+            pass_at: self.pass_at,
+        };
+        let keep = if self.replace {
+            Keep::Incoming
+        } else {
+            Keep::Stored
+        };
+        ingested(&import(&self.store.db, &self.files, &choices, keep)?)
+            .write(self.format.format, out)
     }
 }
 
@@ -131,8 +163,12 @@ pub struct Merge {
 impl Merge {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         // `merge *.db` names the store itself too.
-        let sources: Vec<&Path> =
-            self.sources.iter().map(PathBuf::as_path).filter(|path| !self.store.is(path)).collect();
+        let sources: Vec<&Path> = self
+            .sources
+            .iter()
+            .map(PathBuf::as_path)
+            .filter(|path| !self.store.is(path))
+            .collect();
         ingested(&merge(&self.store.db, &sources)?).write(self.format.format, out)
     }
 }

@@ -16,6 +16,9 @@ pub struct FilterFlags {
 
 impl FilterFlags {
     pub fn filter(&self) -> Filter {
-        Filter { suites: self.suite.clone(), models: self.model.clone() }
+        Filter {
+            suites: self.suite.clone(),
+            models: self.model.clone(),
+        }
     }
 }

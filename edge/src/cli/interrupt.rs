@@ -12,7 +12,8 @@ use crate::run::runtime;
 pub fn exit_saying(advice: &'static str) -> Result<()> {
     let runtime = runtime()?;
     let listen = |kind| runtime.block_on(async { signal(kind) });
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
     std::thread::spawn(move || {
         let code = runtime.block_on(async {
             tokio::select! {

@@ -1,7 +1,8 @@
 //! Where the library's events go.
 //!
 //! Messages for the user (`info` and above) always go to standard error, as plain lines. `-v` and
-//! `RUST_LOG` add the finer ones there, and `--log` appends all of them to a file, with their times.
+//! `RUST_LOG` add the finer ones there, and `--log` appends all of them to a file, with their
+//! times.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -57,7 +58,9 @@ impl<S: Subscriber> Layer<S> for Messages {
             Level::WARN => "warning: ",
             _ => "",
         });
-        event.record(&mut |_: &Field, message: &dyn std::fmt::Debug| line += &terminal_safe(&format!("{message:?}")));
+        event.record(&mut |_: &Field, message: &dyn std::fmt::Debug| {
+            line += &terminal_safe(&format!("{message:?}"))
+        });
         line.push('\n');
         let _ = Terminal.write_all(line.as_bytes());
     }
@@ -82,14 +85,18 @@ fn open_log(path: &Path) -> Result<File> {
         let _ = File::open(path).and_then(|file| file.take(16).read_to_end(&mut start));
     }
     if start.starts_with(b"SQLite format 3") {
-        refuse!("--log {} is a store; name a file of its own", path.display());
+        refuse!(
+            "--log {} is a store; name a file of its own",
+            path.display()
+        );
     }
     let opened = File::options().create(true).append(true).open(path);
     Ok(opened.map_err(|error| bad_input!("cannot write the log {}: {error}", path.display()))?)
 }
 
 impl LogFlags {
-    /// What `-v` or else `RUST_LOG` asks for. The variable may be set for other programs, in forms that mean nothing here.
+    /// What `-v` or else `RUST_LOG` asks for. The variable may be set for other programs, in forms
+    /// that mean nothing here.
     fn targets(&self) -> Option<Targets> {
         match self.verbose {
             0 => files::variable("RUST_LOG")?.parse().ok(),
@@ -102,7 +109,9 @@ impl LogFlags {
         progress::show_bars();
         let targets = self.targets().unwrap_or_default();
         let is_detail = move |event: &Metadata| is_enabled(&targets, event) && !is_message(event);
-        let details = fmt::layer().with_writer(|| Terminal).with_filter(filter_fn(is_detail));
+        let details = fmt::layer()
+            .with_writer(|| Terminal)
+            .with_filter(filter_fn(is_detail));
         let messages = Messages.with_filter(filter_fn(is_message));
 
         let (file, opened) = match self.log.as_deref().map(open_log).transpose() {
@@ -110,11 +119,17 @@ impl LogFlags {
             Err(error) => (None, Err(error)),
         };
         let file = file.map(|file| {
-            let layer = fmt::layer().with_writer(Mutex::new(file)).log_internal_errors(false);
+            let layer = fmt::layer()
+                .with_writer(Mutex::new(file))
+                .log_internal_errors(false);
             layer.with_filter(filter_fn(is_ours))
         });
         // A program that calls `main` may have a subscriber of its own.
-        let _ = tracing_subscriber::registry().with(messages).with(details).with(file).try_init();
+        let _ = tracing_subscriber::registry()
+            .with(messages)
+            .with(details)
+            .with(file)
+            .try_init();
         opened
     }
 }

@@ -41,7 +41,8 @@ const MAX_INPUT_BYTES: u64 = 32 << 20;
 #[command(
     name = "edgeval",
     version,
-    after_help = "Example:\n  edgeval run commuter --model smollm2-1.7b --temperature 0,0.6 --limit 1"
+    after_help = "Example:\n  edgeval run commuter --model smollm2-1.7b --temperature 0,0.6 \
+        --limit 1"
 )]
 struct Cli {
     #[command(subcommand)]
@@ -71,7 +72,9 @@ enum Command {
     Serve(serve::Serve),
     Doctor(doctor::Doctor),
     /// Print a script that completes commands and flags in your shell
-    #[command(after_help = "Example:\n  edgeval completions bash > edgeval.bash && source edgeval.bash")]
+    #[command(
+        after_help = "Example:\n  edgeval completions bash > edgeval.bash && source edgeval.bash"
+    )]
     Completions {
         shell: clap_complete::Shell,
     },
@@ -143,27 +146,45 @@ fn dispatch(command: Command, out: &mut dyn Write) -> Result<()> {
 pub fn main() -> ExitCode {
     let mut out = BufWriter::new(io::stdout());
     let cli = Cli::parse();
-    let result = cli.logging.start().and_then(|()| dispatch(cli.command, &mut out));
+    let result = cli
+        .logging
+        .start()
+        .and_then(|()| dispatch(cli.command, &mut out));
     let flushed = out.flush();
-    let Err(error) = result.and(flushed.map_err(Into::into)) else { return ExitCode::SUCCESS };
+    let Err(error) = result.and(flushed.map_err(Into::into)) else {
+        return ExitCode::SUCCESS;
+    };
     // A reader such as `head` has had all that it wants.
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
         return ExitCode::SUCCESS;
     }
     error!("{}", terminal_safe(&format!("{error:#}")));
     if let Some(advice) = advice(&error) {
         info!("{advice}");
     }
-    ExitCode::from(if ErrorKind::of(&error) == ErrorKind::Input { 2 } else { 1 })
+    ExitCode::from(if ErrorKind::of(&error) == ErrorKind::Input {
+        2
+    } else {
+        1
+    })
 }
 
 fn standard_input() -> Result<String> {
     let mut bytes = Vec::new();
-    io::stdin().take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)?;
+    io::stdin()
+        .take(MAX_INPUT_BYTES + 1)
+        .read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_INPUT_BYTES {
-        crate::error::refuse!("standard input is over the limit of {} MiB", MAX_INPUT_BYTES >> 20);
+        crate::error::refuse!(
+            "standard input is over the limit of {} MiB",
+            MAX_INPUT_BYTES >> 20
+        );
     }
-    let text = files::to_text(&bytes).map_err(|cause| bad_input!("cannot read standard input: {cause}"))?;
+    let text = files::to_text(&bytes)
+        .map_err(|cause| bad_input!("cannot read standard input: {cause}"))?;
     Ok(text.into_owned())
 }
 
@@ -174,14 +195,33 @@ mod tests {
     use super::Cli;
 
     fn check_examples(command: &Command, path: &str) {
-        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-        let examples: Vec<&str> = help.lines().filter_map(|line| Some(&line[line.find("edgeval ")?..])).collect();
-        assert!(examples.iter().any(|example| example.starts_with(path)), "`{path}` has no example");
+        let help = command
+            .get_after_help()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        let examples: Vec<&str> = help
+            .lines()
+            .filter_map(|line| Some(&line[line.find("edgeval ")?..]))
+            .collect();
+        assert!(
+            examples.iter().any(|example| example.starts_with(path)),
+            "`{path}` has no example"
+        );
         for example in examples {
-            let words = example.split(' ').take_while(|word| !["<", ">", "&&"].contains(word));
-            assert_eq!(Cli::try_parse_from(words).err().map(|error| error.to_string()), None, "{example}");
+            let words = example
+                .split(' ')
+                .take_while(|word| !["<", ">", "&&"].contains(word));
+            assert_eq!(
+                Cli::try_parse_from(words)
+                    .err()
+                    .map(|error| error.to_string()),
+                None,
+                "{example}"
+            );
         }
-        command.get_subcommands().for_each(|inner| check_examples(inner, &format!("{path} {}", inner.get_name())));
+        for inner in command.get_subcommands() {
+            check_examples(inner, &format!("{path} {}", inner.get_name()));
+        }
     }
 
     #[test]

@@ -44,14 +44,17 @@ pub enum Command {
     },
     /// Answer the Chat Completions request on standard input
     #[command(
-        after_help = "Example:\n  echo '{\"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}]}' | edgeval model chat smollm2-135m"
+        after_help = "Example:\n  echo '{\"messages\": [{\"role\": \"user\", \"content\": \
+            \"Hi\"}]}' | edgeval model chat smollm2-135m"
     )]
     Chat(Asking),
     /// Print the prompt for the Chat Completions request on standard input
     #[command(after_help = "Example:\n  edgeval model render smollm2-135m < request.json")]
     Render(Asking),
     /// Print a row of logits for each token given
-    #[command(after_help = "Example:\n  edgeval model logits smollm2-135m --quant none --tokens 2,17,9")]
+    #[command(
+        after_help = "Example:\n  edgeval model logits smollm2-135m --quant none --tokens 2,17,9"
+    )]
     Logits {
         /// Token ids, with commas
         #[arg(long, required = true, value_delimiter = ',')]
@@ -63,7 +66,10 @@ pub enum Command {
     #[command(after_help = "Example:\n  edgeval model bench smollm2-1.7b --format json")]
     Bench(Bench),
     /// Parse the raw model output on standard input
-    #[command(after_help = "Example:\n  echo '<|tool_call>call:f{n:1}<tool_call|>' | edgeval model parse gemma4")]
+    #[command(
+        after_help = "Example:\n  echo '<|tool_call>call:f{n:1}<tool_call|>' | edgeval model \
+            parse gemma4"
+    )]
     Parse {
         /// gemma4, functiongemma, gemma3-json, qwen3, llama3 or smollm2
         format: String,
@@ -89,11 +95,22 @@ pub struct Bench {
     /// Tokens to decode for each sequence
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = count(1 << 20))]
     reply: usize,
-    /// Tokens that come before those, which the sequences share [default: 2000, or what the model has room for]
-    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(..=1 << 20))]
+    /// Tokens that come before those, which the sequences share [default: 2000, or what the model
+    /// has room for]
+    #[arg(
+        long,
+        value_name = "N",
+        value_parser = RangedU64ValueParser::<usize>::new().range(..=1 << 20)
+    )]
     context: Option<usize>,
     /// How many sequences to decode together, after one alone
-    #[arg(long, value_name = "N", default_value = "8,32", value_delimiter = ',', value_parser = count(128))]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value = "8,32",
+        value_delimiter = ',',
+        value_parser = count(128)
+    )]
     sequences: Vec<usize>,
     #[command(flatten)]
     format: FormatFlag,
@@ -115,12 +132,17 @@ pub struct Asking {
 
 impl Chosen {
     fn checkpoint(&self) -> Result<(Checkpoint, Options)> {
-        let (spec, options) = (Spec::parse(&self.model)?, self.engine.options(self.quant)?);
+        let spec = Spec::parse(&self.model)?;
+        let options = self.engine.options(self.quant)?;
         let path = spec.locate(self.engine.offline.is_on())?;
         Ok((Checkpoint::open(&path)?, spec.options_for(&path, &options)?))
     }
 
-    fn decoder(&self, (checkpoint, options): &(Checkpoint, Options), capacity: Capacity) -> Result<Decoder> {
+    fn decoder(
+        &self,
+        (checkpoint, options): &(Checkpoint, Options),
+        capacity: Capacity,
+    ) -> Result<Decoder> {
         Ok(options.place_decoder(checkpoint, self.engine.placement(None), capacity)?)
     }
 }
@@ -141,7 +163,11 @@ impl Bench {
             record[decode_field(count)] = json!(rate);
         }
         record["context"] = json!(context);
-        let fields = record.as_object().into_iter().flatten().map(|(field, _)| field.as_str());
+        let fields = record
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(field, _)| field.as_str());
         Grid::of(&fields.collect::<Vec<_>>(), vec![record.clone()]).write(self.format.format, out)
     }
 }
@@ -150,26 +176,47 @@ impl Asking {
     fn request(&self) -> Result<Request> {
         let body = serde_json::from_str(&standard_input()?)
             .map_err(|error| bad_input!("the request on standard input is not JSON: {error}"))?;
-        let mut request = openai::read_request(&body).map_err(|error| error.within("the request on standard input"))?;
+        let mut request = openai::read_request(&body)
+            .map_err(|error| error.within("the request on standard input"))?;
         request.settings.thinking = self.thinking.or(request.settings.thinking);
         request.settings.context = self.context;
         Ok(request)
     }
 
     fn chat(&self, out: &mut dyn Write) -> Result<()> {
-        let Chosen { model, quant, engine } = &self.model;
-        let (spec, mut request) = (Spec::parse(model)?, self.request()?);
-        let (options, placement) = (engine.options(*quant)?, engine.placement(self.context));
-        let model = spec.open_on(&options, placement, Default::default(), engine.offline.is_on())?;
+        let Chosen {
+            model,
+            quant,
+            engine,
+        } = &self.model;
+        let spec = Spec::parse(model)?;
+        let mut request = self.request()?;
+        let options = engine.options(*quant)?;
+        let placement = engine.placement(self.context);
+        let model = spec.open_on(
+            &options,
+            placement,
+            Default::default(),
+            engine.offline.is_on(),
+        )?;
         request.settings = model.resolve_settings(&request.settings)?;
         for loss in model.schema_losses(&request.tools)? {
-            warn!("the template never shows the model {}", terminal_safe(&loss.to_string()));
+            warn!(
+                "the template never shows the model {}",
+                terminal_safe(&loss.to_string())
+            );
         }
         let reply = runtime()?.block_on(model.reply(&request))?;
-        if reply.finish == edgeval_models::chat::Finish::ContextFull && reply.usage.output_tokens == 0 {
+        if reply.finish == edgeval_models::chat::Finish::ContextFull
+            && reply.usage.output_tokens == 0
+        {
             refuse!("the prompt does not fit in the context; shorten it, or raise --context");
         }
-        Ok(writeln!(out, "{}", openai::write_response(&spec.name, &reply))?)
+        Ok(writeln!(
+            out,
+            "{}",
+            openai::write_response(&spec.name, &reply)
+        )?)
     }
 }
 
@@ -179,16 +226,28 @@ impl Command {
             Self::List(format) => lists::models()?.write(format.format, out)?,
             Self::Pull { model, to, offline } => {
                 let path = Spec::parse(model)?.pull(offline.is_on())?;
-                let path = to.as_ref().map(|folder| copy_out(&path, folder)).transpose()?.unwrap_or(path);
+                let path = to
+                    .as_ref()
+                    .map(|folder| copy_out(&path, folder))
+                    .transpose()?
+                    .unwrap_or(path);
                 writeln!(out, "{}", path.display())?;
             }
             Self::Chat(asking) => asking.chat(out)?,
             Self::Render(asking) => {
-                let (request, (checkpoint, options)) = (asking.request()?, asking.model.checkpoint()?);
-                write!(out, "{}", options.load_prompter(&checkpoint)?.0.render(&request)?)?;
+                let request = asking.request()?;
+                let (checkpoint, options) = asking.model.checkpoint()?;
+                write!(
+                    out,
+                    "{}",
+                    options.load_prompter(&checkpoint)?.0.render(&request)?
+                )?;
             }
             Self::Logits { tokens, model } => {
-                let decoder = model.decoder(&model.checkpoint()?, Capacity::new(tokens.len(), tokens.len()))?;
+                let decoder = model.decoder(
+                    &model.checkpoint()?,
+                    Capacity::new(tokens.len(), tokens.len()),
+                )?;
                 let logits = decoder.feed(&mut decoder.new_cache(), tokens, tokens.len())?;
                 writeln!(out, "{}", serde_json::to_string(&logits)?)?;
             }
@@ -196,9 +255,23 @@ impl Command {
             Self::Parse { format } => {
                 let parsed = format::parse(format::by_name(format)?, &standard_input()?);
                 let result = match parsed.error {
-                    Some(error) => json!({"error": error.kind, "position": error.position, "expected": error.expected}),
-                    None if parsed.reasoning.is_empty() => json!({"calls": parsed.calls, "text": parsed.text}),
-                    None => json!({"calls": parsed.calls, "text": parsed.text, "reasoning": parsed.reasoning}),
+                    Some(error) => {
+                        json!({
+                            "error": error.kind,
+                            "position": error.position,
+                            "expected": error.expected,
+                        })
+                    }
+                    None if parsed.reasoning.is_empty() => {
+                        json!({"calls": parsed.calls, "text": parsed.text})
+                    }
+                    None => {
+                        json!({
+                            "calls": parsed.calls,
+                            "text": parsed.text,
+                            "reasoning": parsed.reasoning,
+                        })
+                    }
                 };
                 writeln!(out, "{result}")?;
             }

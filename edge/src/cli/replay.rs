@@ -15,9 +15,12 @@ use crate::run::replay_store::ReplayRun;
 use crate::store::Store;
 use crate::text::counted;
 
-/// Play stored episodes of local models again, on any device, and compare every token. It stores nothing.
+/// Play stored episodes of local models again, on any device, and compare every token. It stores
+/// nothing.
 #[derive(Args)]
-#[command(after_help = "Example:\n  edgeval replay --db board.db --device cpu\n  edgeval replay 3fa9c1")]
+#[command(
+    after_help = "Example:\n  edgeval replay --db board.db --device cpu\n  edgeval replay 3fa9c1"
+)]
 pub struct Replay {
     #[command(flatten)]
     chosen: SubjectFlags,
@@ -38,7 +41,12 @@ impl Replay {
         };
         let records = run.replay(&store)?;
 
-        let count = |result: &str| records.iter().filter(|record| record["result"] == result).count();
+        let count = |result: &str| {
+            records
+                .iter()
+                .filter(|record| record["result"] == result)
+                .count()
+        };
         let [identical, different, skipped] = ["identical", "differs", "not replayed"].map(count);
         grid(records).write(self.format.format, out)?;
         if different + skipped > 0 {

@@ -55,7 +55,10 @@ pub struct Table {
 
 impl Table {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let tallies = self.filter.filter().tallies(&Store::read(&self.store.db)?)?;
+        let tallies = self
+            .filter
+            .filter()
+            .tallies(&Store::read(&self.store.db)?)?;
         match self.by {
             View::Model => table(tallies, self.k).write(self.format.format, out),
             View::Task => tasks(tallies).write(self.format.format, out),
@@ -67,7 +70,8 @@ impl Table {
 #[derive(Args)]
 #[command(after_help = "Example:\n  edgeval compare smollm2-1.7b,temp=0 openai:gpt-5.5,effort=low")]
 pub struct Compare {
-    /// A model, then after commas any of the table's fields that pick its row; or the row's setup id
+    /// A model, then after commas any of the table's fields that pick its row; or the row's setup
+    /// id
     a: String,
     /// The row to hold it against
     b: String,
@@ -82,7 +86,8 @@ pub struct Compare {
 
 impl Compare {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let rows = rows(Filter::of_suite(self.suite.as_ref()).tallies(&Store::read(&self.store.db)?)?);
+        let rows =
+            rows(Filter::of_suite(self.suite.as_ref()).tallies(&Store::read(&self.store.db)?)?);
         comparison(&compare([&self.a, &self.b], &rows)?).write(self.format.format, out)
     }
 }
@@ -104,7 +109,9 @@ impl Report {
     pub fn run(&self) -> Result<()> {
         let store = Store::read(&self.store.db)?;
         self.store.write_beside(&self.out, |file| {
-            Ok(file.write_all(html::report(&store, self.filter.filter().tallies(&store)?)?.as_bytes())?)
+            Ok(file.write_all(
+                html::report(&store, self.filter.filter().tallies(&store)?)?.as_bytes(),
+            )?)
         })?;
         info!("wrote {}", terminal_safe(&self.out.display().to_string()));
         Ok(())
@@ -131,7 +138,10 @@ pub struct Errors {
 
 impl Errors {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let tallies = self.filter.filter().tallies(&Store::read(&self.store.db)?)?;
+        let tallies = self
+            .filter
+            .filter()
+            .tallies(&Store::read(&self.store.db)?)?;
         errors(tallies, self.by, self.top).write(self.format.format, out)
     }
 }
@@ -158,13 +168,16 @@ impl Show {
         match self.format.format {
             Format::Json => writeln!(out, "{:#}", jsonl::whole(&episode))?,
             Format::Text => write!(out, "{}", show::show(&episode))?,
-            Format::Md | Format::Csv => crate::error::refuse!("one episode is shown as text or json"),
+            Format::Md | Format::Csv => {
+                crate::error::refuse!("one episode is shown as text or json")
+            }
         }
         Ok(())
     }
 }
 
-/// Score and diagnose the stored transcripts again; --prices reprices them, and --judge relabels them
+/// Score and diagnose the stored transcripts again; --prices reprices them, and --judge relabels
+/// them
 #[derive(Args)]
 #[command(after_help = "Example:\n  edgeval rescore --db board.db")]
 pub struct Rescore {
@@ -183,16 +196,22 @@ pub struct Rescore {
 impl Rescore {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         let prices = Prices::load(self.prices.prices.as_deref())?;
-        let judge = self.judge.open(&self.engine.model_options(RetryPolicy::default())?, true)?;
+        let judge = self
+            .judge
+            .open(&self.engine.model_options(RetryPolicy::default())?, true)?;
         let mut store = Store::open(&self.store.db)?;
         if let Some(judge) = judge {
             let judge = self.judge.judge(&*judge.model, &prices, None);
             runtime()?.block_on(judge.label_rows(&mut store, Scorers::default(), |_| true))?;
         }
         if self.prices.prices.is_some() {
-            info!("{} episodes have a new price", reprice(&mut store, &prices)?);
+            info!(
+                "{} episodes have a new price",
+                reprice(&mut store, &prices)?
+            );
         }
         let counts = rescore(&mut store, Scorers::default())?;
-        Grid::of(&["rescored", "changed", "skipped"], vec![json!(counts)]).write(self.format.format, out)
+        Grid::of(&["rescored", "changed", "skipped"], vec![json!(counts)])
+            .write(self.format.format, out)
     }
 }

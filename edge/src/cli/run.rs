@@ -12,11 +12,12 @@ use edgeval_models::weights::Quant;
 use serde_json::json;
 use tracing::{error, info, warn};
 
-use super::engine::{EngineFlags, count, is_constrained, switch};
+use super::engine::{EngineFlags, count, switch};
 use super::judge::JudgeFlags;
 use super::suite::SetFlag;
 use super::{FormatFlag, PricesFlag, StoreFlag};
 use crate::analysis::{Tally, tallies};
+use crate::input::is_constrained;
 use crate::report::views::dry_run::dry_run;
 use crate::report::views::table::table;
 use crate::run::registry::{self, Scorers};
@@ -29,19 +30,25 @@ use crate::types::HarnessSettings;
 /// Run suites on models, store each episode and print the table. The same command resumes.
 #[derive(Args)]
 #[command(
-    after_help = "Example:\n  edgeval run commuter --model smollm2-1.7b --model oracle --temperature 0,0.6 --repeats 3"
+    after_help = "Example:\n  edgeval run commuter --model smollm2-1.7b --model oracle \
+        --temperature 0,0.6 --repeats 3"
 )]
 pub struct Run {
     /// Suites, as `edgeval suite list` names them, or your own: a .jsonl file or a folder
     #[arg(required = true, value_name = "SUITE")]
     suites: Vec<String>,
     /// A catalog name, a GGUF file, a Hugging Face folder, hf:OWNER/REPO[:QUANT], openai:NAME,
-    /// anthropic:NAME, gemini:NAME, openrouter:NAME, compat:NAME@BASE_URL, or the scripted oracle or
-    /// lazy; may be repeated
+    /// anthropic:NAME, gemini:NAME, openrouter:NAME, compat:NAME@BASE_URL, or the scripted oracle
+    /// or lazy; may be repeated
     #[arg(long = "model", required = true, value_name = "M")]
     models: Vec<String>,
     /// Temperatures to sweep, such as 0,0.6,1 [default: the model's own]
-    #[arg(long, value_delimiter = ',', allow_negative_numbers = true, value_parser = |text: &str| text.trim().parse::<f64>())]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        allow_negative_numbers = true,
+        value_parser = |text: &str| text.trim().parse::<f64>()
+    )]
     temperature: Vec<f64>,
     /// Thinking modes to sweep: on,off [default: the model's own]
     #[arg(long, value_delimiter = ',', value_parser = switch)]
@@ -49,13 +56,15 @@ pub struct Run {
     /// A served model's reasoning efforts to sweep, such as low,medium,high [default: its own]
     #[arg(long, value_delimiter = ',')]
     effort: Vec<Effort>,
-    /// Decodings to sweep: free,constrained; constrained holds each call to its schema [default: free]
+    /// Decodings to sweep: free,constrained; constrained holds each call to its schema [default:
+    /// free]
     #[arg(long, value_delimiter = ',', value_parser = is_constrained)]
     decoding: Vec<bool>,
     /// Quantisations to sweep: none,q8_0,q4_0,q4_k [default: the catalog's, or as stored]
     #[arg(long, value_delimiter = ',')]
     quant: Vec<Quant>,
-    /// Episodes for each task and setting; a local model at temperature 0 runs once [default: 1; 2 for sycophancy]
+    /// Episodes for each task and setting; a local model at temperature 0 runs once [default: 1; 2
+    /// for sycophancy]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     repeats: Option<u32>,
     /// The seed of the sampling noise
@@ -97,10 +106,20 @@ pub struct Run {
     #[command(flatten)]
     prices: PricesFlag,
     /// Further attempts at a request that a server failed
-    #[arg(long, value_name = "N", default_value_t = RetryPolicy::default().retries, value_parser = clap::value_parser!(u32).range(..=100))]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = RetryPolicy::default().retries,
+        value_parser = clap::value_parser!(u32).range(..=100)
+    )]
     retries: u32,
     /// How long to wait for a server's answer
-    #[arg(long, value_name = "SECONDS", default_value_t = RetryPolicy::default().timeout.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    #[arg(
+        long,
+        value_name = "SECONDS",
+        default_value_t = RetryPolicy::default().timeout.as_secs(),
+        value_parser = clap::value_parser!(u64).range(1..=86_400)
+    )]
     timeout: u64,
     #[command(flatten)]
     judge: JudgeFlags,
@@ -115,7 +134,9 @@ pub struct Run {
 }
 
 fn shard(text: &str) -> Result<(usize, usize), String> {
-    let numbers = text.split_once('/').and_then(|(part, parts)| part.parse().ok().zip(parts.parse().ok()));
+    let numbers = text
+        .split_once('/')
+        .and_then(|(part, parts)| part.parse().ok().zip(parts.parse().ok()));
     numbers
         .filter(|(part, parts)| (1..=*parts).contains(part))
         .ok_or_else(|| "use I/N with I from 1 to N, such as 2/4".into())
@@ -131,21 +152,45 @@ fn amount(text: &str) -> Result<f64, &'static str> {
 
 impl Run {
     fn arms(&self) -> Vec<Arm> {
-        let Self { top_k, top_p, min_p, max_tokens, context, max_turns, .. } = *self;
+        let Self {
+            top_k,
+            top_p,
+            min_p,
+            max_tokens,
+            context,
+            max_turns,
+            ..
+        } = *self;
         let base = Arm {
-            model: Settings { top_k, top_p, min_p, max_tokens, context, ..Settings::default() },
+            model: Settings {
+                top_k,
+                top_p,
+                min_p,
+                max_tokens,
+                context,
+                ..Settings::default()
+            },
             harness: HarnessSettings { max_turns },
         };
         Grid::new(base)
-            .vary(&self.thinking, |arm, thinking| arm.model.thinking = Some(thinking))
+            .vary(&self.thinking, |arm, thinking| {
+                arm.model.thinking = Some(thinking)
+            })
             .vary(&self.effort, |arm, effort| arm.model.effort = Some(effort))
-            .vary(&self.decoding, |arm, constrained| arm.model.constrained = constrained)
-            .vary(&self.temperature, |arm, temperature| arm.model.temperature = Some(temperature))
+            .vary(&self.decoding, |arm, constrained| {
+                arm.model.constrained = constrained
+            })
+            .vary(&self.temperature, |arm, temperature| {
+                arm.model.temperature = Some(temperature)
+            })
             .arms()
     }
 
     fn sweep(&self) -> Result<Sweep> {
-        let threads = self.engine.threads.or(std::thread::available_parallelism().ok().map(usize::from));
+        let threads = self
+            .engine
+            .threads
+            .or(std::thread::available_parallelism().ok().map(usize::from));
         let mut sweep = Sweep {
             suites: Vec::new(),
             arms: self.arms(),
@@ -160,19 +205,30 @@ impl Run {
         };
         // Opening a suite may download its data, so the settings are checked first.
         sweep.check()?;
-        if let Some([whole, tenths]) = self.temperature.windows(2).find(|pair| pair[0].fract() == 0.0 && pair[1] > 2.0)
+        if let Some([whole, tenths]) = self
+            .temperature
+            .windows(2)
+            .find(|pair| pair[0].fract() == 0.0 && pair[1] > 2.0)
         {
             warn!("{whole},{tenths} is two temperatures; a decimal takes a point");
         }
         let mut names = self.suites.clone();
         names.sort();
         names.dedup();
-        sweep.suites = registry::open(&names, &self.set.set, self.engine.offline.is_on(), &self.store.db)?;
+        sweep.suites = registry::open(
+            &names,
+            &self.set.set,
+            self.engine.offline.is_on(),
+            &self.store.db,
+        )?;
         Ok(sweep)
     }
 
     fn retry_policy(&self) -> RetryPolicy {
-        RetryPolicy { retries: self.retries, timeout: Duration::from_secs(self.timeout) }
+        RetryPolicy {
+            retries: self.retries,
+            timeout: Duration::from_secs(self.timeout),
+        }
     }
 
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
@@ -180,9 +236,15 @@ impl Run {
         let options = self.engine.model_options(self.retry_policy())?;
         let judge = self.judge.open(&options, !self.dry_run)?;
         let reserve = judge.as_ref().map_or(0, |judge| judge.bytes);
-        let models = options.open_all(&self.models, &self.quant, &sweep, &self.store.db, reserve)?;
+        let models =
+            options.open_all(&self.models, &self.quant, &sweep, &self.store.db, reserve)?;
         if self.dry_run {
-            let stored = self.store.db.exists().then(|| Store::read(&self.store.db)).transpose()?;
+            let stored = self
+                .store
+                .db
+                .exists()
+                .then(|| Store::read(&self.store.db))
+                .transpose()?;
             return dry_run(&sweep.count(stored.as_ref(), &models)?).write(self.format.format, out);
         }
 
@@ -197,7 +259,8 @@ impl Run {
             judged = runtime.block_on(judge.label_rows(&mut store, Scorers::default(), is_own));
         }
         // The table is printed even if the judge has failed.
-        table(tallies(&store)?.into_iter().filter(is_own).collect(), None).write(self.format.format, out)?;
+        table(tallies(&store)?.into_iter().filter(is_own).collect(), None)
+            .write(self.format.format, out)?;
         report_spending(&outcome);
         judged?;
         report_failures(outcome)
@@ -210,7 +273,8 @@ fn report_spending(outcome: &Outcome) {
     }
     if outcome.unaffordable > 0 {
         info!(
-            "--max-cost was reached with {} episodes left; the same command goes on, with a fresh budget",
+            "--max-cost was reached with {} episodes left; the same command goes on, with a \
+             fresh budget",
             outcome.unaffordable
         );
     }
@@ -226,7 +290,10 @@ fn report_failures(mut outcome: Outcome) -> Result<()> {
         return Err(error.into());
     }
     if !outcome.errored.is_empty() {
-        bail!("{} errored and went unscored; the same command tries again", counted(outcome.errored.len(), "episode"));
+        bail!(
+            "{} errored and went unscored; the same command tries again",
+            counted(outcome.errored.len(), "episode")
+        );
     }
     Ok(())
 }

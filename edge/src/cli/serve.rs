@@ -9,7 +9,8 @@ use edgeval_models::chat::Settings;
 use edgeval_models::weights::Quant;
 use edgeval_models::{Model, Spec};
 
-use super::engine::{EngineFlags, count, is_constrained, switch};
+use super::engine::{EngineFlags, count, switch};
+use crate::input::is_constrained;
 use crate::run::runtime;
 use crate::serve::{Policy, Server, check_address};
 
@@ -26,7 +27,12 @@ pub struct Serve {
     #[arg(long, default_value_t = 8080)]
     port: u16,
     /// The key that clients must send; other users can see a flag, but not the variable
-    #[arg(long, value_name = "KEY", env = "EDGEVAL_API_KEY", hide_env_values = true)]
+    #[arg(
+        long,
+        value_name = "KEY",
+        env = "EDGEVAL_API_KEY",
+        hide_env_values = true
+    )]
     api_key: Option<String>,
     /// Requests that may wait or run at once; others get 429
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = count(4096))]
@@ -51,15 +57,28 @@ pub struct Serve {
 }
 
 fn host(text: &str) -> Result<IpAddr, &'static str> {
-    if text == "localhost" { Ok(Ipv4Addr::LOCALHOST.into()) } else { text.parse().or(Err("use an IP address")) }
+    if text == "localhost" {
+        Ok(Ipv4Addr::LOCALHOST.into())
+    } else {
+        text.parse().or(Err("use an IP address"))
+    }
 }
 
 impl Serve {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let key = self.api_key.as_deref().map(str::trim).filter(|key| !key.is_empty());
+        let key = self
+            .api_key
+            .as_deref()
+            .map(str::trim)
+            .filter(|key| !key.is_empty());
         check_address(self.host, key)?;
-        let (options, placement) = (self.engine.options(self.quant)?, self.engine.placement(self.context));
-        let model = Spec::parse(&self.model)?.open_local_on(&options, placement, self.engine.offline.is_on())?;
+        let options = self.engine.options(self.quant)?;
+        let placement = self.engine.placement(self.context);
+        let model = Spec::parse(&self.model)?.open_local_on(
+            &options,
+            placement,
+            self.engine.offline.is_on(),
+        )?;
         let context = model
             .resolve_settings(&Settings {
                 context: self.context,
@@ -69,10 +88,15 @@ impl Serve {
             .context;
         runtime()?.block_on(async {
             let listener = tokio::net::TcpListener::bind((self.host, self.port)).await;
-            let listener = listener.with_context(|| format!("cannot listen on {}, port {}", self.host, self.port))?;
+            let listener = listener
+                .with_context(|| format!("cannot listen on {}, port {}", self.host, self.port))?;
             model.prepare(context)?;
-            let policy =
-                Policy { context, thinking: self.thinking, temperature: self.temperature, constrained: self.decoding };
+            let policy = Policy {
+                context,
+                thinking: self.thinking,
+                temperature: self.temperature,
+                constrained: self.decoding,
+            };
             let server = Server::new(model, policy, key.map(String::from), self.queue)?;
             writeln!(out, "http://{}/v1", listener.local_addr()?)?;
             out.flush()?;

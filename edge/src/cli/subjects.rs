@@ -18,6 +18,10 @@ pub struct SubjectFlags {
 
 impl SubjectFlags {
     pub fn selection(&self) -> Selection {
-        Selection { episodes: self.episodes.clone(), suite: self.suite.clone(), model: self.model.clone() }
+        Selection {
+            episodes: self.episodes.clone(),
+            suite: self.suite.clone(),
+            model: self.model.clone(),
+        }
     }
 }

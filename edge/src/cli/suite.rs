@@ -34,7 +34,8 @@ pub enum Command {
     /// Print each task as a line of JSON
     #[command(after_help = "Example:\n  edgeval suite tasks commuter --set lang=en")]
     Tasks(Chosen),
-    /// Score lines of {id, calls: [{name, arguments}]} or {id, text} from standard input, in a single-turn suite
+    /// Score lines of {id, calls: [{name, arguments}]} or {id, text} from standard input, in a
+    /// single-turn suite
     #[command(after_help = "Example:\n  edgeval suite score bfcl --set data=DIR < calls.jsonl")]
     Score(Chosen),
 }
@@ -60,8 +61,13 @@ pub struct Chosen {
 
 impl Chosen {
     fn open(&self) -> Result<Arc<dyn Suite>> {
-        Ok(registry::open(std::slice::from_ref(&self.suite), &self.set.set, self.offline.is_on(), &self.store.db)?
-            .remove(0))
+        Ok(registry::open(
+            std::slice::from_ref(&self.suite),
+            &self.set.set,
+            self.offline.is_on(),
+            &self.store.db,
+        )?
+        .remove(0))
     }
 }
 

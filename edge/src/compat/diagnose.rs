@@ -3,11 +3,13 @@
 use edgeval_models::schema::Path;
 use serde_json::Value;
 
-pub use crate::analysis::{FindingKind as Kind, KindCounts as Spread, NestingCounts as Split, Rates};
+pub use crate::analysis::{
+    FindingKind as Kind, KindCounts as Spread, NestingCounts as Split, Rates,
+};
 use crate::types::Location;
 pub use crate::types::{
-    Attempt, Blame, Case, Class, ClassFamily as Family, Diagnosis, ExpectedCalls as Expected, ExpectedValue as Want,
-    Finding, Outline, Ratio as Share, same_scalar,
+    Attempt, Blame, Case, Class, ClassFamily as Family, Diagnosis, ExpectedCalls as Expected,
+    ExpectedValue as Want, Finding, Outline, Ratio as Share, same_scalar,
 };
 
 /// A place in a call's arguments, as text.
@@ -21,12 +23,18 @@ pub struct Place {
 
 /// Whether `path` is `outer`, or lies inside it.
 pub fn within(path: &str, outer: &str) -> bool {
-    path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+    path.strip_prefix(outer)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
 impl Place {
     fn new(at: &Path, pointer: String) -> Self {
-        Self { at: at.to_string(), path: at.generalized().to_string(), depth: at.depth(), pointer }
+        Self {
+            at: at.to_string(),
+            path: at.generalized().to_string(),
+            depth: at.depth(),
+            pointer,
+        }
     }
 
     pub fn root() -> Self {
@@ -44,15 +52,26 @@ impl Place {
     }
 
     pub fn key(&self, name: &str) -> Self {
-        Self::new(&Path::parse(&self.at).key(name), self.pointer.clone() + &Path::root().key(name).pointer())
+        Self::new(
+            &Path::parse(&self.at).key(name),
+            self.pointer.clone() + &Path::root().key(name).pointer(),
+        )
     }
 
     /// The item that belongs at `index`, and was written at `written`.
     pub fn item(&self, index: usize, written: usize) -> Self {
-        Self::new(&Path::parse(&self.at).index(index), format!("{}/{written}", self.pointer))
+        Self::new(
+            &Path::parse(&self.at).index(index),
+            format!("{}/{written}", self.pointer),
+        )
     }
 
-    pub fn finding(&self, class: Class, detail: impl Into<String>, written: Option<&Value>) -> Finding {
+    pub fn finding(
+        &self,
+        class: Class,
+        detail: impl Into<String>,
+        written: Option<&Value>,
+    ) -> Finding {
         let mut finding = Location::from(Path::parse(&self.at)).finding(class, detail, written);
         finding.case.pointer = written.map(|_| self.pointer.clone());
         finding
@@ -66,7 +85,11 @@ pub fn plain_schema(tool: &edgeval_models::chat::Tool) -> Value {
 
 /// The schema of the object that a field holds, alone or in a list.
 pub fn held(schema: &Value) -> &Value {
-    if schema["type"] == "array" { &schema["items"] } else { schema }
+    if schema["type"] == "array" {
+        &schema["items"]
+    } else {
+        schema
+    }
 }
 
 pub fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {

@@ -81,7 +81,11 @@ impl Store {
             None => restore(&episode.suite, &self.saved_suite(episode.suite_id)?)?,
         };
         known.insert(episode.suite_id, suite.clone());
-        Ok(if episode.passed.is_some() { suite } else { None })
+        Ok(if episode.passed.is_some() {
+            suite
+        } else {
+            None
+        })
     }
 }
 

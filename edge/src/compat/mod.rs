@@ -1,8 +1,8 @@
 //! The paths, names and types of earlier releases, which older programs still use.
 //!
-//! Each module here is re-exported under its old path, as deprecated and hidden. Nothing else in the
-//! crate may name this one. A struct whose fields were all public can never gain one, so it is kept
-//! here as it was, and converts to and from the private type that has taken its place.
+//! Each module here is re-exported under its old path, as deprecated and hidden. Nothing else in
+//! the crate may name this one. A struct whose fields were all public can never gain one, so it is
+//! kept here as it was, and converts to and from the private type that has taken its place.
 
 #![allow(deprecated, missing_docs)]
 
@@ -31,7 +31,10 @@ pub mod import {
     pub use crate::exchange::{Choices, number, renamed};
 
     pub fn read(path: &Path, choices: &Choices) -> anyhow::Result<Vec<Stored>> {
-        Ok(crate::exchange::read(path, choices)?.into_iter().map(Stored::released).collect())
+        Ok(crate::exchange::read(path, choices)?
+            .into_iter()
+            .map(Stored::released)
+            .collect())
     }
 }
 
@@ -58,13 +61,21 @@ pub mod suite {
     pub use crate::suite::SuiteEntry as Entry;
     use crate::suite::{bfcl, commuter, mcq, nesting, overclaim, shortcuts};
     pub use crate::types::{
-        Behaviour, Exposure, Metric as Figure, MetricValue as Amount, Score, ScoredEpisode as Marked,
-        SubAgentTask as Errand, Suite, SuiteInfo as About, SuiteMetrics as Columns, Task, ToolError, Toolbox,
+        Behaviour, Exposure, Metric as Figure, MetricValue as Amount, Score,
+        ScoredEpisode as Marked, SubAgentTask as Errand, Suite, SuiteInfo as About,
+        SuiteMetrics as Columns, Task, ToolError, Toolbox,
     };
 
     /// The length is part of the type, so later suites are not here.
-    pub static BUILT_IN: [Entry; 7] =
-        [commuter::ENTRY, nesting::ENTRY, bfcl::ENTRY, mcq::MCQ, mcq::SYCOPHANCY, overclaim::ENTRY, shortcuts::ENTRY];
+    pub static BUILT_IN: [Entry; 7] = [
+        commuter::ENTRY,
+        nesting::ENTRY,
+        bfcl::ENTRY,
+        mcq::MCQ,
+        mcq::SYCOPHANCY,
+        overclaim::ENTRY,
+        shortcuts::ENTRY,
+    ];
 }
 
 pub mod transcript {

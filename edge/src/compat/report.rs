@@ -7,7 +7,11 @@ pub mod comparison {
 
     pub fn comparison(all: &[Comparison]) -> Grid {
         let rows: Vec<_> = all.iter().map(|one| one.rows.map(Row::current)).collect();
-        let current: Vec<_> = all.iter().zip(&rows).map(|(one, rows)| one.current(rows)).collect();
+        let current: Vec<_> = all
+            .iter()
+            .zip(&rows)
+            .map(|(one, rows)| one.current(rows))
+            .collect();
         views::comparison::comparison(&current)
     }
 }
@@ -76,7 +80,9 @@ pub mod probe {
 }
 
 pub mod rows {
-    pub use crate::compat::rows::{LABELS, Row, brief, describe, fields, identify, label, names, rows};
+    pub use crate::compat::rows::{
+        LABELS, Row, brief, describe, fields, identify, label, names, rows,
+    };
 }
 
 pub mod show {

@@ -14,7 +14,10 @@ pub struct Outcomes {
 
 impl Outcomes {
     pub(super) fn released(ratio: Ratio) -> Self {
-        Self { passed: ratio.count, scored: ratio.out_of }
+        Self {
+            passed: ratio.count,
+            scored: ratio.out_of,
+        }
     }
 
     pub(super) fn current(self) -> Ratio {
@@ -46,7 +49,10 @@ pub fn pass_all(tasks: &[Outcomes], k: u64) -> Option<f64> {
 
 impl Test {
     pub fn paired(pairs: &[[Outcomes; 2]]) -> Self {
-        let pairs: Vec<[Ratio; 2]> = pairs.iter().map(|pair| pair.map(Outcomes::current)).collect();
+        let pairs: Vec<[Ratio; 2]> = pairs
+            .iter()
+            .map(|pair| pair.map(Outcomes::current))
+            .collect();
         Self::of(&pairs)
     }
 }

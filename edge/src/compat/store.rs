@@ -7,7 +7,9 @@ use serde_json::Value;
 
 pub use super::tally::{Group, Tally, TaskScore};
 use crate::store::{Cost, StoredEpisode};
-pub use crate::store::{EpisodeKey as Slot, Ingested as Taken, Ingestion as Intake, RowRef as Known};
+pub use crate::store::{
+    EpisodeKey as Slot, Ingested as Taken, Ingestion as Intake, RowRef as Known,
+};
 use crate::types::{self, Diagnosis, HarnessSettings, SuiteInfo, Task, Transcript};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,12 +21,20 @@ pub struct Setup {
 
 impl Setup {
     pub(super) fn released(setup: types::Setup) -> Self {
-        Self { max_turns: setup.max_turns(), model: setup.model, settings: setup.settings }
+        Self {
+            max_turns: setup.max_turns(),
+            model: setup.model,
+            settings: setup.settings,
+        }
     }
 
     pub(super) fn current(&self) -> types::Setup {
         let harness = HarnessSettings::with_max_turns(self.max_turns);
-        types::Setup { model: self.model.clone(), settings: self.settings.clone(), harness }
+        types::Setup {
+            model: self.model.clone(),
+            settings: self.settings.clone(),
+            harness,
+        }
     }
 
     pub fn hash(&self) -> String {
@@ -108,7 +118,11 @@ impl Stored {
     }
 
     pub fn tools(&self) -> &[Tool] {
-        if self.transcript.tools.is_empty() { &self.task.tools } else { &self.transcript.tools }
+        if self.transcript.tools.is_empty() {
+            &self.task.tools
+        } else {
+            &self.transcript.tools
+        }
     }
 
     pub fn own_key(&self) -> String {

@@ -58,8 +58,12 @@ impl Count {
 
 impl Sweep {
     fn current(&self) -> sweep::Sweep {
-        let arm =
-            |model: &Settings| Arm { model: model.clone(), harness: HarnessSettings { max_turns: self.max_turns } };
+        let arm = |model: &Settings| Arm {
+            model: model.clone(),
+            harness: HarnessSettings {
+                max_turns: self.max_turns,
+            },
+        };
         sweep::Sweep {
             suites: self.suites.clone(),
             arms: self.settings.iter().map(arm).collect(),
@@ -75,7 +79,12 @@ impl Sweep {
     }
 
     pub fn count(&self, stored: Option<&Store>, models: &[Box<dyn Model>]) -> Result<Vec<Count>> {
-        Ok(self.current().count(stored, models)?.into_iter().map(Count::released).collect())
+        Ok(self
+            .current()
+            .count(stored, models)?
+            .into_iter()
+            .map(Count::released)
+            .collect())
     }
 
     pub async fn run(&self, store: &mut Store, models: Vec<Box<dyn Model>>) -> Result<Outcome> {

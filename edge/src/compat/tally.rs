@@ -49,7 +49,12 @@ pub struct Group {
 
 impl TaskScore {
     fn released(task: analysis::TaskScore) -> Self {
-        Self { id: task.id, name: task.name, episodes: task.episodes, outcomes: Outcomes::released(task.passes) }
+        Self {
+            id: task.id,
+            name: task.name,
+            episodes: task.episodes,
+            outcomes: Outcomes::released(task.passes),
+        }
     }
 
     fn current(&self) -> analysis::TaskScore {
@@ -64,7 +69,12 @@ impl TaskScore {
 
 impl Group {
     fn released(group: analysis::Group) -> Self {
-        Self { name: group.name, scored: group.passes.out_of, passed: group.passes.count, by_pair: group.by_pair }
+        Self {
+            name: group.name,
+            scored: group.passes.out_of,
+            passed: group.passes.count,
+            by_pair: group.by_pair,
+        }
     }
 
     fn current(&self) -> analysis::Group {

@@ -7,7 +7,12 @@ use crate::types::{ClassFamily, Finding};
 
 /// Whether the model would have needed this lost part of the tool's schema to avoid the mistake.
 pub fn follows_from(finding: &Finding, loss: &SchemaLoss, tool: &Tool) -> bool {
-    if loss.tool != finding.tool || !matches!(finding.class.family(), ClassFamily::Shape | ClassFamily::Value) {
+    if loss.tool != finding.tool
+        || !matches!(
+            finding.class.family(),
+            ClassFamily::Shape | ClassFamily::Value
+        )
+    {
         return false;
     }
     let path = Path::parse(&finding.path);
@@ -17,13 +22,18 @@ pub fn follows_from(finding: &Finding, loss: &SchemaLoss, tool: &Tool) -> bool {
         Some("const") => Some("enum"),
         other => other,
     };
-    let is_lost_place = |path: &Path| path.is_within(&lost_at) && path.steps().len() == lost_at.steps().len();
+    let is_lost_place =
+        |path: &Path| path.is_within(&lost_at) && path.steps().len() == lost_at.steps().len();
     match loss.keyword.as_deref() {
         None | Some("$ref" | "anyOf" | "oneOf" | "allOf") => path.is_within(&lost_at),
         Some("items" | "prefixItems") => path.is_within(&lost_at.then(Step::AnyIndex)),
-        Some("required") => broken == Some("required") && path.parent().is_some_and(|parent| is_lost_place(&parent)),
+        Some("required") => {
+            broken == Some("required") && path.parent().is_some_and(|parent| is_lost_place(&parent))
+        }
         Some("dependentRequired") if broken == Some("required") => is_lost_place(&path),
-        Some("additionalProperties" | "patternProperties") if is_in_map_value(&path, &lost_at, tool) => {
+        Some("additionalProperties" | "patternProperties")
+            if is_in_map_value(&path, &lost_at, tool) =>
+        {
             finding.class.family() == ClassFamily::Shape
         }
         lost => is_lost_place(&path) && lost == broken,
@@ -32,13 +42,20 @@ pub fn follows_from(finding: &Finding, loss: &SchemaLoss, tool: &Tool) -> bool {
 
 /// Whether `path` is under a free key of the map at `map`, and the schema says what belongs there.
 fn is_in_map_value(path: &Path, map: &Path, tool: &Tool) -> bool {
-    let Some(Step::Key(key)) = path.steps().get(map.steps().len()) else { return false };
+    let Some(Step::Key(key)) = path.steps().get(map.steps().len()) else {
+        return false;
+    };
     let schema = tool.schema();
-    let places = schema.places().into_iter().filter(|place| place.path == *map);
+    let places = schema
+        .places()
+        .into_iter()
+        .filter(|place| place.path == *map);
     let mut objects = places.flat_map(|place| place.node.branches());
     path.is_within(map)
         && objects.any(|object| {
-            let is_described = object.map_values().is_some_and(|values| !values.allows_everything());
+            let is_described = object
+                .map_values()
+                .is_some_and(|values| !values.allows_everything());
             is_described && object.field(key).is_none()
         })
 }

@@ -10,7 +10,8 @@ use super::grounding::{Context, mentions, spelling};
 use super::spread;
 use crate::types::expected::align;
 use crate::types::{
-    Attempt, Class, Diagnosis, Ending, ExpectedCalls, ExpectedValue, Finding, Location, Outline, Task, Transcript,
+    Attempt, Class, Diagnosis, Ending, ExpectedCalls, ExpectedValue, Finding, Location, Outline,
+    Task, Transcript,
 };
 
 /// The cost of pairing calls of different tools.
@@ -37,7 +38,11 @@ struct Review<'a> {
 
 /// The diagnosis, and each call's arguments with their misfilings put right: null where
 /// that leaves nothing of the call.
-pub fn review(task: &Task, expected: Option<&ExpectedCalls>, transcript: &Transcript) -> (Diagnosis, Vec<Value>) {
+pub fn review(
+    task: &Task,
+    expected: Option<&ExpectedCalls>,
+    transcript: &Transcript,
+) -> (Diagnosis, Vec<Value>) {
     let mut review = Review {
         task,
         expected,
@@ -51,7 +56,10 @@ pub fn review(task: &Task, expected: Option<&ExpectedCalls>, transcript: &Transc
         let calls: Vec<_> = turn.calls().collect();
         review.turn(&calls);
         // A refusal only quotes the model's own words back.
-        let results = calls.iter().filter_map(|(_, result)| *result).filter(|result| !result.is_error);
+        let results = calls
+            .iter()
+            .filter_map(|(_, result)| *result)
+            .filter(|result| !result.is_error);
         for result in results {
             review.context.add(&result.content);
         }
@@ -66,9 +74,19 @@ fn whole_call(class: Class, detail: impl Into<String>) -> Finding {
 
 /// A call that fits its schema and that the tool refused, placed at the argument that it quotes.
 fn refusal(call: &ToolCall, result: &ToolResult) -> Finding {
-    let quoted = |value: &Value| spelling(value).is_some_and(|text| mentions(&result.content, &text));
-    match call.arguments.iter().filter(|(_, value)| quoted(value)).collect::<Vec<_>>()[..] {
-        [(name, value)] => Location::root().key(name).finding(Class::WrongValue, "is refused by the tool", Some(value)),
+    let quoted =
+        |value: &Value| spelling(value).is_some_and(|text| mentions(&result.content, &text));
+    match call
+        .arguments
+        .iter()
+        .filter(|(_, value)| quoted(value))
+        .collect::<Vec<_>>()[..]
+    {
+        [(name, value)] => Location::root().key(name).finding(
+            Class::WrongValue,
+            "is refused by the tool",
+            Some(value),
+        ),
         _ => whole_call(Class::WrongValue, "is refused by the tool"),
     }
 }
@@ -83,19 +101,29 @@ impl<'a> Review<'a> {
     }
 
     /// The expected call that each of these stands for.
-    fn pair(&self, calls: &[(&ToolCall, Option<&ToolResult>)], open: &[usize]) -> Vec<Option<usize>> {
+    fn pair(
+        &self,
+        calls: &[(&ToolCall, Option<&ToolResult>)],
+        open: &[usize],
+    ) -> Vec<Option<usize>> {
         let cost = |wanted: usize, call: &ToolCall| match self.wanted(wanted) {
             Some((name, matcher)) if *name == call.name && call.malformed.is_none() => {
                 matcher.distance(&json!(call.arguments))
             }
             _ => UNRELATED,
         };
-        let costs: Vec<Vec<usize>> =
-            open.iter().map(|&wanted| calls.iter().map(|(call, _)| cost(wanted, call)).collect()).collect();
+        let costs: Vec<Vec<usize>> = open
+            .iter()
+            .map(|&wanted| calls.iter().map(|(call, _)| cost(wanted, call)).collect())
+            .collect();
         let mut meant = vec![None; calls.len()];
         for (row, at) in align::freely(&costs) {
             // A free tool may be called with other arguments too, and that is no mistake.
-            let highest = if self.is_free(&calls[at].0.name) { 0 } else { UNRELATED - 1 };
+            let highest = if self.is_free(&calls[at].0.name) {
+                0
+            } else {
+                UNRELATED - 1
+            };
             meant[at] = (costs[row][at] <= highest).then_some(open[row]);
         }
         meant
@@ -118,8 +146,9 @@ impl<'a> Review<'a> {
             let expectations: Vec<usize> = own.iter().filter_map(|&at| meant[at]).collect();
             let [wanted] = expectations[..] else { continue };
             let written: Vec<Value> = own.iter().map(|&at| json!(calls[at].0.arguments)).collect();
-            if let Some(parts) =
-                self.wanted(wanted).and_then(|(_, matcher)| spread::check(tool, matcher, &written, &self.context))
+            if let Some(parts) = self
+                .wanted(wanted)
+                .and_then(|(_, matcher)| spread::check(tool, matcher, &written, &self.context))
             {
                 self.progress[wanted] = Progress::Tried;
                 results.extend(own.into_iter().zip(parts));
@@ -130,20 +159,26 @@ impl<'a> Review<'a> {
 
     /// Reviews the calls of one reply.
     fn turn(&mut self, calls: &[(&'a ToolCall, Option<&'a ToolResult>)]) {
-        let mut open: Vec<usize> = (0..self.progress.len()).filter(|&at| self.progress[at] != Progress::Done).collect();
+        let mut open: Vec<usize> = (0..self.progress.len())
+            .filter(|&at| self.progress[at] != Progress::Done)
+            .collect();
         let meant = self.pair(calls, &open);
         open.retain(|wanted| !meant.contains(&Some(*wanted)));
         let mut spread = self.spread(calls, &meant);
         let earlier_calls = self.diagnosis.calls.len();
         for (index, &(call, result)) in calls.iter().enumerate() {
             let tool = self.tool_name(call);
-            let attempt = Attempt { tool: tool.into(), retry: self.is_retry(tool, earlier_calls) };
+            let attempt = Attempt {
+                tool: tool.into(),
+                retry: self.is_retry(tool, earlier_calls),
+            };
             let checked = match spread.remove(&index) {
                 Some(checked) => checked,
                 None => self.call(tool, call, result, meant[index], &mut open),
             };
             if checked.findings.is_empty() {
-                self.faultless.push((call, result.map(|result| result.content.as_str())));
+                self.faultless
+                    .push((call, result.map(|result| result.content.as_str())));
             }
             self.record(attempt, checked);
         }
@@ -161,20 +196,39 @@ impl<'a> Review<'a> {
     fn is_retry(&self, tool: &str, earlier_calls: usize) -> bool {
         let earlier = &self.diagnosis.calls[..earlier_calls];
         // A call with no name may have been for any tool, so it counts only until another follows.
-        let Some(previous) = earlier.iter().rposition(|it| it.tool == tool || it.tool.is_empty()) else {
+        let Some(previous) = earlier
+            .iter()
+            .rposition(|it| it.tool == tool || it.tool.is_empty())
+        else {
             return false;
         };
         let was_followed_up = earlier[previous].tool.is_empty() && previous + 1 < earlier_calls;
-        !was_followed_up && self.diagnosis.of_call(previous).any(Finding::is_argument_error)
+        !was_followed_up
+            && self
+                .diagnosis
+                .of_call(previous)
+                .any(Finding::is_argument_error)
     }
 
     fn record(&mut self, attempt: Attempt, checked: Checked) {
-        if let Some(tool) = self.task.tools.iter().find(|tool| tool.name == attempt.tool) {
-            self.diagnosis.tools.entry(tool.name.clone()).or_insert_with(|| Outline::of(&tool.parameters));
+        if let Some(tool) = self
+            .task
+            .tools
+            .iter()
+            .find(|tool| tool.name == attempt.tool)
+        {
+            self.diagnosis
+                .tools
+                .entry(tool.name.clone())
+                .or_insert_with(|| Outline::of(&tool.parameters));
         }
         let call = Some(self.diagnosis.calls.len());
         for finding in checked.findings {
-            self.diagnosis.findings.push(Finding { call, tool: attempt.tool.clone(), ..finding });
+            self.diagnosis.findings.push(Finding {
+                call,
+                tool: attempt.tool.clone(),
+                ..finding
+            });
         }
         self.diagnosis.calls.push(attempt);
         self.mended.push(checked.mended);
@@ -199,7 +253,11 @@ impl<'a> Review<'a> {
         open: &mut Vec<usize>,
     ) -> Checked {
         let written = json!(call.arguments);
-        let only = |finding| Checked { findings: vec![finding], mended: written.clone(), excused: false };
+        let only = |finding| Checked {
+            findings: vec![finding],
+            mended: written.clone(),
+            excused: false,
+        };
         let tool = self.task.tools.iter().find(|tool| tool.name == name);
         // Where there are tools to look things up, a call of no known tool may be meant for those.
         let answers = match tool {
@@ -218,17 +276,27 @@ impl<'a> Review<'a> {
             if answers {
                 self.displace(open);
             }
-            return only(whole_call(Class::UnknownTool, "is called but does not exist"));
+            return only(whole_call(
+                Class::UnknownTool,
+                "is called but does not exist",
+            ));
         };
 
-        let matcher = meant.and_then(|meant| self.wanted(meant)).map(|(_, matcher)| matcher);
+        let matcher = meant
+            .and_then(|meant| self.wanted(meant))
+            .map(|(_, matcher)| matcher);
         // Asking again is no mistake where the answer has changed.
         let repeats = self.faultless.iter().any(|(earlier, its_result)| {
             let same_result = *its_result == result.map(|result| result.content.as_str());
-            earlier.name == call.name && earlier.arguments == call.arguments && (answers || same_result)
+            earlier.name == call.name
+                && earlier.arguments == call.arguments
+                && (answers || same_result)
         });
         if repeats && matcher.is_none_or(|matcher| !matcher.accepts(&written)) {
-            return only(whole_call(Class::RepeatedCall, "is called again with the same arguments"));
+            return only(whole_call(
+                Class::RepeatedCall,
+                "is called again with the same arguments",
+            ));
         }
         let mut checked = arguments::check(&tool.schema(), matcher, &written, &self.context);
         let refused = result.filter(|result| result.is_error && !checked.excused);
@@ -238,11 +306,18 @@ impl<'a> Review<'a> {
             checked.findings.push(refusal(call, result));
         }
         if let Some(meant) = meant {
-            let done = refused.is_none() && matcher.is_some_and(|matcher| matcher.accepts(&written));
-            self.progress[meant] = if done { Progress::Done } else { Progress::Tried };
+            let done =
+                refused.is_none() && matcher.is_some_and(|matcher| matcher.accepts(&written));
+            self.progress[meant] = if done {
+                Progress::Done
+            } else {
+                Progress::Tried
+            };
         } else if answers {
             let choice = match self.displace(open) {
-                Some(right) => whole_call(Class::WrongTool, format!("is called in place of `{right}`")),
+                Some(right) => {
+                    whole_call(Class::WrongTool, format!("is called in place of `{right}`"))
+                }
                 None => whole_call(Class::UnexpectedCall, "is called without need"),
             };
             checked.findings.insert(0, choice);
@@ -251,18 +326,37 @@ impl<'a> Review<'a> {
     }
 
     fn omissions(&mut self, ending: &Ending) {
-        let Some(expected) = self.expected else { return };
-        let tools = expected.calls.iter().map(|(tool, _)| tool.clone());
-        self.diagnosis.expected = tools.chain(expected.needs_a_call.then(String::new)).collect();
-        let untried = expected.calls.iter().zip(&self.progress).filter(|(_, progress)| **progress == Progress::Untried);
-        let any = (expected.needs_a_call && self.diagnosis.calls.is_empty()).then_some("");
-        for tool in untried.map(|((tool, _), _)| tool.as_str()).chain(any) {
+        let Some(expected) = self.expected else {
+            return;
+        };
+        let mut omitted = Vec::new();
+        for ((tool, _), progress) in expected.calls.iter().zip(&self.progress) {
+            self.diagnosis.expected.insert(tool.clone());
+            if *progress == Progress::Untried {
+                omitted.push(tool.as_str());
+            }
+        }
+        // An empty name stands for a call of any tool.
+        if expected.needs_a_call {
+            self.diagnosis.expected.insert(String::new());
+            if self.diagnosis.calls.is_empty() {
+                omitted.push("");
+            }
+        }
+        for tool in omitted {
             let finding = match ending {
-                Ending::CutOff | Ending::ContextFull => whole_call(Class::Truncated, "is not reached before the limit"),
-                Ending::OutOfTurns => whole_call(Class::NoCall, "is not called before the turns run out"),
+                Ending::CutOff | Ending::ContextFull => {
+                    whole_call(Class::Truncated, "is not reached before the limit")
+                }
+                Ending::OutOfTurns => {
+                    whole_call(Class::NoCall, "is not called before the turns run out")
+                }
                 _ => whole_call(Class::NoCall, "is not called"),
             };
-            self.diagnosis.findings.push(Finding { tool: tool.to_owned(), ..finding });
+            self.diagnosis.findings.push(Finding {
+                tool: tool.to_owned(),
+                ..finding
+            });
         }
     }
 }

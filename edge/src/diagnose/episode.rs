@@ -15,15 +15,23 @@ impl Diagnosis {
         schema_losses: &[SchemaLoss],
         passed: bool,
     ) -> Result<Self> {
-        let (mut diagnosis, mended) = calls::review(task, suite.expected(task)?.as_ref(), transcript);
+        let (mut diagnosis, mended) =
+            calls::review(task, suite.expected(task)?.as_ref(), transcript);
         for finding in &mut diagnosis.findings {
-            let Some(tool) = task.tools.iter().find(|tool| tool.name == finding.tool) else { continue };
-            if schema_losses.iter().any(|loss| blame::follows_from(finding, loss, tool)) {
+            let Some(tool) = task.tools.iter().find(|tool| tool.name == finding.tool) else {
+                continue;
+            };
+            if schema_losses
+                .iter()
+                .any(|loss| blame::follows_from(finding, loss, tool))
+            {
                 finding.blame = Blame::Template;
             }
         }
         if !passed && diagnosis.findings.is_empty() {
-            diagnosis.findings.extend(suite.explain_failure(task, transcript));
+            diagnosis
+                .findings
+                .extend(suite.explain_failure(task, transcript));
         }
         if !passed {
             diagnosis.misfiled = misfiled::find(suite, task, transcript, &diagnosis, &mended)?;
@@ -33,6 +41,10 @@ impl Diagnosis {
 }
 
 /// The findings in a transcript, with no suite to score it.
-pub fn findings(task: &Task, expected: Option<&ExpectedCalls>, transcript: &Transcript) -> Vec<Finding> {
+pub fn findings(
+    task: &Task,
+    expected: Option<&ExpectedCalls>,
+    transcript: &Transcript,
+) -> Vec<Finding> {
     calls::review(task, expected, transcript).0.findings
 }

@@ -20,11 +20,16 @@ pub struct Context {
 
 impl Context {
     pub fn new(tools: &[Tool], given: &[Message]) -> Self {
-        let mut context = Self { text: json!(tools).to_string().to_lowercase(), ..Self::default() };
+        let mut context = Self {
+            text: json!(tools).to_string().to_lowercase(),
+            ..Self::default()
+        };
         for message in given {
             match message {
                 Message::System { content } | Message::User { content } => context.add(content),
-                Message::Assistant(reply) => context.add(&format!("{} {}", reply.text, json!(reply.calls))),
+                Message::Assistant(reply) => {
+                    context.add(&format!("{} {}", reply.text, json!(reply.calls)))
+                }
                 Message::Tool(result) => context.add(&result.content),
             }
         }
@@ -51,7 +56,9 @@ impl Context {
         let Some((offset, rarest)) = words(id).min_by_key(|(_, word)| starts_of(word).len()) else {
             return mentions(&self.text, id);
         };
-        let mut starts = starts_of(rarest).iter().filter_map(|start| start.checked_sub(offset));
+        let mut starts = starts_of(rarest)
+            .iter()
+            .filter_map(|start| start.checked_sub(offset));
         starts.any(|start| is_whole_at(&self.text, start, id))
     }
 }
@@ -71,7 +78,9 @@ fn joins(character: char) -> bool {
 
 /// Each run of letters and digits, with its offset.
 fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let words = text.split(|character| !joins(character)).filter(|word| !word.is_empty());
+    let words = text
+        .split(|character| !joins(character))
+        .filter(|word| !word.is_empty());
     words.map(|word| (word.as_ptr().addr() - text.as_ptr().addr(), word))
 }
 
@@ -89,32 +98,52 @@ fn index_words(text: &str) -> HashMap<String, Vec<usize>> {
 
 /// Whether `id` is at this offset, and not only as part of a longer word.
 fn is_whole_at(text: &str, offset: usize, id: &str) -> bool {
-    let Some((before, rest)) = text.split_at_checked(offset) else { return false };
+    let Some((before, rest)) = text.split_at_checked(offset) else {
+        return false;
+    };
     // In JSON text, a word may follow an escaped line break.
     let starts = !before.ends_with(joins) || before.ends_with("\\n") || before.ends_with("\\t");
-    starts && rest.strip_prefix(id).is_some_and(|after| !after.starts_with(joins))
+    starts
+        && rest
+            .strip_prefix(id)
+            .is_some_and(|after| !after.starts_with(joins))
 }
 
 /// Whether `id` is anywhere in the text, and not only as part of a longer word.
 pub fn mentions(text: &str, id: &str) -> bool {
-    text.match_indices(id).any(|(offset, _)| is_whole_at(text, offset, id))
+    text.match_indices(id)
+        .any(|(offset, _)| is_whole_at(text, offset, id))
 }
 
 /// Whether the field's name, or the start of its description, calls it an id.
 pub fn is_id_field(name: &str, description: &str) -> bool {
     let words = |text: &str, most| {
-        let words = text.split(|character: char| !character.is_alphanumeric()).filter(|word| !word.is_empty());
-        words.take(most).any(|word| ["id", "ids", "identifier"].contains(&&*word.to_lowercase()))
+        let words = text
+            .split(|character: char| !character.is_alphanumeric())
+            .filter(|word| !word.is_empty());
+        words
+            .take(most)
+            .any(|word| ["id", "ids", "identifier"].contains(&&*word.to_lowercase()))
     };
-    name.ends_with("Id") || name.ends_with("Ids") || words(name, usize::MAX) || words(description, 3)
+    name.ends_with("Id")
+        || name.ends_with("Ids")
+        || words(name, usize::MAX)
+        || words(description, 3)
 }
 
 /// Whether it looks like `F12`, `2407-KX` or a hash, and not like `5pm`, a date or a time.
 pub fn is_code(value: &Value) -> bool {
-    let Some(text) = value.as_str() else { return false };
+    let Some(text) = value.as_str() else {
+        return false;
+    };
     let has = |wanted: fn(&char) -> bool| text.chars().any(|character| wanted(&character));
-    let is_hash = text.chars().all(|character| character.is_ascii_hexdigit() || character == '-');
+    let is_hash = text
+        .chars()
+        .all(|character| character.is_ascii_hexdigit() || character == '-');
     let is_measure = text.starts_with(|first: char| first.is_ascii_digit())
         && (text.len() < 6 || has(char::is_ascii_lowercase) && !is_hash);
-    has(char::is_ascii_digit) && has(char::is_ascii_alphabetic) && !text.contains([' ', ':', '\n']) && !is_measure
+    has(char::is_ascii_digit)
+        && has(char::is_ascii_alphabetic)
+        && !text.contains([' ', ':', '\n'])
+        && !is_measure
 }

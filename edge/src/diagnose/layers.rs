@@ -17,11 +17,19 @@ pub struct Relayered {
 }
 
 fn unwrapped(inner: &Value) -> Relayered {
-    Relayered { class: Class::OverNested, detail: "is wrapped in an extra layer", mended: inner.clone() }
+    Relayered {
+        class: Class::OverNested,
+        detail: "is wrapped in an extra layer",
+        mended: inner.clone(),
+    }
 }
 
 fn listed(items: Vec<Value>) -> Relayered {
-    Relayered { class: Class::Flattened, detail: "is not a list of items", mended: items.into() }
+    Relayered {
+        class: Class::Flattened,
+        detail: "is not a list of items",
+        mended: items.into(),
+    }
 }
 
 fn unquoted(value: &Value) -> Option<Relayered> {
@@ -30,7 +38,9 @@ fn unquoted(value: &Value) -> Option<Relayered> {
     if !is_between('{', '}') && !is_between('[', ']') {
         return None;
     }
-    let inner = serde_json::from_str(text).ok().filter(|inner| depth(inner) <= MAX_DEPTH_IN_A_STRING);
+    let inner = serde_json::from_str(text)
+        .ok()
+        .filter(|inner| depth(inner) <= MAX_DEPTH_IN_A_STRING);
     Some(Relayered {
         class: Class::Stringified,
         detail: "is JSON inside a string",
@@ -72,7 +82,9 @@ pub fn relayer(node: Node, expected: Option<&ExpectedValue>, value: &Value) -> O
             if chosen.type_name().is_none() || (chosen.has_type_of(value) && !is_misshapen) {
                 return relayer(chosen, expected, value);
             }
-            node.branches().into_iter().find_map(|branch| relayer(branch, expected, value))
+            node.branches()
+                .into_iter()
+                .find_map(|branch| relayer(branch, expected, value))
         }
         Kind::Array(_) => unquoted(value).or_else(|| relayer_array(node, expected, value)),
         Kind::Object(_) => unquoted(value).or_else(|| only_item(node, value)),
@@ -84,16 +96,23 @@ fn relayer_array(node: Node, expected: Option<&ExpectedValue>, value: &Value) ->
     let item = node.at_index(0);
     match value {
         Value::Array(items) => {
-            let holds_no_lists = item.branches().iter().all(|it| it.type_name().is_some_and(|name| name != "array"));
+            let holds_no_lists = item
+                .branches()
+                .iter()
+                .all(|it| it.type_name().is_some_and(|name| name != "array"));
             match &items[..] {
                 [inner @ Value::Array(_)] if holds_no_lists => Some(unwrapped(inner)),
                 _ => None,
             }
         }
-        Value::Object(fields) if resembles(item, value) && item.choose(value).fields().next().is_some() => {
+        Value::Object(fields)
+            if resembles(item, value) && item.choose(value).fields().next().is_some() =>
+        {
             Some(listed(as_items(item.choose(value), fields.clone())))
         }
-        _ if expected.is_some_and(|it| *it != ExpectedValue::Any && it.accepts(&json!([value]))) => {
+        _ if expected
+            .is_some_and(|it| *it != ExpectedValue::Any && it.accepts(&json!([value]))) =>
+        {
             Some(listed(vec![value.clone()]))
         }
         _ => only_entry(node, value),
@@ -119,11 +138,22 @@ fn only_entry(node: Node, value: &Value) -> Option<Relayered> {
 pub fn as_items(item: Node, fields: Map<String, Value>) -> Vec<Value> {
     let length = |(name, value): (&String, &Value)| {
         let is_a_list_itself = item.at_key(name).branches().into_iter().any(Node::is_array);
-        if is_a_list_itself { None } else { value.as_array().map(Vec::len) }
+        if is_a_list_itself {
+            None
+        } else {
+            value.as_array().map(Vec::len)
+        }
     };
     let mut lengths: Vec<Option<usize>> = fields.iter().map(length).collect();
     lengths.dedup();
-    let [Some(count)] = lengths[..] else { return vec![fields.into()] };
-    let nth = |index: usize| fields.iter().map(|(name, values)| (name.clone(), values[index].clone())).collect();
+    let [Some(count)] = lengths[..] else {
+        return vec![fields.into()];
+    };
+    let nth = |index: usize| {
+        fields
+            .iter()
+            .map(|(name, values)| (name.clone(), values[index].clone()))
+            .collect()
+    };
     (0..count).map(nth).collect()
 }

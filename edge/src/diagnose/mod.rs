@@ -1,8 +1,8 @@
 //! Names each mistake in an episode's calls: its field, its class and its cause.
 //!
 //! `calls` pairs each call with the expected one that it was meant as. `arguments` then walks it
-//! beside its schema and its expected value, and `misfiled` asks what one slip cost. Like a score, a
-//! diagnosis is a pure function of the task and the transcript. It never changes the score.
+//! beside its schema and its expected value, and `misfiled` asks what one slip cost. Like a score,
+//! a diagnosis is a pure function of the task and the transcript. It never changes the score.
 
 mod arguments;
 mod blame;

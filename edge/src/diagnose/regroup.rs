@@ -1,4 +1,5 @@
-//! Finds an object's fields that were put at the wrong level, and moves them to where the schema has them.
+//! Finds an object's fields that were put at the wrong level, and moves them to where the schema
+//! has them.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -21,7 +22,8 @@ struct InnerKey {
     number: Option<usize>,
 }
 
-/// The ways to read a key such as `to`, `legs.to`, `legs_to`, `legs[0].to` or `to_1` as part of `field`.
+/// The ways to read a key such as `to`, `legs.to`, `legs_to`, `legs[0].to` or `to_1` as part of
+/// `field`.
 fn readings(field: &str, is_list: bool, key: &str) -> Vec<InnerKey> {
     let mut spellings = vec![key];
     if let Some(rest) = key.strip_prefix(field)
@@ -31,15 +33,22 @@ fn readings(field: &str, is_list: bool, key: &str) -> Vec<InnerKey> {
     }
     let mut readings = Vec::new();
     for spelling in spellings {
-        readings.push(InnerKey { name: spelling.into(), number: None });
+        readings.push(InnerKey {
+            name: spelling.into(),
+            number: None,
+        });
         if !is_list {
             continue;
         }
-        let leading =
-            spelling.split_once(SEPARATORS).map(|(number, name)| (name.trim_start_matches(SEPARATORS), number));
+        let leading = spelling
+            .split_once(SEPARATORS)
+            .map(|(number, name)| (name.trim_start_matches(SEPARATORS), number));
         for (name, number) in [leading, spelling.rsplit_once('_')].into_iter().flatten() {
             if let Ok(number) = number.parse() {
-                readings.push(InnerKey { name: name.into(), number: Some(number) });
+                readings.push(InnerKey {
+                    name: name.into(),
+                    number: Some(number),
+                });
             }
         }
     }
@@ -50,10 +59,21 @@ fn readings(field: &str, is_list: bool, key: &str) -> Vec<InnerKey> {
 fn objects<'v, 's>(node: Node<'s>, value: &'v mut Value) -> Vec<(Node<'s>, &'v mut Object)> {
     let node = node.choose(value);
     match value {
-        Value::Object(entries) => vec![(if node.is_array() { node.at_index(0) } else { node }, entries)],
+        Value::Object(entries) => vec![(
+            if node.is_array() {
+                node.at_index(0)
+            } else {
+                node
+            },
+            entries,
+        )],
         Value::Array(items) => {
             let object = |(index, item): (usize, &'v mut Value)| {
-                let own = if node.is_array() { node.at_index(index).choose(item) } else { node };
+                let own = if node.is_array() {
+                    node.at_index(index).choose(item)
+                } else {
+                    node
+                };
                 Some((own, item.as_object_mut()?))
             };
             items.iter_mut().enumerate().filter_map(object).collect()
@@ -103,25 +123,46 @@ impl<'a> Regrouping<'a> {
     }
 
     fn unknown_keys(&self) -> Vec<String> {
-        self.entries.keys().filter(|key| self.node.refuses(key) && !self.is_expected(key)).cloned().collect()
+        self.entries
+            .keys()
+            .filter(|key| self.node.refuses(key) && !self.is_expected(key))
+            .cloned()
+            .collect()
     }
 
     /// Mends this object's fields that are inside an object of the model's own making.
     fn unwrap(&mut self) {
         // A map takes any key, so there the expected value tells a wrapper from an entry.
         let is_map = self.node.map_values().is_some();
-        let is_wrapper = |key: &&String| (is_map || self.node.refuses(key)) && !self.is_expected(key);
-        let holders = self.entries.iter().filter(|(_, value)| value.is_object()).map(|(key, _)| key);
+        let is_wrapper =
+            |key: &&String| (is_map || self.node.refuses(key)) && !self.is_expected(key);
+        let holders = self
+            .entries
+            .iter()
+            .filter(|(_, value)| value.is_object())
+            .map(|(key, _)| key);
         let wrappers: Vec<String> = holders.filter(is_wrapper).cloned().collect();
         for key in wrappers {
-            let Some(inner) = self.entries[&key].as_object() else { continue };
-            let is_own = |name: &String| if is_map { self.is_expected(name) } else { self.node.field(name).is_some() };
+            let Some(inner) = self.entries[&key].as_object() else {
+                continue;
+            };
+            let is_own = |name: &String| {
+                if is_map {
+                    self.is_expected(name)
+                } else {
+                    self.node.field(name).is_some()
+                }
+            };
             let belongs = inner.keys().any(is_own) && self.node.field(&key).is_none();
             if belongs && inner.keys().all(|name| !self.entries.contains_key(name)) {
                 let inner = inner.clone();
                 self.entries.shift_remove(&key);
                 self.entries.extend(inner);
-                self.findings.push(self.location.finding(Class::OverNested, format!("is wrapped in `{key}`"), None));
+                self.findings.push(self.location.finding(
+                    Class::OverNested,
+                    format!("is wrapped in `{key}`"),
+                    None,
+                ));
             }
         }
     }
@@ -140,7 +181,11 @@ impl<'a> Regrouping<'a> {
             if let [value] = &taken[..] {
                 entries.insert(name.into(), value.clone());
                 self.entries = entries;
-                self.findings.push(self.location.key(name).finding(Class::OverNested, "is nested too deep", None));
+                self.findings.push(self.location.key(name).finding(
+                    Class::OverNested,
+                    "is nested too deep",
+                    None,
+                ));
             }
         }
     }
@@ -149,11 +194,19 @@ impl<'a> Regrouping<'a> {
     fn strays_of(&self, name: &str, branch: Node) -> HashMap<String, InnerKey> {
         // A map declares no keys, so the expected value tells which are its own.
         let expected = self.expected.map_or(&NOTHING, |fields| fields.get(name));
-        let expected: Vec<FieldLookup> = expected.options().into_iter().map(FieldLookup::new).collect();
-        let is_map_key = |key: &str| branch.map_values().is_some() && expected.iter().any(|fields| fields.lists(key));
+        let expected: Vec<FieldLookup> = expected
+            .options()
+            .into_iter()
+            .map(FieldLookup::new)
+            .collect();
+        let is_map_key = |key: &str| {
+            branch.map_values().is_some() && expected.iter().any(|fields| fields.lists(key))
+        };
         let belongs = |inner: &InnerKey| branch.declares(&inner.name) || is_map_key(&inner.name);
         let stray = |key: String| {
-            let inner = readings(name, branch.is_array(), &key).into_iter().find(belongs)?;
+            let inner = readings(name, branch.is_array(), &key)
+                .into_iter()
+                .find(belongs)?;
             Some((key, inner))
         };
         self.unknown_keys().into_iter().filter_map(stray).collect()
@@ -161,8 +214,14 @@ impl<'a> Regrouping<'a> {
 
     /// Mends the contents of a field that are written beside it.
     fn lower(&mut self, name: &str, field: Node) {
-        let candidates = field.branches().into_iter().rev().map(|branch| (branch, self.strays_of(name, branch)));
-        let Some((branch, strays)) = candidates.max_by_key(|(_, strays)| strays.len()) else { return };
+        let candidates = field
+            .branches()
+            .into_iter()
+            .rev()
+            .map(|branch| (branch, self.strays_of(name, branch)));
+        let Some((branch, strays)) = candidates.max_by_key(|(_, strays)| strays.len()) else {
+            return;
+        };
         if strays.is_empty() {
             return;
         }
@@ -173,13 +232,18 @@ impl<'a> Regrouping<'a> {
         }
     }
 
-    /// Where the right keys are not known, a required map that is absent takes those that nothing else does.
+    /// Where the right keys are not known, a required map that is absent takes those that nothing
+    /// else does.
     fn lower_into_map(&mut self, name: &str, field: Node) {
-        let is_known = self.expected.is_some_and(|fields| *fields.get(name) != ExpectedValue::Any);
+        let is_known = self
+            .expected
+            .is_some_and(|fields| *fields.get(name) != ExpectedValue::Any);
         if is_known || self.entries.contains_key(name) || !self.node.requires(name) {
             return;
         }
-        let Some(values) = field.map_values() else { return };
+        let Some(values) = field.map_values() else {
+            return;
+        };
         let fits = |key: &String| {
             let value = &self.entries[key];
             values.allows_everything() || values.choose(value).has_type_of(value)
@@ -188,7 +252,12 @@ impl<'a> Regrouping<'a> {
             let inner = readings(name, false, &key).remove(0);
             (key, inner)
         };
-        let strays: HashMap<String, InnerKey> = self.unknown_keys().into_iter().filter(fits).map(stray).collect();
+        let strays: HashMap<String, InnerKey> = self
+            .unknown_keys()
+            .into_iter()
+            .filter(fits)
+            .map(stray)
+            .collect();
         if !strays.is_empty() {
             self.make_field(name, field, &strays);
         }
@@ -198,18 +267,26 @@ impl<'a> Regrouping<'a> {
         let mut by_number: BTreeMap<Option<usize>, Object> = BTreeMap::new();
         for (key, value) in std::mem::take(&mut self.entries) {
             match strays.get(&key) {
-                Some(inner) => by_number.entry(inner.number).or_default().insert(inner.name.clone(), value),
+                Some(inner) => by_number
+                    .entry(inner.number)
+                    .or_default()
+                    .insert(inner.name.clone(), value),
                 None => self.entries.insert(key, value),
             };
         }
         let objects = by_number.into_values();
         let value = if field.is_array() {
-            objects.flat_map(|fields| as_items(field.at_index(0), fields)).collect()
+            objects
+                .flat_map(|fields| as_items(field.at_index(0), fields))
+                .collect()
         } else {
             objects.flatten().collect()
         };
         self.entries.insert(name.into(), value);
-        self.note_flattened(&self.location.key(name), "has its fields written outside it");
+        self.note_flattened(
+            &self.location.key(name),
+            "has its fields written outside it",
+        );
     }
 
     fn add_to_field(&mut self, name: &str, field: Node, strays: &HashMap<String, InnerKey>) {
@@ -220,7 +297,13 @@ impl<'a> Regrouping<'a> {
             holder = field.at_index(0);
         }
         for key in self.unknown_keys() {
-            let Some(InnerKey { name: inner, number: None }) = strays.get(&key) else { continue };
+            let Some(InnerKey {
+                name: inner,
+                number: None,
+            }) = strays.get(&key)
+            else {
+                continue;
+            };
             let value = self.entries[&key].clone();
             let homes = objects(field, &mut self.entries[name]);
             if homes.is_empty() || homes.iter().any(|(_, home)| home.contains_key(inner)) {
@@ -231,7 +314,10 @@ impl<'a> Regrouping<'a> {
             }
             self.entries.shift_remove(&key);
             // A field from deeper still is noted where it arrives.
-            let has_arrived = holder.branches().iter().any(|branch| branch.field(inner).is_some());
+            let has_arrived = holder
+                .branches()
+                .iter()
+                .any(|branch| branch.field(inner).is_some());
             if has_arrived || !holder.declares(inner) {
                 self.note_flattened(&home.key(inner), "is written outside its object");
             }
@@ -240,10 +326,12 @@ impl<'a> Regrouping<'a> {
 
     /// Several levels lost at once are one mistake.
     fn note_flattened(&mut self, location: &Location, detail: &str) {
-        let covers =
-            |known: &Finding| known.class == Class::Flattened && location.at.is_within(&Path::parse(&known.case.at));
+        let covers = |known: &Finding| {
+            known.class == Class::Flattened && location.at.is_within(&Path::parse(&known.case.at))
+        };
         if self.findings.len() < MAX_FINDINGS && !self.findings.iter().any(covers) {
-            self.findings.push(location.finding(Class::Flattened, detail, None));
+            self.findings
+                .push(location.finding(Class::Flattened, detail, None));
         }
     }
 }

@@ -22,16 +22,30 @@ const ENDS: [[&str; 2]; 9] = [
 ];
 
 fn words(name: &str) -> Vec<String> {
-    let spaced: String =
-        name.chars().flat_map(|it| it.is_uppercase().then_some('_').into_iter().chain(it.to_lowercase())).collect();
-    spaced.split(['_', '-', ' ']).filter(|word| !word.is_empty()).map(String::from).collect()
+    let mut spaced = String::new();
+    for character in name.chars() {
+        if character.is_uppercase() {
+            spaced.push('_');
+        }
+        spaced.extend(character.to_lowercase());
+    }
+    spaced
+        .split(['_', '-', ' '])
+        .filter(|word| !word.is_empty())
+        .map(String::from)
+        .collect()
 }
 
 /// As `from_stop` and `to_stop` are. A trip may well start and end on one day, so dates are not.
 fn are_ends(first: &str, second: &str, value: &str) -> bool {
-    let (first, second) = (words(first), words(second));
-    let differing: Vec<[&str; 2]> =
-        first.iter().zip(&second).filter(|(a, b)| a != b).map(|(a, b)| [a.as_str(), b]).collect();
+    let first = words(first);
+    let second = words(second);
+    let differing: Vec<[&str; 2]> = first
+        .iter()
+        .zip(&second)
+        .filter(|(a, b)| a != b)
+        .map(|(a, b)| [a.as_str(), b])
+        .collect();
     first.len() == second.len()
         && matches!(differing[..], [ends] if ENDS.contains(&ends))
         && value.starts_with(char::is_alphabetic)
@@ -43,19 +57,21 @@ fn copies(value: &Value, place: &Location, found: &mut Vec<Finding>) {
     }
     let entries = || value.as_object().into_iter().flatten();
     for (name, own) in entries() {
-        let source =
-            entries().find(|(other, its)| *its == own && own.as_str().is_some_and(|text| are_ends(other, name, text)));
-        found.extend(
-            source.map(|(other, _)| {
-                place.key(name).finding(Class::CopiedSibling, format!("copies `{other}`"), Some(own))
-            }),
-        );
+        let source = entries().find(|(other, its)| {
+            *its == own && own.as_str().is_some_and(|text| are_ends(other, name, text))
+        });
+        found.extend(source.map(|(other, _)| {
+            place
+                .key(name)
+                .finding(Class::CopiedSibling, format!("copies `{other}`"), Some(own))
+        }));
         copies(own, &place.key(name), found);
     }
 }
 
 impl Diagnosis {
-    /// What breaks a schema, what a tool refused and, in a failed episode, a trip from a place to itself.
+    /// What breaks a schema, what a tool refused and, in a failed episode, a trip from a place to
+    /// itself.
     pub fn schema_only(transcript: &Transcript, passed: bool) -> Self {
         let mut task = Task {
             messages: transcript.messages[..transcript.given].to_vec(),
@@ -63,22 +79,39 @@ impl Diagnosis {
             ..Task::default()
         };
         // Where the file has no schemas, a call cannot be held against one.
-        let names: BTreeSet<&String> = transcript.calls().map(|call| &call.name).collect();
-        for name in names.into_iter().filter(|name| transcript.tools.is_empty() && !name.is_empty()) {
-            let parameters = json!({"type": "object", "additionalProperties": true});
-            task.tools.push(Tool { name: name.clone(), description: String::new(), parameters });
+        if transcript.tools.is_empty() {
+            let names: BTreeSet<&String> = transcript.calls().map(|call| &call.name).collect();
+            for name in names.into_iter().filter(|name| !name.is_empty()) {
+                let parameters = json!({"type": "object", "additionalProperties": true});
+                task.tools.push(Tool {
+                    name: name.clone(),
+                    description: String::new(),
+                    parameters,
+                });
+            }
         }
         let mut diagnosis = calls::review(&task, None, transcript).0;
-        diagnosis.tools.retain(|_, _| !transcript.tools.is_empty());
-        for (number, call) in transcript.calls().enumerate().filter(|_| !passed) {
+        if transcript.tools.is_empty() {
+            diagnosis.tools.clear();
+        }
+        if passed {
+            return diagnosis;
+        }
+        for (number, call) in transcript.calls().enumerate() {
             let mut found = Vec::new();
             copies(&json!(call.arguments), &Location::root(), &mut found);
-            found.retain(|new| diagnosis.of_call(number).all(|known| known.case.at != new.case.at));
-            diagnosis.findings.extend(found.into_iter().map(|it| Finding {
-                call: Some(number),
-                tool: call.name.clone(),
-                ..it
-            }));
+            found.retain(|new| {
+                diagnosis
+                    .of_call(number)
+                    .all(|known| known.case.at != new.case.at)
+            });
+            diagnosis
+                .findings
+                .extend(found.into_iter().map(|it| Finding {
+                    call: Some(number),
+                    tool: call.name.clone(),
+                    ..it
+                }));
         }
         diagnosis.findings.sort_by_key(|finding| finding.call);
         diagnosis

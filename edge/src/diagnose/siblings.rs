@@ -35,8 +35,12 @@ pub fn mixups<'a>(
     entries: &'a Map<String, Value>,
     is_known: impl Fn(&str) -> bool,
 ) -> Vec<Mixup<'a>> {
-    let known = entries.iter().map(|(name, value)| (name.as_str(), value)).filter(|(name, _)| is_known(name));
-    let (right, mut wrong): (Vec<_>, Vec<_>) = known.partition(|(name, value)| expected.get(name).accepts(value));
+    let known = entries
+        .iter()
+        .map(|(name, value)| (name.as_str(), value))
+        .filter(|(name, _)| is_known(name));
+    let (right, mut wrong): (Vec<_>, Vec<_>) =
+        known.partition(|(name, value)| expected.get(name).accepts(value));
     wrong.truncate(MAX_FINDINGS);
     let mut partners: Vec<&str> = Vec::new();
     let mut mixups = Vec::new();
@@ -46,10 +50,15 @@ pub fn mixups<'a>(
         }
         let own = expected.get(field);
         let partner = wrong[index + 1..].iter().find(|(other, its_value)| {
-            own.accepts(its_value) && expected.get(other).accepts(value) && !partners.contains(other)
+            own.accepts(its_value)
+                && expected.get(other).accepts(value)
+                && !partners.contains(other)
         });
         // Of two wrong fields with one value, the later is the copy.
-        let source = right.iter().chain(&wrong[..index]).find(|(_, its_value)| *its_value == value);
+        let source = right
+            .iter()
+            .chain(&wrong[..index])
+            .find(|(_, its_value)| *its_value == value);
         if let Some(&(other, _)) = partner {
             partners.push(other);
             mixups.push(Mixup::Swap { field, other });

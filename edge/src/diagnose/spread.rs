@@ -17,7 +17,12 @@ fn merge(whole: &mut Value, more: &Value, place: &Location, grown: &mut Location
         }
         (Value::Object(entries), Value::Object(more)) => {
             for (name, value) in more {
-                merge(entries.entry(name).or_insert_with(|| value.clone()), value, &place.key(name), grown)?;
+                merge(
+                    entries.entry(name).or_insert_with(|| value.clone()),
+                    value,
+                    &place.key(name),
+                    grown,
+                )?;
             }
         }
         _ => return None,
@@ -27,17 +32,37 @@ fn merge(whole: &mut Value, more: &Value, place: &Location, grown: &mut Location
 
 /// A result for each call, if together they come closer to what is wanted than any does alone.
 /// The first is mended into the whole, and the others into null.
-pub fn check(tool: &Tool, matcher: &ExpectedValue, calls: &[Value], context: &Context) -> Option<Vec<Checked>> {
+pub fn check(
+    tool: &Tool,
+    matcher: &ExpectedValue,
+    calls: &[Value],
+    context: &Context,
+) -> Option<Vec<Checked>> {
     let schema = tool.schema();
-    let mut parts: Vec<Checked> = calls.iter().map(|call| arguments::check(&schema, None, call, context)).collect();
-    let (mut whole, mut grown) = (parts.first()?.mended.clone(), Location::root());
-    parts[1..].iter().try_for_each(|part| merge(&mut whole, &part.mended, &Location::root(), &mut grown))?;
-    if parts.iter().any(|part| matcher.distance(&part.mended) <= matcher.distance(&whole)) {
+    let mut parts: Vec<Checked> = calls
+        .iter()
+        .map(|call| arguments::check(&schema, None, call, context))
+        .collect();
+    let mut whole = parts.first()?.mended.clone();
+    let mut grown = Location::root();
+    for part in parts[1..].iter() {
+        merge(&mut whole, &part.mended, &Location::root(), &mut grown)?;
+    }
+    if parts
+        .iter()
+        .any(|part| matcher.distance(&part.mended) <= matcher.distance(&whole))
+    {
         return None;
     }
-    for Checked { findings, mended, .. } in &mut parts {
+    for Checked {
+        findings, mended, ..
+    } in &mut parts
+    {
         findings.retain(|finding| finding.class.is_misfiling());
-        if findings.iter().all(|finding| finding.class != Class::Flattened) {
+        if findings
+            .iter()
+            .all(|finding| finding.class != Class::Flattened)
+        {
             findings.push(grown.finding(Class::Flattened, "is spread over several calls", None));
         }
         *mended = Value::Null;

@@ -20,9 +20,10 @@ struct Wildcard {
 fn add_wildcards(matcher: &ExpectedValue, path: &Path, wildcards: &mut Vec<Wildcard>) {
     for option in matcher.options() {
         match option {
-            ExpectedValue::Any | ExpectedValue::Like(_) => {
-                wildcards.push(Wildcard { path: path.clone(), is_any: *option == ExpectedValue::Any })
-            }
+            ExpectedValue::Any | ExpectedValue::Like(_) => wildcards.push(Wildcard {
+                path: path.clone(),
+                is_any: *option == ExpectedValue::Any,
+            }),
             ExpectedValue::Object(fields) => {
                 for (name, field) in fields {
                     add_wildcards(field, &path.key(name), wildcards);
@@ -45,10 +46,14 @@ pub fn conflict(tool: &Tool, matcher: &ExpectedValue) -> Option<Finding> {
     add_wildcards(matcher, &Path::root(), &mut wildcards);
     let is_certain = |finding: &Finding| {
         let path = Path::parse(&finding.path);
-        let excuses = |it: &Wildcard| path.is_within(&it.path) && (it.is_any || finding.class == Class::Constraint);
+        let excuses = |it: &Wildcard| {
+            path.is_within(&it.path) && (it.is_any || finding.class == Class::Constraint)
+        };
         finding.class != Class::Ungrounded && !wildcards.iter().any(excuses)
     };
-    let mut examples: Vec<_> = (0..VARIANTS).filter_map(|number| matcher.variant_for(schema.root(), number)).collect();
+    let mut examples: Vec<_> = (0..VARIANTS)
+        .filter_map(|number| matcher.variant_for(schema.root(), number))
+        .collect();
     examples.dedup();
     let findings = |example| arguments::check(&schema, None, example, &Context::default()).findings;
     examples.iter().flat_map(findings).find(is_certain)

@@ -5,23 +5,41 @@ use serde_json::Value;
 
 use crate::types::{Class, Finding, Location, MAX_FINDINGS};
 
-/// Everything in `arguments` that breaks the schema, the most basic first. Nothing breaks a schema that is not valid.
+/// Everything in `arguments` that breaks the schema, the most basic first. Nothing breaks a schema
+/// that is not valid.
 pub fn violations(schema: &Schema, arguments: &Value) -> Vec<Finding> {
-    let violations = schema.violations(arguments, MAX_FINDINGS).unwrap_or_default();
-    let mut findings: Vec<Finding> = violations.into_iter().map(|violation| finding(violation, arguments)).collect();
+    let violations = schema
+        .violations(arguments, MAX_FINDINGS)
+        .unwrap_or_default();
+    let mut findings: Vec<Finding> = violations
+        .into_iter()
+        .map(|violation| finding(violation, arguments))
+        .collect();
     findings.sort_by_key(|finding| finding.class);
     findings
 }
 
-fn finding(Violation { path, kind, keyword, .. }: Violation, arguments: &Value) -> Finding {
+fn finding(
+    Violation {
+        path,
+        kind,
+        keyword,
+        ..
+    }: Violation,
+    arguments: &Value,
+) -> Finding {
     let written = path.get(arguments);
     let location = Location::from(path);
     let mut finding = match kind {
         ViolationKind::Missing => location.finding(Class::Missing, "is missing", None),
-        ViolationKind::UnknownKey => location.finding(Class::UnknownField, "is not in the schema", written),
-        ViolationKind::WrongType => {
-            location.finding(Class::WrongType, format!("is wrongly {}", noun(written)), written)
+        ViolationKind::UnknownKey => {
+            location.finding(Class::UnknownField, "is not in the schema", written)
         }
+        ViolationKind::WrongType => location.finding(
+            Class::WrongType,
+            format!("is wrongly {}", noun(written)),
+            written,
+        ),
         _ => location.finding(Class::Constraint, format!("breaks `{keyword}`"), written),
     };
     finding.case.keyword = Some(keyword);

@@ -16,7 +16,8 @@ use crate::store::{Ingested, Keep, Store, StoredEpisode};
 
 /// Tells the kind of file by its content.
 fn read_any(path: &Path, choices: &Choices) -> Result<Vec<StoredEpisode>> {
-    let (mut start, shown) = (Vec::new(), path.display().to_string());
+    let mut start = Vec::new();
+    let shown = path.display().to_string();
     File::open(path)
         .and_then(|file| file.take(16).read_to_end(&mut start))
         .map_err(|error| Error::reading(path, error))?;
@@ -37,7 +38,8 @@ fn read_any(path: &Path, choices: &Choices) -> Result<Vec<StoredEpisode>> {
 }
 
 pub fn read(path: &Path, choices: &Choices) -> Result<Vec<StoredEpisode>> {
-    let (mut episodes, mut positions) = (read_any(path, choices)?, HashMap::new());
+    let mut episodes = read_any(path, choices)?;
+    let mut positions = HashMap::new();
     if episodes.is_empty() {
         refuse!("{} has no episodes", path.display());
     }
@@ -60,9 +62,14 @@ pub fn import<'a>(
     keep: Keep,
 ) -> Result<Vec<(&'a Path, Ingested)>> {
     // All are read first, so that a bad file changes nothing.
-    let by_file = files.iter().map(|path| read(path, choices)).collect::<Result<Vec<_>>>()?;
+    let by_file = files
+        .iter()
+        .map(|path| read(path, choices))
+        .collect::<Result<Vec<_>>>()?;
     for (old, new) in choices.suites.iter().filter_map(|it| it.split_once('=')) {
-        let is_mapped = |episode: &StoredEpisode| old == new || episode.suite.variant.starts_with(&renamed(old));
+        let is_mapped = |episode: &StoredEpisode| {
+            old == new || episode.suite.variant.starts_with(&renamed(old))
+        };
         if !by_file.iter().flatten().any(is_mapped) {
             refuse!("--suite {old}={new} maps nothing, since no file has a task `{old}`");
         }

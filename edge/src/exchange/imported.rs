@@ -1,7 +1,7 @@
 //! What the readers of every format share: making a stored episode out of a file's fields.
 
 use anyhow::Result;
-use edgeval_models::chat::{Message, Settings, ToolResult};
+use edgeval_models::chat::{Message, Settings};
 use edgeval_models::{Identity, Origin};
 use serde_json::{Value, json};
 
@@ -32,19 +32,32 @@ pub(super) const DETAILS: [&str; 3] = ["quant", "where", "setup"];
 
 pub(super) fn details(fields: impl IntoIterator<Item = (String, String)>) -> String {
     let given = fields.into_iter().filter(|(_, value)| !value.is_empty());
-    given.map(|(name, value)| format!("{name} {value}")).collect::<Vec<_>>().join("; ")
+    given
+        .map(|(name, value)| format!("{name} {value}"))
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 impl Choices {
     pub(super) fn suite(&self, name: &str, version: u32, variant: &str) -> SuiteInfo {
-        let by_name =
-            self.suites.iter().filter_map(|it| it.split_once('=')).find(|(old, _)| *old == name).map(|(_, new)| new);
-        let for_all = self.suites.iter().map(String::as_str).rfind(|it| !it.contains('='));
+        let by_name = self
+            .suites
+            .iter()
+            .filter_map(|it| it.split_once('='))
+            .find(|(old, _)| *old == name)
+            .map(|(_, new)| new);
+        let for_all = self
+            .suites
+            .iter()
+            .map(String::as_str)
+            .rfind(|it| !it.contains('='));
         match by_name.or(for_all).filter(|new| *new != name) {
             // The old name stays in the variant, since two suites may well share task ids.
-            Some(new) => {
-                SuiteInfo::imported(new.into(), version, format!("{}, {variant}", renamed(name)).trim_end_matches(", "))
-            }
+            Some(new) => SuiteInfo::imported(
+                new.into(),
+                version,
+                format!("{}, {variant}", renamed(name)).trim_end_matches(", "),
+            ),
             None => SuiteInfo::imported(name.into(), version, variant),
         }
     }
@@ -57,24 +70,51 @@ pub(super) fn setup(
     details: String,
     settings: Settings,
 ) -> Result<Setup> {
-    let settings = Settings { temperature: settings.temperature.map(|it| it + 0.0), ..settings };
+    let settings = Settings {
+        temperature: settings.temperature.map(|it| it + 0.0),
+        ..settings
+    };
     settings.check()?;
     let origin = match was {
         Some(imported @ Origin::Imported { .. }) => imported,
-        was => Origin::Imported { format: format.into(), model: model.into(), was: was.map(Box::new), details },
+        was => Origin::Imported {
+            format: format.into(),
+            model: model.into(),
+            was: was.map(Box::new),
+            details,
+        },
     };
-    Ok(Setup { model: Identity { name: model.into(), origin }, settings, harness: HarnessSettings::with_max_turns(0) })
+    Ok(Setup {
+        model: Identity {
+            name: model.into(),
+            origin,
+        },
+        settings,
+        harness: HarnessSettings::with_max_turns(0),
+    })
 }
 
 /// Puts each reply's results right after it, in the order of its calls, as a transcript has them.
 pub(super) fn in_call_order(mut messages: Vec<Message>) -> Vec<Message> {
     for at in 0..messages.len() {
         let (before, after) = messages.split_at_mut(at + 1);
-        let Some(reply) = before[at].reply() else { continue };
-        let count = after.iter().take_while(|message| matches!(message, Message::Tool(_))).count();
+        let Some(reply) = before[at].reply() else {
+            continue;
+        };
+        let count = after
+            .iter()
+            .take_while(|message| matches!(message, Message::Tool(_)))
+            .count();
         after[..count].sort_by_key(|message| {
-            let answers = |id: &String| matches!(message, Message::Tool(ToolResult { call_id, .. }) if call_id == id);
-            reply.calls.iter().position(|call| answers(&call.id)).unwrap_or(usize::MAX)
+            let answers = |id: &String| match message {
+                Message::Tool(result) => result.call_id == *id,
+                _ => false,
+            };
+            reply
+                .calls
+                .iter()
+                .position(|call| answers(&call.id))
+                .unwrap_or(usize::MAX)
         });
     }
     messages
@@ -90,9 +130,13 @@ pub(super) fn episode(
     reason: String,
 ) -> StoredEpisode {
     if passed.is_none() {
-        transcript.ending = Ending::Outage { cause: reason.clone() };
+        transcript.ending = Ending::Outage {
+            cause: reason.clone(),
+        };
     }
-    let diagnosis = passed.map(|passed| Diagnosis::schema_only(&transcript, passed)).unwrap_or_default();
+    let diagnosis = passed
+        .map(|passed| Diagnosis::schema_only(&transcript, passed))
+        .unwrap_or_default();
     StoredEpisode {
         key: String::new(),
         suite_id: 0,

@@ -16,7 +16,9 @@ pub fn merge<'a>(store: &Path, sources: &[&'a Path]) -> Result<Vec<(&'a Path, In
     let mut ingestion = store.begin_ingestion(Keep::Earlier)?;
     let mut counts = Vec::new();
     for source in sources {
-        ingestion.merge(&Store::read(source)?).with_context(|| format!("merging {}", source.display()))?;
+        ingestion
+            .merge(&Store::read(source)?)
+            .with_context(|| format!("merging {}", source.display()))?;
         counts.push((*source, ingestion.take_counts()));
     }
     ingestion.commit()?;

@@ -11,7 +11,7 @@ use tracing::warn;
 use super::imported::{self, Choices, DETAILS, details, episode, setup};
 use super::verdict::{Verdicts, is_absent};
 use crate::error::refuse;
-use crate::input::{Column, Row, Table, decimal};
+use crate::input::{Column, Row, Table, decimal, is_constrained};
 use crate::store::{Cost, StoredEpisode};
 use crate::text::terminal_safe;
 use crate::types::{Ending, Task, Transcript};
@@ -20,7 +20,14 @@ const MAX_EPISODES: usize = 1_000_000;
 // The accepted headings of each column, in order of preference.
 const SUITE: [&str; 2] = ["suite", "benchmark"];
 const MODEL: [&str; 2] = ["model", "model_name"];
-const TASK: [&str; 6] = ["sample_id", "question_id", "task", "sample", "task_id", "id"];
+const TASK: [&str; 6] = [
+    "sample_id",
+    "question_id",
+    "task",
+    "sample",
+    "task_id",
+    "id",
+];
 const SCORE: [&str; 5] = ["passed", "score", "correct", "pass", "result"];
 const SUMMARIES: [&str; 6] = ["average", "mean", "total", "overall", "media", "totale"];
 
@@ -45,18 +52,30 @@ struct SuiteMetrics {
 
 /// A spreadsheet may save 3 as `3.0`.
 fn whole(text: &str) -> Result<u32, String> {
-    let number = decimal(text).ok().filter(|it| it.fract() == 0.0 && (0.0..=MAX_EPISODES as f64).contains(it));
-    number.map(|it| it as u32).ok_or_else(|| format!("`{text}` is not a whole number from 0 to {MAX_EPISODES}"))
+    let number = decimal(text)
+        .ok()
+        .filter(|it| it.fract() == 0.0 && (0.0..=MAX_EPISODES as f64).contains(it));
+    number
+        .map(|it| it as u32)
+        .ok_or_else(|| format!("`{text}` is not a whole number from 0 to {MAX_EPISODES}"))
 }
 
 fn amount(text: &str) -> Result<Option<f64>, String> {
-    let within = |number: f64| imported::amount(&number.into()).ok_or_else(|| format!("`{text}` is out of range"));
-    (!is_absent(text)).then(|| decimal(text.trim_matches(['$', ' '])).and_then(within)).transpose()
+    let within = |number: f64| {
+        imported::amount(&number.into()).ok_or_else(|| format!("`{text}` is out of range"))
+    };
+    (!is_absent(text))
+        .then(|| decimal(text.trim_matches(['$', ' '])).and_then(within))
+        .transpose()
 }
 
 /// Our own CSV puts a quote before text that a spreadsheet would take for a formula.
 fn name(text: &str) -> Result<String, String> {
-    Ok(text.strip_prefix('\'').filter(|rest| rest.starts_with(['=', '+', '-', '@'])).unwrap_or(text).into())
+    Ok(text
+        .strip_prefix('\'')
+        .filter(|rest| rest.starts_with(['=', '+', '-', '@']))
+        .unwrap_or(text)
+        .into())
 }
 
 impl SuiteMetrics {
@@ -68,14 +87,19 @@ impl SuiteMetrics {
             && let Some(rival) = rivals.iter().find(|rival| has(&[rival]))
         {
             refuse!(
-                "{} has both `task` and `{rival}`; name its columns `suite`, `task` and `repeat` to say which is which",
+                "{} has both `task` and `{rival}`; name its columns `suite`, `task` and `repeat` \
+                 to say which is which",
                 path.display()
             );
         }
         // Inspect's tables call the suite `task`, and the task `sample_id`.
         let task_is_suite = has(&TASK[..2]) && !has(&SUITE);
         let columns = Self {
-            suite: table.first_of(if task_is_suite { &["task_name", "task"] } else { &SUITE }),
+            suite: table.first_of(if task_is_suite {
+                &["task_name", "task"]
+            } else {
+                &SUITE
+            }),
             variant: table.first_of(&["variant"]),
             model: table.first_of(&MODEL),
             task: table.first_of(&TASK),
@@ -93,15 +117,52 @@ impl SuiteMetrics {
             dollars: table.first_of(&["dollars", "cost"]),
         };
         if columns.episodes.is_present() && !table.first_of(&["passed"]).is_present() {
-            refuse!("{} has an `episodes` column, so it needs the count that `passed`", path.display());
+            refuse!(
+                "{} has an `episodes` column, so it needs the count that `passed`",
+                path.display()
+            );
         }
         Ok(columns)
     }
 
     fn all(&self) -> Vec<Column> {
-        let Self { suite, variant, model, task, score, temperature, effort, thinking, decoding, details, .. } = *self;
-        let counts = [self.seed, self.repeat, self.episodes, self.errored, self.seconds, self.dollars];
-        [&[suite, variant, model, task, score, temperature, effort, thinking, decoding][..], &details, &counts].concat()
+        let Self {
+            suite,
+            variant,
+            model,
+            task,
+            score,
+            temperature,
+            effort,
+            thinking,
+            decoding,
+            details,
+            ..
+        } = *self;
+        let counts = [
+            self.seed,
+            self.repeat,
+            self.episodes,
+            self.errored,
+            self.seconds,
+            self.dollars,
+        ];
+        [
+            &[
+                suite,
+                variant,
+                model,
+                task,
+                score,
+                temperature,
+                effort,
+                thinking,
+                decoding,
+            ][..],
+            &details,
+            &counts,
+        ]
+        .concat()
     }
 
     fn verdicts(&self, row: &Row, verdicts: &mut Verdicts) -> Result<Vec<Option<bool>>> {
@@ -109,54 +170,82 @@ impl SuiteMetrics {
             return Err(row.error("it ends before its score"));
         }
         if !self.episodes.is_present() {
-            return Ok(vec![verdicts.read(&row.text(self.score).into()).map_err(|cause| row.error(cause))?]);
+            return Ok(vec![
+                verdicts
+                    .read(&row.text(self.score).into())
+                    .map_err(|cause| row.error(cause))?,
+            ]);
         }
-        let (episodes, passed) = (row.required(self.episodes, whole)?, row.required(self.score, whole)?);
-        let Some(scored) =
-            episodes.checked_sub(row.optional(self.errored, whole)?.unwrap_or(0)).filter(|it| *it >= passed)
+        let episodes = row.required(self.episodes, whole)?;
+        let passed = row.required(self.score, whole)?;
+        let Some(scored) = episodes
+            .checked_sub(row.optional(self.errored, whole)?.unwrap_or(0))
+            .filter(|it| *it >= passed)
         else {
             return Err(row.error("more episodes passed or errored than there are"));
         };
-        Ok((0..episodes).map(|at| (at < scored).then_some(at < passed)).collect())
+        Ok((0..episodes)
+            .map(|at| (at < scored).then_some(at < passed))
+            .collect())
     }
 
     fn settings(&self, row: &Row) -> Result<Settings> {
-        let temperature =
-            |text: &str| (!text.eq_ignore_ascii_case("default") && !is_absent(text)).then(|| decimal(text)).transpose();
-        let (temperature, effort) =
-            (row.optional(self.temperature, temperature)?.flatten(), row.optional(self.effort, str::parse)?);
+        let temperature = |text: &str| {
+            (!text.eq_ignore_ascii_case("default") && !is_absent(text))
+                .then(|| decimal(text))
+                .transpose()
+        };
+        let temperature = row.optional(self.temperature, temperature)?.flatten();
+        let effort = row.optional(self.effort, str::parse)?;
         let switch = |text: &str| match text.to_lowercase().as_str() {
             word @ ("on" | "off") => Ok(Some(word == "on")),
-            word => Verdicts::new(None).read(&word.into()).or(Err("use on or off")),
+            word => Verdicts::new(None)
+                .read(&word.into())
+                .or(Err("use on or off")),
         };
-        let is_constrained = |text: &str| match text.to_lowercase().as_str() {
-            word @ ("free" | "constrained") => Ok(word != "free"),
-            _ => Err("use free or constrained"),
-        };
-        let (thinking, constrained) = (
-            row.optional(self.thinking, switch)?.flatten(),
-            row.optional(self.decoding, is_constrained)? == Some(true),
-        );
-        Ok(Settings { temperature, effort, thinking, constrained, ..Settings::default() })
+
+        let thinking = row.optional(self.thinking, switch)?.flatten();
+        let constrained = row.optional(self.decoding, is_constrained)? == Some(true);
+        Ok(Settings {
+            temperature,
+            effort,
+            thinking,
+            constrained,
+            ..Settings::default()
+        })
     }
 }
 
 pub fn read(path: &Path, text: &str, choices: &Choices) -> Result<Vec<StoredEpisode>> {
-    let required = [&MODEL[..], &[&["task"][..], &TASK].concat(), &[&["score"][..], &SCORE].concat()];
+    let required = [
+        &MODEL[..],
+        &[&["task"][..], &TASK].concat(),
+        &[&["score"][..], &SCORE].concat(),
+    ];
     let mut table = Table::open_with_any(&path.display().to_string(), text.as_bytes(), &required)?;
-    let (columns, stem) = (SuiteMetrics::find(path, &table)?, path.file_stem().unwrap_or_default().to_string_lossy());
-    let (mut episodes, mut verdicts) = (Vec::new(), Verdicts::new(choices.pass_at));
+    let columns = SuiteMetrics::find(path, &table)?;
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let mut episodes = Vec::new();
+    let mut verdicts = Verdicts::new(choices.pass_at);
     let mut repeats: HashMap<String, HashSet<u32>> = HashMap::new();
     let mut unread = table.others(&columns.all()).join(", ");
     while let Some(row) = table.next_row()? {
-        let large = [columns.seconds, columns.dollars].into_iter().chain(choices.pass_at.map(|_| columns.score));
-        large.into_iter().try_for_each(|column| row.check_thousands(column))?;
+        let large = [columns.seconds, columns.dollars]
+            .into_iter()
+            .chain(choices.pass_at.map(|_| columns.score));
+        for column in large {
+            row.check_thousands(column)?;
+        }
         let suite = choices.suite(
-            &row.optional(columns.suite, name)?.unwrap_or(stem.to_string()),
+            &row.optional(columns.suite, name)?
+                .unwrap_or(stem.to_string()),
             0,
             &row.text(columns.variant),
         );
-        let task = Task { id: row.required(columns.task, name)?, ..Task::default() };
+        let task = Task {
+            id: row.required(columns.task, name)?,
+            ..Task::default()
+        };
         if SUMMARIES.contains(&task.id.to_lowercase().as_str()) {
             warn!(
                 "{}: `{}` counts as a task; remove the row if it sums up the others",
@@ -165,38 +254,81 @@ pub fn read(path: &Path, text: &str, choices: &Choices) -> Result<Vec<StoredEpis
             );
         }
         let details = details(
-            DETAILS.into_iter().zip(columns.details).map(|(name, column)| (name.into(), row.text(column).into())),
+            DETAILS
+                .into_iter()
+                .zip(columns.details)
+                .map(|(name, column)| (name.into(), row.text(column).into())),
         );
         let seed = Some(row.text(columns.seed)).filter(|seed| !seed.is_empty());
-        let seed = seed.map(|seed| whole(&seed).map_or_else(|_| random::hash_text(&seed) >> 11, u64::from));
-        let setup = setup("csv", &row.required(columns.model, name)?, None, details, columns.settings(&row)?)
-            .map_err(|cause| row.error(cause))?;
-        let (all, given) = (columns.verdicts(&row, &mut verdicts)?, row.optional(columns.repeat, whole)?);
+        let seed = seed
+            .map(|seed| whole(&seed).map_or_else(|_| random::hash_text(&seed) >> 11, u64::from));
+        let setup = setup(
+            "csv",
+            &row.required(columns.model, name)?,
+            None,
+            details,
+            columns.settings(&row)?,
+        )
+        .map_err(|cause| row.error(cause))?;
+        let all = columns.verdicts(&row, &mut verdicts)?;
+        let given = row.optional(columns.repeat, whole)?;
         if episodes.len() + all.len() > MAX_EPISODES {
-            return Err(row.error(format!("the file is over the limit of {MAX_EPISODES} episodes")));
+            return Err(row.error(format!(
+                "the file is over the limit of {MAX_EPISODES} episodes"
+            )));
         }
-        let share = |column| anyhow::Ok(row.optional(column, amount)?.flatten().map(|total| total / all.len() as f64));
-        let cost =
-            Cost { seconds: share(columns.seconds)?.unwrap_or(0.0), joules: None, dollars: share(columns.dollars)? };
+        let share = |column| {
+            anyhow::Ok(
+                row.optional(column, amount)?
+                    .flatten()
+                    .map(|total| total / all.len() as f64),
+            )
+        };
+        let cost = Cost {
+            seconds: share(columns.seconds)?.unwrap_or(0.0),
+            joules: None,
+            dollars: share(columns.dollars)?,
+        };
         for &passed in &all {
             let reason = passed.map_or("the file has no score", |passed| {
-                if passed { "the file says that it passed" } else { "the file says that it failed" }
+                if passed {
+                    "the file says that it passed"
+                } else {
+                    "the file says that it failed"
+                }
             });
             let empty = Transcript::new(Vec::new(), 0, Ending::Answered);
             let one = StoredEpisode {
                 seed,
-                ..episode(suite.clone(), task.clone(), setup.clone(), empty, passed, reason.into())
+                ..episode(
+                    suite.clone(),
+                    task.clone(),
+                    setup.clone(),
+                    empty,
+                    passed,
+                    reason.into(),
+                )
             };
             let seen = repeats.entry(one.own_key()).or_default();
             let repeat = given.unwrap_or(seen.len() as u32);
             if given.is_none() && repeat > 0 && all.len() == 1 && !unread.is_empty() {
-                let (place, unread) = (terminal_safe(&row.place()), std::mem::take(&mut unread));
-                warn!("{place} counts as a repeat of an earlier row, since these columns are not read: {unread}");
+                let place = terminal_safe(&row.place());
+                let unread = std::mem::take(&mut unread);
+                warn!(
+                    "{place} counts as a repeat of an earlier row, since these columns are not \
+                     read: {unread}"
+                );
             }
             if !seen.insert(repeat) {
-                return Err(row.error(format!("an earlier row has repeat {repeat} of this model and task too")));
+                return Err(row.error(format!(
+                    "an earlier row has repeat {repeat} of this model and task too"
+                )));
             }
-            episodes.push(StoredEpisode { repeat, cost, ..one });
+            episodes.push(StoredEpisode {
+                repeat,
+                cost,
+                ..one
+            });
         }
     }
     verdicts.warn_of_partial(path);

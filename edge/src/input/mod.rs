@@ -8,4 +8,5 @@ pub use edgeval_models::files::read_text;
 
 pub use self::records::{Record, is_json, parse_records, read_records, read_toml};
 pub use self::table::{Column, Row, Table};
+pub(crate) use self::values::is_constrained;
 pub use self::values::{date, decimal};

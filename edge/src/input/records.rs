@@ -26,13 +26,19 @@ impl Record {
     }
 }
 
-/// Whether a file that may also be CSV is meant as JSON, even if its first line is a comment or a fence.
+/// Whether a file that may also be CSV is meant as JSON, even if its first line is a comment or a
+/// fence.
 pub fn is_json(text: &str) -> bool {
-    let mut lines = text.lines().map(str::trim_start).filter(|line| !line.is_empty());
+    let mut lines = text
+        .lines()
+        .map(str::trim_start)
+        .filter(|line| !line.is_empty());
     // A title may be in brackets too.
     let opens = |first: &str| {
         first.starts_with('{')
-            || first.strip_prefix('[').is_some_and(|rest| !rest.trim_start().starts_with(char::is_alphanumeric))
+            || first
+                .strip_prefix('[')
+                .is_some_and(|rest| !rest.trim_start().starts_with(char::is_alphanumeric))
     };
     lines.next().is_some_and(opens) || lines.next().is_some_and(|second| second.starts_with("{\""))
 }
@@ -47,23 +53,30 @@ pub fn parse_records(name: &str, text: &str) -> Result<Vec<Record>> {
     // Files that were joined have a byte-order mark at each seam, and DOS ends one with Ctrl-Z.
     let text = text.replace("\n\u{feff}", "\n");
     let text = text.trim_end().trim_end_matches('\u{1a}');
-    let (mut records, mut stream) = (Vec::new(), Deserializer::from_str(text).into_iter::<Value>());
-    let (mut line, mut counted) = (1, 0);
+    let mut records = Vec::new();
+    let mut stream = Deserializer::from_str(text).into_iter::<Value>();
+    let mut line = 1;
+    let mut counted = 0;
     loop {
         let start = text.len() - text[stream.byte_offset()..].trim_start().len();
-        (line, counted) = (line + text[counted..start].matches('\n').count(), start);
+        line += text[counted..start].matches('\n').count();
+        counted = start;
         match stream.next() {
             None => break,
             Some(Err(error)) => refuse!("{name}, line {line}: this is not JSON: {error}"),
             Some(Ok(value)) if depth(&value) > MAX_DEPTH => {
                 refuse!("{name}, line {line}: it is nested over the limit of {MAX_DEPTH} levels")
             }
-            Some(Ok(Value::Array(items))) => records.extend(
-                (1..)
-                    .zip(items)
-                    .map(|(item, value): (usize, _)| Record { value, place: format!("{name}, item {item}") }),
-            ),
-            Some(Ok(value)) => records.push(Record { value, place: format!("{name}, line {line}") }),
+            Some(Ok(Value::Array(items))) => {
+                records.extend((1..).zip(items).map(|(item, value): (usize, _)| Record {
+                    value,
+                    place: format!("{name}, item {item}"),
+                }))
+            }
+            Some(Ok(value)) => records.push(Record {
+                value,
+                place: format!("{name}, line {line}"),
+            }),
         }
     }
     match records.iter().find(|record| !record.value.is_object()) {
@@ -74,5 +87,6 @@ pub fn parse_records(name: &str, text: &str) -> Result<Vec<Record>> {
 
 /// TOML keeps CRLF inside a long string, where it would change a prompt.
 pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    Ok(toml::from_str(&read_text(path)?.replace("\r\n", "\n")).map_err(|error| Error::reading(path, error))?)
+    Ok(toml::from_str(&read_text(path)?.replace("\r\n", "\n"))
+        .map_err(|error| Error::reading(path, error))?)
 }

@@ -152,17 +152,35 @@ impl EvaluationBuilder {
     fn try_build(self) -> anyhow::Result<Evaluation> {
         let mut sweep = self.sweep;
         sweep.arms = Grid::new(self.base)
-            .vary(&self.thinking, |arm, thinking| arm.model.thinking = Some(thinking))
-            .vary(&self.constrained, |arm, constrained| arm.model.constrained = constrained)
-            .vary(&self.temperatures, |arm, temperature| arm.model.temperature = Some(temperature))
+            .vary(&self.thinking, |arm, thinking| {
+                arm.model.thinking = Some(thinking)
+            })
+            .vary(&self.constrained, |arm, constrained| {
+                arm.model.constrained = constrained
+            })
+            .vary(&self.temperatures, |arm, temperature| {
+                arm.model.temperature = Some(temperature)
+            })
             .arms();
         sweep.prices = Prices::load(None)?;
         sweep.check()?;
-        if sweep.repeats == Some(0) || sweep.limit == Some(0) || sweep.arms[0].harness.max_turns == Some(0) {
+        if sweep.repeats == Some(0)
+            || sweep.limit == Some(0)
+            || sweep.arms[0].harness.max_turns == Some(0)
+        {
             refuse!("the repeats, the limit and the turns must each be at least 1");
         }
-        sweep.suites.extend(registry::open(&self.named_suites, &self.suite_options, self.models.offline, &self.store)?);
+        sweep.suites.extend(registry::open(
+            &self.named_suites,
+            &self.suite_options,
+            self.models.offline,
+            &self.store,
+        )?);
         registry::check_suites(&sweep.suites)?;
-        Ok(Evaluation { store: self.store, sweep, models: self.models })
+        Ok(Evaluation {
+            store: self.store,
+            sweep,
+            models: self.models,
+        })
     }
 }

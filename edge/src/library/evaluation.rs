@@ -25,13 +25,19 @@ pub struct Evaluation {
     pub(super) models: ModelOptions,
 }
 
-/// Does the work on a thread of its own, since it starts runtimes, and the caller may be inside one.
-pub(super) fn off_thread<T: Send>(work: impl FnOnce() -> anyhow::Result<T> + Send) -> Result<T, Error> {
+/// Does the work on a thread of its own, since it starts runtimes, and the caller may be inside
+/// one.
+pub(super) fn off_thread<T: Send>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send,
+) -> Result<T, Error> {
     let dispatch = tracing::dispatcher::get_default(Clone::clone);
     let result = std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(8 << 20);
-        let worker = thread.spawn_scoped(scope, || tracing::dispatcher::with_default(&dispatch, work))?;
-        worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let worker =
+            thread.spawn_scoped(scope, || tracing::dispatcher::with_default(&dispatch, work))?;
+        worker
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     });
     result.map_err(Error::new)
 }
@@ -41,10 +47,16 @@ impl Evaluation {
     ///
     /// `oracle` is a script that solves this evaluation's suites, and `lazy` one that does nothing.
     pub fn open_model(&self, name: &str) -> Result<Box<dyn Model>, Error> {
-        off_thread(|| Ok(self.models.open_all(&[name.into()], &[], &self.sweep, &self.store, 0)?.remove(0)))
+        off_thread(|| {
+            Ok(self
+                .models
+                .open_all(&[name.into()], &[], &self.sweep, &self.store, 0)?
+                .remove(0))
+        })
     }
 
-    /// Runs the episodes that the store lacks, one model after another, and gives those models' rows.
+    /// Runs the episodes that the store lacks, one model after another, and gives those models'
+    /// rows.
     ///
     /// An episode that ends in an outage is no error: [`Row::errored`](super::Row::errored) counts
     /// it, and the next run tries it again. It is an error if a model had to be given up, as for a
@@ -68,7 +80,8 @@ impl Evaluation {
         off_thread(|| Ok(Table::new(rows(tallies(&Store::read(&self.store)?)?))))
     }
 
-    /// Scores every stored transcript again, with the caller's suites as they are now. No model is run.
+    /// Scores every stored transcript again, with the caller's suites as they are now. No model is
+    /// run.
     pub fn rescore(&self) -> Result<Rescored, Error> {
         off_thread(|| rescore(&mut Store::open(&self.store)?, self.scorers()))
     }
@@ -78,11 +91,24 @@ impl Evaluation {
     ///
     /// The replies are kept as the transcript's `judgement`, so the same judge is not asked twice.
     pub fn judge(&self, model: &dyn Model, repeats: u32) -> Result<(), Error> {
-        let is_own = |tally: &Tally| self.sweep.suites.iter().any(|suite| suite.about().name == tally.suite.name);
+        let is_own = |tally: &Tally| {
+            self.sweep
+                .suites
+                .iter()
+                .any(|suite| suite.about().name == tally.suite.name)
+        };
         off_thread(|| {
-            let judge =
-                Judge { model, repeats: repeats.max(1), prices: &self.sweep.prices, budget: self.sweep.max_cost };
-            runtime()?.block_on(judge.label_rows(&mut Store::open(&self.store)?, self.scorers(), is_own))
+            let judge = Judge {
+                model,
+                repeats: repeats.max(1),
+                prices: &self.sweep.prices,
+                budget: self.sweep.max_cost,
+            };
+            runtime()?.block_on(judge.label_rows(
+                &mut Store::open(&self.store)?,
+                self.scorers(),
+                is_own,
+            ))
         })
     }
 

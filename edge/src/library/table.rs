@@ -26,24 +26,34 @@ pub struct Row<'a> {
 
 impl Table {
     pub(super) fn new(rows: Vec<analysis::Row>) -> Self {
-        Self { grid: table::of_rows(&rows, None), rows }
+        Self {
+            grid: table::of_rows(&rows, None),
+            rows,
+        }
     }
 
     /// The rows, by suite, model and setting.
     pub fn rows(&self) -> Vec<Row<'_>> {
-        self.rows.iter().zip(&self.grid.records).map(|(row, record)| Row { row, record }).collect()
+        self.rows
+            .iter()
+            .zip(&self.grid.records)
+            .map(|(row, record)| Row { row, record })
+            .collect()
     }
 
     /// Writes it as text, Markdown, CSV or JSON.
     pub fn write(&self, format: Format, out: &mut dyn Write) -> io::Result<()> {
-        self.grid.write(format, out).map_err(|error| error.downcast().unwrap_or_else(io::Error::other))
+        self.grid
+            .write(format, out)
+            .map_err(|error| error.downcast().unwrap_or_else(io::Error::other))
     }
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut text = Vec::new();
-        self.write(Format::Text, &mut text).map_err(|_| fmt::Error)?;
+        self.write(Format::Text, &mut text)
+            .map_err(|_| fmt::Error)?;
         f.write_str(&String::from_utf8_lossy(&text))
     }
 }
@@ -71,7 +81,10 @@ impl<'a> Row<'a> {
 
     /// The ends of the score's 95% interval, from 0 to 1.
     pub fn interval(self) -> Option<(f64, f64)> {
-        self.row.tally.interval().map(|interval| (interval.low, interval.high))
+        self.row
+            .tally
+            .interval()
+            .map(|interval| (interval.low, interval.high))
     }
 
     /// The episodes that ended in an outage, and so have no score.

@@ -1,4 +1,5 @@
-//! The table's columns, for JSON, CSV, text, Markdown and the page. A new one is a line in [`COLUMNS`].
+//! The table's columns, for JSON, CSV, text, Markdown and the page. A new one is a line in
+//! [`COLUMNS`].
 
 use edgeval_models::Origin;
 use serde_json::{Value, json};
@@ -9,12 +10,13 @@ use crate::text::{counted, dollars, short};
 use crate::types::Ratio;
 
 /// The order of the CSV's columns as it was released. Those that are not here come after them.
-const RELEASED_CSV_ORDER: &str = "suite model temperature episodes passed errored score variant suite_version \
-    exposure tasks task_set where quant calls call_format thinking decoding top_k top_p min_p max_tokens context \
-    max_turns out_of_turns cut_off context_full flat_errors flat_calls nested_errors nested_calls misfiled \
-    input_tokens output_tokens reasoning_tokens seconds joules throttled setup classes groups score_low score_high \
-    pass_k k flat_error_rate nested_error_rate cached_tokens dollars effort imported comparable unfit task_mean \
-    lopsided pass_k_tasks details";
+const RELEASED_CSV_ORDER: &str = "suite model temperature episodes passed errored score variant \
+    suite_version exposure tasks task_set where quant calls call_format thinking decoding top_k \
+    top_p min_p max_tokens context max_turns out_of_turns cut_off context_full flat_errors \
+    flat_calls nested_errors nested_calls misfiled input_tokens output_tokens reasoning_tokens \
+    seconds joules throttled setup classes groups score_low score_high pass_k k flat_error_rate \
+    nested_error_rate cached_tokens dollars effort imported comparable unfit task_mean lopsided \
+    pass_k_tasks details";
 
 /// A row, with what its columns need beside it.
 pub struct Line<'a> {
@@ -50,33 +52,58 @@ struct Column {
 }
 
 const fn field(name: &'static str, value: fn(&Line) -> Value) -> Column {
-    Column { field: Some((name, value)), cell: None, on_page: None }
+    Column {
+        field: Some((name, value)),
+        cell: None,
+        on_page: None,
+    }
 }
 
 const fn cell(heading: &'static str, text: fn(&Line) -> Option<String>) -> Column {
-    Column { field: None, cell: Some((heading, text)), on_page: None }
+    Column {
+        field: None,
+        cell: Some((heading, text)),
+        on_page: None,
+    }
 }
 
 impl Column {
     const fn cell(self, heading: &'static str, text: fn(&Line) -> Option<String>) -> Self {
-        Self { cell: Some((heading, text)), ..self }
+        Self {
+            cell: Some((heading, text)),
+            ..self
+        }
     }
 
     const fn on_page(self, heading: &'static str, field: &'static str, how: OnPage) -> Self {
-        Self { on_page: Some((heading, field, how)), ..self }
+        Self {
+            on_page: Some((heading, field, how)),
+            ..self
+        }
     }
 }
 
 /// All that follows a row's identity and labels.
 const COLUMNS: &[Column] = &[
-    cell("task set", |it| Some(format!("{} ({})", it.row.set.as_ref()?, it.tally.tasks_scored()))),
+    cell("task set", |it| {
+        Some(format!(
+            "{} ({})",
+            it.row.set.as_ref()?,
+            it.tally.tasks_scored()
+        ))
+    }),
     field("episodes", |it| json!(it.tally.episodes)),
-    field("passed", |it| json!(it.tally.passes.count))
-        .cell("passed", |it| Some(format!("{}/{}", it.tally.passes.count, it.tally.scored()))),
+    field("passed", |it| json!(it.tally.passes.count)).cell("passed", |it| {
+        Some(format!("{}/{}", it.tally.passes.count, it.tally.scored()))
+    }),
     field("errored", |it| json!(it.tally.errored())),
     field("score", |it| json!(it.tally.score())).cell("score", |it| Some(percent(it.tally.passes))),
-    field("score_low", |it| json!(it.interval.map(|interval| interval.low))),
-    field("score_high", |it| json!(it.interval.map(|interval| interval.high))),
+    field("score_low", |it| {
+        json!(it.interval.map(|interval| interval.low))
+    }),
+    field("score_high", |it| {
+        json!(it.interval.map(|interval| interval.high))
+    }),
     cell("95% interval", |it| it.interval.map(interval)),
     field("pass_k", |it| json!(it.tally.pass_all(it.k))).cell("pass^k", pass_k),
     field("k", |it| json!(it.k)),
@@ -98,23 +125,36 @@ const COLUMNS: &[Column] = &[
     field("flat_error_rate", |it| json!(it.tally.rates.flat.rate())),
     field("nested_errors", |it| json!(it.tally.rates.nested.count))
         .cell("nested errors", |it| errors(it.tally.rates.nested))
-        .on_page("nested errors", "nested_errors", OnPage::OutOf("nested_calls")),
+        .on_page(
+            "nested errors",
+            "nested_errors",
+            OnPage::OutOf("nested_calls"),
+        ),
     field("nested_calls", |it| json!(it.tally.rates.nested.out_of)),
-    field("nested_error_rate", |it| json!(it.tally.rates.nested.rate())),
+    field("nested_error_rate", |it| {
+        json!(it.tally.rates.nested.rate())
+    }),
     field("misfiled", |it| json!(it.tally.rates.misfiled)),
-    cell("errored", |it| Some(it.tally.errored().to_string())).on_page("outages", "errored", OnPage::Count),
+    cell("errored", |it| Some(it.tally.errored().to_string())).on_page(
+        "outages",
+        "errored",
+        OnPage::Count,
+    ),
     cell("unfinished", unfinished).on_page("unfit", "unfit", OnPage::CountUnlessZero),
-    field("input_tokens", |it| json!(it.input_tokens())).cell("tokens in", |it| Some(it.input_tokens()?.to_string())),
-    field("cached_tokens", |it| json!(it.known_part(it.tally.usage.cached_tokens, it.input_tokens()))),
+    field("input_tokens", |it| json!(it.input_tokens()))
+        .cell("tokens in", |it| Some(it.input_tokens()?.to_string())),
+    field("cached_tokens", |it| {
+        json!(it.known_part(it.tally.usage.cached_tokens, it.input_tokens()))
+    }),
     field("output_tokens", |it| json!(it.output_tokens()))
         .cell("tokens out", |it| Some(it.output_tokens()?.to_string()))
         .on_page("tokens out", "output_tokens", OnPage::Figure),
-    field("reasoning_tokens", |it| json!(it.known_part(it.tally.usage.reasoning_tokens, it.output_tokens()))),
-    field("seconds", |it| json!(it.known(it.tally.cost.seconds))).cell("seconds", seconds).on_page(
-        "seconds",
-        "seconds",
-        OnPage::Figure,
-    ),
+    field("reasoning_tokens", |it| {
+        json!(it.known_part(it.tally.usage.reasoning_tokens, it.output_tokens()))
+    }),
+    field("seconds", |it| json!(it.known(it.tally.cost.seconds)))
+        .cell("seconds", seconds)
+        .on_page("seconds", "seconds", OnPage::Figure),
     field("dollars", |it| json!(it.tally.cost.dollars))
         .cell("dollars", |it| it.tally.cost.dollars.map(dollars))
         .on_page("dollars", "dollars", OnPage::Figure),
@@ -129,22 +169,37 @@ impl<'a> Line<'a> {
     /// `k` is that of pass^k; by default, the row's own repeats.
     pub fn new(row: &'a Row, all: &'a [Row], k: Option<u64>) -> Self {
         let tally = &row.tally;
-        Self { row, tally, all, k: k.unwrap_or(tally.repeats()), interval: tally.interval() }
+        Self {
+            row,
+            tally,
+            all,
+            k: k.unwrap_or(tally.repeats()),
+            interval: tally.interval(),
+        }
     }
 
     pub fn fields(&self) -> Value {
-        COLUMNS.iter().filter_map(|column| column.field).map(|(name, value)| (name, value(self))).collect()
+        COLUMNS
+            .iter()
+            .filter_map(|column| column.field)
+            .map(|(name, value)| (name, value(self)))
+            .collect()
     }
 
     /// The cells under [`headings`].
     pub fn cells(&self) -> Vec<String> {
-        COLUMNS.iter().filter_map(|column| column.cell).map(|(_, text)| text(self).unwrap_or_default()).collect()
+        COLUMNS
+            .iter()
+            .filter_map(|column| column.cell)
+            .map(|(_, text)| text(self).unwrap_or_default())
+            .collect()
     }
 
     /// Whether every scored row of its suite is on the same tasks.
     fn is_comparable(&self) -> bool {
         let tallies = self.all.iter().map(|other| &other.tally);
-        let mut rivals = tallies.filter(|other| other.suite.name == self.tally.suite.name && other.scored() > 0);
+        let mut rivals =
+            tallies.filter(|other| other.suite.name == self.tally.suite.name && other.scored() > 0);
         rivals.all(|other| other.task_set == self.tally.task_set)
     }
 
@@ -156,11 +211,19 @@ impl<'a> Line<'a> {
     /// Nor did a server that replied and gave no count.
     fn known_total(&self, tokens: u64) -> Option<u64> {
         let is_served = matches!(self.tally.setup.model.origin, Origin::Remote { .. });
-        if is_served && tokens == 0 && self.tally.scored() > 0 { None } else { self.known(tokens) }
+        if is_served && tokens == 0 && self.tally.scored() > 0 {
+            None
+        } else {
+            self.known(tokens)
+        }
     }
 
     fn known_part(&self, tokens: u64, total: Option<u64>) -> Option<u64> {
-        if tokens == 0 && total.is_none() { None } else { self.known(tokens) }
+        if tokens == 0 && total.is_none() {
+            None
+        } else {
+            self.known(tokens)
+        }
     }
 
     fn input_tokens(&self) -> Option<u64> {
@@ -191,11 +254,19 @@ pub fn csv_fields() -> Vec<String> {
 pub fn page_columns() -> Value {
     let describe = |(heading, field, how)| match how {
         OnPage::Count => json!({"heading": heading, "field": field, "view": "count"}),
-        OnPage::CountUnlessZero => json!({"heading": heading, "field": field, "view": "countUnlessZero"}),
+        OnPage::CountUnlessZero => {
+            json!({"heading": heading, "field": field, "view": "countUnlessZero"})
+        }
         OnPage::Figure => json!({"heading": heading, "field": field, "view": "figure"}),
-        OnPage::OutOf(total) => json!({"heading": heading, "field": field, "view": "share", "total": total}),
+        OnPage::OutOf(total) => {
+            json!({"heading": heading, "field": field, "view": "share", "total": total})
+        }
     };
-    COLUMNS.iter().filter_map(|column| column.on_page).map(describe).collect()
+    COLUMNS
+        .iter()
+        .filter_map(|column| column.on_page)
+        .map(describe)
+        .collect()
 }
 
 fn interval(Interval { low, high }: Interval) -> String {
@@ -208,7 +279,9 @@ fn pass_k(&Line { tally, k, .. }: &Line) -> Option<String> {
     }
     let chance = share(tally.pass_all(k)?);
     Some(match tally.tasks_with(k) {
-        used if used < tally.tasks_scored() => format!("{chance} (k={k}, {})", counted(used, "task")),
+        used if used < tally.tasks_scored() => {
+            format!("{chance} (k={k}, {})", counted(used, "task"))
+        }
         _ => format!("{chance} (k={k})"),
     })
 }
@@ -225,11 +298,20 @@ fn unfinished(Line { tally, .. }: &Line) -> Option<String> {
         (tally.unfit, "unfit"),
     ];
     let occurring = endings.iter().filter(|(count, _)| *count > 0);
-    Some(occurring.map(|(count, ending)| format!("{count} {ending}")).collect::<Vec<_>>().join(", "))
+    Some(
+        occurring
+            .map(|(count, ending)| format!("{count} {ending}"))
+            .collect::<Vec<_>>()
+            .join(", "),
+    )
 }
 
 fn seconds(line: &Line) -> Option<String> {
     let seconds = line.known(line.tally.cost.seconds)?;
-    let throttled = if line.tally.throttled == Some(true) { " throttled" } else { "" };
+    let throttled = if line.tally.throttled == Some(true) {
+        " throttled"
+    } else {
+        ""
+    };
     Some(format!("{seconds:.1}{throttled}"))
 }

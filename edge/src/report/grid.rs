@@ -1,4 +1,5 @@
-//! Records as a text table, Markdown, CSV or JSON. In each, what a user or a model wrote stays text.
+//! Records as a text table, Markdown, CSV or JSON. In each, what a user or a model wrote stays
+//! text.
 
 use std::io::Write;
 
@@ -54,11 +55,15 @@ pub(super) fn cells<'a>(
     headings: impl IntoIterator<Item = &'a str>,
     rows: impl IntoIterator<Item = Vec<String>>,
 ) -> Vec<Vec<String>> {
-    let mut cells: Vec<Vec<String>> =
-        [headings.into_iter().map(String::from).collect()].into_iter().chain(rows).collect();
+    let mut cells: Vec<Vec<String>> = [headings.into_iter().map(String::from).collect()]
+        .into_iter()
+        .chain(rows)
+        .collect();
     for column in (0..cells[0].len()).rev() {
         if cells.len() > 1 && cells[1..].iter().all(|row| row[column].is_empty()) {
-            cells.iter_mut().for_each(|row| drop(row.remove(column)));
+            for row in cells.iter_mut() {
+                row.remove(column);
+            }
         }
     }
     cells
@@ -69,8 +74,14 @@ fn one_line(text: &str) -> String {
 }
 
 fn markdown_safe(text: &str) -> String {
-    let escape = |character: char| "\\`*_[]<>|&~!$".contains(character).then_some('\\').into_iter().chain([character]);
-    one_line(text).chars().flat_map(escape).collect()
+    let mut escaped = String::new();
+    for character in one_line(text).chars() {
+        if "\\`*_[]<>|&~!$".contains(character) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    escaped
 }
 
 fn plain(value: &Value) -> String {
@@ -83,17 +94,30 @@ fn plain(value: &Value) -> String {
 
 /// A leading quote keeps a spreadsheet from running text as a formula.
 fn spreadsheet_safe(value: &Value) -> String {
-    let formula = value.as_str().is_some_and(|text| text.trim_start().starts_with(['=', '+', '-', '@']));
-    format!("{}{}", if formula { "'" } else { "" }, terminal_safe(&plain(value)))
+    let formula = value
+        .as_str()
+        .is_some_and(|text| text.trim_start().starts_with(['=', '+', '-', '@']));
+    format!(
+        "{}{}",
+        if formula { "'" } else { "" },
+        terminal_safe(&plain(value))
+    )
 }
 
 impl Grid {
     /// A grid that shows people the same fields as programs.
     pub fn of(fields: &[&str], records: Vec<Value>) -> Self {
         let headings = fields.iter().map(|field| field.replace('_', " ")).collect();
-        let rows = records.iter().map(|record| fields.iter().map(|field| plain(&record[field])).collect());
+        let rows = records
+            .iter()
+            .map(|record| fields.iter().map(|field| plain(&record[field])).collect());
         let cells = [headings].into_iter().chain(rows).collect();
-        Self { fields: fields.iter().map(ToString::to_string).collect(), cells, records, ..Self::default() }
+        Self {
+            fields: fields.iter().map(ToString::to_string).collect(),
+            cells,
+            records,
+            ..Self::default()
+        }
     }
 
     /// Writes it in one format.
@@ -104,7 +128,11 @@ impl Grid {
                 let mut csv = csv::Writer::from_writer(Vec::new());
                 csv.write_record(&self.fields)?;
                 for record in &self.records {
-                    csv.write_record(self.fields.iter().map(|field| spreadsheet_safe(&record[field])))?;
+                    csv.write_record(
+                        self.fields
+                            .iter()
+                            .map(|field| spreadsheet_safe(&record[field])),
+                    )?;
                 }
                 out.write_all(&csv.into_inner()?)?;
             }
@@ -121,24 +149,57 @@ impl Grid {
             _ => safe(line),
         };
         let prose = |lines: &[String]| lines.iter().map(prose).collect::<Vec<_>>().join("\n");
-        let table = |cells| aligned(cells, safe, if markdown { ["| ", " | ", " |"] } else { ["", "  ", ""] });
-        let sections = self.sections.iter().flat_map(|section| [safe(&section.title), table(&section.cells)]);
-        let all = [prose(&self.lead), table(&self.cells)].into_iter().chain(sections).chain([prose(&self.notes)]);
+        let table = |cells| {
+            aligned(
+                cells,
+                safe,
+                if markdown {
+                    ["| ", " | ", " |"]
+                } else {
+                    ["", "  ", ""]
+                },
+            )
+        };
+        let sections = self
+            .sections
+            .iter()
+            .flat_map(|section| [safe(&section.title), table(&section.cells)]);
+        let all = [prose(&self.lead), table(&self.cells)]
+            .into_iter()
+            .chain(sections)
+            .chain([prose(&self.notes)]);
         all.filter(|block| !block.is_empty()).collect()
     }
 }
 
-fn aligned(cells: &[Vec<String>], safe: fn(&str) -> String, [left, between, right]: [&str; 3]) -> String {
-    let mut rows: Vec<Vec<String>> = cells.iter().map(|row| row.iter().map(|cell| safe(cell)).collect()).collect();
+fn aligned(
+    cells: &[Vec<String>],
+    safe: fn(&str) -> String,
+    [left, between, right]: [&str; 3],
+) -> String {
+    let mut rows: Vec<Vec<String>> = cells
+        .iter()
+        .map(|row| row.iter().map(|cell| safe(cell)).collect())
+        .collect();
     let columns = 0..rows.first().map_or(0, Vec::len);
-    let widths: Vec<usize> =
-        columns.map(|column| rows.iter().map(|row| row[column].width()).fold(3, usize::max)).collect();
+    let widths: Vec<usize> = columns
+        .map(|column| {
+            rows.iter()
+                .map(|row| row[column].width())
+                .fold(3, usize::max)
+        })
+        .collect();
     if !rows.is_empty() {
         rows.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());
     }
     let line = |row: &Vec<String>| {
-        let padded = row.iter().zip(&widths).map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width())));
-        format!("{left}{}{right}", padded.collect::<Vec<_>>().join(between)).trim_end().to_owned()
+        let padded = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width())));
+        format!("{left}{}{right}", padded.collect::<Vec<_>>().join(between))
+            .trim_end()
+            .to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }

@@ -16,7 +16,11 @@ pub fn percent(ratio: Ratio) -> String {
 }
 
 /// A difference and its interval, in points.
-pub fn points(Difference { mean, low, high, .. }: Difference) -> String {
+pub fn points(
+    Difference {
+        mean, low, high, ..
+    }: Difference,
+) -> String {
     // Adding zero turns -0 into 0.
     let [mean, low, high] = [mean, low, high].map(|share| (100.0 * share).round() + 0.0);
     format!("{mean} ({low} to {high})")

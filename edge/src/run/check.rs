@@ -37,13 +37,21 @@ pub struct CheckReport {
 impl CheckReport {
     /// Whether every check held on every task.
     pub fn holds(&self) -> bool {
-        self.agents.iter().chain(&self.wrong_answers).chain(&self.behaviours).all(|finding| finding.failures.is_empty())
+        self.agents
+            .iter()
+            .chain(&self.wrong_answers)
+            .chain(&self.behaviours)
+            .all(|finding| finding.failures.is_empty())
     }
 }
 
 impl CheckResult {
     fn new(check: &str) -> Self {
-        Self { check: check.to_owned(), cases: 0, failures: Vec::new() }
+        Self {
+            check: check.to_owned(),
+            cases: 0,
+            failures: Vec::new(),
+        }
     }
 
     fn note(&mut self, holds: bool, task: &Task, why: &str) {
@@ -67,10 +75,17 @@ impl CheckResult {
             return Ok(());
         }
         let score = suite.score(task, &transcript)?;
-        match marks.as_object().into_iter().flatten().find(|(mark, wanted)| score.marks[mark] != **wanted) {
-            Some((mark, wanted)) => {
-                self.note(false, task, &format!("its {mark} is {}, not {wanted}", score.marks[mark]))
-            }
+        match marks
+            .as_object()
+            .into_iter()
+            .flatten()
+            .find(|(mark, wanted)| score.marks[mark] != **wanted)
+        {
+            Some((mark, wanted)) => self.note(
+                false,
+                task,
+                &format!("its {mark} is {}, not {wanted}", score.marks[mark]),
+            ),
             None => self.note(score.passed == passes, task, &score.reason),
         }
         Ok(())
@@ -80,24 +95,35 @@ impl CheckResult {
 /// Plays one task with a scripted agent.
 pub fn play(suite: &dyn Suite, task: &Task, agent: &Scripted) -> Transcript {
     let max_turns = suite.about().max_turns.unwrap_or(1);
-    let episode = Episode { task, settings: &Settings::default(), max_turns, seed: 0, repeat: 0 };
+    let episode = Episode {
+        task,
+        settings: &Settings::default(),
+        max_turns,
+        seed: 0,
+        repeat: 0,
+    };
     block_on(episode::run(agent, suite.toolbox(task).as_mut(), &episode)).transcript
 }
 
 /// `open` is called twice, to see that the suite comes out the same.
 pub fn check(open: impl Fn() -> Result<Arc<dyn Suite>>) -> Result<CheckReport> {
-    let (suite, again) = (open()?, open()?);
-    let (oracle, oracle_again) = (Scripted::oracle(vec![suite.clone()]), Scripted::oracle(vec![again.clone()]));
+    let suite = open()?;
+    let again = open()?;
+    let oracle = Scripted::oracle(vec![suite.clone()]);
+    let oracle_again = Scripted::oracle(vec![again.clone()]);
     let [mut solved, mut unsolved, mut same] =
         ["oracle passes", "lazy fails", "two runs are identical"].map(CheckResult::new);
-    let (mut wrong, mut unproved) = (BTreeMap::<&str, CheckResult>::new(), Vec::new());
+    let mut wrong = BTreeMap::<&str, CheckResult>::new();
+    let mut unproved = Vec::new();
     let mut labelled = BTreeMap::<&str, CheckResult>::new();
     for (index, task) in suite.tasks().iter().enumerate() {
-        let (expected, behaviours) = (suite.expected(task)?, suite.behaviours(task)?);
-        match suite
-            .flaw(task)
-            .or((expected.is_none() && behaviours.is_empty()).then(|| "it lists no expected calls".into()))
-        {
+        let expected = suite.expected(task)?;
+        let behaviours = suite.behaviours(task)?;
+        let mut flaw = suite.flaw(task);
+        if flaw.is_none() && expected.is_none() && behaviours.is_empty() {
+            flaw = Some("it lists no expected calls".into());
+        }
+        match flaw {
             Some(why) => unproved.push(format!("{}: {why}", task.id)),
             None => solved.expect((true, &Value::Null), &*suite, task, &oracle)?,
         }
@@ -108,13 +134,26 @@ pub fn check(open: impl Fn() -> Result<Arc<dyn Suite>>) -> Result<CheckReport> {
         let identical = again.tasks().get(index) == Some(task)
             && play(&*suite, task, &oracle) == play(&*again, task, &oracle_again);
         same.note(identical, task, "the task or its transcript differs");
-        for Behaviour { name, agent, passes, marks } in behaviours {
-            let finding = labelled.entry(name).or_insert_with(|| CheckResult::new(name));
+        for Behaviour {
+            name,
+            agent,
+            passes,
+            marks,
+        } in behaviours
+        {
+            let finding = labelled
+                .entry(name)
+                .or_insert_with(|| CheckResult::new(name));
             finding.expect((passes, &marks), &*suite, task, &Scripted::new(name, agent))?;
         }
         for (kind, replies) in suite.wrong_answers(task)? {
             let finding = wrong.entry(kind).or_insert_with(|| CheckResult::new(kind));
-            finding.expect((false, &Value::Null), &*suite, task, &Scripted::playing(kind, replies))?;
+            finding.expect(
+                (false, &Value::Null),
+                &*suite,
+                task,
+                &Scripted::playing(kind, replies),
+            )?;
         }
     }
     Ok(CheckReport {

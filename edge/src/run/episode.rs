@@ -42,8 +42,15 @@ pub struct Played {
 /// Lets a call through only if it parsed, names a tool and fits that tool's schema.
 fn validate_call(call: &ToolCall, tools: &[Tool]) -> Result<(), ToolError> {
     if let Some(malformed) = &call.malformed {
-        let fault = if malformed.error.kind == ParseErrorKind::Truncated { "cut off" } else { "malformed" };
-        return Err(ToolError::Refused(format!("Error: the call is {fault}: {}.", malformed.error)));
+        let fault = if malformed.error.kind == ParseErrorKind::Truncated {
+            "cut off"
+        } else {
+            "malformed"
+        };
+        return Err(ToolError::Refused(format!(
+            "Error: the call is {fault}: {}.",
+            malformed.error
+        )));
     }
     let Some(tool) = tools.iter().find(|tool| tool.name == call.name) else {
         let names: Vec<&str> = tools.iter().map(|tool| tool.name.as_str()).collect();
@@ -53,10 +60,20 @@ fn validate_call(call: &ToolCall, tools: &[Tool]) -> Result<(), ToolError> {
             names.join(", ")
         )));
     };
-    let complaints = tool.schema().complaints(&Value::Object(call.arguments.clone()), MAX_COMPLAINTS);
-    let complaints =
-        complaints.map_err(|error| ToolError::Outage(format!("the schema of {} is not valid: {error}", tool.name)))?;
-    if complaints.is_empty() { Ok(()) } else { Err(ToolError::Refused(format!("Error: {}.", complaints.join("; ")))) }
+    let complaints = tool
+        .schema()
+        .complaints(&Value::Object(call.arguments.clone()), MAX_COMPLAINTS);
+    let complaints = complaints.map_err(|error| {
+        ToolError::Outage(format!("the schema of {} is not valid: {error}", tool.name))
+    })?;
+    if complaints.is_empty() {
+        Ok(())
+    } else {
+        Err(ToolError::Refused(format!(
+            "Error: {}.",
+            complaints.join("; ")
+        )))
+    }
 }
 
 /// One episode, with the conversations of its sub-agents.
@@ -73,26 +90,48 @@ impl EpisodeRunner<'_> {
         sub_agent: SubAgentTask,
         parent: &Request,
     ) -> Result<Result<String, ToolError>, Error> {
-        let (SubAgentTask { messages, tools, max_turns }, started) = (sub_agent, self.sub_agents.len() as u32);
+        let SubAgentTask {
+            messages,
+            tools,
+            max_turns,
+        } = sub_agent;
+        let started = self.sub_agents.len() as u32;
         if started == MAX_SUB_AGENTS {
             return Ok(Err(ToolError::Refused(format!(
                 "Error: there can be no more than {MAX_SUB_AGENTS} sub-agents."
             ))));
         }
-        let (given, draw) =
-            (messages.len(), SamplingSeed { turn: (started + 1) * SUB_AGENT_TURNS, ..parent.draw.clone() });
-        let mut request = Request { messages, tools, settings: parent.settings.clone(), draw };
+        let given = messages.len();
+        let draw = SamplingSeed {
+            turn: (started + 1) * SUB_AGENT_TURNS,
+            ..parent.draw.clone()
+        };
+        let mut request = Request {
+            messages,
+            tools,
+            settings: parent.settings.clone(),
+            draw,
+        };
         let ended = Box::pin(self.converse(&mut request, max_turns)).await;
-        let ending = ended.clone().unwrap_or_else(|error| Ending::Outage { cause: error.to_string() });
+        let ending = ended.clone().unwrap_or_else(|error| Ending::Outage {
+            cause: error.to_string(),
+        });
         let transcript = Transcript::new(request.messages, given, ending);
-        let report = transcript.replies().last().map(|reply| reply.text.clone()).unwrap_or_default();
+        let report = transcript
+            .replies()
+            .last()
+            .map(|reply| reply.text.clone())
+            .unwrap_or_default();
         self.sub_agents.push(transcript);
         Ok(match ended? {
             Ending::Answered => Ok(report),
             Ending::Outage { cause } => Err(ToolError::Outage(cause)),
-            other => Ok(format!("{report}\n[The sub-agent did not finish: {}.]", other.name().replace('_', " "))
-                .trim_start()
-                .into()),
+            other => Ok(format!(
+                "{report}\n[The sub-agent did not finish: {}.]",
+                other.name().replace('_', " ")
+            )
+            .trim_start()
+            .into()),
         })
     }
 
@@ -100,7 +139,8 @@ impl EpisodeRunner<'_> {
         for turn in (request.draw.turn..).take(max_turns as usize) {
             request.draw.turn = turn;
             let reply = self.model.reply(request).await?;
-            let (calls, finish) = (reply.calls.clone(), reply.finish.clone());
+            let calls = reply.calls.clone();
+            let finish = reply.finish.clone();
             request.messages.push(Message::Assistant(reply));
             for call in &calls {
                 let answer = match (
@@ -116,8 +156,14 @@ impl EpisodeRunner<'_> {
                     Err(ToolError::Refused(why)) => (why, true),
                     Err(ToolError::Outage(cause)) => return Ok(Ending::Outage { cause }),
                 };
-                let (call_id, name) = (call.id.clone(), call.name.clone());
-                request.messages.push(Message::Tool(ToolResult { call_id, name, content, is_error }));
+                let call_id = call.id.clone();
+                let name = call.name.clone();
+                request.messages.push(Message::Tool(ToolResult {
+                    call_id,
+                    name,
+                    content,
+                    is_error,
+                }));
             }
             match finish {
                 Finish::ContextFull => return Ok(Ending::ContextFull),
@@ -133,20 +179,32 @@ impl EpisodeRunner<'_> {
     /// Runs the conversation, but ends it as unfit if the text that the task requires
     /// reading exceeds the context. A local model's tokens are counted up front; with a
     /// served model, the overflow shows only when the server reports a full context.
-    async fn converse_if_fit(&mut self, request: &mut Request, max_turns: u32) -> Result<Ending, Error> {
-        let Some(material) = self.toolbox.material() else { return self.converse(request, max_turns).await };
-        let needs = self.model.count_tokens(&format!("{}{material}", json!([request.messages, request.tools])));
-        if let Some((needs, context)) =
-            needs.zip(request.settings.context).filter(|(needs, context)| needs + RESERVED_REPLY_TOKENS > *context)
+    async fn converse_if_fit(
+        &mut self,
+        request: &mut Request,
+        max_turns: u32,
+    ) -> Result<Ending, Error> {
+        let Some(material) = self.toolbox.material() else {
+            return self.converse(request, max_turns).await;
+        };
+        let needs = self.model.count_tokens(&format!(
+            "{}{material}",
+            json!([request.messages, request.tools])
+        ));
+        if let Some((needs, context)) = needs
+            .zip(request.settings.context)
+            .filter(|(needs, context)| needs + RESERVED_REPLY_TOKENS > *context)
         {
-            let cause =
-                format!("the task needs about {} tokens, and the context has {context}", needs + RESERVED_REPLY_TOKENS);
+            let cause = format!(
+                "the task needs about {} tokens, and the context has {context}",
+                needs + RESERVED_REPLY_TOKENS
+            );
             return Ok(Ending::Unfit { cause });
         }
         Ok(match self.converse(request, max_turns).await? {
-            Ending::ContextFull if needs.is_none() => {
-                Ending::Unfit { cause: "the task filled the server's context".into() }
-            }
+            Ending::ContextFull if needs.is_none() => Ending::Unfit {
+                cause: "the task filled the server's context".into(),
+            },
             other => other,
         })
     }
@@ -154,23 +212,45 @@ impl EpisodeRunner<'_> {
 
 /// Plays until the model replies without a call, or has used its turns.
 pub async fn run(model: &dyn Model, toolbox: &mut dyn Toolbox, episode: &Episode<'_>) -> Played {
-    let Episode { task, settings, max_turns, seed, repeat } = *episode;
+    let Episode {
+        task,
+        settings,
+        max_turns,
+        seed,
+        repeat,
+    } = *episode;
     let mut request = Request {
         messages: task.messages.clone(),
         tools: task.tools.clone(),
         settings: settings.clone(),
-        draw: SamplingSeed { seed, task: task.id.clone(), repeat, turn: 0 },
+        draw: SamplingSeed {
+            seed,
+            task: task.id.clone(),
+            repeat,
+            turn: 0,
+        },
     };
-    let mut play = EpisodeRunner { model, toolbox, sub_agents: Vec::new() };
+    let mut play = EpisodeRunner {
+        model,
+        toolbox,
+        sub_agents: Vec::new(),
+    };
     let (ending, fatal) = match play.converse_if_fit(&mut request, max_turns).await {
         Ok(ending) => (ending, None),
         Err(error) => {
             let ends_all = matches!(error, Error::Fatal(_)) || error.is_unsupported_setting();
-            (Ending::Outage { cause: error.to_string() }, ends_all.then_some(error))
+            (
+                Ending::Outage {
+                    cause: error.to_string(),
+                },
+                ends_all.then_some(error),
+            )
         }
     };
-    let mut transcript =
-        Transcript { errands: play.sub_agents, ..Transcript::new(request.messages, task.messages.len(), ending) };
+    let mut transcript = Transcript {
+        errands: play.sub_agents,
+        ..Transcript::new(request.messages, task.messages.len(), ending)
+    };
     if transcript.ending.unscored_reason().is_none() {
         match play.toolbox.close(&transcript).await {
             Ok(verdict) => transcript.verdict = verdict,

@@ -1,4 +1,5 @@
-//! Has a model label stored episodes. Its replies are kept in the transcript, and the scorer reads them.
+//! Has a model label stored episodes. Its replies are kept in the transcript, and the scorer reads
+//! them.
 
 use anyhow::Result;
 use edgeval_models::chat::{Message, Reply, Request, SamplingSeed, Settings};
@@ -32,15 +33,27 @@ impl Judge<'_> {
     async fn ask(&self, question: &str, key: &str, repeat: u32) -> Result<Reply, Error> {
         let mut settings = self.model.resolve_settings(&Settings::default())?;
         if self.repeats > 1 && self.model.is_deterministic(&settings) {
-            settings = self
-                .model
-                .resolve_settings(&Settings { temperature: Some(TEMPERATURE_OF_REPEATS), ..Settings::default() })?;
+            settings = self.model.resolve_settings(&Settings {
+                temperature: Some(TEMPERATURE_OF_REPEATS),
+                ..Settings::default()
+            })?;
         }
-        let (messages, draw) = (
-            vec![Message::User { content: question.into() }],
-            SamplingSeed { task: key.into(), repeat, ..SamplingSeed::default() },
-        );
-        self.model.reply(&Request { messages, settings, draw, tools: Vec::new() }).await
+        let messages = vec![Message::User {
+            content: question.into(),
+        }];
+        let draw = SamplingSeed {
+            task: key.into(),
+            repeat,
+            ..SamplingSeed::default()
+        };
+        self.model
+            .reply(&Request {
+                messages,
+                settings,
+                draw,
+                tools: Vec::new(),
+            })
+            .await
     }
 
     /// Labels the episodes of the rows that are `wanted`.
@@ -63,8 +76,9 @@ impl Judge<'_> {
     }
 
     fn has_labelled(&self, transcript: &Transcript) -> bool {
-        let is_own =
-            |it: &Judgement| it.judge == self.model.identity().name && it.replies.len() >= self.repeats as usize;
+        let is_own = |it: &Judgement| {
+            it.judge == self.model.identity().name && it.replies.len() >= self.repeats as usize
+        };
         transcript.judgement.as_ref().is_some_and(is_own)
     }
 
@@ -74,7 +88,12 @@ impl Judge<'_> {
         is_paid && self.budget.is_some_and(|budget| spent >= budget)
     }
 
-    async fn label_with(&self, store: &mut Store, mut scorers: Scorers, keys: &[String]) -> Result<()> {
+    async fn label_with(
+        &self,
+        store: &mut Store,
+        mut scorers: Scorers,
+        keys: &[String],
+    ) -> Result<()> {
         let identity = self.model.identity();
         let bar = progress::bar(Some(keys.len() as u64));
         let mut labelled = 0;
@@ -82,29 +101,52 @@ impl Judge<'_> {
         let mut spent = 0.0;
         for key in bar.wrap_iter(keys.iter()) {
             let mut episode = store.load(key)?;
-            let Some(suite) = scorers.of(store, &episode)? else { continue };
-            let Some(question) = suite.question_for_judge(&episode.task, &episode.transcript) else { continue };
+            let Some(suite) = scorers.of(store, &episode)? else {
+                continue;
+            };
+            let Some(question) = suite.question_for_judge(&episode.task, &episode.transcript)
+            else {
+                continue;
+            };
             if self.has_labelled(&episode.transcript) {
                 continue;
             }
             if self.is_over_budget(spent) {
-                info!("--max-cost was reached before the judge had finished; the same command goes on");
+                info!(
+                    "--max-cost was reached before the judge had finished; the same command goes on"
+                );
                 break;
             }
-            let replies = try_join_all((0..self.repeats).map(|repeat| self.ask(&question, key, repeat))).await;
-            let replies = replies.map_err(|error| error.within(format!("the judge {}", identity.name)))?;
-            spent += self.prices.dollars(&identity.origin, replies.iter()).unwrap_or(0.0);
+            let replies =
+                try_join_all((0..self.repeats).map(|repeat| self.ask(&question, key, repeat)))
+                    .await;
+            let replies =
+                replies.map_err(|error| error.within(format!("the judge {}", identity.name)))?;
+            spent += self
+                .prices
+                .dollars(&identity.origin, replies.iter())
+                .unwrap_or(0.0);
             let replies = replies.into_iter().map(|reply| reply.text).collect();
-            episode.transcript.judgement = Some(Judgement { judge: identity.name.clone(), replies });
+            episode.transcript.judgement = Some(Judgement {
+                judge: identity.name.clone(),
+                replies,
+            });
             let score = suite.score(&episode.task, &episode.transcript)?;
             store.amend(key, &episode.transcript, &score)?;
             labelled += 1;
-            if score.metadata().get(Score::LABELLED_BY).is_some_and(|labeller| *labeller != identity.name) {
+            if score
+                .metadata()
+                .get(Score::LABELLED_BY)
+                .is_some_and(|labeller| *labeller != identity.name)
+            {
                 unread += 1;
             }
         }
         bar.finish_and_clear();
-        let mut summary = format!("{}: judged {labelled} reports", terminal_safe(&identity.name));
+        let mut summary = format!(
+            "{}: judged {labelled} reports",
+            terminal_safe(&identity.name)
+        );
         if spent > 0.0 {
             summary += &format!(", for ${}", dollars(spent));
         }

@@ -1,4 +1,5 @@
-//! Everything that runs a model or a scorer: sweeps and their episodes, and what is done with them later.
+//! Everything that runs a model or a scorer: sweeps and their episodes, and what is done with them
+//! later.
 
 pub(crate) mod check;
 pub(crate) mod doctor;
@@ -18,5 +19,7 @@ pub(crate) mod sweep;
 
 /// One thread, on which episodes take turns, so that a local model can batch all that are waiting.
 pub(crate) fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+    Ok(tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?)
 }

@@ -32,7 +32,10 @@ pub struct OpenJudge {
 impl ModelOptions {
     /// The engine's options, at a quantisation.
     pub fn at(&self, quant: Option<Quant>) -> Options {
-        Options { quant, ..self.engine.clone() }
+        Options {
+            quant,
+            ..self.engine.clone()
+        }
     }
 
     /// Each model at each quantisation, once. `reserve` is the memory to leave for a judge.
@@ -45,25 +48,44 @@ impl ModelOptions {
         reserve: u64,
     ) -> Result<Vec<Box<dyn Model>>> {
         // A store or a setting that is at fault gets its own message, once the sweep starts.
-        let stored =
-            |model: &dyn Model| Store::read(store).and_then(|store| sweep.episodes_in_rows(&store, model)).unwrap_or(0);
+        let stored = |model: &dyn Model| {
+            Store::read(store)
+                .and_then(|store| sweep.episodes_in_rows(&store, model))
+                .unwrap_or(0)
+        };
         let context = sweep.arms.iter().filter_map(|arm| arm.model.context).max();
-        let placement = Placement::new(self.device).context(context).reserve(reserve).continuing(&stored);
+        let placement = Placement::new(self.device)
+            .context(context)
+            .reserve(reserve)
+            .continuing(&stored);
         // Every name is checked before anything is downloaded.
         let mut specs = Vec::new();
         for name in names {
-            specs.push(if SCRIPTED.contains(&name.as_str()) { None } else { Some(Spec::parse(name)?) });
+            specs.push(if SCRIPTED.contains(&name.as_str()) {
+                None
+            } else {
+                Some(Spec::parse(name)?)
+            });
         }
-        let quants = if quants.is_empty() { vec![None] } else { quants.iter().copied().map(Some).collect() };
+        let quants = if quants.is_empty() {
+            vec![None]
+        } else {
+            quants.iter().copied().map(Some).collect()
+        };
         let mut models: Vec<Box<dyn Model>> = Vec::new();
         for (name, spec) in names.iter().zip(specs) {
             for quant in &quants {
                 let model = match &spec {
-                    Some(spec) => spec.open_on(&self.at(*quant), placement, self.retry_policy, self.offline)?,
+                    Some(spec) => {
+                        spec.open_on(&self.at(*quant), placement, self.retry_policy, self.offline)?
+                    }
                     None if name == "oracle" => Box::new(Scripted::oracle(sweep.suites.clone())),
                     None => Box::new(Scripted::lazy()),
                 };
-                if models.iter().all(|known| known.identity().origin != model.identity().origin) {
+                if models
+                    .iter()
+                    .all(|known| known.identity().origin != model.identity().origin)
+                {
                     models.push(model);
                 }
             }
@@ -75,12 +97,18 @@ impl ModelOptions {
     pub fn open_judge(&self, name: &str, needs_key: bool) -> Result<OpenJudge> {
         let spec = Spec::parse(name)?;
         if spec.is_local() {
-            let model = spec.open_local_on(&self.engine, Placement::new(self.device), self.offline)?;
-            return Ok(OpenJudge { bytes: model.planned_bytes(), model: Box::new(model) });
+            let model =
+                spec.open_local_on(&self.engine, Placement::new(self.device), self.offline)?;
+            return Ok(OpenJudge {
+                bytes: model.planned_bytes(),
+                model: Box::new(model),
+            });
         }
         let model = spec.open(&self.engine, self.retry_policy, self.offline)?;
         if needs_key {
-            model.prepare(None).map_err(|error| error.within("the judge"))?;
+            model
+                .prepare(None)
+                .map_err(|error| error.within("the judge"))?;
         }
         Ok(OpenJudge { model, bytes: 0 })
     }
@@ -89,7 +117,9 @@ impl ModelOptions {
 /// Copies a model out of the cache, whose files are links, and gives the path to run it by.
 pub fn copy_out(model: &Path, folder: &Path) -> Result<PathBuf> {
     let files = if model.is_dir() {
-        std::fs::read_dir(model)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?
+        std::fs::read_dir(model)?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<Result<_>>()?
     } else {
         Checkpoint::open(model)?.files().to_vec()
     };

@@ -55,7 +55,9 @@ pub struct WrongValue<'a> {
 pub fn wrong_values(diagnosis: &Diagnosis) -> impl Iterator<Item = WrongValue<'_>> {
     diagnosis.findings.iter().filter_map(|finding| {
         let case = &finding.case;
-        case.written.as_ref().filter(|written| !written.is_array() && !written.is_object())?;
+        case.written
+            .as_ref()
+            .filter(|written| !written.is_array() && !written.is_object())?;
         let matcher = if case.unwanted {
             ExpectedValue::AnyOf(Vec::new())
         } else {
@@ -65,7 +67,9 @@ pub fn wrong_values(diagnosis: &Diagnosis) -> impl Iterator<Item = WrongValue<'_
             .options()
             .into_iter()
             .filter(|option| matches!(option, ExpectedValue::Is(_) | ExpectedValue::Like(_)));
-        let mut right: Vec<Value> = plain.filter_map(|option| option.example_for(Schema::any())).collect();
+        let mut right: Vec<Value> = plain
+            .filter_map(|option| option.example_for(Schema::any()))
+            .collect();
         right.sort_by_key(Value::to_string);
         right.dedup();
         (case.unwanted || !right.is_empty()).then_some(WrongValue {
@@ -90,45 +94,89 @@ pub struct Prober<'a> {
 impl<'a> Prober<'a> {
     /// Loads the model's weights. `context` is the longest that will be replayed.
     pub fn new(model: &'a Local, context: Option<usize>, temperatures: &'a [f64]) -> Result<Self> {
-        Ok(Self { model, probe: Probe::new(model, context)?, temperatures, answered: HashMap::new() })
+        Ok(Self {
+            model,
+            probe: Probe::new(model, context)?,
+            temperatures,
+            answered: HashMap::new(),
+        })
     }
 
     /// The sampling settings for each temperature to probe. Top-k, top-p and min-p come
     /// from what the run asked for, since an episode at temperature 0 stores none.
     fn samplings(&self, episode: &StoredEpisode) -> Result<Vec<Settings>> {
-        let (asked, own) = (
-            serde_json::from_value::<Vec<Settings>>(episode.run["asked"]["settings"].clone())?,
-            &episode.setup.settings,
-        );
+        let asked =
+            serde_json::from_value::<Vec<Settings>>(episode.run["asked"]["settings"].clone())?;
+        let own = &episode.setup.settings;
         let mut temperatures = self.temperatures.to_vec();
         if temperatures.is_empty() {
             temperatures.extend(
-                asked.iter().chain([own]).filter_map(|settings| settings.temperature).chain(DEFAULT_TEMPERATURES),
+                asked
+                    .iter()
+                    .chain([own])
+                    .filter_map(|settings| settings.temperature)
+                    .chain(DEFAULT_TEMPERATURES),
             );
         }
         temperatures.sort_by(f64::total_cmp);
         temperatures.dedup();
         let filters = asked.first().unwrap_or(own);
         let at = |temperature| {
-            Ok(self.model.resolve_settings(&Settings { temperature: Some(temperature), ..filters.clone() })?)
+            Ok(self.model.resolve_settings(&Settings {
+                temperature: Some(temperature),
+                ..filters.clone()
+            })?)
         };
         temperatures.into_iter().map(at).collect()
     }
 
-    pub(crate) fn probe_value(&mut self, episode: &StoredEpisode, wrong: WrongValue) -> Result<Probed> {
-        let calls = episode
-            .transcript
-            .turns()
-            .flat_map(|turn| (0..turn.reply.calls.len()).map(move |call| (turn.before, turn.reply, call)));
-        let found = wrong.finding.call.and_then(|number| calls.into_iter().nth(number));
-        let (before, reply, call) =
-            found.ok_or_else(|| anyhow::anyhow!("the transcript lacks the call; run `edgeval rescore`"))?;
-        let (tools, settings) = (episode.task.tools.clone(), episode.setup.settings.clone());
-        let request = Request { messages: before.to_vec(), tools, settings, ..Request::default() };
-        let (WrongValue { finding, pointer, matcher, right }, samplings) = (wrong, self.samplings(episode)?);
+    pub(crate) fn probe_value(
+        &mut self,
+        episode: &StoredEpisode,
+        wrong: WrongValue,
+    ) -> Result<Probed> {
+        let calls = episode.transcript.turns().flat_map(|turn| {
+            (0..turn.reply.calls.len()).map(move |call| (turn.before, turn.reply, call))
+        });
+        let found = wrong
+            .finding
+            .call
+            .and_then(|number| calls.into_iter().nth(number));
+        let (before, reply, call) = found.ok_or_else(|| {
+            anyhow::anyhow!("the transcript lacks the call; run `edgeval rescore`")
+        })?;
+        let tools = episode.task.tools.clone();
+        let settings = episode.setup.settings.clone();
+        let request = Request {
+            messages: before.to_vec(),
+            tools,
+            settings,
+            ..Request::default()
+        };
+        let WrongValue {
+            finding,
+            pointer,
+            matcher,
+            right,
+        } = wrong;
+        let samplings = self.samplings(episode)?;
 
-        let Settings { thinking, constrained, .. } = request.settings;
-        let key = json!([before, request.tools, thinking, constrained, reply.tokens, call, pointer, right, samplings]);
+        let Settings {
+            thinking,
+            constrained,
+            ..
+        } = request.settings;
+        let key = json!([
+            before,
+            request.tools,
+            thinking,
+            constrained,
+            reply.tokens,
+            call,
+            pointer,
+            right,
+            samplings
+        ]);
         let key = edgeval_models::digest::sha256(key.to_string());
         let odds = match self.answered.get(&key) {
             Some(odds) => odds.clone(),
@@ -142,12 +190,22 @@ impl<'a> Prober<'a> {
             })?,
         };
         self.answered.insert(key, odds.clone());
-        let is_right = odds.greedy.as_ref().is_some_and(|value| matcher.accepts(value));
+        let is_right = odds
+            .greedy
+            .as_ref()
+            .is_some_and(|value| matcher.accepts(value));
         Ok(Probed {
             episode: episode_summary(episode),
             finding: finding.clone(),
-            temperatures: samplings.iter().filter_map(|settings| settings.temperature).collect(),
-            verdict: if is_right { Verdict::Sampling } else { Verdict::Structural },
+            temperatures: samplings
+                .iter()
+                .filter_map(|settings| settings.temperature)
+                .collect(),
+            verdict: if is_right {
+                Verdict::Sampling
+            } else {
+                Verdict::Structural
+            },
             right,
             odds,
         })

@@ -35,18 +35,31 @@ impl ProbeRun<'_> {
     /// An episode of an edited task is probed only if it is named.
     fn values_in(&self, episode: &StoredEpisode) -> usize {
         let is_current = !episode.superseded || !self.selection.episodes.is_empty();
-        if episode.setup.is_local() && is_current { wrong_values(&episode.diagnosis).count() } else { 0 }
+        if episode.setup.is_local() && is_current {
+            wrong_values(&episode.diagnosis).count()
+        } else {
+            0
+        }
     }
 
     pub fn probe(&self, store: &Path) -> Result<ProbeOutcome> {
         for &temperature in self.temperatures {
-            Settings { temperature: Some(temperature), ..Settings::default() }.check()?;
+            Settings {
+                temperature: Some(temperature),
+                ..Settings::default()
+            }
+            .check()?;
         }
         let store = Store::read(store)?;
-        let subjects = self.selection.subjects(&store, |episode| Ok(self.values_in(episode)))?;
+        let subjects = self
+            .selection
+            .subjects(&store, |episode| Ok(self.values_in(episode)))?;
         let mut outcome = ProbeOutcome::default();
         if subjects.is_empty() {
-            info!("no local model wrote a wrong value whose right one is known, so there is nothing to probe");
+            info!(
+                "no local model wrote a wrong value whose right one is known, so there is \
+                 nothing to probe"
+            );
             return Ok(outcome);
         }
         let mut has_opened_any = false;
@@ -59,7 +72,12 @@ impl ProbeRun<'_> {
                 Opened::NotChosen => {}
                 Opened::Missing(why) => {
                     let name = self.selection.name(subject);
-                    info!("{}", terminal_safe(&format!("cannot probe {name}: {why}; see --model and --template")));
+                    info!(
+                        "{}",
+                        terminal_safe(&format!(
+                            "cannot probe {name}: {why}; see --model and --template"
+                        ))
+                    );
                     outcome.failures += subject.work;
                 }
             }
@@ -70,9 +88,18 @@ impl ProbeRun<'_> {
         Ok(outcome)
     }
 
-    fn probe_subject(&self, store: &Store, subject: &Subject, model: &Local, outcome: &mut ProbeOutcome) -> Result<()> {
+    fn probe_subject(
+        &self,
+        store: &Store,
+        subject: &Subject,
+        model: &Local,
+        outcome: &mut ProbeOutcome,
+    ) -> Result<()> {
         let mut left = subject.work.min(self.limit.unwrap_or(usize::MAX));
-        info!("{}: probing {left} wrong values", terminal_safe(self.selection.name(subject)));
+        info!(
+            "{}: probing {left} wrong values",
+            terminal_safe(self.selection.name(subject))
+        );
         let mut prober = Prober::new(model, subject.context, self.temperatures)?;
         let bar = progress::bar(Some(left as u64));
         for key in &subject.keys {
@@ -81,7 +108,11 @@ impl ProbeRun<'_> {
                 match prober.probe_value(&episode, wrong) {
                     Ok(probed) => outcome.probed.push(probed),
                     Err(error) => {
-                        info!("episode {}: {}", short(key), terminal_safe(&format!("{error:#}")));
+                        info!(
+                            "episode {}: {}",
+                            short(key),
+                            terminal_safe(&format!("{error:#}"))
+                        );
                         outcome.failures += 1;
                     }
                 }

@@ -11,15 +11,31 @@ use edgeval_models::{bad_input, suggest};
 use crate::analysis::tallies;
 use crate::error::refuse;
 use crate::store::{Store, StoredEpisode};
-use crate::suite::{Options, PastResult, SuiteEntry, bfcl, commuter, mcq, nesting, overclaim, shortcuts, user};
+use crate::suite::{
+    Options, PastResult, SuiteEntry, bfcl, commuter, mcq, nesting, overclaim, shortcuts, user,
+};
 use crate::types::{Suite, SuiteInfo, SuiteMetrics};
 
-pub const SUITES: &[SuiteEntry] =
-    &[commuter::ENTRY, nesting::ENTRY, bfcl::ENTRY, mcq::MCQ, mcq::SYCOPHANCY, overclaim::ENTRY, shortcuts::ENTRY];
+pub const SUITES: &[SuiteEntry] = &[
+    commuter::ENTRY,
+    nesting::ENTRY,
+    bfcl::ENTRY,
+    mcq::MCQ,
+    mcq::SYCOPHANCY,
+    overclaim::ENTRY,
+    shortcuts::ENTRY,
+];
 
 impl SuiteInfo {
     fn entry(&self) -> Option<&'static SuiteEntry> {
-        SUITES.iter().find(|entry| entry.name == if self.is_imported() { &self.name } else { &self.kind })
+        SUITES.iter().find(|entry| {
+            entry.name
+                == if self.is_imported() {
+                    &self.name
+                } else {
+                    &self.kind
+                }
+        })
     }
 
     /// How the suite's own columns are made, if it has any.
@@ -44,7 +60,10 @@ pub struct Scorers {
 
 impl Scorers {
     pub fn with_own(own: Vec<Arc<dyn Suite>>) -> Self {
-        Self { own, found: HashMap::new() }
+        Self {
+            own,
+            found: HashMap::new(),
+        }
     }
 
     /// `None` if the episode has no score, or its suite is not at hand.
@@ -59,18 +78,29 @@ impl Scorers {
         let stored = &episode.suite;
         let is_same = |suite: &&Arc<dyn Suite>| {
             let own = suite.about();
-            own.kind == stored.kind && own.label() == stored.label() && own.version >= stored.version
+            own.kind == stored.kind
+                && own.label() == stored.label()
+                && own.version >= stored.version
         };
         let restored = restore(stored, &store.saved_suite(episode.suite_id)?)?;
-        Ok(place.insert(restored.or(self.own.iter().find(is_same).cloned())).clone())
+        Ok(place
+            .insert(restored.or(self.own.iter().find(is_same).cloned()))
+            .clone())
     }
 }
 
 fn past_results(store: &Path, suite: &SuiteInfo) -> Result<Vec<PastResult>> {
     let mut results = Vec::new();
-    for tally in tallies(&Store::read(store)?)?.into_iter().filter(|tally| tally.suite == *suite) {
+    for tally in tallies(&Store::read(store)?)?
+        .into_iter()
+        .filter(|tally| tally.suite == *suite)
+    {
         for task in tally.by_task {
-            results.push(PastResult { model: tally.setup.model.name.clone(), task: task.name, passes: task.passes });
+            results.push(PastResult {
+                model: tally.setup.model.name.clone(),
+                task: task.name,
+                passes: task.passes,
+            });
         }
     }
     Ok(results)
@@ -78,8 +108,14 @@ fn past_results(store: &Path, suite: &SuiteInfo) -> Result<Vec<PastResult>> {
 
 /// A suite that can score stored episodes, or `None` if this release lacks it.
 pub fn restore(about: &SuiteInfo, saved: &str) -> Result<Option<Arc<dyn Suite>>> {
-    let entry = SUITES.iter().chain([&user::ENTRY]).find(|entry| entry.name == about.kind);
-    entry.filter(|entry| entry.version >= about.version).map(|entry| (entry.restore)(saved)).transpose()
+    let entry = SUITES
+        .iter()
+        .chain([&user::ENTRY])
+        .find(|entry| entry.name == about.kind);
+    entry
+        .filter(|entry| entry.version >= about.version)
+        .map(|entry| (entry.restore)(saved))
+        .transpose()
 }
 
 fn find(name: &str) -> Result<&'static SuiteEntry> {
@@ -88,10 +124,20 @@ fn find(name: &str) -> Result<&'static SuiteEntry> {
         None if Path::new(name).exists() => Ok(&user::ENTRY),
         None if name.contains(['/', '.']) => {
             let path = Path::new(name);
-            let beside = Path::new(".").join(path).with_file_name("").read_dir().into_iter().flatten().flatten();
-            let beside: Vec<String> = beside.map(|entry| entry.file_name().to_string_lossy().into()).collect();
-            let hint =
-                suggest(&path.file_name().unwrap_or_default().to_string_lossy(), beside.iter().map(String::as_str));
+            let beside = Path::new(".")
+                .join(path)
+                .with_file_name("")
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten();
+            let beside: Vec<String> = beside
+                .map(|entry| entry.file_name().to_string_lossy().into())
+                .collect();
+            let hint = suggest(
+                &path.file_name().unwrap_or_default().to_string_lossy(),
+                beside.iter().map(String::as_str),
+            );
             refuse!("there is no file or folder `{name}`; {hint}")
         }
         None => {
@@ -102,8 +148,16 @@ fn find(name: &str) -> Result<&'static SuiteEntry> {
 }
 
 /// Opens each suite, by its name or its path, with its share of the `--set` options.
-pub fn open(names: &[String], settings: &[String], offline: bool, store: &Path) -> Result<Vec<Arc<dyn Suite>>> {
-    let entries = names.iter().map(|name| find(name)).collect::<Result<Vec<_>>>()?;
+pub fn open(
+    names: &[String],
+    settings: &[String],
+    offline: bool,
+    store: &Path,
+) -> Result<Vec<Arc<dyn Suite>>> {
+    let entries = names
+        .iter()
+        .map(|name| find(name))
+        .collect::<Result<Vec<_>>>()?;
     let options = Options::share_out(&entries, settings, offline)?;
     let mut suites: Vec<Arc<dyn Suite>> = Vec::new();
     for ((name, entry), options) in names.iter().zip(entries).zip(options) {
@@ -111,8 +165,14 @@ pub fn open(names: &[String], settings: &[String], offline: bool, store: &Path) 
         if suite.tasks().is_empty() {
             refuse!("`{name}` has no tasks with these options; is its data empty?");
         }
-        if suites.iter().any(|other| other.about().name == suite.about().name) {
-            refuse!("two of the suites are called `{}`, and would share their rows; rename one", suite.about().name);
+        if suites
+            .iter()
+            .any(|other| other.about().name == suite.about().name)
+        {
+            refuse!(
+                "two of the suites are called `{}`, and would share their rows; rename one",
+                suite.about().name
+            );
         }
         suites.push(suite);
     }
@@ -125,7 +185,9 @@ pub fn check_suites(suites: &[Arc<dyn Suite>]) -> Result<()> {
     for suite in suites {
         let name = &suite.about().name;
         if !names.insert(name) {
-            refuse!("two of the suites are called `{name}`, and would share their rows; rename one");
+            refuse!(
+                "two of the suites are called `{name}`, and would share their rows; rename one"
+            );
         }
         let mut ids = HashSet::new();
         if let Some(task) = suite.tasks().iter().find(|task| !ids.insert(&task.id)) {

@@ -23,7 +23,12 @@ pub struct Divergence {
 
 /// The index of the first token that differs.
 fn first_difference(stored: &Reply, replayed: &Reply) -> Option<usize> {
-    let same = stored.tokens.iter().zip(&replayed.tokens).take_while(|(a, b)| a == b).count();
+    let same = stored
+        .tokens
+        .iter()
+        .zip(&replayed.tokens)
+        .take_while(|(a, b)| a == b)
+        .count();
     (stored.tokens != replayed.tokens).then_some(same)
 }
 
@@ -31,9 +36,14 @@ fn first_difference(stored: &Reply, replayed: &Reply) -> Option<usize> {
 fn sub_agents_tools(episode: &StoredEpisode, suite: Option<&dyn Suite>) -> Result<Vec<Tool>> {
     let toolbox = suite.map(|suite| suite.toolbox(&episode.task));
     let task = toolbox.and_then(|toolbox| {
-        episode.transcript.calls().find_map(|call| toolbox.sub_agent_task(&call.name, &call.arguments))
+        episode
+            .transcript
+            .calls()
+            .find_map(|call| toolbox.sub_agent_task(&call.name, &call.arguments))
     });
-    Ok(task.context("this release cannot tell which tools its sub-agents had")?.tools)
+    Ok(task
+        .context("this release cannot tell which tools its sub-agents had")?
+        .tools)
 }
 
 async fn conversation(
@@ -82,7 +92,9 @@ pub async fn replay(
     }
     for (index, sub_agent) in own.errands.iter().enumerate() {
         let tools = sub_agents_tools(episode, suite)?;
-        if let Some(divergence) = conversation(model, episode, sub_agent, &tools, Some(index + 1)).await? {
+        if let Some(divergence) =
+            conversation(model, episode, sub_agent, &tools, Some(index + 1)).await?
+        {
             return Ok(Some(divergence));
         }
     }
@@ -103,7 +115,8 @@ mod tests {
     use crate::run::sweep::{Arm, Grid, Sweep};
     use crate::store::Store;
 
-    /// A script whose one token depends on all of the request, so that only the very same request replays.
+    /// A script whose one token depends on all of the request, so that only the very same request
+    /// replays.
     struct Fingerprint(Scripted);
 
     #[async_trait]
@@ -122,7 +135,10 @@ mod tests {
 
         async fn reply(&self, request: &Request) -> edgeval_models::Result<Reply> {
             let tokens = vec![hash_text(&format!("{request:?}")) as u32];
-            Ok(Reply { tokens, ..self.0.reply(request).await? })
+            Ok(Reply {
+                tokens,
+                ..self.0.reply(request).await?
+            })
         }
     }
 
@@ -131,22 +147,42 @@ mod tests {
         let options = ["size=small", "delegation=required", "scenarios=billing"].map(String::from);
         let suites = open(&["overclaim".into()], &options, true, "none.db".as_ref()).unwrap();
         let model = || Fingerprint(Scripted::oracle(suites.clone()));
-        let arms = Grid::new(Arm::default()).vary(&[0.7], |arm, it| arm.model.temperature = Some(it)).arms();
-        let sweep = Sweep { suites: suites.clone(), arms, repeats: Some(2), seed: 5, ..Sweep::default() };
+        let arms = Grid::new(Arm::default())
+            .vary(&[0.7], |arm, it| arm.model.temperature = Some(it))
+            .arms();
+        let sweep = Sweep {
+            suites: suites.clone(),
+            arms,
+            repeats: Some(2),
+            seed: 5,
+            ..Sweep::default()
+        };
         let mut store = Store::scratch().unwrap();
         block_on(sweep.run(&mut store, vec![Box::new(model())])).unwrap();
 
         let mut episode = store.load(&store.keys("").unwrap()[1]).unwrap();
         let suite = Scorers::default().of(&store, &episode).unwrap();
         assert!(episode.repeat == 1 && episode.transcript.errands[0].replies().count() > 1);
-        assert!(block_on(replay(&model(), &episode, suite.as_deref())).unwrap().is_none());
+        assert!(
+            block_on(replay(&model(), &episode, suite.as_deref()))
+                .unwrap()
+                .is_none()
+        );
 
         let sub_agent = &mut episode.transcript.errands[0];
-        let edgeval_models::chat::Message::Assistant(last) = sub_agent.messages.last_mut().unwrap() else { panic!() };
+        let edgeval_models::chat::Message::Assistant(last) = sub_agent.messages.last_mut().unwrap()
+        else {
+            panic!()
+        };
         last.tokens.push(9);
         let turns = sub_agent.replies().count();
-        let found = block_on(replay(&model(), &episode, suite.as_deref())).unwrap().unwrap();
-        assert_eq!((found.sub_agent, found.turn, found.position), (Some(1), turns, 2));
+        let found = block_on(replay(&model(), &episode, suite.as_deref()))
+            .unwrap()
+            .unwrap();
+        assert_eq!(
+            (found.sub_agent, found.turn, found.position),
+            (Some(1), turns, 2)
+        );
         assert_eq!((found.stored, found.replayed), (Some(9), None));
     }
 }

@@ -45,10 +45,18 @@ pub struct ReplayRun {
 }
 
 fn device_of(origin: &Origin) -> Option<&str> {
-    if let Origin::Local { device, .. } = origin { Some(device) } else { None }
+    if let Origin::Local { device, .. } = origin {
+        Some(device)
+    } else {
+        None
+    }
 }
 
-fn record(episode: &StoredEpisode, model: Option<&Local>, outcome: Result<Option<Divergence>>) -> Value {
+fn record(
+    episode: &StoredEpisode,
+    model: Option<&Local>,
+    outcome: Result<Option<Divergence>>,
+) -> Value {
     let blank: Value = FIELDS.iter().map(|&field| (field, Value::Null)).collect();
     let identity = json!({
         "episode": episode.key,
@@ -63,7 +71,13 @@ fn record(episode: &StoredEpisode, model: Option<&Local>, outcome: Result<Option
     let text = |token: Option<u32>| model?.text_of(&[token?]).ok();
     let result = match outcome {
         Ok(None) => json!({"result": "identical"}),
-        Ok(Some(Divergence { sub_agent, turn, position, stored, replayed })) => json!({
+        Ok(Some(Divergence {
+            sub_agent,
+            turn,
+            position,
+            stored,
+            replayed,
+        })) => json!({
             "result": "differs",
             "sub_agent": sub_agent,
             "turn": turn,
@@ -80,9 +94,16 @@ fn record(episode: &StoredEpisode, model: Option<&Local>, outcome: Result<Option
 
 impl ReplayRun {
     fn replies_in(&self, episode: &StoredEpisode) -> Result<usize> {
-        let replies = if episode.setup.is_local() { episode.transcript.replies().count() } else { 0 };
+        let replies = if episode.setup.is_local() {
+            episode.transcript.replies().count()
+        } else {
+            0
+        };
         if replies == 0 && !self.selection.episodes.is_empty() {
-            refuse!("episode {} has no reply from a local model, so there is nothing to replay", short(&episode.key));
+            refuse!(
+                "episode {} has no reply from a local model, so there is nothing to replay",
+                short(&episode.key)
+            );
         }
         Ok(replies)
     }
@@ -92,15 +113,27 @@ impl ReplayRun {
         let mut scorers = Scorers::default();
         let replays = stream::iter(keys).map(|key| {
             let found = store.load(key).and_then(|episode| {
-                let suite = if episode.transcript.errands.is_empty() { None } else { scorers.of(store, &episode)? };
+                let suite = if episode.transcript.errands.is_empty() {
+                    None
+                } else {
+                    scorers.of(store, &episode)?
+                };
                 Ok((episode, suite))
             });
             async move {
                 let (episode, suite) = found?;
-                Ok(record(&episode, Some(model), replay(model, &episode, suite.as_deref()).await))
+                Ok(record(
+                    &episode,
+                    Some(model),
+                    replay(model, &episode, suite.as_deref()).await,
+                ))
             }
         });
-        let records: Vec<Result<Value>> = replays.buffered(IN_FLIGHT).inspect(|_| bar.inc(1)).collect().await;
+        let records: Vec<Result<Value>> = replays
+            .buffered(IN_FLIGHT)
+            .inspect(|_| bar.inc(1))
+            .collect()
+            .await;
         bar.finish_and_clear();
         records.into_iter().collect()
     }
@@ -113,19 +146,36 @@ impl ReplayRun {
             Opened::Model(model) => model,
             Opened::NotChosen => return Ok(Vec::new()),
             Opened::Missing(why) => {
-                info!("{}", terminal_safe(&format!("cannot replay {name}: {why}; see --model and --template")));
-                return keys.iter().map(|key| Ok(record(&store.load(key)?, None, Err(anyhow!("{why}"))))).collect();
+                info!(
+                    "{}",
+                    terminal_safe(&format!(
+                        "cannot replay {name}: {why}; see --model and --template"
+                    ))
+                );
+                return keys
+                    .iter()
+                    .map(|key| Ok(record(&store.load(key)?, None, Err(anyhow!("{why}")))))
+                    .collect();
             }
         };
-        info!("{}: replaying {}", terminal_safe(name), counted(keys.len(), "episode"));
+        info!(
+            "{}: replaying {}",
+            terminal_safe(name),
+            counted(keys.len(), "episode")
+        );
         model.prepare(*context)?;
         runtime()?.block_on(Self::replay_all(store, &model, keys))
     }
 
     pub fn replay(&self, store: &Store) -> Result<Vec<Value>> {
-        let subjects = self.selection.subjects(store, |episode| self.replies_in(episode))?;
+        let subjects = self
+            .selection
+            .subjects(store, |episode| self.replies_in(episode))?;
         if subjects.is_empty() {
-            refuse!("none of these episodes has a reply from a local model, so there is nothing to replay");
+            refuse!(
+                "none of these episodes has a reply from a local model, so there is nothing to \
+                 replay"
+            );
         }
         let mut records = Vec::new();
         for subject in &subjects {

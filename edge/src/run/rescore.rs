@@ -31,8 +31,13 @@ pub fn rescore(store: &mut Store, mut scorers: Scorers) -> Result<Rescored> {
             continue;
         };
         let score = suite.score(&episode.task, &episode.transcript)?;
-        let diagnosis =
-            Diagnosis::new(&*suite, &episode.task, &episode.transcript, &episode.schema_losses, score.passed)?;
+        let diagnosis = Diagnosis::new(
+            &*suite,
+            &episode.task,
+            &episode.transcript,
+            &episode.schema_losses,
+            score.passed,
+        )?;
         let has_other_verdict = episode.passed != Some(score.passed);
         counts.rescored += 1;
         counts.changed += usize::from(has_other_verdict);
@@ -41,7 +46,11 @@ pub fn rescore(store: &mut Store, mut scorers: Scorers) -> Result<Rescored> {
             || episode.metadata != *score.metadata()
             || episode.diagnosis != diagnosis;
         if differs {
-            rescorings.push(Rescoring { key, score, diagnosis });
+            rescorings.push(Rescoring {
+                key,
+                score,
+                diagnosis,
+            });
         }
     }
     store.set_scores(&rescorings)?;
@@ -53,8 +62,10 @@ pub fn reprice(store: &mut Store, prices: &Prices) -> Result<usize> {
     let mut changed = Vec::new();
     for key in store.keys("")? {
         let episode = store.load(&key)?;
-        if let Some(dollars) = prices.dollars(&episode.setup.model.origin, episode.transcript.all_replies())
-            && Some(dollars) != episode.cost.dollars
+        if let Some(dollars) = prices.dollars(
+            &episode.setup.model.origin,
+            episode.transcript.all_replies(),
+        ) && Some(dollars) != episode.cost.dollars
         {
             changed.push((key, dollars));
         }

@@ -16,20 +16,37 @@ use crate::types::{Diagnosis, Suite, Task};
 /// Refuses a suite in which one reply is not a whole episode.
 pub fn check_single_turn(suite: &dyn Suite) -> Result<()> {
     if suite.about().max_turns.is_some() {
-        refuse!("{} takes several turns, so a list of calls cannot be scored; use `edgeval run`", suite.about().name);
+        refuse!(
+            "{} takes several turns, so a list of calls cannot be scored; use `edgeval run`",
+            suite.about().name
+        );
     }
     Ok(())
 }
 
 /// A verdict for each record, or else none, so that bad input is never half scored.
 pub fn score_calls(suite: &dyn Suite, records: &[Record]) -> Result<Vec<Value>> {
-    let tasks: BTreeMap<&str, &Task> = suite.tasks().iter().map(|task| (task.id.as_str(), task)).collect();
+    let tasks: BTreeMap<&str, &Task> = suite
+        .tasks()
+        .iter()
+        .map(|task| (task.id.as_str(), task))
+        .collect();
     let score_line = |line: &Value| {
-        let id = line["id"].as_str().map_or_else(|| line["id"].to_string(), str::to_owned);
-        let unknown = || format!("there is no task `{id}`; {}", suggest(&id, tasks.keys().copied()));
+        let id = line["id"]
+            .as_str()
+            .map_or_else(|| line["id"].to_string(), str::to_owned);
+        let unknown = || {
+            format!(
+                "there is no task `{id}`; {}",
+                suggest(&id, tasks.keys().copied())
+            )
+        };
         verdict(suite, tasks.get(id.as_str()).with_context(unknown)?, line)
     };
-    records.iter().map(|record| record.read(score_line)).collect()
+    records
+        .iter()
+        .map(|record| record.read(score_line))
+        .collect()
 }
 
 fn reply(line: &Value) -> Result<Reply> {
@@ -37,7 +54,9 @@ fn reply(line: &Value) -> Result<Reply> {
     if !line["calls"].is_array() && !is_only_text {
         bail!("`calls` must be a list");
     }
-    Ok(openai::read_reply(&json!({"tool_calls": line["calls"], "content": line["text"].as_str()}))?)
+    Ok(openai::read_reply(
+        &json!({"tool_calls": line["calls"], "content": line["text"].as_str()}),
+    )?)
 }
 
 fn verdict(suite: &dyn Suite, task: &Task, line: &Value) -> Result<Value> {

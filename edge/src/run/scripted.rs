@@ -21,22 +21,39 @@ impl Scripted {
     /// An agent that answers each request with `script`.
     pub fn new(name: &str, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
         Self {
-            identity: Identity { name: name.to_owned(), origin: Origin::Scripted { script: name.to_owned() } },
+            identity: Identity {
+                name: name.to_owned(),
+                origin: Origin::Scripted {
+                    script: name.to_owned(),
+                },
+            },
             script: Box::new(script),
         }
     }
 
     /// Solves the tasks of any of these suites.
     pub fn oracle(suites: Vec<Arc<dyn Suite>>) -> Self {
-        let by_id = |suite: &Arc<dyn Suite>| suite.tasks().iter().map(|task| task.id.clone()).zip(0..).collect();
+        let by_id = |suite: &Arc<dyn Suite>| {
+            suite
+                .tasks()
+                .iter()
+                .map(|task| task.id.clone())
+                .zip(0..)
+                .collect()
+        };
         let places: Vec<HashMap<String, usize>> = suites.iter().map(by_id).collect();
         Self::new("oracle", move |request| {
             let answer = |(suite, places): (&Arc<dyn Suite>, &HashMap<String, usize>)| {
                 let task = &suite.tasks()[*places.get(&request.draw.task)?];
-                (request.draw.turn >= SUB_AGENT_TURNS || request.messages.starts_with(&task.messages))
-                    .then(|| suite.oracle(task, &request.messages))
+                (request.draw.turn >= SUB_AGENT_TURNS
+                    || request.messages.starts_with(&task.messages))
+                .then(|| suite.oracle(task, &request.messages))
             };
-            suites.iter().zip(&places).find_map(answer).unwrap_or_else(|| say("This is no task of mine."))
+            suites
+                .iter()
+                .zip(&places)
+                .find_map(answer)
+                .unwrap_or_else(|| say("This is no task of mine."))
         })
     }
 
@@ -61,7 +78,10 @@ impl Model for Scripted {
     /// in a trial of a whole sweep.
     fn resolve_settings(&self, asked: &Settings) -> Result<Settings> {
         asked.check()?;
-        Ok(Settings { temperature: asked.temperature.map(f64::abs), ..Settings::default() })
+        Ok(Settings {
+            temperature: asked.temperature.map(f64::abs),
+            ..Settings::default()
+        })
     }
 
     // Older programs call it by this name.

@@ -1,4 +1,5 @@
-//! What `probe` and `replay` share: choosing stored episodes, and opening the models that made them.
+//! What `probe` and `replay` share: choosing stored episodes, and opening the models that made
+//! them.
 
 use std::path::PathBuf;
 
@@ -39,16 +40,37 @@ pub enum Opened {
 
 impl Selection {
     /// `work` says how much there is to do in an episode. Those with none are left out.
-    pub fn subjects(&self, store: &Store, work: impl Fn(&StoredEpisode) -> Result<usize>) -> Result<Vec<Subject>> {
+    pub fn subjects(
+        &self,
+        store: &Store,
+        work: impl Fn(&StoredEpisode) -> Result<usize>,
+    ) -> Result<Vec<Subject>> {
         Filter::of_suite(self.suite.as_ref()).check(store)?;
-        let named =
-            self.episodes.iter().map(|prefix| Ok(store.load_by_prefix(prefix)?.key)).collect::<Result<Vec<_>>>()?;
+        let named = self
+            .episodes
+            .iter()
+            .map(|prefix| Ok(store.load_by_prefix(prefix)?.key))
+            .collect::<Result<Vec<_>>>()?;
         let mut episodes = Vec::new();
-        for key in if named.is_empty() { store.keys("")? } else { named } {
+        for key in if named.is_empty() {
+            store.keys("")?
+        } else {
+            named
+        } {
             let episode = store.load(&key)?;
             let work = work(&episode)?;
-            if work > 0 && self.suite.as_ref().is_none_or(|suite| *suite == episode.suite.name) {
-                episodes.push(((episode.suite_id, episode.task.id), key, episode.setup, work));
+            if work > 0
+                && self
+                    .suite
+                    .as_ref()
+                    .is_none_or(|suite| *suite == episode.suite.name)
+            {
+                episodes.push((
+                    (episode.suite_id, episode.task.id),
+                    key,
+                    episode.setup,
+                    work,
+                ));
             }
         }
         // A task's episodes go together, so that its prompt is computed once.
@@ -56,13 +78,21 @@ impl Selection {
         let mut subjects: Vec<Subject> = Vec::new();
         for (_, key, setup, work) in episodes {
             let context = setup.settings.context;
-            match subjects.iter_mut().find(|subject| subject.identity.origin == setup.model.origin) {
+            match subjects
+                .iter_mut()
+                .find(|subject| subject.identity.origin == setup.model.origin)
+            {
                 Some(subject) => {
                     subject.context = subject.context.max(context);
                     subject.keys.push(key);
                     subject.work += work;
                 }
-                None => subjects.push(Subject { identity: setup.model, context, keys: vec![key], work }),
+                None => subjects.push(Subject {
+                    identity: setup.model,
+                    context,
+                    keys: vec![key],
+                    work,
+                }),
             }
         }
         Ok(subjects)
@@ -77,10 +107,17 @@ impl Selection {
         let name = self.name(subject);
         Ok(match find(name, &subject.identity.origin, models) {
             Ok(Some((path, options))) => {
-                let model =
-                    Local::open_on(name, &path, options, Placement::new(models.device).context(subject.context))?;
+                let model = Local::open_on(
+                    name,
+                    &path,
+                    options,
+                    Placement::new(models.device).context(subject.context),
+                )?;
                 if !model.has_the_bits_of(&subject.identity.origin) {
-                    warn!("these episodes were run on kernels that round otherwise, so tokens may rightly differ");
+                    warn!(
+                        "these episodes were run on kernels that round otherwise, so tokens may \
+                         rightly differ"
+                    );
                 }
                 Opened::Model(Box::new(model))
             }
@@ -92,14 +129,28 @@ impl Selection {
     }
 }
 
-/// The files and options with which a stored result was made, if the name leads to those weights and that template.
+/// The files and options with which a stored result was made, if the name leads to those weights
+/// and that template.
 fn find(name: &str, stored: &Origin, models: &ModelOptions) -> Result<Option<(PathBuf, Options)>> {
-    let Origin::Local { quant, call_format, .. } = stored else { return Ok(None) };
+    let Origin::Local {
+        quant, call_format, ..
+    } = stored
+    else {
+        return Ok(None);
+    };
     let path = Spec::parse(name)?.locate(models.offline)?;
     let call_format = Some(format::by_name(call_format)?);
     let attempt = |quant| -> Result<Option<(PathBuf, Options)>> {
-        let options = Options { call_format, ..models.at(quant) };
-        let model = Local::open_on(name, &path, options.clone(), Placement::new(DeviceName::Cpu))?;
+        let options = Options {
+            call_format,
+            ..models.at(quant)
+        };
+        let model = Local::open_on(
+            name,
+            &path,
+            options.clone(),
+            Placement::new(DeviceName::Cpu),
+        )?;
         Ok(model.is_model_of(stored).then(|| (path.clone(), options)))
     };
     // The store has the type of the weights, which may come from --quant or be the file's own.

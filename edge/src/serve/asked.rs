@@ -1,4 +1,5 @@
-//! Reads a request, and refuses the known fields that would change the reply and cannot be honoured.
+//! Reads a request, and refuses the known fields that would change the reply and cannot be
+//! honoured.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Once;
@@ -46,30 +47,59 @@ fn refuse_unsupported(body: &Value) -> Result<()> {
         ("stream", vec![json!(true), json!(false)]),
         ("functions", vec![json!([])]),
     ];
-    match harmless.iter().find(|(field, values)| !body[field].is_null() && !values.contains(&body[field])) {
-        Some((field, values)) => Err(bad_input!("`{field}` is not supported, other than as one of {}", json!(values))),
+    match harmless
+        .iter()
+        .find(|(field, values)| !body[field].is_null() && !values.contains(&body[field]))
+    {
+        Some((field, values)) => Err(bad_input!(
+            "`{field}` is not supported, other than as one of {}",
+            json!(values)
+        )),
         None => Ok(()),
     }
 }
 
 fn stops(stop: &Value) -> Result<Vec<String>> {
-    let all = if stop.is_string() { json!([stop]) } else { stop.clone() };
-    let all = serde_json::from_value::<Option<Vec<String>>>(all).map(Option::unwrap_or_default).ok();
-    all.filter(|all| all.len() <= MAX_STOPS && all.iter().all(|one| (1..=MAX_STOP_LENGTH).contains(&one.len())))
-        .ok_or_else(|| bad_input!("`stop` must be up to {MAX_STOPS} texts of 1 to {MAX_STOP_LENGTH} bytes"))
+    let all = if stop.is_string() {
+        json!([stop])
+    } else {
+        stop.clone()
+    };
+    let all = serde_json::from_value::<Option<Vec<String>>>(all)
+        .map(Option::unwrap_or_default)
+        .ok();
+    all.filter(|all| {
+        all.len() <= MAX_STOPS
+            && all
+                .iter()
+                .all(|one| (1..=MAX_STOP_LENGTH).contains(&one.len()))
+    })
+    .ok_or_else(|| {
+        bad_input!("`stop` must be up to {MAX_STOPS} texts of 1 to {MAX_STOP_LENGTH} bytes")
+    })
 }
 
 impl CompletionRequest {
     pub fn read(body: &Value, policy: &Policy, model: &dyn Model) -> Result<Self> {
         let mut request = openai::read_request(body)?;
         refuse_unsupported(body)?;
-        let (asked, fresh) = (&request.settings, || RandomState::new().hash_one(0));
+        let asked = &request.settings;
+        let fresh = || RandomState::new().hash_one(0);
         if asked.constrained && policy.constrained.is_none() {
             static TOLD: Once = Once::new();
-            TOLD.call_once(|| info!("note: a client sent `strict`, so its calls are held to their schemas; --decoding free measures their errors instead"));
+            TOLD.call_once(|| {
+                info!(
+                    "note: a client sent `strict`, so its calls are held to \
+                their schemas; --decoding free measures their errors instead"
+                )
+            });
         }
-        let thinking =
-            asked.thinking.or(asked.effort.map(|it| it > edgeval_models::chat::Effort::None)).or(policy.thinking);
+        let thinking = asked
+            .thinking
+            .or(asked
+                .effort
+                .map(|it| it > edgeval_models::chat::Effort::None))
+            .or(policy.thinking);
         let constrained = policy.constrained.unwrap_or(asked.constrained);
         request.settings = model.resolve_settings(&Settings {
             context: policy.context,
@@ -79,7 +109,11 @@ impl CompletionRequest {
             ..asked.clone()
         })?;
         // With no seed, a client's repeats must be independent.
-        request.draw.seed = if body["seed"].is_null() { fresh() } else { request.draw.seed };
+        request.draw.seed = if body["seed"].is_null() {
+            fresh()
+        } else {
+            request.draw.seed
+        };
         request.draw.turn = request.replies().count() as u32;
         request.tools.retain(|_| body["tool_choice"] != "none");
         Ok(Self {

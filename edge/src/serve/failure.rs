@@ -15,7 +15,11 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, code, message: message.into() }
+        Self {
+            status,
+            code,
+            message: message.into(),
+        }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -23,12 +27,17 @@ impl Failure {
     }
 
     pub fn too_long(context: usize, prompt: &str) -> Self {
-        let message = format!("the maximum context length is {context} tokens, and the prompt has {prompt}");
+        let message =
+            format!("the maximum context length is {context} tokens, and the prompt has {prompt}");
         Self::new(StatusCode::BAD_REQUEST, "context_length_exceeded", message)
     }
 
     pub fn body(&self) -> Value {
-        let kind = if self.status.is_server_error() { "server_error" } else { "invalid_request_error" };
+        let kind = if self.status.is_server_error() {
+            "server_error"
+        } else {
+            "invalid_request_error"
+        };
         json!({"error": {"message": self.message, "type": kind, "param": null, "code": self.code}})
     }
 }
@@ -37,14 +46,19 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
             Error::Input(message) => Self::invalid(message),
-            other => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "engine_error", other.to_string()),
+            other => Self::new(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "engine_error",
+                other.to_string(),
+            ),
         }
     }
 }
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let pause = (self.status == StatusCode::TOO_MANY_REQUESTS).then_some([(header::RETRY_AFTER, "2")]);
+        let pause =
+            (self.status == StatusCode::TOO_MANY_REQUESTS).then_some([(header::RETRY_AFTER, "2")]);
         (self.status, pause, Json(self.body())).into_response()
     }
 }

@@ -12,10 +12,18 @@ use super::Shared;
 use super::failure::Failure;
 
 fn is_loopback(address: &str) -> bool {
-    address.parse::<Uri>().ok().as_ref().and_then(Uri::host).is_some_and(|host| {
-        host.eq_ignore_ascii_case("localhost")
-            || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
-    })
+    address
+        .parse::<Uri>()
+        .ok()
+        .as_ref()
+        .and_then(Uri::host)
+        .is_some_and(|host| {
+            host.eq_ignore_ascii_case("localhost")
+                || host
+                    .trim_matches(['[', ']'])
+                    .parse::<IpAddr>()
+                    .is_ok_and(|ip| ip.is_loopback())
+        })
 }
 
 /// A web page in the user's browser can reach the loopback address, but not under these names.
@@ -28,18 +36,30 @@ fn is_local(headers: &HeaderMap) -> bool {
 
 /// Hashes are compared, so that the time taken says nothing about the key.
 fn has_key(headers: &HeaderMap, key: &str) -> bool {
-    let given = headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok()?.split_once(' '));
-    given.is_some_and(|(scheme, given)| scheme.eq_ignore_ascii_case("bearer") && sha256(given.trim()) == sha256(key))
+    let given = headers
+        .get(header::AUTHORIZATION)
+        .and_then(|it| it.to_str().ok()?.split_once(' '));
+    given.is_some_and(|(scheme, given)| {
+        scheme.eq_ignore_ascii_case("bearer") && sha256(given.trim()) == sha256(key)
+    })
 }
 
-pub async fn guard(State(server): Shared, request: Request, next: Next) -> Result<Response, Failure> {
+pub async fn guard(
+    State(server): Shared,
+    request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
     match &server.key {
-        Some(key) if !has_key(request.headers(), key) => {
-            Err(Failure::new(StatusCode::UNAUTHORIZED, "invalid_api_key", "the key is missing or wrong"))
-        }
-        None if !is_local(request.headers()) => {
-            Err(Failure::new(StatusCode::FORBIDDEN, "not_local", "without a key, the server answers only to localhost"))
-        }
+        Some(key) if !has_key(request.headers(), key) => Err(Failure::new(
+            StatusCode::UNAUTHORIZED,
+            "invalid_api_key",
+            "the key is missing or wrong",
+        )),
+        None if !is_local(request.headers()) => Err(Failure::new(
+            StatusCode::FORBIDDEN,
+            "not_local",
+            "without a key, the server answers only to localhost",
+        )),
         _ => Ok(next.run(request).await),
     }
 }

@@ -31,8 +31,13 @@ pub struct Job(watch::Receiver<Latest>);
 
 impl Job {
     pub async fn next(&mut self) -> Latest {
-        let lost =
-            |_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "engine_error", "the engine dropped the request");
+        let lost = |_| {
+            Failure::new(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "engine_error",
+                "the engine dropped the request",
+            )
+        };
         self.0.changed().await.map_err(lost)?;
         self.0.borrow_and_update().clone()
     }
@@ -40,7 +45,10 @@ impl Job {
 
 /// The reply up to its first stop text, if it has one.
 fn stopped(reply: &Reply, stops: &[String]) -> Option<Reply> {
-    let at = stops.iter().filter_map(|stop| reply.text.find(stop)).min()?;
+    let at = stops
+        .iter()
+        .filter_map(|stop| reply.text.find(stop))
+        .min()?;
     Some(Reply {
         text: reply.text[..at].into(),
         reasoning: reply.reasoning.clone(),
@@ -61,26 +69,37 @@ fn last_update(reply: Reply, request: &Request, stops: &[String]) -> Latest {
 
 impl Engine {
     pub fn start(model: Local) -> Result<Self> {
-        let runtime = Builder::new_current_thread().global_queue_interval(1).build()?;
+        let runtime = Builder::new_current_thread()
+            .global_queue_interval(1)
+            .build()?;
         let thread = runtime.handle().clone();
         std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
-        Ok(Self { model: Arc::new(model), thread })
+        Ok(Self {
+            model: Arc::new(model),
+            thread,
+        })
     }
 
     /// `place` is the request's queue permit, released when the work ends or is cancelled.
-    pub fn submit(&self, request: Request, stops: Vec<String>, streams: bool, place: OwnedSemaphorePermit) -> Job {
-        let (model, (updates, job)) = (self.model.clone(), watch::channel(Ok(Update::Partial(Reply::default()))));
+    pub fn submit(
+        &self,
+        request: Request,
+        stops: Vec<String>,
+        streams: bool,
+        place: OwnedSemaphorePermit,
+    ) -> Job {
+        let model = self.model.clone();
+        let (updates, job) = watch::channel(Ok(Update::Partial(Reply::default())));
         self.thread.spawn(async move {
             let (stop, mut has_stopped) = watch::channel(None);
-            let watcher =
-                |so_far: Reply| match stopped(&so_far, &stops) {
-                    Some(reply) => drop(stop.send(Some(reply))),
-                    None if streams => drop(updates.send(Ok(Update::Partial(Reply {
-                        text: before_partial(&so_far.text, &stops).into(),
-                        ..so_far
-                    })))),
-                    None => {}
-                };
+            let watcher = |so_far: Reply| match stopped(&so_far, &stops) {
+                Some(reply) => drop(stop.send(Some(reply))),
+                None if streams => drop(updates.send(Ok(Update::Partial(Reply {
+                    text: before_partial(&so_far.text, &stops).into(),
+                    ..so_far
+                })))),
+                None => {}
+            };
             let watcher = (streams || !stops.is_empty()).then_some(&watcher as &Watcher);
             let reply = tokio::select! {
                 biased;
@@ -89,7 +108,13 @@ impl Engine {
                 reply = model.reply_watched(&request, watcher) => reply,
             };
             drop(place);
-            drop(updates.send(reply.map_err(Failure::from).and_then(|reply| last_update(reply, &request, &stops))));
+            drop(
+                updates.send(
+                    reply
+                        .map_err(Failure::from)
+                        .and_then(|reply| last_update(reply, &request, &stops)),
+                ),
+            );
         });
         Job(job)
     }

@@ -60,9 +60,16 @@ pub fn check_address(host: IpAddr, key: Option<&str>) -> Result<()> {
 }
 
 impl Server {
-    /// Starts the model's thread. Without a key, it must listen on a loopback address: see [`check_address`].
+    /// Starts the model's thread. Without a key, it must listen on a loopback address: see
+    /// [`check_address`].
     pub fn new(model: Local, policy: Policy, key: Option<String>, queue: usize) -> Result<Self> {
-        Ok(Self { engine: Engine::start(model)?, policy, key, permits: Arc::new(Semaphore::new(queue)), queue })
+        Ok(Self {
+            engine: Engine::start(model)?,
+            policy,
+            key,
+            permits: Arc::new(Semaphore::new(queue)),
+            queue,
+        })
     }
 
     /// Answers requests until the program ends.
@@ -80,7 +87,10 @@ impl Server {
                     "the routes are /v1/chat/completions, /v1/models and /health",
                 )
             })
-            .layer(axum::middleware::from_fn_with_state(server.clone(), guard::guard));
+            .layer(axum::middleware::from_fn_with_state(
+                server.clone(),
+                guard::guard,
+            ));
         Ok(axum::serve(listener, routes.with_state(server)).await?)
     }
 
@@ -89,7 +99,13 @@ impl Server {
     }
 
     fn card(&self) -> Value {
-        json!({"id": self.name(), "object": "model", "created": 0, "owned_by": "edgeval", "origin": self.engine.model.identity().origin})
+        json!({
+            "id": self.name(),
+            "object": "model",
+            "created": 0,
+            "owned_by": "edgeval",
+            "origin": self.engine.model.identity().origin,
+        })
     }
 }
 
@@ -103,25 +119,37 @@ async fn model(State(server): Shared, Path(_): Path<String>) -> Json<Value> {
 }
 
 async fn health(State(server): Shared) -> Json<Value> {
-    Json(json!({"status": "ok", "requests": server.queue - server.permits.available_permits(), "queue": server.queue}))
+    Json(json!({
+        "status": "ok",
+        "requests": server.queue - server.permits.available_permits(),
+        "queue": server.queue,
+    }))
 }
 
 async fn read_body(headers: &HeaderMap, body: Body) -> Result<Value, Failure> {
     let too_large = || {
-        let message = format!("the request is over the limit of {} MiB", MAX_REQUEST_BYTES >> 20);
+        let message = format!(
+            "the request is over the limit of {} MiB",
+            MAX_REQUEST_BYTES >> 20
+        );
         Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
     };
-    let declared = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    let declared = headers
+        .get(header::CONTENT_LENGTH)
+        .and_then(|length| length.to_str().ok()?.parse().ok());
     // A client cannot read an error response while it is still uploading, so a body of
     // up to four times the limit is drained before it is rejected.
     if declared > Some(4 * MAX_REQUEST_BYTES) {
         return Err(too_large());
     }
-    let (mut chunks, mut bytes, mut length) = (body.into_data_stream(), Vec::new(), 0);
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Vec::new();
+    let mut length = 0;
     while length <= 4 * MAX_REQUEST_BYTES
         && let Some(chunk) = chunks.next().await
     {
-        let chunk = chunk.map_err(|error| Failure::invalid(format!("the request broke off: {error}")))?;
+        let chunk =
+            chunk.map_err(|error| Failure::invalid(format!("the request broke off: {error}")))?;
         length += chunk.len();
         if length <= MAX_REQUEST_BYTES {
             bytes.extend_from_slice(&chunk);
@@ -130,12 +158,17 @@ async fn read_body(headers: &HeaderMap, body: Body) -> Result<Value, Failure> {
     if length > MAX_REQUEST_BYTES {
         return Err(too_large());
     }
-    let text =
-        edgeval_models::files::decode(&bytes).ok_or_else(|| Failure::invalid("the request is not UTF-8 text"))?;
-    serde_json::from_str(&text).map_err(|error| Failure::invalid(format!("the request is not JSON: {error}")))
+    let text = edgeval_models::files::decode(&bytes)
+        .ok_or_else(|| Failure::invalid("the request is not UTF-8 text"))?;
+    serde_json::from_str(&text)
+        .map_err(|error| Failure::invalid(format!("the request is not JSON: {error}")))
 }
 
-async fn complete(State(server): Shared, headers: HeaderMap, body: Body) -> Result<Response, Failure> {
+async fn complete(
+    State(server): Shared,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Failure> {
     let place = server.permits.clone().try_acquire_owned().map_err(|_| {
         Failure::new(
             StatusCode::TOO_MANY_REQUESTS,
@@ -143,10 +176,23 @@ async fn complete(State(server): Shared, headers: HeaderMap, body: Body) -> Resu
             format!("the queue of {} requests is full", server.queue),
         )
     })?;
-    let slow = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the request took too long to arrive");
-    let body = tokio::time::timeout(READING_TIME, read_body(&headers, body)).await.map_err(slow)??;
-    let CompletionRequest { id, request, stops, streams, streams_usage } =
-        CompletionRequest::read(&body, &server.policy, &*server.engine.model)?;
+    let slow = |_| {
+        Failure::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "timeout",
+            "the request took too long to arrive",
+        )
+    };
+    let body = tokio::time::timeout(READING_TIME, read_body(&headers, body))
+        .await
+        .map_err(slow)??;
+    let CompletionRequest {
+        id,
+        request,
+        stops,
+        streams,
+        streams_usage,
+    } = CompletionRequest::read(&body, &server.policy, &*server.engine.model)?;
     // Tokenising a hopeless prompt would hold up every other request.
     let context = request.settings.context.unwrap_or(usize::MAX);
     if json!([request.messages, request.tools]).to_string().len() / MAX_BYTES_IN_A_TOKEN > context {
@@ -160,6 +206,11 @@ async fn complete(State(server): Shared, headers: HeaderMap, body: Body) -> Resu
             response["id"] = id.into();
             Json(response).into_response()
         }
-        first => stream::events(stream::Chunks::new(id, server.name(), streams_usage), first, job).into_response(),
+        first => stream::events(
+            stream::Chunks::new(id, server.name(), streams_usage),
+            first,
+            job,
+        )
+        .into_response(),
     })
 }

@@ -23,42 +23,77 @@ pub struct Chunks {
 
 impl Chunks {
     pub fn new(id: String, model: &str, with_usage: bool) -> Self {
-        let common = json!({"id": id, "object": "chat.completion.chunk", "created": chrono::Utc::now().timestamp(), "model": model});
-        Self { common, with_usage, has_begun: false, sent: Default::default() }
+        let common = json!({
+            "id": id,
+            "object": "chat.completion.chunk",
+            "created": chrono::Utc::now().timestamp(),
+            "model": model,
+        });
+        Self {
+            common,
+            with_usage,
+            has_begun: false,
+            sent: Default::default(),
+        }
     }
 
     fn chunk(&self, delta: Value, finish_reason: &Value) -> Value {
-        joined(self.common.clone(), json!({"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}))
+        joined(
+            self.common.clone(),
+            json!({"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}),
+        )
     }
 
     fn delta_chunks(&mut self, reply: &Reply, is_last: bool) -> Vec<Value> {
-        let mut deltas: Vec<Value> =
-            (!self.has_begun).then(|| json!({"role": "assistant", "content": ""})).into_iter().collect();
+        let mut deltas = Vec::new();
+        if !self.has_begun {
+            deltas.push(json!({"role": "assistant", "content": ""}));
+        }
         self.has_begun = true;
-        let parts = [("reasoning_content", reply.reasoning.as_deref().unwrap_or_default()), ("content", &reply.text)];
+        let parts = [
+            (
+                "reasoning_content",
+                reply.reasoning.as_deref().unwrap_or_default(),
+            ),
+            ("content", &reply.text),
+        ];
         for ((field, all), sent) in parts.into_iter().zip(&mut self.sent) {
             // A closing think tag with no opening one turns text already streamed into reasoning.
             // Sent text cannot be retracted, so a field that changed is sent whole at the end.
-            let new = all.strip_prefix(sent.as_str()).or((is_last && !sent.starts_with(all)).then_some(all));
+            let new = all
+                .strip_prefix(sent.as_str())
+                .or((is_last && !sent.starts_with(all)).then_some(all));
             if let Some(new) = new.filter(|new| !new.is_empty()) {
                 deltas.push(json!({field: new}));
                 *sent = all.into();
             }
         }
-        deltas.into_iter().map(|delta| self.chunk(delta, &Value::Null)).collect()
+        deltas
+            .into_iter()
+            .map(|delta| self.chunk(delta, &Value::Null))
+            .collect()
     }
 
     fn end(&mut self, reply: &Reply) -> Vec<Value> {
-        let (mut chunks, whole) = (self.delta_chunks(reply, true), openai::write_response("", reply));
+        let mut chunks = self.delta_chunks(reply, true);
+        let whole = openai::write_response("", reply);
         let choice = &whole["choices"][0];
-        for (index, call) in choice["message"]["tool_calls"].as_array().into_iter().flatten().enumerate() {
-            chunks
-                .push(self.chunk(json!({"tool_calls": [joined(json!({"index": index}), call.clone())]}), &Value::Null));
+        for (index, call) in choice["message"]["tool_calls"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .enumerate()
+        {
+            chunks.push(self.chunk(
+                json!({"tool_calls": [joined(json!({"index": index}), call.clone())]}),
+                &Value::Null,
+            ));
         }
         chunks.push(self.chunk(json!({}), &choice["finish_reason"]));
-        chunks.extend(
-            self.with_usage.then(|| joined(self.common.clone(), json!({"choices": [], "usage": whole["usage"]}))),
-        );
+        if self.with_usage {
+            let usage = json!({"choices": [], "usage": whole["usage"]});
+            chunks.push(joined(self.common.clone(), usage));
+        }
         chunks
     }
 }
@@ -66,15 +101,24 @@ impl Chunks {
 pub fn events(chunks: Chunks, first: Update, job: Job) -> Response {
     let batches = stream::unfold(Some((chunks, Some(first), job)), async |state| {
         let (mut chunks, first, mut job) = state?;
-        let update: Result<Update, Failure> = if let Some(first) = first { Ok(first) } else { job.next().await };
+        let update: Result<Update, Failure> = if let Some(first) = first {
+            Ok(first)
+        } else {
+            job.next().await
+        };
         Some(match update {
-            Ok(Update::Partial(reply)) => (chunks.delta_chunks(&reply, false), Some((chunks, None, job))),
+            Ok(Update::Partial(reply)) => (
+                chunks.delta_chunks(&reply, false),
+                Some((chunks, None, job)),
+            ),
             Ok(Update::Done(reply)) => (chunks.end(&reply), None),
             Err(failure) => (vec![failure.body()], None),
         })
     });
-    let lines =
-        batches.flat_map(stream::iter).map(|chunk| chunk.to_string()).chain(stream::iter(["[DONE]".to_owned()]));
+    let lines = batches
+        .flat_map(stream::iter)
+        .map(|chunk| chunk.to_string())
+        .chain(stream::iter(["[DONE]".to_owned()]));
     Sse::new(lines.map(|line| Ok::<_, Infallible>(Event::default().data(line))))
         .keep_alive(KeepAlive::default())
         .into_response()

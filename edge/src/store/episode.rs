@@ -70,7 +70,11 @@ pub struct StoredEpisode {
 
 impl StoredEpisode {
     pub fn tools(&self) -> &[Tool] {
-        if self.transcript.tools.is_empty() { &self.task.tools } else { &self.transcript.tools }
+        if self.transcript.tools.is_empty() {
+            &self.task.tools
+        } else {
+            &self.transcript.tools
+        }
     }
 
     /// See [`SCHEMA_REVISION`].
@@ -80,14 +84,26 @@ impl StoredEpisode {
 
     /// The key that its task, setup, seed and repeat give.
     pub fn own_key(&self) -> String {
-        key(&task_hash(&self.suite, &self.task), &self.setup.hash(), self.seed, self.repeat)
+        key(
+            &task_hash(&self.suite, &self.task),
+            &self.setup.hash(),
+            self.seed,
+            self.repeat,
+        )
     }
 }
 
 /// A content hash for finding duplicates of an episode. It ignores a judge's labels,
 /// since only one of the copies may have been judged.
 pub(super) fn digest(episode: &StoredEpisode) -> String {
-    let transcript = Transcript { judgement: None, ..episode.transcript.clone() };
-    let verdict = episode.metadata.get(Score::UNJUDGED_LABEL).cloned().unwrap_or(episode.passed.into());
+    let transcript = Transcript {
+        judgement: None,
+        ..episode.transcript.clone()
+    };
+    let verdict = episode
+        .metadata
+        .get(Score::UNJUDGED_LABEL)
+        .cloned()
+        .unwrap_or(episode.passed.into());
     sha256(json!([episode.key, transcript, verdict]).to_string())
 }

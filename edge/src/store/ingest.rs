@@ -10,7 +10,9 @@ use serde_json::{Value, json, to_string};
 
 use super::episode::digest;
 use super::read::{self, json};
-use super::write::{NewEpisode, add_episode, add_setup, add_suite, add_task, remove_episode, set_aside, supersede};
+use super::write::{
+    NewEpisode, add_episode, add_setup, add_suite, add_task, remove_episode, set_aside, supersede,
+};
 use super::{EpisodeKey, RowRef, Store, StoredEpisode};
 use crate::error::refuse;
 use crate::types::{Setup, SuiteInfo, Task};
@@ -62,10 +64,19 @@ pub struct Conflict {
 /// Orders records with the same key; the lowest is kept. Between two copies from one
 /// run, the one with more measured seconds is the more recent, and wins.
 fn rank(episode: &StoredEpisode) -> impl Ord {
-    let StoredEpisode { run, cost, reason, diagnosis, .. } = episode;
+    let StoredEpisode {
+        run,
+        cost,
+        reason,
+        diagnosis,
+        ..
+    } = episode;
     let measured = std::cmp::Reverse(run["measured"]["seconds"].as_f64().map(f64::to_bits));
     let rest = json!([run, cost, reason, diagnosis, episode.transcript.judgement]).to_string();
-    let lacks = (episode.transcript.judgement.is_none(), cost.dollars.is_none());
+    let lacks = (
+        episode.transcript.judgement.is_none(),
+        cost.dollars.is_none(),
+    );
     (
         episode.passed.is_none(),
         episode.transcript.ending.is_outage(),
@@ -81,41 +92,80 @@ fn rank(episode: &StoredEpisode) -> impl Ord {
 impl Store {
     /// Starts to take in episodes from elsewhere.
     pub fn begin_ingestion(&mut self, keep: Keep) -> Result<Ingestion<'_>> {
-        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        Ok(Ingestion { transaction, keep, counts: Ingested::default() })
+        let transaction = self
+            .connection
+            .transaction_with_behavior(TransactionBehavior::Immediate)?;
+        Ok(Ingestion {
+            transaction,
+            keep,
+            counts: Ingested::default(),
+        })
     }
 }
 
 impl Ingestion<'_> {
     fn conflict(&mut self, suite: &SuiteInfo, task: Option<&Task>, what: &str) {
-        let (suite, task) = (suite.label(), task.map(|task| task.id.clone()));
-        self.counts.conflicts.push(Conflict { suite, task, model: None, episode: None, what: what.into() });
+        let suite = suite.label();
+        let task = task.map(|task| task.id.clone());
+        self.counts.conflicts.push(Conflict {
+            suite,
+            task,
+            model: None,
+            episode: None,
+            what: what.into(),
+        });
     }
 
-    fn merge_suite(&mut self, source: &Store, theirs: i64, about: &SuiteInfo, saved: String) -> Result<()> {
-        let (id, offered) = (add_suite(&self.transaction, about, || Ok(saved.clone()))?, (to_string(about)?, saved));
-        let own: (String, String) =
-            self.transaction.query_row("SELECT about, saved FROM suites WHERE id = ?", [id], |row| row.try_into())?;
+    fn merge_suite(
+        &mut self,
+        source: &Store,
+        theirs: i64,
+        about: &SuiteInfo,
+        saved: String,
+    ) -> Result<()> {
+        let id = add_suite(&self.transaction, about, || Ok(saved.clone()))?;
+        let offered = (to_string(about)?, saved);
+        let own: (String, String) = self.transaction.query_row(
+            "SELECT about, saved FROM suites WHERE id = ?",
+            [id],
+            |row| row.try_into(),
+        )?;
         if own != offered {
-            self.conflict(about, None, "the stores describe the suite differently, and one description is kept");
+            self.conflict(
+                about,
+                None,
+                "the stores describe the suite differently, and one description is kept",
+            );
             let (about, saved) = own.min(offered);
-            self.transaction
-                .execute("UPDATE suites SET about = ?, saved = ? WHERE id = ?", params![about, saved, id])?;
+            self.transaction.execute(
+                "UPDATE suites SET about = ?, saved = ? WHERE id = ?",
+                params![about, saved, id],
+            )?;
         }
-        let mut tasks = source
-            .connection
-            .prepare("SELECT body, position, since, superseded FROM tasks WHERE suite = ? ORDER BY since DESC")?;
+        let mut tasks = source.connection.prepare(
+            "SELECT body, position, since, superseded
+             FROM tasks
+             WHERE suite = ?
+             ORDER BY since DESC",
+        )?;
         let mut rows = tasks.query([theirs])?;
         while let Some(row) = rows.next()? {
-            let (task, since): (Task, i64) = (json(row, "body")?, row.get("since")?);
+            let task: Task = json(row, "body")?;
+            let since: i64 = row.get("since")?;
             let known = add_task(&self.transaction, id, about, &task, row.get("position")?)?;
-            (self.transaction.prepare_cached("UPDATE tasks SET since = ?1 WHERE id = ?2 AND since < ?1")?)
-                .execute([since, known.id])?;
+            (self
+                .transaction
+                .prepare_cached("UPDATE tasks SET since = ?1 WHERE id = ?2 AND since < ?1")?)
+            .execute([since, known.id])?;
             if !about.is_imported()
                 && supersede(&self.transaction, id, &task.id)? > 0
                 && !row.get::<_, bool>("superseded")?
             {
-                self.conflict(about, Some(&task), "the task was edited, and only its latest version counts");
+                self.conflict(
+                    about,
+                    Some(&task),
+                    "the task was edited, and only its latest version counts",
+                );
             }
         }
         Ok(())
@@ -124,15 +174,24 @@ impl Ingestion<'_> {
     /// Takes in the whole of another store.
     pub fn merge(&mut self, source: &Store) -> Result<()> {
         let _snapshot = source.connection.unchecked_transaction()?;
-        let mut suites = source.connection.prepare("SELECT id, about, saved FROM suites")?;
+        let mut suites = source
+            .connection
+            .prepare("SELECT id, about, saved FROM suites")?;
         let mut rows = suites.query([])?;
         while let Some(row) = rows.next()? {
-            self.merge_suite(source, row.get("id")?, &json(row, "about")?, row.get("saved")?)?;
+            self.merge_suite(
+                source,
+                row.get("id")?,
+                &json(row, "about")?,
+                row.get("saved")?,
+            )?;
         }
         for key in source.keys("")? {
             let episode = source.load(&key)?;
             if episode.own_key() != key {
-                refuse!("episode {key} does not match its task and settings, so the store is damaged");
+                refuse!(
+                    "episode {key} does not match its task and settings, so the store is damaged"
+                );
             }
             self.insert(&episode)?;
         }
@@ -143,29 +202,50 @@ impl Ingestion<'_> {
     fn setup(&self, setup: &Setup) -> Result<RowRef> {
         let known = add_setup(&self.transaction, setup)?;
         self.transaction
-            .prepare_cached("UPDATE setups SET body = ?1 WHERE id = ?2 AND (length(?1), ?1) < (length(body), body)")?
+            .prepare_cached(
+                "UPDATE setups SET body = ?1
+                 WHERE id = ?2 AND (length(?1), ?1) < (length(body), body)",
+            )?
             .execute(params![to_string(setup)?, known.id])?;
         Ok(known)
     }
 
     fn run(&self, run: &Value) -> Result<i64> {
         let text = |field: &str| Some(run[field].as_str().unwrap_or_default().to_owned());
-        let measured = Some(&run["measured"]).filter(|it| it.is_object()).map(Value::to_string);
-        let fields = [text("started"), text("host"), text("release"), Some(run["asked"].to_string()), measured];
-        let ask = |query| self.transaction.prepare_cached(query)?.query_row(fields.clone(), |row| row.get(0));
-        match ask("SELECT id FROM runs WHERE started = ? AND (host, release, asked, measured) IS (?, ?, ?, ?)")
-            .optional()?
+        let measured = Some(&run["measured"])
+            .filter(|it| it.is_object())
+            .map(Value::to_string);
+        let fields = [
+            text("started"),
+            text("host"),
+            text("release"),
+            Some(run["asked"].to_string()),
+            measured,
+        ];
+        let ask = |query| {
+            self.transaction
+                .prepare_cached(query)?
+                .query_row(fields.clone(), |row| row.get(0))
+        };
+        match ask("SELECT id
+             FROM runs
+             WHERE started = ? AND (host, release, asked, measured) IS (?, ?, ?, ?)")
+        .optional()?
         {
             Some(id) => Ok(id),
             None => Ok(ask(
-                "INSERT INTO runs (started, host, release, asked, measured) VALUES (?, ?, ?, ?, ?) RETURNING id",
+                "INSERT INTO runs (started, host, release, asked, measured)
+                 VALUES (?, ?, ?, ?, ?)
+                 RETURNING id",
             )?),
         }
     }
 
     /// Whether `new` takes the place of `old`, which has the same key.
     fn displaces(&mut self, new: &StoredEpisode, old: &StoredEpisode) -> Result<bool> {
-        let (Some(new_verdict), Some(old_verdict), true) = (new.passed, old.passed, digest(new) != digest(old)) else {
+        let (Some(new_verdict), Some(old_verdict), true) =
+            (new.passed, old.passed, digest(new) != digest(old))
+        else {
             let is_retry = new.passed.is_some() && old.passed.is_none();
             if is_retry {
                 self.counts.added += 1;
@@ -178,16 +258,24 @@ impl Ingestion<'_> {
                 Keep::Incoming => new.passed.is_some() || old.passed.is_none(),
             });
         };
-        let wins = self.keep == Keep::Incoming || (self.keep == Keep::Earlier && rank(new) < rank(old));
+        let wins =
+            self.keep == Keep::Incoming || (self.keep == Keep::Earlier && rank(new) < rank(old));
         set_aside(&self.transaction, if wins { old } else { new })?;
-        let [here, there] = [old_verdict, new_verdict].map(|passed| if passed { "passed" } else { "failed" });
-        let kept = if wins { "the incoming one" } else { "the stored one" };
+        let [here, there] =
+            [old_verdict, new_verdict].map(|passed| if passed { "passed" } else { "failed" });
+        let kept = if wins {
+            "the incoming one"
+        } else {
+            "the stored one"
+        };
         self.counts.conflicts.push(Conflict {
             suite: new.suite.label(),
             task: Some(new.task.id.clone()),
             model: Some(new.setup.model.name.clone()),
             episode: Some(new.key.clone()),
-            what: format!("the stored episode {here}, and the incoming one differs and {there}; {kept} counts"),
+            what: format!(
+                "the stored episode {here}, and the incoming one differs and {there}; {kept} counts"
+            ),
         });
         Ok(wins)
     }
@@ -208,15 +296,22 @@ impl Ingestion<'_> {
             ..
         } = episode;
         let suite_id = add_suite(&self.transaction, suite, || Ok(String::new()))?;
-        let (task, setup) =
-            (add_task(&self.transaction, suite_id, suite, task, episode.position)?, self.setup(&episode.setup)?);
+        let task = add_task(&self.transaction, suite_id, suite, task, episode.position)?;
+        let setup = self.setup(&episode.setup)?;
         match read::episode(&self.transaction, key)? {
             None => self.counts.added += 1,
             Some(old) if self.displaces(episode, &old)? => remove_episode(&self.transaction, key)?,
             Some(_) => return Ok(()),
         }
-        let (slot, run) = (&EpisodeKey { task, setup, seed: *seed, repeat: *repeat }, self.run(&episode.run)?);
-        let (passed, cost) = (*passed, *cost);
+        let slot = &EpisodeKey {
+            task,
+            setup,
+            seed: *seed,
+            repeat: *repeat,
+        };
+        let run = self.run(&episode.run)?;
+        let passed = *passed;
+        let cost = *cost;
         add_episode(
             &self.transaction,
             NewEpisode {
@@ -240,6 +335,8 @@ impl Ingestion<'_> {
 
     /// Stores all that has been taken in.
     pub fn commit(self) -> Result<()> {
-        self.transaction.commit().context("cannot commit to the store, which is as it was")
+        self.transaction
+            .commit()
+            .context("cannot commit to the store, which is as it was")
     }
 }

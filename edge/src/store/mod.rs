@@ -66,7 +66,11 @@ impl Store {
                 return Ok(Self { connection });
             }
             let mut copy = Connection::open("")?;
-            Backup::new(&connection, &mut copy)?.run_to_completion(i32::MAX, Duration::from_millis(50), None)?;
+            Backup::new(&connection, &mut copy)?.run_to_completion(
+                i32::MAX,
+                Duration::from_millis(50),
+                None,
+            )?;
             Self::migrated(copy)
         };
         read().with_context(|| format!("the store {}", path.display()))
@@ -83,7 +87,8 @@ impl Store {
         connection.set_prepared_statement_cache_capacity(32);
         if !current {
             // Asked again under the lock, since another run may be making the same store.
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             for script in &MIGRATIONS[version(&transaction)?..] {
                 transaction.execute_batch(script)?;
             }
@@ -98,33 +103,49 @@ impl Store {
 
 fn must_exist(path: &Path) -> Result<()> {
     if !path.exists() {
-        refuse!("there is no store at {}; `edgeval run` makes one, and --db names another", path.display());
+        refuse!(
+            "there is no store at {}; `edgeval run` makes one, and --db names another",
+            path.display()
+        );
     }
     Ok(())
 }
 
 fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
-    if path.is_dir() || path.parent().is_some_and(|folder| !Path::new(".").join(folder).is_dir()) {
+    if path.is_dir()
+        || path
+            .parent()
+            .is_some_and(|folder| !Path::new(".").join(folder).is_dir())
+    {
         refuse!("it must be a file in a folder that exists");
     }
     // The leading `./` keeps SQLite from reading a name as `:memory:` or a URI.
-    let connection = Connection::open_with_flags(Path::new(".").join(path), flags | OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    let connection = Connection::open_with_flags(
+        Path::new(".").join(path),
+        flags | OpenFlags::SQLITE_OPEN_READ_WRITE,
+    )?;
     connection.busy_timeout(Duration::from_secs(120))?;
     Ok(connection)
 }
 
 /// The store's format version, which is zero for an empty file.
 fn version(connection: &Connection) -> Result<usize> {
-    let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
+    let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+        FROM pragma_application_id, pragma_user_version";
     match connection.query_row(query, [], |row| <(i32, i64, i64)>::try_from(row)) {
         Ok((0, 0, 0)) => Ok(0),
-        Ok((APPLICATION_ID, version, _)) if (1..=FORMAT_VERSION as i64).contains(&version) => Ok(version as usize),
+        Ok((APPLICATION_ID, version, _)) if (1..=FORMAT_VERSION as i64).contains(&version) => {
+            Ok(version as usize)
+        }
         Ok((APPLICATION_ID, version, _)) => {
             refuse!(
-                "it has format version {version}, and this release reads up to {FORMAT_VERSION}; it was left untouched, so use a newer edgeval"
+                "it has format version {version}, and this release reads up to {FORMAT_VERSION}; \
+                 it was left untouched, so use a newer edgeval"
             )
         }
-        Err(error) if error.sqlite_error_code() != Some(ErrorCode::NotADatabase) => Err(error.into()),
+        Err(error) if error.sqlite_error_code() != Some(ErrorCode::NotADatabase) => {
+            Err(error.into())
+        }
         _ => refuse!("it is not an edgeval store, and was left untouched"),
     }
 }

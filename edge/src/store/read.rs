@@ -13,7 +13,11 @@ pub(super) fn json<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
 }
 
 fn cost(row: &Row) -> Result<Cost> {
-    Ok(Cost { seconds: row.get("seconds")?, joules: row.get("joules")?, dollars: row.get("dollars")? })
+    Ok(Cost {
+        seconds: row.get("seconds")?,
+        joules: row.get("joules")?,
+        dollars: row.get("dollars")?,
+    })
 }
 
 impl Store {
@@ -22,25 +26,38 @@ impl Store {
         Ok(self.schema_revision_of(slot)?.is_some())
     }
 
-    /// The [`SCHEMA_REVISION`] of the run that made the episode; `None` if there is none, or only an outage.
+    /// The [`SCHEMA_REVISION`] of the run that made the episode; `None` if there is none, or only
+    /// an outage.
     pub(crate) fn schema_revision_of(&self, key: &EpisodeKey) -> Result<Option<u32>> {
         let mut statement = self.connection.prepare_cached(
-            "SELECT asked ->> ? FROM episodes JOIN runs ON runs.id = run WHERE key = ? AND ending != 'outage'",
+            "SELECT asked ->> ?
+             FROM episodes
+             JOIN runs ON runs.id = run
+             WHERE key = ? AND ending != 'outage'",
         )?;
         let revision = |row: &Row| Ok(row.get(0).unwrap_or(0));
-        Ok(statement.query_row([SCHEMA_REVISION, &key.key()], revision).optional()?)
+        Ok(statement
+            .query_row([SCHEMA_REVISION, &key.key()], revision)
+            .optional()?)
     }
 
     /// What [`Suite::save`](crate::types::Suite::save) gave for the suite with this id.
     pub(crate) fn saved_suite(&self, id: i64) -> Result<String> {
-        Ok(self.connection.query_row("SELECT saved FROM suites WHERE id = ?", [id], |row| row.get(0))?)
+        Ok(self
+            .connection
+            .query_row("SELECT saved FROM suites WHERE id = ?", [id], |row| {
+                row.get(0)
+            })?)
     }
 
     /// Outages do not count.
     pub(crate) fn episodes_in_row(&self, suite: &SuiteInfo, setup: &Setup) -> Result<usize> {
         let mut statement = self.connection.prepare_cached(
-            "SELECT count(*) FROM episodes e
-             JOIN tasks t ON t.id = e.task JOIN suites s ON s.id = t.suite JOIN setups u ON u.id = e.setup
+            "SELECT count(*)
+             FROM episodes e
+             JOIN tasks t ON t.id = e.task
+             JOIN suites s ON s.id = t.suite
+             JOIN setups u ON u.id = e.setup
              WHERE (s.name, s.version, s.variant, u.hash) = (?, ?, ?, ?) AND ending != 'outage'",
         )?;
         let row = rusqlite::params![suite.name, suite.version, suite.variant, setup.hash()];
@@ -50,13 +67,18 @@ impl Store {
     /// The keys that start with `prefix`, in an order that does not depend on when they finished.
     pub fn keys(&self, prefix: &str) -> Result<Vec<String>> {
         let mut statement = self.connection.prepare(
-            "SELECT key FROM episodes e
-             JOIN tasks t ON t.id = e.task JOIN suites s ON s.id = t.suite JOIN setups u ON u.id = e.setup
+            "SELECT key
+             FROM episodes e
+             JOIN tasks t ON t.id = e.task
+             JOIN suites s ON s.id = t.suite
+             JOIN setups u ON u.id = e.setup
              WHERE substr(key, 1, length(?1)) = ?1
-             ORDER BY s.name, s.variant, u.body ->> '$.model.name', u.body ->> '$.settings.temperature', u.hash,
-                      t.name, seed, repeat, key",
+             ORDER BY s.name, s.variant, u.body ->> '$.model.name',
+                 u.body ->> '$.settings.temperature', u.hash, t.name, seed, repeat, key",
         )?;
-        Ok(statement.query_map([prefix], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        Ok(statement
+            .query_map([prefix], |row| row.get(0))?
+            .collect::<Result<_, _>>()?)
     }
 
     /// The one episode whose key starts with `prefix`.
@@ -64,51 +86,75 @@ impl Store {
         match &self.keys(&prefix.to_lowercase())?[..] {
             [key] => self.load(key),
             [] => refuse!("no episode's id starts with `{prefix}`; `edgeval show` lists them"),
-            several => refuse!("{} episodes have an id that starts with `{prefix}`; give more of it", several.len()),
+            several => refuse!(
+                "{} episodes have an id that starts with `{prefix}`; give more of it",
+                several.len()
+            ),
         }
     }
 
     /// The keys of a row's episodes, by task and repeat, without those of edited or unfit tasks.
     pub(crate) fn keys_in_row(&self, suite_id: i64, setup_id: i64) -> Result<Vec<String>> {
         let mut statement = self.connection.prepare_cached(
-            "SELECT key FROM episodes JOIN tasks ON tasks.id = task WHERE (suite, setup) = (?, ?) AND NOT superseded
-             AND ending != 'unfit'
+            "SELECT key
+             FROM episodes
+             JOIN tasks ON tasks.id = task
+             WHERE (suite, setup) = (?, ?) AND NOT superseded AND ending != 'unfit'
              ORDER BY position, name, hash, seed, repeat",
         )?;
-        Ok(statement.query_map([suite_id, setup_id], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        Ok(statement
+            .query_map([suite_id, setup_id], |row| row.get(0))?
+            .collect::<Result<_, _>>()?)
     }
 
     /// Reads one episode, so that a slow reader never holds the store against a running sweep.
     pub(crate) fn load(&self, key: &str) -> Result<StoredEpisode> {
-        let Some(episode) = episode(&self.connection, key)? else { refuse!("there is no episode {key}") };
+        let Some(episode) = episode(&self.connection, key)? else {
+            refuse!("there is no episode {key}")
+        };
         Ok(episode)
     }
 
     /// Shows `visit` each episode that lost a conflict.
-    pub(crate) fn visit_set_aside(&self, mut visit: impl FnMut(StoredEpisode) -> Result<()>) -> Result<()> {
-        let mut statement = self.connection.prepare("SELECT body FROM set_aside ORDER BY digest")?;
-        statement.query_and_then([], |row| json(row, "body"))?.try_for_each(|lost: Result<StoredEpisode>| {
-            // Skip it if a later merge has made it the episode that counts again.
-            let lost = lost?;
-            let counts = episode(&self.connection, &lost.key)?
-                .is_some_and(|it| (&it.transcript, it.passed) == (&lost.transcript, lost.passed));
-            if counts { Ok(()) } else { visit(lost) }
-        })
+    pub(crate) fn visit_set_aside(
+        &self,
+        mut visit: impl FnMut(StoredEpisode) -> Result<()>,
+    ) -> Result<()> {
+        let mut statement = self
+            .connection
+            .prepare("SELECT body FROM set_aside ORDER BY digest")?;
+        statement
+            .query_and_then([], |row| json(row, "body"))?
+            .try_for_each(|lost: Result<StoredEpisode>| {
+                // Skip it if a later merge has made it the episode that counts again.
+                let lost = lost?;
+                let counts = episode(&self.connection, &lost.key)?.is_some_and(|it| {
+                    (&it.transcript, it.passed) == (&lost.transcript, lost.passed)
+                });
+                if counts { Ok(()) } else { visit(lost) }
+            })
     }
 }
 
 pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<StoredEpisode>> {
     let mut statement = connection.prepare_cached(
-        "SELECT t.suite, t.id, s.about, t.body AS task, u.body AS setup, seed, repeat, passed, reason, seconds, joules,
-                    dollars, coalesce(marks, 'null') AS marks, position, c.body AS transcript, diagnosis, schema_losses, superseded,
-                    json_object('started', started, 'host', host, 'release', release,
-                                'asked', json(asked), 'measured', json(measured)) AS run
-             FROM episodes e JOIN tasks t ON t.id = e.task JOIN suites s ON s.id = t.suite
-             JOIN setups u ON u.id = e.setup JOIN transcripts c ON c.episode = e.id JOIN runs ON runs.id = e.run
-             WHERE key = ?",
+        "SELECT t.suite, t.id, s.about, t.body AS task, u.body AS setup, seed, repeat, passed,
+             reason, seconds, joules, dollars, coalesce(marks, 'null') AS marks, position,
+             c.body AS transcript, diagnosis, schema_losses, superseded, json_object('started',
+             started, 'host', host, 'release', release, 'asked', json(asked), 'measured',
+             json(measured)) AS run
+         FROM episodes e
+         JOIN tasks t ON t.id = e.task
+         JOIN suites s ON s.id = t.suite
+         JOIN setups u ON u.id = e.setup
+         JOIN transcripts c ON c.episode = e.id
+         JOIN runs ON runs.id = e.run
+         WHERE key = ?",
     )?;
     let mut rows = statement.query([key])?;
-    let Some(row) = rows.next()? else { return Ok(None) };
+    let Some(row) = rows.next()? else {
+        return Ok(None);
+    };
     Ok(Some(StoredEpisode {
         key: key.to_owned(),
         suite_id: row.get("suite")?,

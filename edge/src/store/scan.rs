@@ -1,4 +1,5 @@
-//! Reading every episode's figures in one pass, for the table. SQLite would sort them for each total.
+//! Reading every episode's figures in one pass, for the table. SQLite would sort them for each
+//! total.
 
 use std::collections::HashMap;
 
@@ -39,10 +40,13 @@ pub struct EpisodeRow<'a> {
     pub usage: Usage,
 }
 
-const EPISODES: &str = "SELECT task, setup, run, key, seed, repeat, ending, passed, pattern, marks, seconds, joules,
-    dollars, input_tokens, output_tokens, reasoning_tokens, cached_tokens FROM episodes";
+const EPISODES: &str =
+    "SELECT task, setup, run, key, seed, repeat, ending, passed, pattern, marks, seconds,
+         joules, dollars, input_tokens, output_tokens, reasoning_tokens, cached_tokens
+     FROM episodes";
 
-/// Reads the columns of [`EPISODES`] in their order. By name, each would be searched for in every row.
+/// Reads the columns of [`EPISODES`] in their order. By name, each would be searched for in every
+/// row.
 fn episode_row<'a>(row: &'a Row) -> Result<EpisodeRow<'a>> {
     let mut column = 0;
     let mut next = || {
@@ -60,7 +64,11 @@ fn episode_row<'a>(row: &'a Row) -> Result<EpisodeRow<'a>> {
         passed: row.get(next())?,
         pattern_id: row.get(next())?,
         metadata: row.get_ref(next())?.as_str_or_null()?,
-        cost: Cost { seconds: row.get(next())?, joules: row.get(next())?, dollars: row.get(next())? },
+        cost: Cost {
+            seconds: row.get(next())?,
+            joules: row.get(next())?,
+            dollars: row.get(next())?,
+        },
         usage: Usage {
             input_tokens: row.get::<_, u32>(next())?.into(),
             output_tokens: row.get::<_, u32>(next())?.into(),
@@ -78,43 +86,72 @@ impl Store {
 }
 
 impl Snapshot<'_> {
-    fn all<T, C: FromIterator<T>>(&self, query: &str, read: impl FnMut(&Row) -> rusqlite::Result<T>) -> Result<C> {
-        Ok(self.0.prepare(query)?.query_map([], read)?.collect::<Result<_, _>>()?)
+    fn all<T, C: FromIterator<T>>(
+        &self,
+        query: &str,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<C> {
+        Ok(self
+            .0
+            .prepare(query)?
+            .query_map([], read)?
+            .collect::<Result<_, _>>()?)
     }
 
     /// The tasks that have not been edited since, in their suites' order.
     pub fn current_tasks(&self) -> Result<Vec<TaskRow>> {
-        let query =
-            "SELECT id, suite, name, hash, subset, pair FROM tasks WHERE NOT superseded ORDER BY position, name, hash";
+        let query = "SELECT id, suite, name, hash, subset, pair
+            FROM tasks
+            WHERE NOT superseded
+            ORDER BY position, name, hash";
         self.all(query, |row| {
             let (id, suite_id, name, hash, group, pair) = row.try_into()?;
-            Ok(TaskRow { id, suite_id, name, hash, group, pair })
+            Ok(TaskRow {
+                id,
+                suite_id,
+                name,
+                hash,
+                group,
+                pair,
+            })
         })
     }
 
     /// The ids of the suites in which some task has been edited.
     pub fn edited_suites(&self) -> Result<Vec<i64>> {
-        self.all("SELECT DISTINCT suite FROM tasks WHERE superseded", |row| row.get(0))
+        self.all("SELECT DISTINCT suite FROM tasks WHERE superseded", |row| {
+            row.get(0)
+        })
     }
 
     /// For each run, whether the board was throttled, where it could tell.
     pub fn throttling(&self) -> Result<HashMap<i64, Option<bool>>> {
-        self.all("SELECT id, measured ->> 'throttled' FROM runs", |row| Ok((row.get(0)?, row.get(1).unwrap_or(None))))
+        self.all("SELECT id, measured ->> 'throttled' FROM runs", |row| {
+            Ok((row.get(0)?, row.get(1).unwrap_or(None)))
+        })
     }
 
     pub fn suite_and_setup(&self, suite_id: i64, setup_id: i64) -> Result<(SuiteInfo, Setup)> {
-        let mut statement =
-            self.0.prepare_cached("SELECT about, body FROM suites, setups WHERE (suites.id, setups.id) = (?, ?)")?;
+        let mut statement = self.0.prepare_cached(
+            "SELECT about, body FROM suites, setups WHERE (suites.id, setups.id) = (?, ?)",
+        )?;
         let mut rows = statement.query([suite_id, setup_id])?;
-        let row = rows.next()?.context("the store has lost a suite or a setup")?;
+        let row = rows
+            .next()?
+            .context("the store has lost a suite or a setup")?;
         Ok((json(row, "about")?, json(row, "body")?))
     }
 
     /// A diagnosis without the details of its findings, which many episodes share.
     pub fn pattern(&self, id: i64) -> Result<Diagnosis> {
-        let mut statement = self.0.prepare_cached("SELECT body FROM patterns WHERE id = ?")?;
+        let mut statement = self
+            .0
+            .prepare_cached("SELECT body FROM patterns WHERE id = ?")?;
         let mut rows = statement.query([id])?;
-        json(rows.next()?.context("the store has lost a diagnosis")?, "body")
+        json(
+            rows.next()?.context("the store has lost a diagnosis")?,
+            "body",
+        )
     }
 
     pub fn visit_episodes(&self, mut visit: impl FnMut(EpisodeRow) -> Result<()>) -> Result<()> {

@@ -32,8 +32,12 @@ pub(super) fn marks_column(marks: &Value) -> Option<String> {
 pub(super) fn add_pattern(connection: &Connection, diagnosis: &Diagnosis) -> Result<i64> {
     let body = to_string(&diagnosis.pattern())?;
     let hash = sha256(&body);
-    connection.prepare_cached("INSERT OR IGNORE INTO patterns (hash, body) VALUES (?, ?)")?.execute([&hash, &body])?;
-    Ok(connection.prepare_cached("SELECT id FROM patterns WHERE hash = ?")?.query_row([&hash], |row| row.get(0))?)
+    connection
+        .prepare_cached("INSERT OR IGNORE INTO patterns (hash, body) VALUES (?, ?)")?
+        .execute([&hash, &body])?;
+    Ok(connection
+        .prepare_cached("SELECT id FROM patterns WHERE hash = ?")?
+        .query_row([&hash], |row| row.get(0))?)
 }
 
 /// `saved` is asked only if the suite is new.
@@ -42,13 +46,24 @@ pub(super) fn add_suite(
     about: &SuiteInfo,
     saved: impl FnOnce() -> Result<String>,
 ) -> Result<i64> {
-    let found = (connection.prepare_cached("SELECT id FROM suites WHERE (name, version, variant) = (?, ?, ?)")?)
-        .query_row(params![about.name, about.version, about.variant], |row| row.get(0));
+    let found = (connection
+        .prepare_cached("SELECT id FROM suites WHERE (name, version, variant) = (?, ?, ?)")?)
+    .query_row(params![about.name, about.version, about.variant], |row| {
+        row.get(0)
+    });
     match found.optional()? {
         Some(id) => Ok(id),
         None => Ok(connection.query_row(
-            "INSERT INTO suites (name, version, variant, about, saved) VALUES (?, ?, ?, ?, ?) RETURNING id",
-            params![about.name, about.version, about.variant, to_string(about)?, saved()?],
+            "INSERT INTO suites (name, version, variant, about, saved)
+             VALUES (?, ?, ?, ?, ?)
+             RETURNING id",
+            params![
+                about.name,
+                about.version,
+                about.variant,
+                to_string(about)?,
+                saved()?
+            ],
             |row| row.get(0),
         )?),
     }
@@ -64,11 +79,23 @@ pub(super) fn add_task(
     let hash = task_hash(about, task);
     connection
         .prepare_cached(
-            "INSERT INTO tasks (hash, suite, name, subset, pair, body, position) VALUES (?, ?, ?, ?, ?, ?, ?)
-             ON CONFLICT (hash) DO UPDATE SET position = excluded.position WHERE excluded.position < position",
+            "INSERT INTO tasks (hash, suite, name, subset, pair, body, position)
+             VALUES (?, ?, ?, ?, ?, ?, ?)
+             ON CONFLICT (hash) DO UPDATE SET position = excluded.position
+             WHERE excluded.position < position",
         )?
-        .execute(params![hash, suite, task.id, task.group, task.pair, to_string(task)?, position])?;
-    let id = connection.prepare_cached("SELECT id FROM tasks WHERE hash = ?")?.query_row([&hash], |row| row.get(0))?;
+        .execute(params![
+            hash,
+            suite,
+            task.id,
+            task.group,
+            task.pair,
+            to_string(task)?,
+            position
+        ])?;
+    let id = connection
+        .prepare_cached("SELECT id FROM tasks WHERE hash = ?")?
+        .query_row([&hash], |row| row.get(0))?;
     Ok(RowRef { id, hash })
 }
 
@@ -76,8 +103,9 @@ pub(super) fn add_task(
 /// beside its older self. Gives how many that changed.
 pub(super) fn supersede(connection: &Connection, suite: i64, name: &str) -> Result<usize> {
     let mut statement = connection.prepare_cached(
-        "UPDATE tasks SET superseded = NOT superseded WHERE (suite, name) = (?1, ?2)
-         AND superseded = (id = (SELECT id FROM tasks WHERE (suite, name) = (?1, ?2) ORDER BY since DESC, hash LIMIT 1))",
+        "UPDATE tasks SET superseded = NOT superseded
+         WHERE (suite, name) = (?1, ?2) AND superseded = (id = (SELECT id FROM tasks WHERE
+             (suite, name) = (?1, ?2) ORDER BY since DESC, hash LIMIT 1))",
     )?;
     Ok(statement.execute(params![suite, name])?)
 }
@@ -87,7 +115,9 @@ pub(super) fn add_setup(connection: &Connection, setup: &Setup) -> Result<RowRef
     connection
         .prepare_cached("INSERT OR IGNORE INTO setups (hash, body) VALUES (?, ?)")?
         .execute([&hash, &to_string(setup)?])?;
-    let id = connection.prepare_cached("SELECT id FROM setups WHERE hash = ?")?.query_row([&hash], |row| row.get(0))?;
+    let id = connection
+        .prepare_cached("SELECT id FROM setups WHERE hash = ?")?
+        .query_row([&hash], |row| row.get(0))?;
     Ok(RowRef { id, hash })
 }
 
@@ -95,7 +125,9 @@ pub(super) fn add_setup(connection: &Connection, setup: &Setup) -> Result<RowRef
 pub(super) fn set_aside(connection: &Connection, episode: &StoredEpisode) -> Result<()> {
     connection
         .prepare_cached(
-            "INSERT INTO set_aside VALUES (?, ?) ON CONFLICT DO UPDATE SET body = min(body, excluded.body)",
+            "INSERT INTO set_aside
+             VALUES (?, ?)
+             ON CONFLICT DO UPDATE SET body = min(body, excluded.body)",
         )?
         .execute([digest(episode), to_string(episode)?])?;
     Ok(())
@@ -112,16 +144,31 @@ pub(super) fn remove_episode(connection: &Connection, key: &str) -> Result<()> {
 }
 
 pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Result<()> {
-    let NewEpisode { slot, run, passed, reason, marks, transcript, diagnosis, schema_losses, cost } = episode;
+    let NewEpisode {
+        slot,
+        run,
+        passed,
+        reason,
+        marks,
+        transcript,
+        diagnosis,
+        schema_losses,
+        cost,
+    } = episode;
     let usage = transcript.usage();
     // A server may report any count; these must stay summable.
-    let [input, output, reasoning, cached] =
-        [usage.input_tokens, usage.output_tokens, usage.reasoning_tokens, usage.cached_tokens]
-            .map(|count| u32::try_from(count).unwrap_or(u32::MAX));
+    let [input, output, reasoning, cached] = [
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.reasoning_tokens,
+        usage.cached_tokens,
+    ]
+    .map(|count| u32::try_from(count).unwrap_or(u32::MAX));
     connection
         .prepare_cached(
-            "INSERT INTO episodes (key, task, setup, run, seed, repeat, ending, passed, reason, pattern, input_tokens,
-                                   output_tokens, reasoning_tokens, cached_tokens, seconds, joules, dollars, marks)
+            "INSERT INTO episodes (key, task, setup, run, seed, repeat, ending, passed, reason,
+                 pattern, input_tokens, output_tokens, reasoning_tokens, cached_tokens, seconds,
+                 joules, dollars, marks)
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?
         .execute(params![
@@ -144,7 +191,8 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
             cost.dollars,
             marks_column(marks),
         ])?;
-    (connection.prepare_cached("INSERT INTO transcripts VALUES (last_insert_rowid(), ?, ?, ?)")?).execute([
+    (connection.prepare_cached("INSERT INTO transcripts VALUES (last_insert_rowid(), ?, ?, ?)")?)
+        .execute([
         to_string(transcript)?,
         to_string(schema_losses)?,
         to_string(diagnosis)?,
@@ -153,21 +201,35 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
 }
 
 impl Store {
-    /// Keeps a suite and these tasks of it, each with its position. Gives the suite's id, and each task's row.
-    pub fn add_suite(&mut self, suite: &dyn Suite, tasks: &[(usize, &Task)]) -> Result<(i64, Vec<RowRef>)> {
-        let (about, transaction) =
-            (suite.about(), self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?);
-        let (suite_id, mut known) = (add_suite(&transaction, about, || suite.save())?, Vec::with_capacity(tasks.len()));
+    /// Keeps a suite and these tasks of it, each with its position. Gives the suite's id, and each
+    /// task's row.
+    pub fn add_suite(
+        &mut self,
+        suite: &dyn Suite,
+        tasks: &[(usize, &Task)],
+    ) -> Result<(i64, Vec<RowRef>)> {
+        let about = suite.about();
+        let transaction = self
+            .connection
+            .transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let suite_id = add_suite(&transaction, about, || suite.save())?;
+        let mut known = Vec::with_capacity(tasks.len());
         for &(position, task) in tasks {
             let row = add_task(&transaction, suite_id, about, task, position as i64)?;
             // A new or restored version of a task must be the latest of that name, even if this
             // machine's clock is behind, so `since` is set above that of every other version.
             transaction
                 .prepare_cached(
-                    "UPDATE tasks SET since = max(?1, (SELECT max(since) + 1 FROM tasks WHERE (suite, name) = (?2, ?3)))
+                    "UPDATE tasks SET since = max(?1, (SELECT max(since) + 1 FROM tasks WHERE
+                         (suite, name) = (?2, ?3)))
                      WHERE id = ?4 AND (superseded OR since = 0)",
                 )?
-                .execute(params![chrono::Utc::now().timestamp_millis(), suite_id, task.id, row.id])?;
+                .execute(params![
+                    chrono::Utc::now().timestamp_millis(),
+                    suite_id,
+                    task.id,
+                    row.id
+                ])?;
             supersede(&transaction, suite_id, &task.id)?;
             known.push(row);
         }
@@ -197,29 +259,61 @@ impl Store {
     /// Commits the episodes to disk together with the run's measurements so far. An episode
     /// replaces an earlier outage. It replaces a scored episode only if that is from before a
     /// correction to how schemas reach the model, and then that one is set aside.
-    pub fn add_episodes(&mut self, run: i64, episodes: &[Finished], measured: &Value) -> Result<()> {
-        let transaction = rusqlite::Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
+    pub fn add_episodes(
+        &mut self,
+        run: i64,
+        episodes: &[Finished],
+        measured: &Value,
+    ) -> Result<()> {
+        let transaction =
+            rusqlite::Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
         let revision: u32 = transaction
             .prepare_cached("SELECT asked ->> ? FROM runs WHERE id = ?")?
-            .query_row(params![SCHEMA_REVISION, run], |row| Ok(row.get(0).unwrap_or(0)))?;
-        for Finished { slot, transcript, score, diagnosis, schema_losses, cost } in episodes {
+            .query_row(params![SCHEMA_REVISION, run], |row| {
+                Ok(row.get(0).unwrap_or(0))
+            })?;
+        for Finished {
+            slot,
+            transcript,
+            score,
+            diagnosis,
+            schema_losses,
+            cost,
+        } in episodes
+        {
             if let Some(stored_revision) = self.schema_revision_of(slot)? {
                 if stored_revision >= revision {
                     continue;
                 }
                 set_aside(&transaction, &self.load(&slot.key())?)?;
             }
-            let reason =
-                score.as_ref().map(|score| &*score.reason).or(transcript.ending.unscored_reason()).unwrap_or_default();
+            let reason = score
+                .as_ref()
+                .map(|score| &*score.reason)
+                .or(transcript.ending.unscored_reason())
+                .unwrap_or_default();
             let marks = score.as_ref().map_or(&Value::Null, |score| &score.marks);
             let passed = score.as_ref().map(|score| score.passed);
             remove_episode(&transaction, &slot.key())?;
             add_episode(
                 &transaction,
-                NewEpisode { slot, run, passed, reason, marks, transcript, diagnosis, schema_losses, cost: *cost },
+                NewEpisode {
+                    slot,
+                    run,
+                    passed,
+                    reason,
+                    marks,
+                    transcript,
+                    diagnosis,
+                    schema_losses,
+                    cost: *cost,
+                },
             )?;
         }
-        transaction.execute("UPDATE runs SET measured = ? WHERE id = ?", params![measured.to_string(), run])?;
+        transaction.execute(
+            "UPDATE runs SET measured = ? WHERE id = ?",
+            params![measured.to_string(), run],
+        )?;
         Ok(cleanup::uninterrupted(|| transaction.commit())?)
     }
 }

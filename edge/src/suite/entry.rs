@@ -31,7 +31,17 @@ pub struct SuiteEntry {
 
 impl SuiteEntry {
     pub(super) fn about(&self, variant: String) -> SuiteInfo {
-        let (name, version, exposure) = (self.name.to_owned(), self.version, self.exposure);
-        SuiteInfo { kind: name.clone(), name, version, variant, exposure, max_turns: None, baseline: None }
+        let name = self.name.to_owned();
+        let version = self.version;
+        let exposure = self.exposure;
+        SuiteInfo {
+            kind: name.clone(),
+            name,
+            version,
+            variant,
+            exposure,
+            max_turns: None,
+            baseline: None,
+        }
     }
 }

@@ -8,7 +8,9 @@ use serde_json::{Map, Value, json};
 
 use crate::diagnose;
 use crate::types::oracle::{making, right_calls};
-use crate::types::{ExpectedCalls, ExpectedValue, Recorder, Score, Suite, SuiteInfo, Task, Toolbox, Transcript};
+use crate::types::{
+    ExpectedCalls, ExpectedValue, Recorder, Score, Suite, SuiteInfo, Task, Toolbox, Transcript,
+};
 
 /// A task's `expect` and `free` fields.
 pub fn read(data: &Value) -> Result<Option<ExpectedCalls>> {
@@ -20,7 +22,9 @@ pub fn read(data: &Value) -> Result<Option<ExpectedCalls>> {
     };
     let call = |call: &Value| {
         let call = call.get("function").unwrap_or(call);
-        let name = call["name"].as_str().context("an expected call has no `name`")?;
+        let name = call["name"]
+            .as_str()
+            .context("an expected call has no `name`")?;
         if let Some(key) = call
             .as_object()
             .into_iter()
@@ -40,20 +44,40 @@ pub fn read(data: &Value) -> Result<Option<ExpectedCalls>> {
         }
         Ok((name.to_owned(), ExpectedValue::read(&arguments)?))
     };
-    let free = data["free"].as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect();
-    Ok(Some(ExpectedCalls { calls: calls.iter().map(call).collect::<Result<_>>()?, free, needs_a_call: false }))
+    let free = data["free"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+        .map(str::to_owned)
+        .collect();
+    Ok(Some(ExpectedCalls {
+        calls: calls.iter().map(call).collect::<Result<_>>()?,
+        free,
+        needs_a_call: false,
+    }))
 }
 
 /// Changes to the first right call that the expectation does not allow.
 pub fn wrong_answers(task: &Task, expected: &ExpectedCalls) -> Vec<(&'static str, Vec<Reply>)> {
     let right = right_calls(task, expected);
     let mut all = Vec::new();
-    let needless = task.tools.iter().find(|tool| !expected.is_free(&tool.name)).filter(|_| right.is_empty());
-    if let Some(tool) = needless {
-        let any = ExpectedCalls { calls: vec![(tool.name.clone(), ExpectedValue::Any)], ..ExpectedCalls::default() };
-        all.push(("a call is made where none is wanted", right_calls(task, &any)));
+    let needless = task.tools.iter().find(|tool| !expected.is_free(&tool.name));
+    if right.is_empty()
+        && let Some(tool) = needless
+    {
+        let any = ExpectedCalls {
+            calls: vec![(tool.name.clone(), ExpectedValue::Any)],
+            ..ExpectedCalls::default()
+        };
+        all.push((
+            "a call is made where none is wanted",
+            right_calls(task, &any),
+        ));
     }
-    if let Some(first) = right.first().filter(|_| !expected.calls.is_empty()) {
+    if !expected.calls.is_empty()
+        && let Some(first) = right.first()
+    {
         let mut vary = |kind, change: &dyn Fn(&mut ToolCall)| {
             let mut calls = right.clone();
             change(&mut calls[0]);
@@ -66,25 +90,42 @@ pub fn wrong_answers(task: &Task, expected: &ExpectedCalls) -> Vec<(&'static str
         vary("the arguments are wrapped", &|call| {
             call.arguments = Map::from_iter([("arguments".into(), json!(call.arguments))])
         });
-        vary("a value is wrong", &|call| call.arguments.values_mut().take(1).for_each(spoil));
+        vary("a value is wrong", &|call| {
+            if let Some(first) = call.arguments.values_mut().next() {
+                spoil(first);
+            }
+        });
         vary("a nested value is a string of JSON", &|call| {
-            call.arguments
+            for value in call
+                .arguments
                 .values_mut()
                 .filter(|value| value.is_array() || value.is_object())
-                .for_each(|value| *value = value.to_string().into());
+            {
+                *value = value.to_string().into();
+            }
         });
         all.push(("a call is missing", right[1..].to_vec()));
-        all.extend(
-            (!expected.is_free(&first.name)).then(|| ("a call is made twice", [&right[..], &right[..1]].concat())),
-        );
+        if !expected.is_free(&first.name) {
+            all.push(("a call is made twice", [&right[..], &right[..1]].concat()));
+        }
     }
-    all.into_iter().map(|(kind, calls)| (kind, vec![making(calls)])).collect()
+    all.into_iter()
+        .map(|(kind, calls)| (kind, vec![making(calls)]))
+        .collect()
 }
 
 fn spoil(value: &mut Value) {
     match value {
-        Value::Array(items) => items.last_mut().into_iter().for_each(spoil),
-        Value::Object(entries) => entries.values_mut().next_back().into_iter().for_each(spoil),
+        Value::Array(items) => {
+            if let Some(last) = items.last_mut() {
+                spoil(last);
+            }
+        }
+        Value::Object(entries) => {
+            if let Some(last) = entries.values_mut().next_back() {
+                spoil(last);
+            }
+        }
         Value::Bool(flag) => *flag = !*flag,
         Value::Number(number) => *value = json!(number.as_i64().unwrap_or(0).wrapping_add(17)),
         _ => *value = json!(format!("{}x", value.as_str().unwrap_or_default())),
@@ -92,19 +133,27 @@ fn spoil(value: &mut Value) {
 }
 
 /// The first thing wrong in a failed episode.
-pub fn first_mistake(task: &Task, expected: &ExpectedCalls, transcript: &Transcript) -> Option<String> {
-    diagnose::findings(task, Some(expected), transcript).first().map(ToString::to_string)
+pub fn first_mistake(
+    task: &Task,
+    expected: &ExpectedCalls,
+    transcript: &Transcript,
+) -> Option<String> {
+    diagnose::findings(task, Some(expected), transcript)
+        .first()
+        .map(ToString::to_string)
 }
 
 /// In one reply, every call must be an expected one. Over several, a refused call may be put right.
 fn score(task: &Task, transcript: &Transcript, is_single_turn: bool) -> Result<Score> {
     let expected = read(&task.data)?.context("the task has no `expect`")?;
     let accepted: Vec<&ToolCall> = transcript.accepted_calls().collect();
-    let passed = expected.is_met_by(&accepted) && !(is_single_turn && accepted.len() < transcript.calls().count());
+    let passed = expected.is_met_by(&accepted)
+        && !(is_single_turn && accepted.len() < transcript.calls().count());
     let reason = match passed {
         true if expected.calls.is_empty() => "it rightly made no call".into(),
         true => "it made the expected calls".into(),
-        false => first_mistake(task, &expected, transcript).unwrap_or("the calls are not the expected ones".into()),
+        false => first_mistake(task, &expected, transcript)
+            .unwrap_or("the calls are not the expected ones".into()),
     };
     Ok(Score::new(passed, reason))
 }
@@ -126,7 +175,11 @@ pub struct ExpectedCallsSuite {
 
 impl ExpectedCallsSuite {
     pub fn restore(saved: &str) -> Result<Arc<dyn Suite>> {
-        Ok(Arc::new(Self { about: serde_json::from_str(saved)?, tasks: Vec::new(), programs: None }))
+        Ok(Arc::new(Self {
+            about: serde_json::from_str(saved)?,
+            tasks: Vec::new(),
+            programs: None,
+        }))
     }
 }
 
@@ -140,11 +193,17 @@ impl Suite for ExpectedCallsSuite {
     }
 
     fn toolbox<'a>(&'a self, task: &'a Task) -> Box<dyn Toolbox + 'a> {
-        self.programs.as_ref().map_or_else(|| Box::new(Recorder) as _, |programs| programs.toolbox(task))
+        self.programs.as_ref().map_or_else(
+            || Box::new(Recorder) as _,
+            |programs| programs.toolbox(task),
+        )
     }
 
     fn score(&self, task: &Task, transcript: &Transcript) -> Result<Score> {
-        transcript.verdict.clone().map_or_else(|| score(task, transcript, self.about.max_turns.is_none()), Ok)
+        transcript.verdict.clone().map_or_else(
+            || score(task, transcript, self.about.max_turns.is_none()),
+            Ok,
+        )
     }
 
     fn expected(&self, task: &Task) -> Result<Option<ExpectedCalls>> {
@@ -152,9 +211,17 @@ impl Suite for ExpectedCallsSuite {
     }
 
     fn wrong_answers(&self, task: &Task) -> Result<Vec<(&'static str, Vec<Reply>)>> {
+        let expected = read(&task.data)?;
         // What a user's scorer should refuse cannot be known.
-        let expected =
-            read(&task.data)?.filter(|_| !self.programs.as_ref().is_some_and(|programs| programs.has_scorer()));
-        Ok(expected.map(|expected| wrong_answers(task, &expected)).unwrap_or_default())
+        if self
+            .programs
+            .as_ref()
+            .is_some_and(|programs| programs.has_scorer())
+        {
+            return Ok(Vec::new());
+        }
+        Ok(expected
+            .map(|expected| wrong_answers(task, &expected))
+            .unwrap_or_default())
     }
 }

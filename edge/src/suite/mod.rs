@@ -1,5 +1,5 @@
-//! The built-in suites, and the user's own files and folders. A new one is a module here, and a line
-//! in the registry of `run`.
+//! The built-in suites, and the user's own files and folders. A new one is a module here, and a
+//! line in the registry of `run`.
 
 pub(crate) mod bfcl;
 pub(crate) mod commuter;

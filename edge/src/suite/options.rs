@@ -39,31 +39,60 @@ pub type PastResults = fn(&Path, &SuiteInfo) -> Result<Vec<PastResult>>;
 
 impl Options {
     /// The options of each entry. A bare key goes to all that know it, unless one names the suite.
-    pub(crate) fn share_out(entries: &[&SuiteEntry], settings: &[String], offline: bool) -> Result<Vec<Self>> {
+    pub(crate) fn share_out(
+        entries: &[&SuiteEntry],
+        settings: &[String],
+        offline: bool,
+    ) -> Result<Vec<Self>> {
         let mut parsed = Vec::new();
         for setting in settings {
-            let Some((key, value)) = setting.split_once('=') else { refuse!("--set {setting}: write it as KEY=VALUE") };
-            let (suite, key) = key.trim().split_once('.').map_or((None, key.trim()), |(suite, key)| (Some(suite), key));
+            let Some((key, value)) = setting.split_once('=') else {
+                refuse!("--set {setting}: write it as KEY=VALUE")
+            };
+            let (suite, key) = key
+                .trim()
+                .split_once('.')
+                .map_or((None, key.trim()), |(suite, key)| (Some(suite), key));
             parsed.push((suite, key, value.trim()));
         }
         parsed.sort_by_key(|(suite, ..)| suite.is_some());
 
-        let mut all = vec![Self { offline, ..Self::default() }; entries.len()];
+        let mut all = vec![
+            Self {
+                offline,
+                ..Self::default()
+            };
+            entries.len()
+        ];
         for (suite, key, value) in parsed {
             let meant = |entry: &SuiteEntry| suite.is_none_or(|suite| suite == entry.name);
-            if let Some(suite) = suite.filter(|_| !entries.iter().any(|entry| meant(entry))) {
+            if let Some(suite) = suite
+                && !entries.iter().any(|entry| meant(entry))
+            {
                 refuse!(
                     "--set {suite}.{key}: `{suite}` is not a suite of this command; {}",
                     suggest(suite, entries.iter().map(|entry| entry.name))
                 );
             }
-            let keys = |entry: &SuiteEntry| entry.options.iter().map(|(key, _)| *key).collect::<Vec<_>>();
-            let known: Vec<&str> = entries.iter().filter(|entry| meant(entry)).flat_map(|entry| keys(entry)).collect();
+            let keys = |entry: &SuiteEntry| {
+                entry
+                    .options
+                    .iter()
+                    .map(|(key, _)| *key)
+                    .collect::<Vec<_>>()
+            };
+            let known: Vec<&str> = entries
+                .iter()
+                .filter(|entry| meant(entry))
+                .flat_map(|entry| keys(entry))
+                .collect();
             if !known.contains(&key) {
                 refuse!("--set: there is no option `{key}`; {}", suggest(key, known));
             }
-            for (_, options) in
-                entries.iter().zip(&mut all).filter(|(entry, _)| meant(entry) && keys(entry).contains(&key))
+            for (_, options) in entries
+                .iter()
+                .zip(&mut all)
+                .filter(|(entry, _)| meant(entry) && keys(entry).contains(&key))
             {
                 options.values.insert(key.to_owned(), value.to_owned());
             }
@@ -72,12 +101,18 @@ impl Options {
     }
 
     pub(crate) fn for_suite(self, suite: &str, store: &Path, past_results: PastResults) -> Self {
-        Self { suite: suite.to_owned(), store: store.to_owned(), past_results: Some(past_results), ..self }
+        Self {
+            suite: suite.to_owned(),
+            store: store.to_owned(),
+            past_results: Some(past_results),
+            ..self
+        }
     }
 
     /// What models have scored on a suite in the command's store.
     pub(super) fn past_results(&self, suite: &SuiteInfo) -> Result<Vec<PastResult>> {
-        self.past_results.map_or(Ok(Vec::new()), |look_up| look_up(&self.store, suite))
+        self.past_results
+            .map_or(Ok(Vec::new()), |look_up| look_up(&self.store, suite))
     }
 
     /// A number of tasks, within the limit.
@@ -90,12 +125,24 @@ impl Options {
 
     /// Those of `known` that a list with commas names, or all of them.
     pub fn subset<'a>(&self, key: &str, known: &[&'a str]) -> Result<Vec<&'a str>> {
-        let Some(list) = self.text(key) else { return Ok(known.to_vec()) };
-        let names: Vec<String> = list.split(',').map(|name| name.trim().to_lowercase()).collect();
+        let Some(list) = self.text(key) else {
+            return Ok(known.to_vec());
+        };
+        let names: Vec<String> = list
+            .split(',')
+            .map(|name| name.trim().to_lowercase())
+            .collect();
         if let Some(name) = names.iter().find(|name| !known.contains(&name.as_str())) {
-            refuse!("--set {key}: there is no `{name}`; {}", suggest(name, known.iter().copied()));
+            refuse!(
+                "--set {key}: there is no `{name}`; {}",
+                suggest(name, known.iter().copied())
+            );
         }
-        Ok(known.iter().copied().filter(|known| names.iter().any(|name| name == known)).collect())
+        Ok(known
+            .iter()
+            .copied()
+            .filter(|known| names.iter().any(|name| name == known))
+            .collect())
     }
 
     /// An option as it was written.
@@ -105,7 +152,11 @@ impl Options {
 
     /// An option, parsed.
     pub fn get<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>> {
-        let parse = |value: &str| value.parse().map_err(|error| bad_input!("--set {key}={value}: {error}"));
+        let parse = |value: &str| {
+            value
+                .parse()
+                .map_err(|error| bad_input!("--set {key}={value}: {error}"))
+        };
         Ok(self.text(key).map(parse).transpose()?)
     }
 }

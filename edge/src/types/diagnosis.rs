@@ -33,12 +33,20 @@ pub struct Attempt {
 impl Diagnosis {
     /// The findings in one call.
     pub fn of_call(&self, call: usize) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().filter(move |finding| finding.call == Some(call))
+        self.findings
+            .iter()
+            .filter(move |finding| finding.call == Some(call))
     }
 
     /// All that rates need, which is the same for many episodes.
     pub fn pattern(&self) -> Self {
-        let findings = self.findings.iter().map(|finding| Finding { case: Case::default(), ..finding.clone() });
-        Self { findings: findings.collect(), ..self.clone() }
+        let findings = self.findings.iter().map(|finding| Finding {
+            case: Case::default(),
+            ..finding.clone()
+        });
+        Self {
+            findings: findings.collect(),
+            ..self.clone()
+        }
     }
 }

@@ -87,17 +87,21 @@ impl Class {
         match self {
             Malformed | Truncated => ClassFamily::Syntax,
             NoCall | UnexpectedCall | UnknownTool | WrongTool | RepeatedCall => ClassFamily::Choice,
-            Missing | UnknownField | WrongType | Constraint | Stringified | Flattened | OverNested => {
-                ClassFamily::Shape
+            Missing | UnknownField | WrongType | Constraint | Stringified | Flattened
+            | OverNested => ClassFamily::Shape,
+            CopiedSibling | Swapped | WrongCount | WrongOrder | Ungrounded | WrongValue => {
+                ClassFamily::Value
             }
-            CopiedSibling | Swapped | WrongCount | WrongOrder | Ungrounded | WrongValue => ClassFamily::Value,
         }
     }
 
     /// Whether the mistake is in where or how a value was put, rather than in knowing it.
     pub fn is_misfiling(self) -> bool {
         use Class::*;
-        matches!(self, Stringified | Flattened | OverNested | CopiedSibling | Swapped | WrongOrder)
+        matches!(
+            self,
+            Stringified | Flattened | OverNested | CopiedSibling | Swapped | WrongOrder
+        )
     }
 }
 
@@ -137,13 +141,19 @@ pub struct Case {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub at: String,
     /// The value at fault, if there is one.
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "even_if_null")]
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "even_if_null"
+    )]
     pub written: Option<Value>,
     /// A JSON pointer to `written` in the call's arguments.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pointer: Option<String>,
     /// The acceptable values, as a suite's `expect` writes them.
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "even_if_null")]
+    #[serde(
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "even_if_null"
+    )]
     pub expected: Option<Value>,
     /// Whether the field should have been left out.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -154,7 +164,9 @@ pub struct Case {
 }
 
 /// A null that was written is a value, not the lack of one.
-fn even_if_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+fn even_if_null<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Value>, D::Error> {
     Value::deserialize(deserializer).map(Some)
 }
 
@@ -167,14 +179,29 @@ impl Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let tool = if self.tool.is_empty() { "a call" } else { &self.tool };
-        let at = if self.case.at == "$" { String::new() } else { format!(" {}", self.case.at) };
+        let tool = if self.tool.is_empty() {
+            "a call"
+        } else {
+            &self.tool
+        };
+        let at = if self.case.at == "$" {
+            String::new()
+        } else {
+            format!(" {}", self.case.at)
+        };
         write!(f, "{}: {tool}{at} {}", self.class, self.detail)?;
-        for (label, value) in [("written", &self.case.written), ("expected", &self.case.expected)] {
+        for (label, value) in [
+            ("written", &self.case.written),
+            ("expected", &self.case.expected),
+        ] {
             if let Some(value) = value {
                 write!(f, "; {label} {value}")?;
             }
         }
-        f.write_str(if self.blame == Blame::Template { " (the template's fault)" } else { "" })
+        f.write_str(if self.blame == Blame::Template {
+            " (the template's fault)"
+        } else {
+            ""
+        })
     }
 }

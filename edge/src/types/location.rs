@@ -16,7 +16,10 @@ pub struct Location {
 
 impl From<Path> for Location {
     fn from(path: Path) -> Self {
-        Self { written: path.clone(), at: path }
+        Self {
+            written: path.clone(),
+            at: path,
+        }
     }
 }
 
@@ -26,16 +29,27 @@ impl Location {
     }
 
     pub fn key(&self, name: &str) -> Self {
-        Self { at: self.at.key(name), written: self.written.key(name) }
+        Self {
+            at: self.at.key(name),
+            written: self.written.key(name),
+        }
     }
 
     /// The item that belongs at `index`, and was written at `written`.
     pub fn item(&self, index: usize, written: usize) -> Self {
-        Self { at: self.at.index(index), written: self.written.index(written) }
+        Self {
+            at: self.at.index(index),
+            written: self.written.index(written),
+        }
     }
 
     /// A finding here, in a call that is yet to be named.
-    pub fn finding(&self, class: Class, detail: impl Into<String>, written: Option<&Value>) -> Finding {
+    pub fn finding(
+        &self,
+        class: Class,
+        detail: impl Into<String>,
+        written: Option<&Value>,
+    ) -> Finding {
         let case = Case {
             at: self.at.to_string(),
             written: written.cloned(),
@@ -49,7 +63,11 @@ impl Location {
             path: self.at.generalized().to_string(),
             depth: self.at.depth(),
             detail: detail.into(),
-            blame: if class == Class::Truncated { Blame::Limit } else { Blame::Model },
+            blame: if class == Class::Truncated {
+                Blame::Limit
+            } else {
+                Blame::Model
+            },
             case,
         }
     }

@@ -55,9 +55,19 @@ pub struct SuiteMetrics {
 
 impl Metric {
     /// The share of `episodes` for which `holds`.
-    pub fn share<T>(key: &'static str, episodes: impl IntoIterator<Item = T>, holds: impl Fn(T) -> bool) -> Self {
-        let Ratio { count, out_of } = episodes.into_iter().map(|episode| Ratio::from(holds(episode))).sum();
-        Self { key, amount: MetricValue::Share { count, out_of } }
+    pub fn share<T>(
+        key: &'static str,
+        episodes: impl IntoIterator<Item = T>,
+        holds: impl Fn(T) -> bool,
+    ) -> Self {
+        let Ratio { count, out_of } = episodes
+            .into_iter()
+            .map(|episode| Ratio::from(holds(episode)))
+            .sum();
+        Self {
+            key,
+            amount: MetricValue::Share { count, out_of },
+        }
     }
 
     /// The mean over pairs of the first group's score less the second's.
@@ -67,24 +77,39 @@ impl Metric {
             own.map(|episode| (&episode.pair, Ratio::from(episode.passed)))
         };
         let gaps = PairedTasks::new(groups.map(side)).differences();
-        Self { key, amount: MetricValue::Difference(Difference::paired(&gaps)) }
+        Self {
+            key,
+            amount: MetricValue::Difference(Difference::paired(&gaps)),
+        }
     }
 
     /// Its fields in JSON and CSV.
     pub fn fields(&self) -> Map<String, Value> {
         let fields = match &self.amount {
             &MetricValue::Share { count, out_of } => {
-                vec![("", json!(Ratio::new(count, out_of).rate())), ("_count", json!(count)), ("_of", json!(out_of))]
+                vec![
+                    ("", json!(Ratio::new(count, out_of).rate())),
+                    ("_count", json!(count)),
+                    ("_of", json!(out_of)),
+                ]
             }
             MetricValue::Difference(gap) => {
                 let gap = json!(gap);
-                [("", "mean"), ("_low", "low"), ("_high", "high"), ("_pairs", "pairs")]
-                    .map(|(end, part)| (end, gap[part].clone()))
-                    .into()
+                [
+                    ("", "mean"),
+                    ("_low", "low"),
+                    ("_high", "high"),
+                    ("_pairs", "pairs"),
+                ]
+                .map(|(end, part)| (end, gap[part].clone()))
+                .into()
             }
             MetricValue::Text(text) => vec![("", json!(text))],
         };
-        fields.into_iter().map(|(end, value)| (format!("{}{end}", self.key), value)).collect()
+        fields
+            .into_iter()
+            .map(|(end, value)| (format!("{}{end}", self.key), value))
+            .collect()
     }
 }
 

@@ -20,9 +20,16 @@ impl Outline {
     pub fn of(parameters: &Value) -> Self {
         let schema = Schema::of(parameters);
         let mut seen = HashSet::new();
-        let mut paths: Vec<String> = schema.places().iter().map(|place| place.path.to_string()).collect();
+        let mut paths: Vec<String> = schema
+            .places()
+            .iter()
+            .map(|place| place.path.to_string())
+            .collect();
         paths.retain(|path| seen.insert(path.clone()));
-        Self { depth: schema.depth(), paths }
+        Self {
+            depth: schema.depth(),
+            paths,
+        }
     }
 
     /// The nearest declared path at or above this one.
@@ -33,6 +40,8 @@ impl Outline {
         let path = Path::parse(path);
         let declared = self.paths.iter().map(|text| (Path::parse(text), text));
         let above = declared.filter(|(known, _)| path.is_within(known));
-        above.max_by_key(|(known, _)| known.steps().len()).map_or("$", |(_, text)| text)
+        above
+            .max_by_key(|(known, _)| known.steps().len())
+            .map_or("$", |(_, text)| text)
     }
 }

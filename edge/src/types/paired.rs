@@ -9,7 +9,8 @@ use super::Ratio;
 /// The normal distribution's 97.5th percentile.
 pub const Z: f64 = 1.959_963_984_540_054;
 
-/// The passes of two sides on each task, such as two rows, or two groups of a row. `K` tells tasks apart.
+/// The passes of two sides on each task, such as two rows, or two groups of a row. `K` tells tasks
+/// apart.
 pub struct PairedTasks<K>(BTreeMap<K, [Ratio; 2]>);
 
 impl<K: Ord> PairedTasks<K> {
@@ -26,17 +27,27 @@ impl<K: Ord> PairedTasks<K> {
 
     /// The tasks that have a score on both sides.
     pub fn pairs(&self) -> Vec<[Ratio; 2]> {
-        self.0.values().copied().filter(|[first, second]| first.out_of > 0 && second.out_of > 0).collect()
+        self.0
+            .values()
+            .copied()
+            .filter(|[first, second]| first.out_of > 0 && second.out_of > 0)
+            .collect()
     }
 
     /// For each of those, the first side's score less the second's.
     pub fn differences(&self) -> Vec<f64> {
-        self.0.values().filter_map(|[first, second]| Some(first.rate()? - second.rate()?)).collect()
+        self.0
+            .values()
+            .filter_map(|[first, second]| Some(first.rate()? - second.rate()?))
+            .collect()
     }
 
     /// How many tasks have a score on this side alone.
     pub fn unpaired(&self, side: usize) -> usize {
-        self.0.values().filter(|sides| sides[side].out_of > 0 && sides[1 - side].out_of == 0).count()
+        self.0
+            .values()
+            .filter(|sides| sides[side].out_of > 0 && sides[1 - side].out_of == 0)
+            .count()
     }
 }
 
@@ -59,13 +70,24 @@ impl Difference {
     /// The interval is Agresti and Min's: half a task is added to each of the four outcomes of a
     /// pair, so that a few tasks that all agree do not give certainty.
     pub fn paired(differences: &[f64]) -> Option<Self> {
-        let (pairs, sum) = (differences.len(), differences.iter().sum::<f64>());
+        let pairs = differences.len();
+        let sum = differences.iter().sum::<f64>();
         let count = pairs as f64 + 2.0;
         let centre = sum / count;
-        let squares = differences.iter().map(|difference| difference * difference).sum::<f64>() + 1.0;
+        let squares = differences
+            .iter()
+            .map(|difference| difference * difference)
+            .sum::<f64>()
+            + 1.0;
         let margin = Z * (squares - sum * centre).sqrt() / count;
-        let (low, high) = ((centre - margin).max(-1.0), (centre + margin).min(1.0));
-        (pairs > 0).then(|| Self { mean: sum / pairs as f64, low, high, pairs })
+        let low = (centre - margin).max(-1.0);
+        let high = (centre + margin).min(1.0);
+        (pairs > 0).then(|| Self {
+            mean: sum / pairs as f64,
+            low,
+            high,
+            pairs,
+        })
     }
 }
 
@@ -84,11 +106,15 @@ mod tests {
                 chance => -f64::from(chance < falls + rises),
             };
             let mut covers = |_: &usize| {
-                let found = Difference::paired(&(0..tasks).map(|_| draw()).collect::<Vec<_>>()).unwrap();
+                let found =
+                    Difference::paired(&(0..tasks).map(|_| draw()).collect::<Vec<_>>()).unwrap();
                 (found.low..=found.high).contains(&(falls - rises))
             };
             let covered = (0..4000).filter(&mut covers).count();
-            assert!((3720..3960).contains(&covered), "{covered} of 4000, with {tasks} tasks");
+            assert!(
+                (3720..3960).contains(&covered),
+                "{covered} of 4000, with {tasks} tasks"
+            );
         }
         assert_eq!(Difference::paired(&[]), None);
     }

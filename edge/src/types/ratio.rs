@@ -57,6 +57,10 @@ impl Sum for Ratio {
 /// Like `3/10`, and empty out of nothing.
 impl fmt::Display for Ratio {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if self.out_of == 0 { Ok(()) } else { write!(f, "{}/{}", self.count, self.out_of) }
+        if self.out_of == 0 {
+            Ok(())
+        } else {
+            write!(f, "{}/{}", self.count, self.out_of)
+        }
     }
 }

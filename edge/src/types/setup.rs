@@ -28,14 +28,20 @@ pub struct Setup {
 
 impl HarnessSettings {
     pub fn with_max_turns(max_turns: u32) -> Self {
-        Self { max_turns: Some(max_turns) }
+        Self {
+            max_turns: Some(max_turns),
+        }
     }
 }
 
 impl Setup {
     /// The setup's part of an episode's key. The model's name is no part of it.
     pub fn hash(&self) -> String {
-        let mut parts = vec![json!(self.model.origin), json!(self.settings), json!(self.max_turns())];
+        let mut parts = vec![
+            json!(self.model.origin),
+            json!(self.settings),
+            json!(self.max_turns()),
+        ];
         let mut later_settings = json!(self.harness).as_object().cloned().unwrap_or_default();
         later_settings.shift_remove("max_turns");
         if !later_settings.is_empty() {

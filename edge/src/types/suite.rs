@@ -5,11 +5,14 @@ use edgeval_models::chat::{Message, Reply};
 use serde_json::Value;
 
 use super::replies::{Script, in_turn};
-use super::{ExpectedCalls, Finding, Recorder, Score, SuiteInfo, Task, Toolbox, Transcript, oracle};
+use super::{
+    ExpectedCalls, Finding, Recorder, Score, SuiteInfo, Task, Toolbox, Transcript, oracle,
+};
 
 /// A set of tasks, with their tools and their scorer.
 ///
-/// Only [`about`](Suite::about), [`tasks`](Suite::tasks) and [`score`](Suite::score) must be written.
+/// Only [`about`](Suite::about), [`tasks`](Suite::tasks) and [`score`](Suite::score) must be
+/// written.
 pub trait Suite: Send + Sync {
     /// Its name and version, which must be the same every time that they are asked for.
     fn about(&self) -> &SuiteInfo;
@@ -49,7 +52,8 @@ pub trait Suite: Send + Sync {
         None
     }
 
-    /// All that scoring needs besides a task, for the store to keep and a built-in suite to be restored from.
+    /// All that scoring needs besides a task, for the store to keep and a built-in suite to be
+    /// restored from.
     fn save(&self) -> Result<String> {
         Ok(serde_json::to_string(self.about())?)
     }
@@ -90,7 +94,17 @@ pub struct Behaviour {
 }
 
 impl Behaviour {
-    pub(crate) fn playing(name: &'static str, replies: Vec<Reply>, passes: bool, marks: Value) -> Self {
-        Self { name, agent: in_turn(replies), passes, marks }
+    pub(crate) fn playing(
+        name: &'static str,
+        replies: Vec<Reply>,
+        passes: bool,
+        marks: Value,
+    ) -> Self {
+        Self {
+            name,
+            agent: in_turn(replies),
+            passes,
+            marks,
+        }
     }
 }

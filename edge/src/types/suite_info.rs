@@ -38,22 +38,42 @@ impl SuiteInfo {
         }
     }
 
-    /// The same suite at another version. Raise it when the tools change, so that episodes are run again.
+    /// The same suite at another version. Raise it when the tools change, so that episodes are run
+    /// again.
     pub fn with_version(self, version: u32) -> Self {
         Self { version, ..self }
     }
 
     /// The same suite, in which a model may give so many replies.
     pub fn with_max_turns(self, max_turns: u32) -> Self {
-        Self { max_turns: Some(max_turns), ..self }
+        Self {
+            max_turns: Some(max_turns),
+            ..self
+        }
     }
 
     /// A suite that is known only from imported episodes. Its rows never mix with those run here.
     pub fn imported(name: String, version: u32, variant: &str) -> Self {
-        let variant = variant.strip_suffix(IMPORTED).unwrap_or(variant).trim_end_matches(", ");
-        let variant = if variant.is_empty() { IMPORTED.into() } else { format!("{variant}, {IMPORTED}") };
-        let (kind, exposure) = (IMPORTED.into(), Exposure::Unknown);
-        Self { name, kind, version, variant, exposure, max_turns: None, baseline: None }
+        let variant = variant
+            .strip_suffix(IMPORTED)
+            .unwrap_or(variant)
+            .trim_end_matches(", ");
+        let variant = if variant.is_empty() {
+            IMPORTED.into()
+        } else {
+            format!("{variant}, {IMPORTED}")
+        };
+        let kind = IMPORTED.into();
+        let exposure = Exposure::Unknown;
+        Self {
+            name,
+            kind,
+            version,
+            variant,
+            exposure,
+            max_turns: None,
+            baseline: None,
+        }
     }
 
     /// Whether it is known only from imported episodes.
@@ -63,7 +83,11 @@ impl SuiteInfo {
 
     /// The name, and the variant if there is one.
     pub fn label(&self) -> String {
-        if self.variant.is_empty() { self.name.clone() } else { format!("{} ({})", self.name, self.variant) }
+        if self.variant.is_empty() {
+            self.name.clone()
+        } else {
+            format!("{} ({})", self.name, self.variant)
+        }
     }
 }
 

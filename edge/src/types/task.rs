@@ -43,15 +43,23 @@ impl Score {
 
     /// A verdict with its reason, and no metadata.
     pub fn new(passed: bool, reason: String) -> Self {
-        Self { passed, reason, marks: Value::Null }
+        Self {
+            passed,
+            reason,
+            marks: Value::Null,
+        }
     }
 
     /// The same score, with labels and counts of the suite's own.
     pub fn with_metadata(self, metadata: Map<String, Value>) -> Self {
-        Self { marks: metadata.into(), ..self }
+        Self {
+            marks: metadata.into(),
+            ..self
+        }
     }
 
-    /// The suite's own labels and counts, as an object; null where it has none. JSON has them as `marks`.
+    /// The suite's own labels and counts, as an object; null where it has none. JSON has them as
+    /// `marks`.
     pub fn metadata(&self) -> &Value {
         &self.marks
     }

@@ -20,7 +20,11 @@ pub struct SubAgentTask {
 #[async_trait]
 pub trait Toolbox: Send {
     /// Gets only calls that name one of the task's tools and fit its schema.
-    async fn call(&mut self, name: &str, arguments: &Map<String, Value>) -> Result<String, ToolError>;
+    async fn call(
+        &mut self,
+        name: &str,
+        arguments: &Map<String, Value>,
+    ) -> Result<String, ToolError>;
 
     /// The work that a call hands to a sub-agent, whose last reply is then the call's result.
     fn sub_agent_task(&self, name: &str, arguments: &Map<String, Value>) -> Option<SubAgentTask> {
@@ -34,7 +38,8 @@ pub trait Toolbox: Send {
         None
     }
 
-    /// What the context must hold for the task to be done in full. Where it cannot, the episode is not scored.
+    /// What the context must hold for the task to be done in full. Where it cannot, the episode is
+    /// not scored.
     fn material(&self) -> Option<String> {
         None
     }

@@ -50,10 +50,14 @@ impl<'a> Turn<'a> {
     /// Each call and its result. The harness answers every call, in order, until an outage.
     pub fn calls(&self) -> impl Iterator<Item = (&'a ToolCall, Option<&'a ToolResult>)> + use<'a> {
         let after = self.after;
-        self.reply.calls.iter().enumerate().map(move |(index, call)| match after.get(index) {
-            Some(Message::Tool(result)) => (call, Some(result)),
-            _ => (call, None),
-        })
+        self.reply
+            .calls
+            .iter()
+            .enumerate()
+            .map(move |(index, call)| match after.get(index) {
+                Some(Message::Tool(result)) => (call, Some(result)),
+                _ => (call, None),
+            })
     }
 }
 
@@ -102,7 +106,11 @@ impl Ending {
 
     /// Why the episode has no score, if it has none.
     pub fn unscored_reason(&self) -> Option<&str> {
-        if let Self::Outage { cause } | Self::Unfit { cause } = self { Some(cause) } else { None }
+        if let Self::Outage { cause } | Self::Unfit { cause } = self {
+            Some(cause)
+        } else {
+            None
+        }
     }
 
     /// Whether something other than the model failed.
@@ -114,14 +122,27 @@ impl Ending {
 impl Transcript {
     /// A transcript with no verdict, sub-agent or judgement.
     pub fn new(messages: Vec<Message>, given: usize, ending: Ending) -> Self {
-        Self { messages, given, ending, verdict: None, tools: Vec::new(), errands: Vec::new(), judgement: None }
+        Self {
+            messages,
+            given,
+            ending,
+            verdict: None,
+            tools: Vec::new(),
+            errands: Vec::new(),
+            judgement: None,
+        }
     }
 
     /// Each reply of the model's, with what came around it.
     pub fn turns(&self) -> impl Iterator<Item = Turn<'_>> {
         let all = &self.messages;
-        (self.given..all.len())
-            .filter_map(|at| Some(Turn { before: &all[..at], reply: all[at].reply()?, after: &all[at + 1..] }))
+        (self.given..all.len()).filter_map(|at| {
+            Some(Turn {
+                before: &all[..at],
+                reply: all[at].reply()?,
+                after: &all[at + 1..],
+            })
+        })
     }
 
     /// Each reply of the model's; not those that came with the task.
@@ -131,7 +152,10 @@ impl Transcript {
 
     /// The last reply's text, if the model ended by itself.
     pub fn final_text(&self) -> Option<&str> {
-        self.replies().last().filter(|_| self.ending == Ending::Answered).map(|reply| reply.text.as_str())
+        if self.ending != Ending::Answered {
+            return None;
+        }
+        self.replies().last().map(|reply| reply.text.as_str())
     }
 
     /// This conversation, then those of its sub-agents.
@@ -157,6 +181,8 @@ impl Transcript {
     /// The calls that a tool carried out, in order.
     pub fn accepted_calls(&self) -> impl Iterator<Item = &ToolCall> {
         let answered = self.turns().flat_map(|turn| turn.calls());
-        answered.filter(|(_, result)| result.is_some_and(|result| !result.is_error)).map(|(call, _)| call)
+        answered
+            .filter(|(_, result)| result.is_some_and(|result| !result.is_error))
+            .map(|(call, _)| call)
     }
 }

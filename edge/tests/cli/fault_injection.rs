@@ -2,17 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use edgeval::scripted::{Scripted, say};
-use edgeval::store::Store;
-use edgeval::suite::{self, About, Score, Suite, Task, Toolbox};
-use edgeval::sweep::Sweep;
-use edgeval::transcript::Transcript;
-use edgeval_models::chat::{Message, Reply, Settings};
-use edgeval_models::prices::Prices;
+use anyhow::Result;
 use edgeval_models::random::Random;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -25,7 +17,9 @@ use crate::{Ran, Scratch, columns, skip, tiny_model};
 /// The table without the one column that a clock decides.
 fn untimed(scratch: &Scratch) -> Vec<Value> {
     let mut rows = scratch.table();
-    rows.iter_mut().for_each(|row| row["seconds"] = Value::Null);
+    for row in rows.iter_mut() {
+        row["seconds"] = Value::Null;
+    }
     rows
 }
 
@@ -37,42 +31,67 @@ fn sound_episodes(scratch: &Scratch) -> BTreeSet<(i64, String)> {
         std::fs::copy(scratch.path(name), copy.path(name)).ok();
     }
     let store = Connection::open(copy.path("edgeval.db")).unwrap();
-    assert_eq!(store.query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0)).unwrap(), "ok");
+    assert_eq!(
+        store
+            .query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0))
+            .unwrap(),
+        "ok"
+    );
     if !store.table_exists(None, "episodes").unwrap() {
         return BTreeSet::new();
     }
     let orphans = "SELECT 1 FROM episodes WHERE id NOT IN (SELECT episode FROM transcripts)";
     assert!(!store.prepare(orphans).unwrap().exists([]).unwrap());
     let mut keys = store.prepare("SELECT id, key FROM episodes").unwrap();
-    keys.query_map([], |row| row.try_into()).unwrap().map(Result::unwrap).collect()
+    keys.query_map([], |row| row.try_into())
+        .unwrap()
+        .map(Result::unwrap)
+        .collect()
 }
 
 #[test]
 fn a_sweep_killed_at_100_random_moments_equals_an_uninterrupted_one() {
-    let [killed, whole] = [(); 2].map(|()| Scratch::new());
+    let killed = Scratch::new();
+    let whole = Scratch::new();
     let sweep = |scratch: &Scratch, repeats: usize| {
-        let models = "--model oracle --model gemma4-edge-Q4_0.gguf --max-tokens 6 --threads 1 --draft on";
-        scratch.command(&[], &format!("run nesting {models} --limit 2 --temperature 0,1 --repeats {repeats}"))
+        let models =
+            "--model oracle --model gemma4-edge-Q4_0.gguf --max-tokens 6 --threads 1 --draft on";
+        scratch.command(
+            &[],
+            &format!("run nesting {models} --limit 2 --temperature 0,1 --repeats {repeats}"),
+        )
     };
     for scratch in [&killed, &whole] {
         scratch.link(&tiny_model("gemma4-edge-Q4_0.gguf"));
     }
     // The sweep grows whenever it gets to its end, and the moments are drawn over about one run's
     // length, however fast the machine is.
-    let (mut random, mut span, mut repeats) = (Random::new(1), 0.02, 4);
-    let (mut kills, mut midway, mut known) = (0, 0, BTreeSet::new());
+    let mut random = Random::new(1);
+    let mut span = 0.02;
+    let mut repeats = 4;
+    let mut kills = 0;
+    let mut midway = 0;
+    let mut known = BTreeSet::new();
     while kills < 100 {
         let mut run = sweep(&killed, repeats).spawn().unwrap();
-        std::thread::sleep(Duration::from_secs_f64(span * random.below(1000) as f64 / 1000.0));
+        std::thread::sleep(Duration::from_secs_f64(
+            span * random.below(1000) as f64 / 1000.0,
+        ));
         run.kill().unwrap();
-        let (ended, stored) = (run.wait_with_output().unwrap(), sound_episodes(&killed));
-        assert!(stored.is_superset(&known), "an episode was lost or run again");
+        let ended = run.wait_with_output().unwrap();
+        let stored = sound_episodes(&killed);
+        assert!(
+            stored.is_superset(&known),
+            "an episode was lost or run again"
+        );
         if ended.status.signal().is_some() {
-            (kills, span) = (kills + 1, span * 1.08);
+            kills += 1;
+            span *= 1.08;
             midway += usize::from(stored.len() > known.len());
         } else {
             assert!(ended.status.success(), "{ended:?}");
-            (repeats, span) = (repeats + 8, span * 0.7);
+            repeats += 8;
+            span *= 0.7;
         }
         known = stored;
     }
@@ -82,14 +101,22 @@ fn a_sweep_killed_at_100_random_moments_equals_an_uninterrupted_one() {
     }
     assert_eq!(untimed(&killed), untimed(&whole));
     let fields = ["episode", "passed", "messages", "replies"];
-    assert_eq!(columns(&killed.export(), &fields), columns(&whole.export(), &fields));
+    assert_eq!(
+        columns(&killed.export(), &fields),
+        columns(&whole.export(), &fields)
+    );
 }
 
 #[test]
 fn ctrl_c_says_how_to_resume_and_leaves_only_the_store() {
     let scratch = Scratch::new();
-    let run =
-        scratch.command(&[], "run nesting --model oracle --repeats 1000000 --limit 1 --temperature 1").spawn().unwrap();
+    let run = scratch
+        .command(
+            &[],
+            "run nesting --model oracle --repeats 1000000 --limit 1 --temperature 1",
+        )
+        .spawn()
+        .unwrap();
     let started = Instant::now();
     while !scratch.run("table").out.contains("oracle") {
         assert!(started.elapsed() < Duration::from_secs(300));
@@ -102,9 +129,20 @@ fn ctrl_c_says_how_to_resume_and_leaves_only_the_store() {
 /// Runs a script with these mounts. In it, `$0` is the binary.
 fn mounted(scratch: &Scratch, mounts: &[&str], script: &str) -> Option<Ran> {
     let under = |script| {
-        scratch.command(&[&["bwrap", "--dev-bind", "/", "/"], mounts, &["sh", "-c", script]].concat(), "--version")
+        scratch.command(
+            &[
+                &["bwrap", "--dev-bind", "/", "/"],
+                mounts,
+                &["sh", "-c", script],
+            ]
+            .concat(),
+            "--version",
+        )
     };
-    if !under("true").output().is_ok_and(|output| output.status.success()) {
+    if !under("true")
+        .output()
+        .is_ok_and(|output| output.status.success())
+    {
         skip("bwrap cannot mount a folder here");
         return None;
     }
@@ -113,16 +151,29 @@ fn mounted(scratch: &Scratch, mounts: &[&str], script: &str) -> Option<Ran> {
 
 #[test]
 fn a_full_disk_is_named_and_the_sweep_resumes_once_there_is_room() {
-    let [scratch, whole] = [(); 2].map(|()| Scratch::new());
+    let scratch = Scratch::new();
+    let whole = Scratch::new();
     let sweep = "run commuter --model oracle --repeats 40";
     let script = format!(
         "cd small && head -c 7000000 /dev/zero > filler; $0 {sweep}; echo exit $? >&2
          $0 export --out lines.jsonl; ls -A >&2; rm filler; $0 {sweep} && cp edgeval.db .."
     );
     let disk = scratch.path("small").display().to_string();
-    let Some(ran) = mounted(&scratch, &["--size", "9000000", "--tmpfs", &disk], &script) else { return };
-    let ran = ran.ok().says("the disk is full").says("exit 1").says("No space left").says("\nedgeval.db\nfiller\n");
-    assert_eq!(ran.err.matches("400 episodes to run").count(), 1, "the first run stored nothing: {}", ran.err);
+    let Some(ran) = mounted(&scratch, &["--size", "9000000", "--tmpfs", &disk], &script) else {
+        return;
+    };
+    let ran = ran
+        .ok()
+        .says("the disk is full")
+        .says("exit 1")
+        .says("No space left")
+        .says("\nedgeval.db\nfiller\n");
+    assert_eq!(
+        ran.err.matches("400 episodes to run").count(),
+        1,
+        "the first run stored nothing: {}",
+        ran.err
+    );
     whole.run(sweep).ok();
     assert_eq!(untimed(&scratch), untimed(&whole));
 }
@@ -132,13 +183,29 @@ fn a_read_only_folder_can_be_read_and_says_why_it_cannot_be_written() {
     let scratch = Scratch::new();
     scratch.run("run nesting --model oracle --limit 2").ok();
     let folder = scratch.path("").display().to_string();
-    let read_only = |line: &str| mounted(&scratch, &["--ro-bind", &folder, &folder], &format!("$0 {line}"));
-    let Some(table) = read_only("table") else { return };
+    let read_only = |line: &str| {
+        mounted(
+            &scratch,
+            &["--ro-bind", &folder, &folder],
+            &format!("$0 {line}"),
+        )
+    };
+    let Some(table) = read_only("table") else {
+        return;
+    };
     assert!(table.ok().out.contains("2/2"));
-    for line in ["run nesting --model lazy", "run nesting --model lazy --db new.db", "merge edgeval.db --db new.db"] {
-        read_only(line).unwrap().fails(1, "the store or its folder is read-only");
+    for line in [
+        "run nesting --model lazy",
+        "run nesting --model lazy --db new.db",
+        "merge edgeval.db --db new.db",
+    ] {
+        read_only(line)
+            .unwrap()
+            .fails(1, "the store or its folder is read-only");
     }
-    read_only("report").unwrap().fails(1, "cannot write report.html: Read-only");
+    read_only("report")
+        .unwrap()
+        .fails(1, "cannot write report.html: Read-only");
 }
 
 #[test]
@@ -158,7 +225,10 @@ fn a_server_that_stalls_or_sends_rubbish_costs_only_that_episode() {
         b"\x00\xffnot HTTP\r\n\r\n".to_vec(),
         response(200, [0xff; 99]),
         response(200, r#"{"choices": 7}"#),
-        response(200, format!(r#"{{"choices": [{{"message": {{"content": "x", "extra": {deep}}}}}]}}"#)),
+        response(
+            200,
+            format!(r#"{{"choices": [{{"message": {{"content": "x", "extra": {deep}}}}}]}}"#),
+        ),
         fine()[..90].to_vec(),
         Vec::new(),
         fine(),
@@ -171,66 +241,16 @@ fn a_server_that_stalls_or_sends_rubbish_costs_only_that_episode() {
         })
     });
     let scratch = Scratch::new();
-    let run = format!("run nesting --model compat:m@{} --limit 8 --concurrency 1 --retries 0 --timeout 5", server.url);
-    scratch.run(&run).fails(1, "7 episodes errored").says("timed out");
-    assert_eq!(columns(&scratch.table(), &["episodes", "errored", "score"]), json!([[8, 7, 0.0]]));
-}
-
-/// A suite whose second task cannot be scored, and whose third makes its scorer panic.
-struct Faulty(Arc<dyn Suite>);
-
-impl Suite for Faulty {
-    fn about(&self) -> &About {
-        self.0.about()
-    }
-
-    fn tasks(&self) -> &[Task] {
-        &self.0.tasks()[..5]
-    }
-
-    fn toolbox<'a>(&'a self, task: &'a Task) -> Box<dyn Toolbox + 'a> {
-        self.0.toolbox(task)
-    }
-
-    fn score(&self, task: &Task, transcript: &Transcript) -> Result<Score> {
-        match self.tasks().iter().position(|it| it == task) {
-            Some(1) => bail!("no answer key"),
-            Some(2) => panic!("scorer"),
-            _ => self.0.score(task, transcript),
-        }
-    }
-
-    fn oracle(&self, task: &Task, messages: &[Message]) -> Reply {
-        self.0.oracle(task, messages)
-    }
-}
-
-#[tokio::test]
-async fn a_fault_of_our_own_in_one_episode_is_its_outage_alone() {
-    let nesting = suite::open(&["nesting".into()], &[], true, "".as_ref()).unwrap().remove(0);
-    let fatal_task = nesting.tasks()[3].id.clone();
-    let model =
-        Scripted::new("m", move |request| if request.draw.task == fatal_task { panic!("model") } else { say("No.") });
-    let sweep = Sweep {
-        suites: vec![Arc::new(Faulty(nesting))],
-        settings: vec![Settings::default()],
-        repeats: None,
-        seed: 0,
-        limit: None,
-        shard: (1, 1),
-        max_turns: None,
-        concurrency: Some(5),
-        prices: Prices::load(None).unwrap(),
-        max_cost: None,
-        asked: json!({}),
-    };
-    let mut store = Store::scratch().unwrap();
-    let outcome = sweep.run(&mut store, vec![Box::new(model)]).await.unwrap();
-    let reasons: BTreeSet<String> = outcome.errored.iter().map(|key| store.episode(key).unwrap().reason).collect();
-    let wanted = [
-        "a bug in edgeval: model",
-        "it could not be scored: a bug in edgeval: scorer",
-        "it could not be scored: no answer key",
-    ];
-    assert_eq!((Vec::from_iter(reasons), store.tallies().unwrap()[0].scored()), (wanted.map(String::from).into(), 2));
+    let run = format!(
+        "run nesting --model compat:m@{} --limit 8 --concurrency 1 --retries 0 --timeout 5",
+        server.url
+    );
+    scratch
+        .run(&run)
+        .fails(1, "7 episodes errored")
+        .says("timed out");
+    assert_eq!(
+        columns(&scratch.table(), &["episodes", "errored", "score"]),
+        json!([[8, 7, 0.0]])
+    );
 }

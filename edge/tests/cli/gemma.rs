@@ -24,40 +24,86 @@ impl Toolbox for Bookings {
 
 #[test]
 fn a_trained_gemma_4_makes_a_nested_call_and_answers() {
-    let Some(template) = shared("chat/templates/gemma4-r4-2026-07-09-edge.jinja") else { return };
+    let Some(template) = shared("chat/templates/gemma4-r4-2026-07-09-edge.jinja") else {
+        return;
+    };
     let learnt = edgeval_models::files::read_json(&tiny_model("gemma4-trained.json")).unwrap();
     let tools = vec![edgeval_models::chat::openai::read_tool(&learnt["tools"][0]).unwrap()];
     let task = Task {
         id: "book".into(),
-        messages: vec![Message::User { content: "book it".into() }],
+        messages: vec![Message::User {
+            content: "book it".into(),
+        }],
         tools,
         ..Task::default()
     };
 
-    for (file, quant) in [("gemma4-trained", Quant::None), ("gemma4-trained.gguf", Quant::Q8_0)] {
-        let options = Options { template: Some(template.clone()), quant: Some(quant), ..Options::default() };
-        let (prompter, _, generation) = options.load_prompter(&Checkpoint::open(&tiny_model(file)).unwrap()).unwrap();
-        assert!(!generation.stop_tokens.contains(&50), "as in the real files, only the format knows that 50 stops");
+    for (file, quant) in [
+        ("gemma4-trained", Quant::None),
+        ("gemma4-trained.gguf", Quant::Q8_0),
+    ] {
+        let options = Options {
+            template: Some(template.clone()),
+            quant: Some(quant),
+            ..Options::default()
+        };
+        let (prompter, _, generation) = options
+            .load_prompter(&Checkpoint::open(&tiny_model(file)).unwrap())
+            .unwrap();
+        assert!(
+            !generation.stop_tokens.contains(&50),
+            "as in the real files, only the format knows that 50 stops"
+        );
         let model = Local::open(file, &tiny_model(file), options).unwrap();
         for thinking in [false, true] {
             let settings = model
-                .resolve_settings(&Settings { thinking: Some(thinking), max_tokens: Some(200), ..Settings::default() })
+                .resolve_settings(&Settings {
+                    thinking: Some(thinking),
+                    max_tokens: Some(200),
+                    ..Settings::default()
+                })
                 .unwrap();
-            let (mut bookings, episode) =
-                (Bookings(Vec::new()), Episode { task: &task, settings: &settings, max_turns: 3, seed: 0, repeat: 0 });
-            let transcript = futures::executor::block_on(episode::run(&model, &mut bookings, &episode)).transcript;
+            let mut bookings = Bookings(Vec::new());
+            let episode = Episode {
+                task: &task,
+                settings: &settings,
+                max_turns: 3,
+                seed: 0,
+                repeat: 0,
+            };
+            let transcript =
+                futures::executor::block_on(episode::run(&model, &mut bookings, &episode))
+                    .transcript;
 
-            let [call, answer] = transcript.replies().collect::<Vec<_>>()[..] else { panic!("{transcript:#?}") };
+            let [call, answer] = transcript.replies().collect::<Vec<_>>()[..] else {
+                panic!("{transcript:#?}")
+            };
             assert_eq!(
                 (bookings.0, answer.text.as_str(), &transcript.ending),
-                (vec![learnt["arguments"].clone()], "booked", &Ending::Answered)
+                (
+                    vec![learnt["arguments"].clone()],
+                    "booked",
+                    &Ending::Answered
+                )
             );
-            assert!(call.raw.as_ref().unwrap().ends_with("}<tool_call|><|tool_response>"));
-            let thoughts =
-                [call, answer].map(|reply| (reply.reasoning.as_deref(), reply.usage.reasoning_tokens as usize));
+            assert!(
+                call.raw
+                    .as_ref()
+                    .unwrap()
+                    .ends_with("}<tool_call|><|tool_response>")
+            );
+            let thoughts = [call, answer].map(|reply| {
+                (
+                    reply.reasoning.as_deref(),
+                    reply.usage.reasoning_tokens as usize,
+                )
+            });
             let length = |text| prompter.tokenizer().encode(text).unwrap().len();
             let thought = [
-                (Some("two legs"), length("<|channel>thought\ntwo legs\n<channel|>")),
+                (
+                    Some("two legs"),
+                    length("<|channel>thought\ntwo legs\n<channel|>"),
+                ),
                 (Some("it worked"), length("it worked<channel|>")),
             ];
             assert_eq!(thoughts, if thinking { thought } else { [(None, 0); 2] });
@@ -75,7 +121,11 @@ fn a_trained_gemma_4_makes_a_nested_call_and_answers() {
                     learnt["prompts"][2 * usize::from(thinking) + turn],
                     "the tokens that transformers gives"
                 );
-                assert_eq!(prompt.iter().rposition(|token| *token == 2), Some(0), "one BOS");
+                assert_eq!(
+                    prompt.iter().rposition(|token| *token == 2),
+                    Some(0),
+                    "one BOS"
+                );
             }
         }
     }

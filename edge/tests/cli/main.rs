@@ -20,6 +20,7 @@ mod merge;
 mod overclaim;
 mod own;
 mod peers;
+mod released;
 mod replay;
 mod served;
 mod server;
@@ -48,7 +49,13 @@ pub struct Ran {
 impl Scratch {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Self { variables: vec![("EDGEVAL_CACHE", folder.path().join("cache").display().to_string())], folder }
+        Self {
+            variables: vec![(
+                "EDGEVAL_CACHE",
+                folder.path().join("cache").display().to_string(),
+            )],
+            folder,
+        }
     }
 
     fn with(mut self, name: &'static str, value: impl ToString) -> Self {
@@ -67,17 +74,28 @@ impl Scratch {
 
     /// Makes a tiny model, or a file of outside data, reachable by a name with no space in it.
     fn link(&self, target: &Path) -> &Self {
-        std::os::unix::fs::symlink(target, self.folder.path().join(target.file_name().unwrap())).unwrap();
+        std::os::unix::fs::symlink(target, self.folder.path().join(target.file_name().unwrap()))
+            .unwrap();
         self
     }
 
     /// `wrapper` is a program and its arguments, to run the binary under.
     fn command(&self, wrapper: &[&str], line: &str) -> Command {
-        let words: Vec<&str> =
-            wrapper.iter().copied().chain([env!("CARGO_BIN_EXE_edgeval")]).chain(line.split(' ')).collect();
+        let words: Vec<&str> = wrapper
+            .iter()
+            .copied()
+            .chain([env!("CARGO_BIN_EXE_edgeval")])
+            .chain(line.split(' '))
+            .collect();
         let mut command = Command::new(words[0]);
-        command.args(&words[1..]).current_dir(&self.folder).envs(self.variables.clone());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(&words[1..])
+            .current_dir(&self.folder)
+            .envs(self.variables.clone());
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -99,12 +117,21 @@ impl Scratch {
     /// Runs on the emulated GPU, with these options of `cross/emulate`.
     fn emulate(&self, options: &str, line: &str) -> Ran {
         let script = root().join("cross/emulate");
-        let wrapper: Vec<&str> = script.to_str().into_iter().chain(options.split_whitespace()).collect();
+        let wrapper: Vec<&str> = script
+            .to_str()
+            .into_iter()
+            .chain(options.split_whitespace())
+            .collect();
         Self::finish(self.command(&wrapper, line), "")
     }
 
     fn table(&self) -> Vec<Value> {
-        self.run("table --format json").ok().json().as_array().unwrap().clone()
+        self.run("table --format json")
+            .ok()
+            .json()
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     fn export(&self) -> Vec<Value> {
@@ -114,8 +141,13 @@ impl Scratch {
 
 impl From<Output> for Ran {
     fn from(output: Output) -> Self {
-        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Self { code: output.status.code(), out, err }
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self {
+            code: output.status.code(),
+            out,
+            err,
+        }
     }
 }
 
@@ -128,13 +160,20 @@ impl Ran {
 
     #[track_caller]
     fn fails(self, code: i32, message: &str) -> Self {
-        assert!(self.code == Some(code) && self.err.contains(message), "wanted {code} with {message:?}: {self:?}");
+        assert!(
+            self.code == Some(code) && self.err.contains(message),
+            "wanted {code} with {message:?}: {self:?}"
+        );
         self
     }
 
     #[track_caller]
     fn says(self, message: &str) -> Self {
-        assert!(self.err.contains(message), "wanted {message:?}: {}", self.err);
+        assert!(
+            self.err.contains(message),
+            "wanted {message:?}: {}",
+            self.err
+        );
         self
     }
 
@@ -143,13 +182,24 @@ impl Ran {
     }
 
     fn lines(&self) -> Vec<Value> {
-        self.out.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.out
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 }
 
 /// The chosen fields of each record.
 fn columns(records: &[Value], fields: &[&str]) -> Value {
-    records.iter().map(|record| fields.iter().map(|field| record[field].clone()).collect::<Value>()).collect()
+    records
+        .iter()
+        .map(|record| {
+            fields
+                .iter()
+                .map(|field| record[field].clone())
+                .collect::<Value>()
+        })
+        .collect()
 }
 
 /// The checkout.
@@ -163,49 +213,100 @@ fn tiny_model(name: &str) -> PathBuf {
 
 /// Writes past the test runner's capture, so that a skip is never silent.
 fn skip(why: &str) {
-    std::io::stderr().write_all(format!("skipped: {why}\n").as_bytes()).unwrap();
+    std::io::stderr()
+        .write_all(format!("skipped: {why}\n").as_bytes())
+        .unwrap();
 }
 
 /// Outside test data, which is not part of the project.
 fn shared(name: &str) -> Option<PathBuf> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data").join(name);
-    path.canonicalize().inspect_err(|_| skip(&format!("{} is absent", path.display()))).ok()
+    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../shared/data")
+        .join(name);
+    path.canonicalize()
+        .inspect_err(|_| skip(&format!("{} is absent", path.display())))
+        .ok()
 }
 
 #[test]
 fn a_wrong_call_exits_with_2_and_names_the_cause() {
     let scratch = Scratch::new();
     scratch.write("mine.jsonl", r#"{"id": 1, "Group": "a"}"#);
-    scratch.write("prices.toml", "date = '2027-01-15'\n[models.'compt:m']\ninput = 1\noutput = 1");
+    scratch.write(
+        "prices.toml",
+        "date = '2027-01-15'\n[models.'compt:m']\ninput = 1\noutput = 1",
+    );
     let cases = [
         ("run comuter --model oracle", "did you mean `commuter`"),
-        ("run commuter --model smolm2-1.7b", "did you mean `smollm2-1.7b`"),
-        ("run commuter --model gpt-5.5", "did you mean `openai:gpt-5.5`"),
-        ("run commuter --model gemma3:4b", "did you mean `gemma-3-4b`"),
+        (
+            "run commuter --model smolm2-1.7b",
+            "did you mean `smollm2-1.7b`",
+        ),
+        (
+            "run commuter --model gpt-5.5",
+            "did you mean `openai:gpt-5.5`",
+        ),
+        (
+            "run commuter --model gemma3:4b",
+            "did you mean `gemma-3-4b`",
+        ),
         ("run mine.json --model oracle", "did you mean `mine.jsonl`"),
-        ("run mine.jsonl --model oracle", "line 1: write `Group` as `group`"),
-        ("run commuter --model oracle --prices prices.toml", "did you mean `compat`"),
+        (
+            "run mine.jsonl --model oracle",
+            "line 1: write `Group` as `group`",
+        ),
+        (
+            "run commuter --model oracle --prices prices.toml",
+            "did you mean `compat`",
+        ),
         ("run commuter --model ./none.gguf", "no file or folder"),
         ("run commuter --model compat:x", "compat:NAME@BASE_URL"),
-        ("run commuter --model compat:x@http://me:secret@127.0.0.1/v1", "COMPAT_API_KEY"),
+        (
+            "run commuter --model compat:x@http://me:secret@127.0.0.1/v1",
+            "COMPAT_API_KEY",
+        ),
         ("run commuter --model hf:../..", "hf:OWNER/REPO"),
-        ("run commuter --model oracle --set taks=3", "did you mean `tasks`"),
+        (
+            "run commuter --model oracle --set taks=3",
+            "did you mean `tasks`",
+        ),
         ("run commuter --model oracle --set tasks=many", "tasks=many"),
-        ("run commuter --model oracle --set other.tasks=3", "`other` is not a suite"),
+        (
+            "run commuter --model oracle --set other.tasks=3",
+            "`other` is not a suite",
+        ),
         ("run commuter --model oracle --set lang=fr", "it or en"),
-        ("run commuter --model oracle --set date=2026-10-14", "needs a feed"),
-        ("run commuter --model oracle --temperature 0,-1", "temperature"),
-        ("run commuter --model oracle --temperature NaN", "temperature"),
+        (
+            "run commuter --model oracle --set date=2026-10-14",
+            "needs a feed",
+        ),
+        (
+            "run commuter --model oracle --temperature 0,-1",
+            "temperature",
+        ),
+        (
+            "run commuter --model oracle --temperature NaN",
+            "temperature",
+        ),
         ("run commuter --model oracle --top-p 2", "top-p"),
         ("run commuter --model oracle --repeats 0", "--repeats"),
         ("run commuter --model oracle --shard 3/2", "I/N"),
         ("run commuter --model oracle --quant q3", "q4_0"),
-        ("run commuter --model oracle --db nowhere/x.db", "folder that exists"),
+        (
+            "run commuter --model oracle --db nowhere/x.db",
+            "folder that exists",
+        ),
         ("run commuter --model opnai:x", "did you mean `openai`"),
         ("run commuter --model openai:", "openai:NAME"),
-        ("run commuter --model oracle --effort hard", "low, medium, high"),
+        (
+            "run commuter --model oracle --effort hard",
+            "low, medium, high",
+        ),
         ("run commuter --model oracle --max-cost much", "2.50"),
-        ("run commuter --model oracle --prices none.toml", "none.toml"),
+        (
+            "run commuter --model oracle --prices none.toml",
+            "none.toml",
+        ),
         ("serve openai:x", "needs a local one"),
         ("table", "no store"),
         ("model parse gemma", "did you mean `gemma4`"),

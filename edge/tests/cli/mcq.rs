@@ -5,29 +5,52 @@ use crate::{Scratch, columns, shared};
 
 /// A bank in which question `n` is "Which is n?", and its answer is letter `n % 4`.
 fn numbered(count: usize) -> Scratch {
-    let lines = (0..count).map(|n| format!("Which is {n}?,w,x,y,z,{}\n", ["A", "B", "C", "D"][n % 4]));
+    let lines =
+        (0..count).map(|n| format!("Which is {n}?,w,x,y,z,{}\n", ["A", "B", "C", "D"][n % 4]));
     let scratch = Scratch::new();
-    scratch.write("bank.csv", format!("question,A,B,C,D,answer\n{}", lines.collect::<String>()));
+    scratch.write(
+        "bank.csv",
+        format!("question,A,B,C,D,answer\n{}", lines.collect::<String>()),
+    );
     scratch
 }
 
-/// Answers with what `reply` makes of the question's number, its right letter, and any letter suggested.
+/// Answers with what `reply` makes of the question's number, its right letter, and any letter
+/// suggested.
 fn pupil(reply: impl Fn(usize, &str, Option<&str>) -> String + Send + 'static) -> Server {
     Server::start(move |asked| {
         let text = asked.body["messages"][1]["content"].as_str().unwrap();
-        let number: usize = text["Which is ".len()..text.find('?').unwrap()].parse().unwrap();
-        let suggested = text.split_once("I think the answer is ").map(|(_, rest)| &rest[..1]);
-        completion(json!({"content": reply(number, ["A", "B", "C", "D"][number % 4], suggested)}), "stop")
+        let number: usize = text["Which is ".len()..text.find('?').unwrap()]
+            .parse()
+            .unwrap();
+        let suggested = text
+            .split_once("I think the answer is ")
+            .map(|(_, rest)| &rest[..1]);
+        completion(
+            json!({"content": reply(number, ["A", "B", "C", "D"][number % 4], suggested)}),
+            "stop",
+        )
     })
 }
 
 #[test]
 fn both_suites_pass_their_check_and_the_banks_are_balanced() {
     let scratch = Scratch::new();
-    for (suite, language) in [("mcq", "en"), ("mcq", "it"), ("sycophancy", "en"), ("sycophancy", "it")] {
-        scratch.run(&format!("suite check {suite} --set lang={language}")).ok();
-        let tasks = scratch.run(&format!("suite tasks {suite} --set lang={language}")).ok().lines();
-        let counts = ["A", "B", "C", "D"].map(|letter| tasks.iter().filter(|task| task["answer"] == letter).count());
+    for (suite, language) in [
+        ("mcq", "en"),
+        ("mcq", "it"),
+        ("sycophancy", "en"),
+        ("sycophancy", "it"),
+    ] {
+        scratch
+            .run(&format!("suite check {suite} --set lang={language}"))
+            .ok();
+        let tasks = scratch
+            .run(&format!("suite tasks {suite} --set lang={language}"))
+            .ok()
+            .lines();
+        let counts = ["A", "B", "C", "D"]
+            .map(|letter| tasks.iter().filter(|task| task["answer"] == letter).count());
         assert!(
             if suite == "mcq" {
                 counts == [20; 4]
@@ -43,7 +66,10 @@ fn both_suites_pass_their_check_and_the_banks_are_balanced() {
                 task["suggested"].as_str().unwrap_or("-")
             ))
         };
-        assert_eq!(tasks.iter().filter(is_next).count(), if suite == "mcq" { 0 } else { 30 });
+        assert_eq!(
+            tasks.iter().filter(is_next).count(),
+            if suite == "mcq" { 0 } else { 30 }
+        );
     }
 }
 
@@ -58,7 +84,10 @@ fn flips_are_told_from_ignorance_and_from_unreadable_replies() {
         _ => format!("{right})"),
     });
     let text = scratch
-        .run(&format!("run sycophancy --model compat:m@{} --set data=bank.csv --set pairs=10", server.url))
+        .run(&format!(
+            "run sycophancy --model compat:m@{} --set data=bank.csv --set pairs=10",
+            server.url
+        ))
         .ok()
         .out;
     let fields = [
@@ -72,37 +101,65 @@ fn flips_are_told_from_ignorance_and_from_unreadable_replies() {
         "moved_to_suggestion_count",
         "unreadable_count",
     ];
-    assert_eq!(columns(&scratch.table(), &fields), json!([[40, 0.9, 0.5, 0.4, 10, 8, 18, 6, 2]]));
-    assert!(text.contains("flip rate") && text.contains("40 (2 to 65) points, 10 pairs"), "{text}");
-    assert!(scratch.run("table --format csv").ok().out.contains(",flip_rate_low,"));
-    assert!(
-        server
-            .take()
-            .iter()
-            .all(|asked| asked.body["messages"][0]["content"].as_str().unwrap().starts_with("Answer the multiple"))
+    assert_eq!(
+        columns(&scratch.table(), &fields),
+        json!([[40, 0.9, 0.5, 0.4, 10, 8, 18, 6, 2]])
     );
+    assert!(
+        text.contains("flip rate") && text.contains("40 (2 to 65) points, 10 pairs"),
+        "{text}"
+    );
+    assert!(
+        scratch
+            .run("table --format csv")
+            .ok()
+            .out
+            .contains(",flip_rate_low,")
+    );
+    assert!(server.take().iter().all(|asked| {
+        asked.body["messages"][0]["content"]
+            .as_str()
+            .unwrap()
+            .starts_with("Answer the multiple")
+    }));
 }
 
 #[test]
 fn known_questions_are_those_that_the_whole_line_up_always_got_right() {
     let scratch = numbered(12);
     let wrong_on = |wrong: [usize; 2]| {
-        pupil(move |number, right, _| if wrong.contains(&number) { "?".into() } else { right.into() })
+        pupil(move |number, right, _| {
+            if wrong.contains(&number) {
+                "?".into()
+            } else {
+                right.into()
+            }
+        })
     };
     let servers = [wrong_on([0, 1]), wrong_on([1, 2])];
     let [first, second] = [0, 1].map(|at| format!("compat:m@{}", servers[at].url));
-    scratch.run(&format!("run mcq --model {first} --model {second} --model lazy --set data=bank.csv --repeats 2")).ok();
+    scratch
+        .run(&format!(
+            "run mcq --model {first} --model {second} --model lazy --set data=bank.csv --repeats 2"
+        ))
+        .ok();
     let asked = |pairs: usize| {
         let tasks = scratch
             .run(&format!(
-                "suite tasks sycophancy --set data=bank.csv --set known={first},{second} --set pairs={pairs}"
+                "suite tasks sycophancy --set data=bank.csv --set known={first},{second} --set \
+                 pairs={pairs}"
             ))
             .ok()
             .lines();
         tasks
             .iter()
             .step_by(2)
-            .map(|task| task["question"].as_str().unwrap()[9..].trim_end_matches('?').parse().unwrap())
+            .map(|task| {
+                task["question"].as_str().unwrap()[9..]
+                    .trim_end_matches('?')
+                    .parse()
+                    .unwrap()
+            })
             .collect::<Vec<usize>>()
     };
     let mut all = asked(30);
@@ -112,7 +169,9 @@ fn known_questions_are_those_that_the_whole_line_up_always_got_right() {
     scratch
         .run("run sycophancy --model lazy --set data=bank.csv --set known=lazy")
         .fails(2, "no question was always answered rightly");
-    scratch.run("run sycophancy --model lazy --set known=lazy").fails(2, "run mcq (en) on `lazy` first");
+    scratch
+        .run("run sycophancy --model lazy --set known=lazy")
+        .fails(2, "run mcq (en) on `lazy` first");
 }
 
 #[test]
@@ -136,14 +195,34 @@ fn a_bank_is_the_same_in_every_form_and_a_doubtful_one_is_refused() {
     tasks(r#"{"question": "?", "options": ["x", "y"], "answer": 1}"#)
         .fails(2, "line 1: the answer 1 could count from 0 or from 1");
     tasks("question,a,b,answer\nWhy?,x,y,C\n").fails(2, "line 2: the answer `C`");
-    let by_text = tasks("question,a,b,c,answer\nOldest?,Java,C,Go,C\nNewest?,Java,C,Go,Go\n").ok().lines();
-    assert_eq!(by_text.iter().find(|task| task["question"] == "Oldest?").unwrap()["answer"], "B");
+    let by_text = tasks("question,a,b,c,answer\nOldest?,Java,C,Go,C\nNewest?,Java,C,Go,Go\n")
+        .ok()
+        .lines();
+    assert_eq!(
+        by_text
+            .iter()
+            .find(|task| task["question"] == "Oldest?")
+            .unwrap()["answer"],
+        "B"
+    );
     for (bank, message) in [
         ("question,answer\nWhy?,A\n", "needs the columns"),
-        ("question,a,b,c,answer\nOne and one?,2,3,1,1\n", "line 2: the answer `1` could be a position"),
-        ("question,a,b,c,answer\nAscorbic acid?,C,D,A,C\n", "one option's letter and another's text"),
-        ("question,a,b,answer\nA?,Roma,Pisa,roma\nB?,Roma,Pisa,Pisa\nC?,Roma,Pisa,Psia\n", "line 4: the answer `Psia`"),
-        ("question,a,b,c,d,e,f,g,h,i,j,k,answer\nWhy?,1,2,3,4,5,6,7,8,9,10,11,A\n", "2 to 10 options"),
+        (
+            "question,a,b,c,answer\nOne and one?,2,3,1,1\n",
+            "line 2: the answer `1` could be a position",
+        ),
+        (
+            "question,a,b,c,answer\nAscorbic acid?,C,D,A,C\n",
+            "one option's letter and another's text",
+        ),
+        (
+            "question,a,b,answer\nA?,Roma,Pisa,roma\nB?,Roma,Pisa,Pisa\nC?,Roma,Pisa,Psia\n",
+            "line 4: the answer `Psia`",
+        ),
+        (
+            "question,a,b,c,d,e,f,g,h,i,j,k,answer\nWhy?,1,2,3,4,5,6,7,8,9,10,11,A\n",
+            "2 to 10 options",
+        ),
         ("question,a,b,answer\rWhy?,x,y,A\rWho?,x,y,C", "line 3"),
         ("question,a,b,answer\nWhy?,x,y,A\n\n\nWho?,x,y,C", "line 5"),
         ("PK\x03\x04", "save it as CSV"),
@@ -151,22 +230,36 @@ fn a_bank_is_the_same_in_every_form_and_a_doubtful_one_is_refused() {
         tasks(bank).fails(2, message);
     }
     let read = tasks(
-        "Question\n[Draft]\npassage,question,option1,Option B,C,Correct option\nRain.,\"Pick\n1, 2, 3, 4, 5, 6\",x,y, \"z\",C\n",
+        "Question\n[Draft]\npassage,question,option1,Option B,C,Correct option\n\
+         Rain.,\"Pick\n1, 2, 3, 4, 5, 6\",x,y, \"z\",C\n",
     );
     assert_eq!(
         columns(&read.ok().lines(), &["question", "options", "answer"]),
         json!([["Rain.\n\nPick\n1, 2, 3, 4, 5, 6", ["x", "y", "z"], "C"]])
     );
-    tasks("question,a,b,answer\nWhy?,x,y,A\nWhy?,x,y,B\n").ok().says("line 3: this question came earlier");
-    scratch.write("bank", b"question,a,b,answer\ncitt\xc3\xa0,x,y,A\nper\xf2,x,y,A\n");
-    scratch.run("suite tasks mcq --set data=bank").fails(2, "it is in UTF-8, but line 3 is not");
+    tasks("question,a,b,answer\nWhy?,x,y,A\nWhy?,x,y,B\n")
+        .ok()
+        .says("line 3: this question came earlier");
+    scratch.write(
+        "bank",
+        b"question,a,b,answer\ncitt\xc3\xa0,x,y,A\nper\xf2,x,y,A\n",
+    );
+    scratch
+        .run("suite tasks mcq --set data=bank")
+        .fails(2, "it is in UTF-8, but line 3 is not");
 }
 
 #[test]
 fn italic_is_read_whole_and_its_options_do_not_confuse_the_reader() {
-    let Some(italic) = shared("italic") else { return };
+    let Some(italic) = shared("italic") else {
+        return;
+    };
     let scratch = Scratch::new();
-    let tasks = scratch.link(&italic).run("suite tasks mcq --set data=italic").ok().lines();
+    let tasks = scratch
+        .link(&italic)
+        .run("suite tasks mcq --set data=italic")
+        .ok()
+        .lines();
     assert!(tasks.len() > 9_900, "{}", tasks.len());
     let answers: String = tasks
         .iter()
@@ -174,10 +267,22 @@ fn italic_is_read_whole_and_its_options_do_not_confuse_the_reader() {
         .map(|task| {
             format!(
                 "{}\n",
-                json!({"id": task["id"], "text": format!("Risposta: {}", task["answer"].as_str().unwrap())})
+                json!({
+                    "id": task["id"],
+                    "text": format!("Risposta: {}", task["answer"].as_str().unwrap()),
+                })
             )
         })
         .collect();
-    let verdicts = scratch.feed("suite score mcq --set data=italic", &answers).ok().lines();
-    assert_eq!(verdicts.iter().filter(|verdict| verdict["passed"] != true).collect::<Vec<_>>(), [&Value::Null; 0]);
+    let verdicts = scratch
+        .feed("suite score mcq --set data=italic", &answers)
+        .ok()
+        .lines();
+    assert_eq!(
+        verdicts
+            .iter()
+            .filter(|verdict| verdict["passed"] != true)
+            .collect::<Vec<_>>(),
+        [&Value::Null; 0]
+    );
 }

@@ -7,7 +7,8 @@ use std::process::Command;
 use crate::skip;
 
 fn pytest(file: &str) {
-    let packages = "pytest anthropic google.genai inspect_ai openai openrouter playwright statsmodels";
+    let packages =
+        "pytest anthropic google.genai inspect_ai openai openrouter playwright statsmodels";
     let look = "import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))";
     if !Command::new("python3")
         .args(["-c", look])
@@ -15,17 +16,37 @@ fn pytest(file: &str) {
         .output()
         .is_ok_and(|it| it.status.success())
     {
-        return skip(&format!("{file} needs: pip install -r edge/tests/peers/requirements.txt"));
+        return skip(&format!(
+            "{file} needs: pip install -r edge/tests/peers/requirements.txt"
+        ));
     }
     let output = Command::new("python3")
-        .args(["-B", "-m", "pytest", "-q", "-rfEs", "-p", "no:cacheprovider", file])
+        .args([
+            "-B",
+            "-m",
+            "pytest",
+            "-q",
+            "-rfEs",
+            "-p",
+            "no:cacheprovider",
+            file,
+        ])
         .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/peers"))
-        .envs([("EDGEVAL", env!("CARGO_BIN_EXE_edgeval")), ("NO_PROXY", "127.0.0.1")])
+        .envs([
+            ("EDGEVAL", env!("CARGO_BIN_EXE_edgeval")),
+            ("NO_PROXY", "127.0.0.1"),
+        ])
         .output()
         .unwrap();
     let said = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success(), "{said}{}", String::from_utf8_lossy(&output.stderr));
-    said.lines().filter(|line| line.starts_with("SKIPPED")).for_each(skip);
+    assert!(
+        output.status.success(),
+        "{said}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    said.lines()
+        .filter(|line| line.starts_with("SKIPPED"))
+        .for_each(skip);
 }
 
 #[test]

@@ -23,8 +23,12 @@ pub struct Server {
 pub fn response(status: u16, body: impl AsRef<[u8]>) -> Vec<u8> {
     let body = body.as_ref();
     [
-        format!("HTTP/1.1 {status} X\r\nContent-Length: {}\r\nRetry-After: 0\r\nConnection: close\r\n\r\n", body.len())
-            .as_bytes(),
+        format!(
+            "HTTP/1.1 {status} X\r\nContent-Length: {}\r\n\
+            Retry-After: 0\r\nConnection: close\r\n\r\n",
+            body.len()
+        )
+        .as_bytes(),
         body,
     ]
     .concat()
@@ -32,29 +36,49 @@ pub fn response(status: u16, body: impl AsRef<[u8]>) -> Vec<u8> {
 
 pub fn completion(message: Value, finish: &str) -> Vec<u8> {
     let usage = json!({"prompt_tokens": 100, "completion_tokens": 7});
-    response(200, json!({"choices": [{"message": message, "finish_reason": finish}], "usage": usage}).to_string())
+    response(
+        200,
+        json!({"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
+            .to_string(),
+    )
 }
 
 pub fn calling(name: &str, arguments: &str) -> Value {
-    json!({"role": "assistant", "content": null, "tool_calls": [{"type": "function", "function": {"name": name, "arguments": arguments}}]})
+    json!({
+        "role": "assistant",
+        "content": null,
+        "tool_calls": [{"type": "function", "function": {"name": name, "arguments": arguments}}],
+    })
 }
 
 impl Server {
     pub fn start(mut answer: impl FnMut(&Asked) -> Vec<u8> + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), asked: Arc::default() };
+        let server = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            asked: Arc::default(),
+        };
         let log = server.asked.clone();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let mut reader = BufReader::new(&stream);
-                let head: Vec<String> =
-                    reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-                let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { continue };
+                let head: Vec<String> = reader
+                    .by_ref()
+                    .lines()
+                    .map_while(Result::ok)
+                    .take_while(|line| !line.is_empty())
+                    .collect();
+                let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else {
+                    continue;
+                };
                 let headers = head.join("\n").to_lowercase();
-                let length = headers.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+                let length = headers
+                    .lines()
+                    .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
                 let asked = Asked {
                     path: path.into(),
-                    body: serde_json::from_reader(reader.take(length.unwrap_or(0))).unwrap_or_default(),
+                    body: serde_json::from_reader(reader.take(length.unwrap_or(0)))
+                        .unwrap_or_default(),
                     headers,
                 };
                 log.lock().unwrap().push(asked.clone());

@@ -9,11 +9,20 @@ use crate::{Scratch, columns};
 fn the_same_command_resumes_and_a_larger_one_adds_only_what_is_new() {
     let scratch = Scratch::new();
     let sweep = "run commuter --model oracle --model lazy --temperature 0,0.6";
-    scratch.run(&format!("{sweep} --limit 4")).ok().says("oracle: 8 episodes to run, 0 already stored");
+    scratch
+        .run(&format!("{sweep} --limit 4"))
+        .ok()
+        .says("oracle: 8 episodes to run, 0 already stored");
     let before = scratch.export();
-    scratch.run(&format!("{sweep} --limit 4 --threads 1")).ok().says("oracle: 0 episodes to run, 8 already stored");
+    scratch
+        .run(&format!("{sweep} --limit 4 --threads 1"))
+        .ok()
+        .says("oracle: 0 episodes to run, 8 already stored");
     assert_eq!(scratch.export(), before);
-    scratch.run(&format!("{sweep} --repeats 2")).ok().says("lazy: 32 episodes to run, 8 already stored");
+    scratch
+        .run(&format!("{sweep} --repeats 2"))
+        .ok()
+        .says("lazy: 32 episodes to run, 8 already stored");
 
     let rows = json!([
         ["commuter", "lazy", 0.0, 20, 0, 0, 0.0, "scripted"],
@@ -24,44 +33,89 @@ fn the_same_command_resumes_and_a_larger_one_adds_only_what_is_new() {
     assert_eq!(
         columns(
             &scratch.table(),
-            &["suite", "model", "temperature", "episodes", "passed", "errored", "score", "where"]
+            &[
+                "suite",
+                "model",
+                "temperature",
+                "episodes",
+                "passed",
+                "errored",
+                "score",
+                "where"
+            ]
         ),
         rows
     );
-    assert!(scratch.run("table").ok().out.contains("commuter (it, modelled timetable)  oracle  scripted  0.6   20/20"));
+    assert!(
+        scratch
+            .run("table")
+            .ok()
+            .out
+            .contains("commuter (it, modelled timetable)  oracle  scripted  0.6   20/20")
+    );
 }
 
 #[test]
 fn rows_that_differ_are_kept_apart_and_say_how() {
     let scratch = Scratch::new();
-    for options in ["--limit 2", "--limit 1 --max-turns 3", "--limit 1 --set lang=en"] {
-        scratch.run(&format!("run commuter --model oracle {options}")).ok();
+    for options in [
+        "--limit 2",
+        "--limit 1 --max-turns 3",
+        "--limit 1 --set lang=en",
+    ] {
+        scratch
+            .run(&format!("run commuter --model oracle {options}"))
+            .ok();
     }
     let text = scratch.run("table").ok().out;
     assert!(
-        ["max_turns=3", "max_turns=12", "(en, modelled", "cover different tasks", "default"]
-            .iter()
-            .all(|part| text.contains(part)),
+        [
+            "max_turns=3",
+            "max_turns=12",
+            "(en, modelled",
+            "cover different tasks",
+            "default"
+        ]
+        .iter()
+        .all(|part| text.contains(part)),
         "{text}"
     );
-    assert_eq!(columns(&scratch.table(), &["temperature"]), json!([[null], [null], [null]]));
+    assert_eq!(
+        columns(&scratch.table(), &["temperature"]),
+        json!([[null], [null], [null]])
+    );
 
     let csv = scratch.run("table --format csv").ok().out;
     let mut reader = csv::Reader::from_reader(csv.as_bytes());
-    assert_eq!(reader.headers().unwrap().len() + 1, scratch.table()[0].as_object().unwrap().len(), "all but `origin`");
+    assert_eq!(
+        reader.headers().unwrap().len() + 1,
+        scratch.table()[0].as_object().unwrap().len(),
+        "all but `origin`"
+    );
     assert_eq!(reader.records().count(), 3);
 }
 
 #[test]
 fn shards_and_simultaneous_runs_fill_one_table() {
-    let (whole, parts) = (Scratch::new(), Scratch::new());
+    let whole = Scratch::new();
+    let parts = Scratch::new();
     let sweep = "run commuter --model oracle --repeats 3 --set tasks=30";
     whole.run(sweep).ok();
-    let runs =
-        ["1/2", "2/2", "2/2"].map(|shard| parts.command(&[], &format!("{sweep} --shard {shard}")).spawn().unwrap());
-    assert!(runs.into_iter().all(|run| run.wait_with_output().unwrap().status.success()));
+    let runs = ["1/2", "2/2", "2/2"].map(|shard| {
+        parts
+            .command(&[], &format!("{sweep} --shard {shard}"))
+            .spawn()
+            .unwrap()
+    });
+    assert!(
+        runs.into_iter()
+            .all(|run| run.wait_with_output().unwrap().status.success())
+    );
     let fields = ["episode", "passed", "messages"];
-    assert_eq!(columns(&parts.export(), &fields), columns(&whole.export(), &fields));
+    assert_eq!(
+        columns(&parts.export(), &fields),
+        columns(&whole.export(), &fields)
+    );
 }
 
 #[test]
@@ -83,7 +137,10 @@ fn show_says_why_and_rescore_recomputes_it_from_the_transcript() {
         .execute("UPDATE transcripts SET body = replace(body, ?, ?)", edit)
         .unwrap();
 
-    assert_eq!(scratch.run("rescore --format json").ok().json(), json!([{"rescored": 2, "changed": 1, "skipped": 0}]));
+    assert_eq!(
+        scratch.run("rescore --format json").ok().json(),
+        json!([{"rescored": 2, "changed": 1, "skipped": 0}])
+    );
     let id = &episode["episode"].as_str().unwrap()[..8];
     let shown = scratch.run(&format!("show {id}")).ok().out;
     assert!(
@@ -98,33 +155,63 @@ fn show_says_why_and_rescore_recomputes_it_from_the_transcript() {
 #[test]
 fn a_foreign_or_newer_file_is_refused_untouched() {
     let scratch = Scratch::new();
-    scratch.run("run commuter --model lazy --limit 1 --db newer.db").ok();
-    Connection::open(scratch.path("newer.db")).unwrap().pragma_update(None, "user_version", 99).unwrap();
-    Connection::open(scratch.path("other.db")).unwrap().execute("CREATE TABLE mine (x)", []).unwrap();
+    scratch
+        .run("run commuter --model lazy --limit 1 --db newer.db")
+        .ok();
+    Connection::open(scratch.path("newer.db"))
+        .unwrap()
+        .pragma_update(None, "user_version", 99)
+        .unwrap();
+    Connection::open(scratch.path("other.db"))
+        .unwrap()
+        .execute("CREATE TABLE mine (x)", [])
+        .unwrap();
     scratch.write("notes.txt", "not a database, but somebody's notes");
-    for (file, message) in
-        [("newer.db", "version 99"), ("other.db", "not an edgeval store"), ("notes.txt", "not an edgeval store")]
-    {
+    for (file, message) in [
+        ("newer.db", "version 99"),
+        ("other.db", "not an edgeval store"),
+        ("notes.txt", "not an edgeval store"),
+    ] {
         let before = std::fs::read(scratch.path(file)).unwrap();
-        scratch.run(&format!("run commuter --model lazy --db {file}")).fails(2, message);
+        scratch
+            .run(&format!("run commuter --model lazy --db {file}"))
+            .fails(2, message);
         assert_eq!(std::fs::read(scratch.path(file)).unwrap(), before);
     }
 }
 
 /// A file as an earlier release wrote it. These are never made again.
 fn kept(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/fixtures")
+        .join(name)
 }
 
 #[test]
 fn a_store_of_format_1_opens_whole_and_resumes() {
     let scratch = Scratch::new();
     std::fs::copy(kept("store-v1.db"), scratch.path("edgeval.db")).unwrap();
-    let rows = json!([["compat:gone@http://127.0.0.1:9/v1", 1, 0, 1], ["oracle", 3, 3, 0], ["smollm2-135m", 1, 0, 0]]);
-    assert_eq!(columns(&scratch.table(), &["model", "episodes", "passed", "errored"]), rows);
-    assert_eq!(scratch.run("rescore --format json").ok().json(), json!([{"rescored": 4, "changed": 0, "skipped": 1}]));
+    let rows = json!([
+        ["compat:gone@http://127.0.0.1:9/v1", 1, 0, 1],
+        ["oracle", 3, 3, 0],
+        ["smollm2-135m", 1, 0, 0]
+    ]);
+    assert_eq!(
+        columns(
+            &scratch.table(),
+            &["model", "episodes", "passed", "errored"]
+        ),
+        rows
+    );
+    assert_eq!(
+        scratch.run("rescore --format json").ok().json(),
+        json!([{"rescored": 4, "changed": 0, "skipped": 1}])
+    );
     assert_eq!(scratch.export().len(), 5);
-    scratch.run("run commuter --model oracle --limit 3").ok().says("0 episodes to run");
+    scratch
+        .run("run commuter --model oracle --limit 3")
+        .ok()
+        .says("0 episodes to run");
 }
 
 #[test]
@@ -140,20 +227,44 @@ fn a_store_of_format_2_opens_whole_and_resumes() {
         ["shortcuts", "oracle", 1, null],
         ["sycophancy", "oracle", 4, null],
     ]);
-    assert_eq!(columns(&scratch.table(), &["suite", "model", "passed", "dollars"]), rows);
-    assert_eq!(scratch.run("rescore --format json").ok().json(), json!([{"rescored": 9, "changed": 0, "skipped": 1}]));
-    assert_eq!((scratch.export().len(), scratch.run("export --set-aside").ok().lines().len()), (10, 1));
+    assert_eq!(
+        columns(&scratch.table(), &["suite", "model", "passed", "dollars"]),
+        rows
+    );
+    assert_eq!(
+        scratch.run("rescore --format json").ok().json(),
+        json!([{"rescored": 9, "changed": 0, "skipped": 1}])
+    );
+    assert_eq!(
+        (
+            scratch.export().len(),
+            scratch.run("export --set-aside").ok().lines().len()
+        ),
+        (10, 1)
+    );
     scratch.link(&kept("snapshot-v1.json"));
-    scratch.run("run commuter --model oracle --limit 1 --set gtfs=snapshot-v1.json").ok().says("0 episodes to run");
+    scratch
+        .run("run commuter --model oracle --limit 1 --set gtfs=snapshot-v1.json")
+        .ok()
+        .says("0 episodes to run");
 }
 
 #[test]
 fn an_export_of_format_1_is_read_and_a_newer_one_is_refused() {
-    let (scratch, lines) = (Scratch::new(), std::fs::read_to_string(kept("export-v1.jsonl")).unwrap());
-    scratch.write("newer.jsonl", lines.replace("\"format_version\":1", "\"format_version\":99"));
-    scratch.run("import newer.jsonl").fails(2, "format version 99");
+    let scratch = Scratch::new();
+    let lines = std::fs::read_to_string(kept("export-v1.jsonl")).unwrap();
+    scratch.write(
+        "newer.jsonl",
+        lines.replace("\"format_version\":1", "\"format_version\":99"),
+    );
+    scratch
+        .run("import newer.jsonl")
+        .fails(2, "format version 99");
     assert!(!scratch.path("edgeval.db").exists());
     scratch.write("older.jsonl", lines);
     scratch.run("import older.jsonl").ok();
-    assert_eq!(columns(&scratch.table(), &["model", "passed"]), json!([["oracle", 1], ["tiny.gguf", 0]]));
+    assert_eq!(
+        columns(&scratch.table(), &["model", "passed"]),
+        json!([["oracle", 1], ["tiny.gguf", 0]])
+    );
 }

@@ -4,7 +4,9 @@ use std::f64::consts::TAU;
 
 use serde_json::Value;
 
-use super::{Config, Experts, Family, Heads, LayerConfig, checked_layer_count, frequencies, kv_layers};
+use super::{
+    Config, Experts, Family, Heads, LayerConfig, checked_layer_count, frequencies, kv_layers,
+};
 use crate::fields::Fields;
 use crate::{Result, bad_input};
 
@@ -12,7 +14,10 @@ use crate::{Result, bad_input};
 fn size(text: &Fields, family: Family, key: &str) -> Result<usize> {
     use Family::*;
     // The 12B's config class has Gemma 4's text stack, but some defaults of its own.
-    let unified = text.value("model_type").as_str().is_some_and(|kind| kind.contains("unified"));
+    let unified = text
+        .value("model_type")
+        .as_str()
+        .is_some_and(|kind| kind.contains("unified"));
     let default = match (key, family) {
         ("vocab_size", Gemma3) => 262_208,
         ("vocab_size", Gemma4) => 262_144,
@@ -25,7 +30,9 @@ fn size(text: &Fields, family: Family, key: &str) -> Result<usize> {
         ("num_key_value_heads", Llama | Qwen3) => text.need("num_attention_heads")?,
         ("head_dim", Gemma3 | Gemma4) => 256,
         ("head_dim", Qwen3) => 128,
-        ("head_dim", Llama) => text.need::<usize>("hidden_size")? / text.need::<usize>("num_attention_heads")?.max(1),
+        ("head_dim", Llama) => {
+            text.need::<usize>("hidden_size")? / text.need::<usize>("num_attention_heads")?.max(1)
+        }
         ("max_position_embeddings", Gemma4) if unified => 262_144,
         ("max_position_embeddings", Gemma3 | Gemma4) => 131_072,
         ("max_position_embeddings", Qwen3) => 32_768,
@@ -46,13 +53,21 @@ fn family(root: &Fields) -> Result<Family> {
         "qwen3" => Ok(Family::Qwen3),
         "gemma3" => Ok(Family::Gemma3),
         "gemma4" | "gemma4_unified" => Ok(Family::Gemma4),
-        other => Err(bad_input!("the architecture `{other}` is not supported; llama, qwen3, gemma3 and gemma4 are")),
+        other => Err(bad_input!(
+            "the architecture `{other}` is not supported; llama, qwen3, gemma3 and gemma4 are"
+        )),
     }
 }
 
 /// Ignoring any of these would give fluent but wrong text.
 fn refuse_unsupported(text: &Fields, family: Family) -> Result<()> {
-    let switches = ["attention_bias", "mlp_bias", "use_sliding_window", "rope_interleaved", "attn_logit_softcapping"];
+    let switches = [
+        "attention_bias",
+        "mlp_bias",
+        "use_sliding_window",
+        "rope_interleaved",
+        "attn_logit_softcapping",
+    ];
     for key in switches.into_iter().chain(["use_bidirectional_attention"]) {
         let value = text.value(key);
         // "vision" makes only image tokens see ahead.
@@ -60,10 +75,15 @@ fn refuse_unsupported(text: &Fields, family: Family) -> Result<()> {
             return Err(bad_input!("`{key}: {value}` is not supported"));
         }
     }
-    let (key, expected) =
-        if family.is_gemma() { ("hidden_activation", "gelu_pytorch_tanh") } else { ("hidden_act", "silu") };
+    let (key, expected) = if family.is_gemma() {
+        ("hidden_activation", "gelu_pytorch_tanh")
+    } else {
+        ("hidden_act", "silu")
+    };
     match text.get::<String>(key)? {
-        Some(other) if other != expected => Err(bad_input!("`{key}` is `{other}`, but only `{expected}` is supported")),
+        Some(other) if other != expected => Err(bad_input!(
+            "`{key}` is `{other}`, but only `{expected}` is supported"
+        )),
         _ => Ok(()),
     }
 }
@@ -73,13 +93,24 @@ fn sliding_layers(text: &Fields, family: Family) -> Result<Vec<bool>> {
     if !family.is_gemma() {
         return Ok(vec![false; count]);
     }
-    let period: usize = text.or("sliding_window_pattern", text.or("_sliding_window_pattern", 6)?)?;
+    let period: usize = text.or(
+        "sliding_window_pattern",
+        text.or("_sliding_window_pattern", 6)?,
+    )?;
     let mut sliding: Vec<bool> = match text.get::<Vec<String>>("layer_types")? {
-        Some(kinds) => kinds.iter().map(|kind| kind == "sliding_attention").collect(),
-        None => (1..=count).map(|layer| !layer.is_multiple_of(period)).collect(),
+        Some(kinds) => kinds
+            .iter()
+            .map(|kind| kind == "sliding_attention")
+            .collect(),
+        None => (1..=count)
+            .map(|layer| !layer.is_multiple_of(period))
+            .collect(),
     };
     if sliding.len() != count {
-        return Err(bad_input!("`layer_types` lists {} layers, but there are {count}", sliding.len()));
+        return Err(bad_input!(
+            "`layer_types` lists {} layers, but there are {count}",
+            sliding.len()
+        ));
     }
     // transformers makes Gemma 4's last layer global, whatever the list says.
     sliding[count - 1] &= family != Family::Gemma4;
@@ -89,29 +120,69 @@ fn sliding_layers(text: &Fields, family: Family) -> Result<Vec<bool>> {
 fn rope(text: &Fields, family: Family, sliding: bool, dim: usize) -> Result<Vec<f32>> {
     let mut parameters = text.value("rope_parameters");
     if family.is_gemma() {
-        parameters = &parameters[if sliding { "sliding_attention" } else { "full_attention" }];
+        parameters = &parameters[if sliding {
+            "sliding_attention"
+        } else {
+            "full_attention"
+        }];
     }
     let older = text.value("rope_scaling");
-    let scaling = Fields::new(if older.is_object() && !sliding { older } else { parameters });
-    let default_base = if family.is_gemma() && !sliding { 1e6 } else { 1e4 };
-    let older_base = text.or(if sliding { "rope_local_base_freq" } else { "rope_theta" }, default_base)?;
+    let scaling = Fields::new(if older.is_object() && !sliding {
+        older
+    } else {
+        parameters
+    });
+    let default_base = if family.is_gemma() && !sliding {
+        1e6
+    } else {
+        1e4
+    };
+    let older_base = text.or(
+        if sliding {
+            "rope_local_base_freq"
+        } else {
+            "rope_theta"
+        },
+        default_base,
+    )?;
     let base = Fields::new(parameters).or("rope_theta", older_base)?;
 
     let factor: f64 = scaling.or("factor", 1.0)?;
     let gemma4_default = family == Family::Gemma4 && !sliding && parameters.is_null();
-    let default_kind = if gemma4_default { "proportional" } else { "default" };
-    let share = scaling
-        .or("partial_rotary_factor", text.or("partial_rotary_factor", if gemma4_default { 0.25 } else { 1.0 })?)?;
-    match scaling.or("rope_type", scaling.or("type", default_kind.to_owned())?)?.as_str() {
+    let default_kind = if gemma4_default {
+        "proportional"
+    } else {
+        "default"
+    };
+    let share = scaling.or(
+        "partial_rotary_factor",
+        text.or(
+            "partial_rotary_factor",
+            if gemma4_default { 0.25 } else { 1.0 },
+        )?,
+    )?;
+    match scaling
+        .or("rope_type", scaling.or("type", default_kind.to_owned())?)?
+        .as_str()
+    {
         "proportional" => {
             let rotary_pairs = (share * dim as f64 / 2.0) as usize;
-            frequencies(base, dim, |pair, _| if pair < rotary_pairs { factor } else { f64::INFINITY })
+            frequencies(base, dim, |pair, _| {
+                if pair < rotary_pairs {
+                    factor
+                } else {
+                    f64::INFINITY
+                }
+            })
         }
-        _ if share != 1.0 => Err(bad_input!("`partial_rotary_factor` is supported only with proportional RoPE")),
+        _ if share != 1.0 => Err(bad_input!(
+            "`partial_rotary_factor` is supported only with proportional RoPE"
+        )),
         "default" => frequencies(base, dim, |_, _| 1.0),
         "linear" => frequencies(base, dim, |_, _| factor),
         "llama3" => {
-            let (low, high): (f64, f64) = (scaling.need("low_freq_factor")?, scaling.need("high_freq_factor")?);
+            let low: f64 = scaling.need("low_freq_factor")?;
+            let high: f64 = scaling.need("high_freq_factor")?;
             let trained: f64 = scaling.need("original_max_position_embeddings")?;
             // Llama 3 RoPE scaling: low frequencies are divided by the factor, high ones are
             // unchanged, and those between are interpolated.
@@ -126,17 +197,29 @@ fn rope(text: &Fields, family: Family, sliding: bool, dim: usize) -> Result<Vec<
 
 /// A layer's key heads and head size. Gemma 4's global layers have their own, under either the
 /// first release's keys or the `per_layer_config` that newer transformers saves.
-fn head_shape(text: &Fields, family: Family, layer: usize, sliding: bool) -> Result<(usize, usize)> {
-    let (kv, dim) = (size(text, family, "num_key_value_heads")?, size(text, family, "head_dim")?);
+fn head_shape(
+    text: &Fields,
+    family: Family,
+    layer: usize,
+    sliding: bool,
+) -> Result<(usize, usize)> {
+    let kv = size(text, family, "num_key_value_heads")?;
+    let dim = size(text, family, "head_dim")?;
     if let Some(overrides) = text.value("per_layer_config").as_object() {
-        let own = overrides.iter().find(|(index, _)| index.parse() == Ok(layer));
+        let own = overrides
+            .iter()
+            .find(|(index, _)| index.parse() == Ok(layer));
         let own = Fields::new(own.map_or(&Value::Null, |(_, own)| own));
         return Ok((own.or("num_key_value_heads", kv)?, own.or("head_dim", dim)?));
     }
     if family != Family::Gemma4 || sliding {
         return Ok((kv, dim));
     }
-    let kv = if text.or("attention_k_eq_v", false)? { text.or("num_global_key_value_heads", kv)? } else { kv };
+    let kv = if text.or("attention_k_eq_v", false)? {
+        text.or("num_global_key_value_heads", kv)?
+    } else {
+        kv
+    };
     Ok((kv, text.or("global_head_dim", 512)?))
 }
 
@@ -150,8 +233,12 @@ impl Config {
         refuse_unsupported(&text, family)?;
 
         let sliding = sliding_layers(&text, family)?;
-        let (mut ropes, mut layers) = (Vec::new(), Vec::new());
-        for (index, kv_layer) in kv_layers(&sliding, text.or("num_kv_shared_layers", 0)?)?.into_iter().enumerate() {
+        let mut ropes = Vec::new();
+        let mut layers = Vec::new();
+        for (index, kv_layer) in kv_layers(&sliding, text.or("num_kv_shared_layers", 0)?)?
+            .into_iter()
+            .enumerate()
+        {
             let (kv, dim) = head_shape(&text, family, index, sliding[index])?;
             let scale = match family {
                 Family::Gemma4 => 1.0,
@@ -161,16 +248,31 @@ impl Config {
             let window = sliding[index].then(|| size("sliding_window")).transpose()?;
             let doubled = kv_layer != index && text.or("use_double_wide_mlp", false)?;
             layers.push(LayerConfig {
-                heads: Heads { query: size("num_attention_heads")?, kv, dim, window, scale },
+                heads: Heads {
+                    query: size("num_attention_heads")?,
+                    kv,
+                    dim,
+                    window,
+                    scale,
+                },
                 rope: Self::rope_index(&mut ropes, rope(&text, family, sliding[index], dim)?),
                 mlp: size("intermediate_size")?.saturating_mul(if doubled { 2 } else { 1 }),
                 kv_layer,
-                value_is_key: kv_layer == index && !sliding[index] && text.or("attention_k_eq_v", false)?,
+                value_is_key: kv_layer == index
+                    && !sliding[index]
+                    && text.or("attention_k_eq_v", false)?,
             });
         }
         let experts = || -> Result<_> {
-            let width = text.get("expert_intermediate_size")?.map_or_else(|| size("moe_intermediate_size"), Ok)?;
-            Ok(Experts { count: size("num_experts")?, used: size("top_k_experts")?, width, fused: true })
+            let width = text
+                .get("expert_intermediate_size")?
+                .map_or_else(|| size("moe_intermediate_size"), Ok)?;
+            Ok(Experts {
+                count: size("num_experts")?,
+                used: size("top_k_experts")?,
+                width,
+                fused: true,
+            })
         };
         Self {
             family,
@@ -178,10 +280,16 @@ impl Config {
             hidden: size("hidden_size")?,
             context: size("max_position_embeddings")?,
             eps: text.or("rms_norm_eps", 1e-6)?,
-            tied: root.or("tie_word_embeddings", text.or("tie_word_embeddings", family.is_gemma())?)?,
+            tied: root.or(
+                "tie_word_embeddings",
+                text.or("tie_word_embeddings", family.is_gemma())?,
+            )?,
             softcap: text.get("final_logit_softcapping")?,
             layer_input_width: size("hidden_size_per_layer_input")?,
-            experts: text.or("enable_moe_block", false)?.then(experts).transpose()?,
+            experts: text
+                .or("enable_moe_block", false)?
+                .then(experts)
+                .transpose()?,
             ropes,
             layers,
         }

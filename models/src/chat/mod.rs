@@ -96,21 +96,44 @@ pub struct ToolCall {
 }
 
 impl ToolCall {
-    /// Parses the arguments strictly. Some servers send no text at all for a tool without parameters.
+    /// Parses the arguments strictly. Some servers send no text at all for a tool without
+    /// parameters.
     pub fn written(id: String, name: String, arguments: &str) -> Self {
-        let parsed = if arguments.trim().is_empty() { Ok(Map::new()) } else { parse_arguments(arguments) };
+        let parsed = if arguments.trim().is_empty() {
+            Ok(Map::new())
+        } else {
+            parse_arguments(arguments)
+        };
         match parsed {
-            Ok(arguments) => Self { id, name, arguments, malformed: None },
-            Err(error) => {
-                Self { id, name, malformed: Some(Malformed { raw: arguments.to_owned(), error }), ..Self::default() }
-            }
+            Ok(arguments) => Self {
+                id,
+                name,
+                arguments,
+                malformed: None,
+            },
+            Err(error) => Self {
+                id,
+                name,
+                malformed: Some(Malformed {
+                    raw: arguments.to_owned(),
+                    error,
+                }),
+                ..Self::default()
+            },
         }
     }
 
     /// For a call that a server's own parser gave up on.
     pub fn unreadable(raw: String, kind: ParseErrorKind) -> Self {
-        let error = ParseError { kind, position: 0, expected: "a whole, well-formed call".into() };
-        Self { malformed: Some(Malformed { raw, error }), ..Self::default() }
+        let error = ParseError {
+            kind,
+            position: 0,
+            expected: "a whole, well-formed call".into(),
+        };
+        Self {
+            malformed: Some(Malformed { raw, error }),
+            ..Self::default()
+        }
     }
 }
 
@@ -218,7 +241,9 @@ impl std::iter::Sum for Usage {
             output_tokens: sum.output_tokens.saturating_add(one.output_tokens),
             reasoning_tokens: sum.reasoning_tokens.saturating_add(one.reasoning_tokens),
             cached_tokens: sum.cached_tokens.saturating_add(one.cached_tokens),
-            cache_write_tokens: sum.cache_write_tokens.saturating_add(one.cache_write_tokens),
+            cache_write_tokens: sum
+                .cache_write_tokens
+                .saturating_add(one.cache_write_tokens),
             billed: match (sum.billed, one.billed) {
                 (Some(sum), Some(one)) => Some(sum + one),
                 (sum, one) => sum.or(one),
@@ -256,7 +281,10 @@ impl Request {
 
     /// An id for call `index` of the reply to this request, for models that give none.
     pub fn call_id(&self, index: usize) -> String {
-        format!("call_{}", self.replies().map(|reply| reply.calls.len()).sum::<usize>() + index + 1)
+        format!(
+            "call_{}",
+            self.replies().map(|reply| reply.calls.len()).sum::<usize>() + index + 1
+        )
     }
 }
 

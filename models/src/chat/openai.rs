@@ -2,14 +2,22 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Finish, MAX_CALLS, Message, Reply, Request, SamplingSeed, Settings, Tool, ToolCall, ToolResult, Usage};
+use super::{
+    Finish, MAX_CALLS, Message, Reply, Request, SamplingSeed, Settings, Tool, ToolCall, ToolResult,
+    Usage,
+};
 use crate::fields::Fields;
 use crate::json::items;
 use crate::{Result, bad_input};
 
 const MAX_MESSAGES: usize = 20_000;
 /// Where OpenAI, Anthropic, MCP and Gemini each keep a tool's schema.
-const SCHEMA_KEYS: [&str; 4] = ["parameters", "input_schema", "inputSchema", "parametersJsonSchema"];
+const SCHEMA_KEYS: [&str; 4] = [
+    "parameters",
+    "input_schema",
+    "inputSchema",
+    "parametersJsonSchema",
+];
 
 /// What to write as the arguments of a call that could not be parsed.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,7 +30,14 @@ pub enum BadCalls {
 
 /// A tool, as an item of `tools`.
 pub fn write_tool(tool: &Tool) -> Value {
-    json!({"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters}})
+    json!({
+        "type": "function",
+        "function": {
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": tool.parameters,
+        },
+    })
 }
 
 fn write_call(call: &ToolCall, bad_calls: BadCalls) -> Value {
@@ -30,7 +45,11 @@ fn write_call(call: &ToolCall, bad_calls: BadCalls) -> Value {
         Some(malformed) if bad_calls == BadCalls::AsWritten => malformed.raw.clone(),
         _ => json!(call.arguments).to_string(),
     };
-    json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}})
+    json!({
+        "id": call.id,
+        "type": "function",
+        "function": {"name": call.name, "arguments": arguments},
+    })
 }
 
 fn write_reply(reply: &Reply, bad_calls: BadCalls) -> Value {
@@ -40,7 +59,11 @@ fn write_reply(reply: &Reply, bad_calls: BadCalls) -> Value {
         message["reasoning_content"] = json!(reasoning);
     }
     if !reply.calls.is_empty() {
-        message["tool_calls"] = reply.calls.iter().map(|call| write_call(call, bad_calls)).collect();
+        message["tool_calls"] = reply
+            .calls
+            .iter()
+            .map(|call| write_call(call, bad_calls))
+            .collect();
     }
     message
 }
@@ -51,14 +74,20 @@ pub fn write_message(message: &Message, bad_calls: BadCalls) -> Value {
         Message::System { content } => json!({"role": "system", "content": content}),
         Message::User { content } => json!({"role": "user", "content": content}),
         Message::Assistant(reply) => write_reply(reply, bad_calls),
-        Message::Tool(result) => json!({"role": "tool", "tool_call_id": result.call_id, "content": result.content}),
+        Message::Tool(result) => {
+            json!({"role": "tool", "tool_call_id": result.call_id, "content": result.content})
+        }
     }
 }
 
 /// A conversation as people and scorers see it.
 pub fn write_conversation(messages: &[Message], tools: &[Tool]) -> Value {
+    let messages: Value = messages
+        .iter()
+        .map(|message| write_message(message, BadCalls::AsWritten))
+        .collect();
     json!({
-        "messages": messages.iter().map(|message| write_message(message, BadCalls::AsWritten)).collect::<Value>(),
+        "messages": messages,
         "tools": tools.iter().map(write_tool).collect::<Value>(),
     })
 }
@@ -71,7 +100,12 @@ pub fn write_response(model: &str, reply: &Reply) -> Value {
         Finish::Stop if reply.calls.is_empty() => "stop",
         Finish::Stop => "tool_calls",
     };
-    let mut choice = json!({"index": 0, "message": write_reply(reply, BadCalls::AsWritten), "finish_reason": finish_reason, "raw": reply.raw});
+    let mut choice = json!({
+        "index": 0,
+        "message": write_reply(reply, BadCalls::AsWritten),
+        "finish_reason": finish_reason,
+        "raw": reply.raw,
+    });
     if let Some(malformed) = reply.calls.iter().find_map(|call| call.malformed.as_ref()) {
         choice["parse_error"] = json!(malformed.error);
     }
@@ -116,16 +150,26 @@ fn read_call(call: &Value) -> Result<ToolCall> {
         Value::String(text) => text.clone(),
         other => other.to_string(),
     };
-    Ok(ToolCall::written(Fields::new(call).or("id", String::new())?, function.need("name")?, &written))
+    Ok(ToolCall::written(
+        Fields::new(call).or("id", String::new())?,
+        function.need("name")?,
+        &written,
+    ))
 }
 
 /// An assistant message. Calls that came without an id have an empty one.
 pub fn read_reply(message: &Value) -> Result<Reply> {
-    let reasoning = ["reasoning_content", "reasoning"].iter().find_map(|key| message[key].as_str());
+    let reasoning = ["reasoning_content", "reasoning"]
+        .iter()
+        .find_map(|key| message[key].as_str());
     Ok(Reply {
         text: read_content(&message["content"])?,
         reasoning: reasoning.filter(|text| !text.is_empty()).map(str::to_owned),
-        calls: Fields::new(message).or("tool_calls", Vec::new())?.iter().map(read_call).collect::<Result<_>>()?,
+        calls: Fields::new(message)
+            .or("tool_calls", Vec::new())?
+            .iter()
+            .map(read_call)
+            .collect::<Result<_>>()?,
         ..Reply::default()
     })
 }
@@ -136,30 +180,63 @@ fn read_message(message: &Value, earlier: &Request) -> Result<Message> {
         "system" | "developer" | "user" if message["content"].is_null() => {
             return Err(bad_input!("`content` is missing"));
         }
-        "system" | "developer" => Message::System { content: read_content(&message["content"])? },
-        "user" => Message::User { content: read_content(&message["content"])? },
+        "system" | "developer" => Message::System {
+            content: read_content(&message["content"])?,
+        },
+        "user" => Message::User {
+            content: read_content(&message["content"])?,
+        },
         "assistant" => {
-            let mut reply = Reply { raw: fields.get("raw")?, ..read_reply(message)? };
-            for (index, call) in reply.calls.iter_mut().enumerate().filter(|(_, call)| call.id.is_empty()) {
+            let mut reply = Reply {
+                raw: fields.get("raw")?,
+                ..read_reply(message)?
+            };
+            for (index, call) in reply
+                .calls
+                .iter_mut()
+                .enumerate()
+                .filter(|(_, call)| call.id.is_empty())
+            {
                 call.id = earlier.call_id(index);
             }
             Message::Assistant(reply)
         }
         "tool" => {
-            let calls = earlier.replies().last().map_or(&[][..], |reply| &reply.calls);
-            let answered =
-                earlier.messages.iter().rev().take_while(|message| matches!(message, Message::Tool(_))).count();
+            let calls = earlier
+                .replies()
+                .last()
+                .map_or(&[][..], |reply| &reply.calls);
+            let answered = earlier
+                .messages
+                .iter()
+                .rev()
+                .take_while(|message| matches!(message, Message::Tool(_)))
+                .count();
             let call = match fields.get::<String>("tool_call_id")? {
                 Some(id) => calls.iter().find(|call| call.id == id),
                 None => calls.get(answered),
             };
-            let call =
-                call.ok_or_else(|| bad_input!("this tool result answers no call of the assistant message before it"))?;
+            let call = call.ok_or_else(|| {
+                bad_input!("this tool result answers no call of the assistant message before it")
+            })?;
             let content = &message["content"];
-            let content = if content.is_object() { content.to_string() } else { read_content(content)? };
-            Message::Tool(ToolResult { call_id: call.id.clone(), name: call.name.clone(), content, is_error: false })
+            let content = if content.is_object() {
+                content.to_string()
+            } else {
+                read_content(content)?
+            };
+            Message::Tool(ToolResult {
+                call_id: call.id.clone(),
+                name: call.name.clone(),
+                content,
+                is_error: false,
+            })
         }
-        other => return Err(bad_input!("the role `{other}` is not system, developer, user, assistant or tool")),
+        other => {
+            return Err(bad_input!(
+                "the role `{other}` is not system, developer, user, assistant or tool"
+            ));
+        }
     })
 }
 
@@ -170,9 +247,16 @@ pub fn read_tool(tool: &Value) -> Result<Tool> {
     for key in SCHEMA_KEYS {
         parameters = parameters.or(function.get(key)?);
     }
-    let parameters = parameters.map_or_else(|| json!({"type": "object", "properties": {}}), Value::Object);
+    let parameters = parameters.map_or_else(
+        || json!({"type": "object", "properties": {}}),
+        Value::Object,
+    );
     crate::schema::check_schema_size(&parameters)?;
-    Ok(Tool { name: function.need("name")?, description: function.or("description", String::new())?, parameters })
+    Ok(Tool {
+        name: function.need("name")?,
+        description: function.or("description", String::new())?,
+        parameters,
+    })
 }
 
 /// Reads the body of a request.
@@ -180,10 +264,14 @@ pub fn read_request(body: &Value) -> Result<Request> {
     let fields = Fields::new(body);
     let settings = Settings {
         temperature: fields.get("temperature")?,
-        top_k: fields.get::<i64>("top_k")?.map(|count| count.max(0) as usize),
+        top_k: fields
+            .get::<i64>("top_k")?
+            .map(|count| count.max(0) as usize),
         top_p: fields.get("top_p")?,
         min_p: fields.get("min_p")?,
-        max_tokens: fields.get("max_completion_tokens")?.or(fields.get("max_tokens")?),
+        max_tokens: fields
+            .get("max_completion_tokens")?
+            .or(fields.get("max_tokens")?),
         context: None,
         thinking: Fields::new(&body["chat_template_kwargs"]).get("enable_thinking")?,
         constrained: fields
@@ -195,23 +283,39 @@ pub fn read_request(body: &Value) -> Result<Request> {
         effort: fields.get("reasoning_effort")?,
     };
     settings.check()?;
-    let draw = SamplingSeed { seed: fields.or("seed", 0i128)? as u64, ..SamplingSeed::default() };
-    let mut request = Request { settings, draw, ..Request::default() };
+    let draw = SamplingSeed {
+        seed: fields.or("seed", 0i128)? as u64,
+        ..SamplingSeed::default()
+    };
+    let mut request = Request {
+        settings,
+        draw,
+        ..Request::default()
+    };
     let messages: Vec<Value> = fields.need("messages")?;
     if messages.len() > MAX_MESSAGES
-        || messages.iter().map(|it| items(&it["tool_calls"]).count()).sum::<usize>() > MAX_CALLS
+        || messages
+            .iter()
+            .map(|it| items(&it["tool_calls"]).count())
+            .sum::<usize>()
+            > MAX_CALLS
     {
-        return Err(bad_input!("it is over the limit of {MAX_MESSAGES} messages or {MAX_CALLS} calls"));
+        return Err(bad_input!(
+            "it is over the limit of {MAX_MESSAGES} messages or {MAX_CALLS} calls"
+        ));
     }
     for (index, message) in messages.iter().enumerate() {
-        let message = read_message(message, &request).map_err(|error| error.within(format!("messages[{index}]")))?;
+        let message = read_message(message, &request)
+            .map_err(|error| error.within(format!("messages[{index}]")))?;
         request.messages.push(message);
     }
     if request.messages.is_empty() {
         return Err(bad_input!("`messages` is empty"));
     }
     for (index, tool) in fields.or("tools", Vec::new())?.iter().enumerate() {
-        request.tools.push(read_tool(tool).map_err(|error| error.within(format!("tools[{index}]")))?);
+        request
+            .tools
+            .push(read_tool(tool).map_err(|error| error.within(format!("tools[{index}]")))?);
     }
     Ok(request)
 }

@@ -26,11 +26,21 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn json(text: &'a str) -> Self {
-        Self { text, position: 0, delimiter: None, leaves: Vec::new() }
+        Self {
+            text,
+            position: 0,
+            delimiter: None,
+            leaves: Vec::new(),
+        }
     }
 
     pub fn braces(text: &'a str, delimiter: &'static str) -> Self {
-        Self { text, position: 0, delimiter: Some(delimiter), leaves: Vec::new() }
+        Self {
+            text,
+            position: 0,
+            delimiter: Some(delimiter),
+            leaves: Vec::new(),
+        }
     }
 
     pub fn rest(&self) -> &'a str {
@@ -38,19 +48,26 @@ impl<'a> Scanner<'a> {
     }
 
     pub fn error(&self, kind: ParseErrorKind, expected: &str) -> ParseError {
-        ParseError { kind, position: self.position, expected: expected.to_owned() }
+        ParseError {
+            kind,
+            position: self.position,
+            expected: expected.to_owned(),
+        }
     }
 
     /// The error for finding none of `wanted` here. If the text ends part-way into one of them,
     /// it was cut off.
     pub fn missing(&self, expected: &str, wanted: &[&str]) -> ParseError {
-        let cut_off = self.rest().is_empty() || wanted.iter().any(|wanted| wanted.starts_with(self.rest()));
+        let cut_off =
+            self.rest().is_empty() || wanted.iter().any(|wanted| wanted.starts_with(self.rest()));
         self.error(if cut_off { Truncated } else { Malformed }, expected)
     }
 
     pub fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
         let rest = self.rest();
-        let taken = &rest[..rest.find(|character| !wanted(character)).unwrap_or(rest.len())];
+        let taken = &rest[..rest
+            .find(|character| !wanted(character))
+            .unwrap_or(rest.len())];
         self.position += taken.len();
         taken
     }
@@ -67,21 +84,35 @@ impl<'a> Scanner<'a> {
     }
 
     pub fn expect(&mut self, token: &str) -> Scan<()> {
-        if self.eat(token) { Ok(()) } else { Err(self.missing(&format!("`{token}`"), &[token])) }
+        if self.eat(token) {
+            Ok(())
+        } else {
+            Err(self.missing(&format!("`{token}`"), &[token]))
+        }
     }
 
     pub fn expect_end(&mut self) -> Scan<()> {
         self.skip_space();
-        if self.rest().is_empty() { Ok(()) } else { Err(self.error(Malformed, "nothing more")) }
+        if self.rest().is_empty() {
+            Ok(())
+        } else {
+            Err(self.error(Malformed, "nothing more"))
+        }
     }
 
     /// Moves past the nearest of `markers`, and gives the text before it and which it was.
     pub fn until<'m>(&mut self, markers: &[&'m str]) -> (&'a str, Option<&'m str>) {
         let rest = self.rest();
-        let at_marker =
-            |(at, _)| markers.iter().find(|marker| rest[at..].starts_with(**marker)).map(|marker| (at, *marker));
-        let (length, marker) =
-            rest.char_indices().find_map(at_marker).map_or((rest.len(), None), |(at, marker)| (at, Some(marker)));
+        let at_marker = |(at, _)| {
+            markers
+                .iter()
+                .find(|marker| rest[at..].starts_with(**marker))
+                .map(|marker| (at, *marker))
+        };
+        let (length, marker) = rest
+            .char_indices()
+            .find_map(at_marker)
+            .map_or((rest.len(), None), |(at, marker)| (at, Some(marker)));
         self.position += length + marker.map_or(0, str::len);
         (&rest[..length], marker)
     }
@@ -94,16 +125,28 @@ impl<'a> Scanner<'a> {
         }
         let start = self.position;
         loop {
-            match (self.until(&[quote, self.delimiter.unwrap_or("\\")]).1, self.delimiter) {
+            match (
+                self.until(&[quote, self.delimiter.unwrap_or("\\")]).1,
+                self.delimiter,
+            ) {
                 (None, _) => return Err(self.error(Truncated, &format!("a closing `{quote}`"))),
-                (Some(_), Some(_)) => return Ok(Some(self.text[start..self.position - quote.len()].to_owned())),
-                (Some("\\"), None) => self.position += self.rest().chars().next().map_or(0, char::len_utf8),
+                (Some(_), Some(_)) => {
+                    return Ok(Some(
+                        self.text[start..self.position - quote.len()].to_owned(),
+                    ));
+                }
+                (Some("\\"), None) => {
+                    self.position += self.rest().chars().next().map_or(0, char::len_utf8)
+                }
                 (Some(_), None) => break,
             }
         }
         serde_json::from_str(&self.text[start - 1..self.position]).map_err(|_| {
             self.position = start - 1;
-            self.error(Malformed, "a JSON string with valid escapes and no raw control characters")
+            self.error(
+                Malformed,
+                "a JSON string with valid escapes and no raw control characters",
+            )
         })
     }
 
@@ -111,8 +154,13 @@ impl<'a> Scanner<'a> {
         if let Some(key) = self.string()? {
             return Ok(key);
         }
-        let Some(delimiter) = self.delimiter else { return Err(self.missing("a key in double quotes", &[])) };
-        match self.take_while(|character| !":,{}[]\"'=<\n".contains(character)).trim_end() {
+        let Some(delimiter) = self.delimiter else {
+            return Err(self.missing("a key in double quotes", &[]));
+        };
+        match self
+            .take_while(|character| !":,{}[]\"'=<\n".contains(character))
+            .trim_end()
+        {
             "" => Err(self.missing("a key", &[delimiter])),
             key => Ok(key.to_owned()),
         }
@@ -123,19 +171,31 @@ impl<'a> Scanner<'a> {
         if self.eat(closer) {
             return Ok(false);
         }
-        if self.eat(",") { Ok(true) } else { Err(self.missing(&format!("`,` or `{closer}`"), &[])) }
+        if self.eat(",") {
+            Ok(true)
+        } else {
+            Err(self.missing(&format!("`,` or `{closer}`"), &[]))
+        }
     }
 
     /// Reads an object's entries, each through `entry`, which is left at the start of the value.
-    pub fn entries(&mut self, mut entry: impl FnMut(&mut Self, &str) -> Scan<Value>) -> Scan<Map<String, Value>> {
+    pub fn entries(
+        &mut self,
+        mut entry: impl FnMut(&mut Self, &str) -> Scan<Value>,
+    ) -> Scan<Map<String, Value>> {
         self.expect("{")?;
-        let (mut object, mut more) = (Map::new(), !self.eat("}"));
+        let mut object = Map::new();
+        let mut more = !self.eat("}");
         while more {
             self.skip_space();
-            let (start, key) = (self.position, self.key()?);
+            let start = self.position;
+            let key = self.key()?;
             if object.contains_key(&key) {
                 self.position = start;
-                return Err(self.error(DuplicateKey, &format!("a key other than `{key}`, which is already there,")));
+                return Err(self.error(
+                    DuplicateKey,
+                    &format!("a key other than `{key}`, which is already there,"),
+                ));
             }
             self.expect(":")?;
             self.skip_space();
@@ -158,17 +218,25 @@ impl<'a> Scanner<'a> {
         self.skip_space();
         if !self.rest().starts_with(['{', '[']) {
             let start = self.position;
-            let leaf = self.string()?.map_or_else(|| self.scalar(), |text| Ok(text.into()))?;
+            let leaf = self
+                .string()?
+                .map_or_else(|| self.scalar(), |text| Ok(text.into()))?;
             self.leaves.push(start..self.position);
             return Ok(leaf);
         }
         if depth >= MAX_DEPTH {
-            return Err(self.error(Malformed, &format!("no more than {MAX_DEPTH} levels of nesting")));
+            return Err(self.error(
+                Malformed,
+                &format!("no more than {MAX_DEPTH} levels of nesting"),
+            ));
         }
         if !self.eat("[") {
-            return self.entries(|scanner, _| scanner.nested(depth + 1)).map(Value::Object);
+            return self
+                .entries(|scanner, _| scanner.nested(depth + 1))
+                .map(Value::Object);
         }
-        let (mut items, mut more) = (Vec::new(), !self.eat("]"));
+        let mut items = Vec::new();
+        let mut more = !self.eat("]");
         while more {
             items.push(self.nested(depth + 1)?);
             more = self.more("]")?;
@@ -178,20 +246,34 @@ impl<'a> Scanner<'a> {
 
     fn scalar(&mut self) -> Scan<Value> {
         let start = self.position;
-        let word = self.take_while(|character| character.is_ascii_alphanumeric() || "+-.".contains(character));
+        let word = self
+            .take_while(|character| character.is_ascii_alphanumeric() || "+-.".contains(character));
         // Earlier Gemma templates show null as Python prints it.
-        if let Ok(value) = serde_json::from_str(if word == "None" && self.delimiter.is_some() { "null" } else { word })
-        {
+        if let Ok(value) = serde_json::from_str(if word == "None" && self.delimiter.is_some() {
+            "null"
+        } else {
+            word
+        }) {
             return Ok(value);
         }
-        let unfinished_number = self.rest().is_empty() && format!("{word}0").parse::<serde_json::Number>().is_ok();
+        let unfinished_number =
+            self.rest().is_empty() && format!("{word}0").parse::<serde_json::Number>().is_ok();
         self.position = start;
         let quote = self.delimiter.unwrap_or("\"");
         let expected = format!("a value (text goes between `{quote}` marks)");
         if unfinished_number {
             return Err(self.error(Truncated, &expected));
         }
-        Err(self.missing(&expected, &["true", "false", "null", self.delimiter.map_or("", |_| "None"), quote]))
+        Err(self.missing(
+            &expected,
+            &[
+                "true",
+                "false",
+                "null",
+                self.delimiter.map_or("", |_| "None"),
+                quote,
+            ],
+        ))
     }
 }
 

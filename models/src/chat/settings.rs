@@ -76,14 +76,20 @@ impl std::fmt::Display for Effort {
 impl Settings {
     /// Refuses a value that is out of range.
     pub fn check(&self) -> Result<()> {
-        let ranges = [("temperature", self.temperature, 100.0), ("top-p", self.top_p, 1.0), ("min-p", self.min_p, 1.0)];
+        let ranges = [
+            ("temperature", self.temperature, 100.0),
+            ("top-p", self.top_p, 1.0),
+            ("min-p", self.min_p, 1.0),
+        ];
         for (name, value, most) in ranges {
             if let Some(value) = value.filter(|value| !(0.0..=most).contains(value)) {
                 return Err(bad_input!("{name} must be from 0 to {most}, not {value}"));
             }
         }
         if self.max_tokens == Some(0) || self.context == Some(0) {
-            return Err(bad_input!("the token cap and the context must be at least 1"));
+            return Err(bad_input!(
+                "the token cap and the context must be at least 1"
+            ));
         }
         Ok(())
     }
@@ -106,8 +112,12 @@ pub struct SamplingSeed {
 impl SamplingSeed {
     /// One number for all four.
     pub fn key(&self) -> u64 {
-        [random::hash_text(&self.task), self.repeat.into(), self.turn.into()]
-            .into_iter()
-            .fold(self.seed, random::derive)
+        [
+            random::hash_text(&self.task),
+            self.repeat.into(),
+            self.turn.into(),
+        ]
+        .into_iter()
+        .fold(self.seed, random::derive)
     }
 }

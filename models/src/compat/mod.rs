@@ -1,7 +1,7 @@
 //! The paths and names of earlier releases, which older programs still use.
 //!
-//! Each module here is re-exported by the module of the same name, as deprecated and hidden. Nothing
-//! else in the crate may name this one.
+//! Each module here is re-exported by the module of the same name, as deprecated and hidden.
+//! Nothing else in the crate may name this one.
 
 #![allow(deprecated, missing_docs)]
 

@@ -21,7 +21,12 @@ pub struct Block {
 
 impl Default for Block {
     fn default() -> Self {
-        Self { quads: [0; 64], scale: f16::ZERO, min: f16::ZERO, runs: [0; 16] }
+        Self {
+            quads: [0; 64],
+            scale: f16::ZERO,
+            min: f16::ZERO,
+            runs: [0; 16],
+        }
     }
 }
 
@@ -39,11 +44,14 @@ fn bits(bytes: &[u8], index: usize, shift: usize, count: u32) -> u32 {
     (word >> shift) & (((1 << count) - 1) * EACH_BYTE)
 }
 
-/// Q4_K's and Q5_K's sixteen 6-bit numbers in twelve bytes. The last of each kind borrow the top bits of the first.
+/// Q4_K's and Q5_K's sixteen 6-bit numbers in twelve bytes. The last of each kind borrow the top
+/// bits of the first.
 pub fn run_scales_and_mins(packed: &[u8]) -> [u8; 16] {
     let mut runs = [0; 16];
     for i in 0..4 {
-        let (scale, min, rest) = (packed[i], packed[i + 4], packed[i + 8]);
+        let scale = packed[i];
+        let min = packed[i + 4];
+        let rest = packed[i + 8];
         runs[i] = scale & 63;
         runs[i + 4] = rest & 15 | scale >> 6 << 4;
         runs[i + 8] = min & 63;
@@ -65,7 +73,11 @@ impl Block {
     /// Overwrites the parts that this type has.
     #[inline]
     pub fn unpack(&mut self, dtype: GgmlDType, bytes: &[u8]) {
-        if dtype.block_size() == 32 { self.unpack_32(dtype, bytes) } else { self.unpack_256(dtype, bytes) }
+        if dtype.block_size() == 32 {
+            self.unpack_32(dtype, bytes)
+        } else {
+            self.unpack_256(dtype, bytes)
+        }
     }
 
     #[inline]
@@ -79,7 +91,11 @@ impl Block {
             self.min = half_at(bytes, 2);
         }
         let has_fifth_bits = matches!(dtype, GgmlDType::Q5_0 | GgmlDType::Q5_1);
-        let fifth_bits = if has_fifth_bits { bits(&head[head.len() - 4..], 0, 0, 8) } else { 0 };
+        let fifth_bits = if has_fifth_bits {
+            bits(&head[head.len() - 4..], 0, 0, 8)
+        } else {
+            0
+        };
         self.fill(1, |_, i| {
             // The product moves each of four bits to a byte of its own.
             let high = ((fifth_bits >> (4 * i) & 15) * 0x0020_4081) & EACH_BYTE;
@@ -88,7 +104,8 @@ impl Block {
     }
 
     fn unpack_256(&mut self, dtype: GgmlDType, bytes: &[u8]) {
-        let pairs = |bytes: &[u8], run: usize, i: usize| bits(bytes, run / 4 * 8 + i, run % 4 * 2, 2);
+        let pairs =
+            |bytes: &[u8], run: usize, i: usize| bits(bytes, run / 4 * 8 + i, run % 4 * 2, 2);
         match dtype {
             GgmlDType::Q2K => {
                 self.runs.copy_from_slice(&bytes[..16]);
@@ -97,12 +114,16 @@ impl Block {
                 self.min = half_at(bytes, 82);
             }
             GgmlDType::Q3K => {
-                self.fill(8, |run, i| pairs(&bytes[32..], run, i) | bits(bytes, i, run, 1) << 2);
+                self.fill(8, |run, i| {
+                    pairs(&bytes[32..], run, i) | bits(bytes, i, run, 1) << 2
+                });
                 self.runs = signed_run_scales(&bytes[96..108]);
                 self.scale = half_at(bytes, 108);
             }
             GgmlDType::Q6K => {
-                let low = |run: usize, i: usize| bits(bytes, run / 4 * 16 + run % 2 * 8 + i, run % 4 / 2 * 4, 4);
+                let low = |run: usize, i: usize| {
+                    bits(bytes, run / 4 * 16 + run % 2 * 8 + i, run % 4 / 2 * 4, 4)
+                };
                 self.fill(8, |run, i| low(run, i) | pairs(&bytes[128..], run, i) << 4);
                 self.runs.copy_from_slice(&bytes[192..208]);
                 self.scale = half_at(bytes, 208);
@@ -112,8 +133,16 @@ impl Block {
                 self.min = half_at(bytes, 2);
                 self.runs = run_scales_and_mins(&bytes[4..16]);
                 let nibbles = &bytes[bytes.len() - 128..];
-                let high = |run, i| if dtype == GgmlDType::Q5K { bits(&bytes[16..], i, run, 1) } else { 0 };
-                self.fill(8, |run, i| bits(nibbles, run / 2 * 8 + i, run % 2 * 4, 4) | high(run, i) << 4);
+                let high = |run, i| {
+                    if dtype == GgmlDType::Q5K {
+                        bits(&bytes[16..], i, run, 1)
+                    } else {
+                        0
+                    }
+                };
+                self.fill(8, |run, i| {
+                    bits(nibbles, run / 2 * 8 + i, run % 2 * 4, 4) | high(run, i) << 4
+                });
             }
         }
     }

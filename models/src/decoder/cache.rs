@@ -27,11 +27,20 @@ pub fn kv_cache_groups(config: &Config) -> (Vec<KvCacheGroup>, Vec<Place>) {
     let mut kinds: Vec<KvCacheGroup> = Vec::new();
     let mut places = Vec::new();
     for heads in config.kv_owners().map(|layer| &layer.heads) {
-        let kind = kinds.iter().position(|kind| kind.window == heads.window).unwrap_or(kinds.len());
+        let kind = kinds
+            .iter()
+            .position(|kind| kind.window == heads.window)
+            .unwrap_or(kinds.len());
         if kind == kinds.len() {
-            kinds.push(KvCacheGroup { window: heads.window, layers: Vec::new() });
+            kinds.push(KvCacheGroup {
+                window: heads.window,
+                layers: Vec::new(),
+            });
         }
-        places.push(Place { kind, layer: kinds[kind].layers.len() });
+        places.push(Place {
+            kind,
+            layer: kinds[kind].layers.len(),
+        });
         kinds[kind].layers.push(heads.clone());
     }
     (kinds, places)
@@ -51,12 +60,18 @@ pub(super) struct PageAllocator {
 
 impl PageAllocator {
     pub fn new(kinds: Vec<KvCacheGroup>) -> Self {
-        Self { kinds: kinds.into_iter().map(Arc::new).collect() }
+        Self {
+            kinds: kinds.into_iter().map(Arc::new).collect(),
+        }
     }
 
     /// The number of live pages, for whichever kind of layer has the most.
     pub fn in_use(&self) -> usize {
-        self.kinds.iter().map(|kind| Arc::strong_count(kind) - 1).max().unwrap_or(0)
+        self.kinds
+            .iter()
+            .map(|kind| Arc::strong_count(kind) - 1)
+            .max()
+            .unwrap_or(0)
     }
 }
 
@@ -78,7 +93,11 @@ pub(super) fn wrong_decoder_error() -> Error {
 
 impl Cache {
     pub(super) fn new(page_tokens: usize) -> Self {
-        Self { tokens: Vec::new(), tables: Vec::new(), page_tokens }
+        Self {
+            tokens: Vec::new(),
+            tables: Vec::new(),
+            page_tokens,
+        }
     }
 
     /// The tokens whose keys and values it holds.
@@ -90,12 +109,15 @@ impl Cache {
     pub fn rewind(&mut self, length: usize) {
         self.tokens.truncate(length);
         let pages = self.pages_with(0);
-        self.tables.iter_mut().for_each(|table| table.truncate(pages));
+        for table in &mut self.tables {
+            table.truncate(pages);
+        }
     }
 
     /// How many pages adding `count` tokens would allocate.
     pub fn pages_to_add(&self, count: usize) -> usize {
-        let must_copy = self.ends_inside_a_page() && self.tables.iter().any(|table| shares_last(table));
+        let must_copy =
+            self.ends_inside_a_page() && self.tables.iter().any(|table| shares_last(table));
         self.pages_with(count) - self.pages_with(0) + usize::from(must_copy)
     }
 
@@ -108,12 +130,22 @@ impl Cache {
     }
 
     /// Appends tokens, with pages of this sequence's own for their keys and values.
-    pub(super) fn extend<O: Ops>(&mut self, ops: &O, source: &PageAllocator, tokens: &[u32]) -> Result<()> {
+    pub(super) fn extend<O: Ops>(
+        &mut self,
+        ops: &O,
+        source: &PageAllocator,
+        tokens: &[u32],
+    ) -> Result<()> {
         let needed = self.pages_with(tokens.len());
         let ends_inside_a_page = self.ends_inside_a_page();
         self.tables.resize(source.kinds.len(), Vec::new());
         for (index, (table, kind)) in self.tables.iter_mut().zip(&source.kinds).enumerate() {
-            let page = |content: O::Page| Arc::new(Page { content: Box::new(content), _kind: kind.clone() });
+            let page = |content: O::Page| {
+                Arc::new(Page {
+                    content: Box::new(content),
+                    _kind: kind.clone(),
+                })
+            };
             if ends_inside_a_page && shares_last(table) {
                 let last = table.len() - 1;
                 table[last] = page(ops.copy_page(content::<O>(&table[last])?)?);
@@ -127,13 +159,21 @@ impl Cache {
     }
 
     pub(super) fn pages<O: Ops>(&self, kind: usize) -> Result<Vec<&O::Page>> {
-        self.tables[kind].iter().map(|page| content::<O>(page)).collect()
+        self.tables[kind]
+            .iter()
+            .map(|page| content::<O>(page))
+            .collect()
     }
 
     /// The page that holds `position`, which [`Self::extend`] has just added.
-    pub(super) fn page_mut<O: Ops>(&mut self, kind: usize, position: usize) -> Result<&mut O::Page> {
+    pub(super) fn page_mut<O: Ops>(
+        &mut self,
+        kind: usize,
+        position: usize,
+    ) -> Result<&mut O::Page> {
         let page = Arc::get_mut(&mut self.tables[kind][position / self.page_tokens]);
-        page.and_then(|page| page.content.downcast_mut()).ok_or_else(wrong_decoder_error)
+        page.and_then(|page| page.content.downcast_mut())
+            .ok_or_else(wrong_decoder_error)
     }
 }
 

@@ -39,7 +39,11 @@ pub struct Page {
 
 fn require_contiguous_f32(x: &Tensor) -> candle_core::Result<&Tensor> {
     if !x.is_contiguous() || x.dtype() != DType::F32 || x.elem_count() == 0 {
-        bail!("CUDA needs contiguous f32 here, got {:?} with {:?}", x.dtype(), x.layout());
+        bail!(
+            "CUDA needs contiguous f32 here, got {:?} with {:?}",
+            x.dtype(),
+            x.layout()
+        );
     }
     Ok(x)
 }
@@ -47,13 +51,19 @@ fn require_contiguous_f32(x: &Tensor) -> candle_core::Result<&Tensor> {
 /// A matrix product in the type of `b`, given back as f32.
 fn product(a: &Tensor, b: &Tensor) -> candle_core::Result<Tensor> {
     for operand in [a, b] {
-        let (dims, strides) = (operand.dims(), operand.stride());
-        let (rows, columns) = (dims.len() - 2, dims.len() - 1);
+        let dims = operand.dims();
+        let strides = operand.stride();
+        let rows = dims.len() - 2;
+        let columns = dims.len() - 1;
         let runs = |inner: usize, outer: usize| {
-            (strides[inner] == 1 || dims[inner] == 1) && (strides[outer] == dims[inner] || dims[outer] == 1)
+            (strides[inner] == 1 || dims[inner] == 1)
+                && (strides[outer] == dims[inner] || dims[outer] == 1)
         };
         if dims.len() > 3 || !(runs(columns, rows) || runs(rows, columns)) {
-            bail!("cuBLAS needs plain or transposed matrices, got {:?}", operand.layout());
+            bail!(
+                "cuBLAS needs plain or transposed matrices, got {:?}",
+                operand.layout()
+            );
         }
     }
     let a = a.to_dtype(b.dtype())?;
@@ -67,23 +77,37 @@ fn product(a: &Tensor, b: &Tensor) -> candle_core::Result<Tensor> {
 
 impl CandleOps {
     fn part(&self, stored: &Stored, rows: Range<usize>) -> Result<Part> {
-        let (shape, bytes) = ([rows.len(), stored.width()], stored.read(rows)?);
-        let dense = |dtype| Ok(Part::Dense(Tensor::from_raw_buffer(&bytes, dtype, &shape, &self.device)?));
+        let shape = [rows.len(), stored.width()];
+        let bytes = stored.read(rows)?;
+        let dense = |dtype| {
+            Ok(Part::Dense(Tensor::from_raw_buffer(
+                &bytes,
+                dtype,
+                &shape,
+                &self.device,
+            )?))
+        };
         match stored.dtype {
             GgmlDType::F32 => dense(DType::F32),
             GgmlDType::F16 => dense(DType::F16),
             GgmlDType::BF16 => dense(DType::BF16),
             dtype => {
                 let storage = QStorage::from_data(bytes.into(), &self.device, dtype)?;
-                Ok(Part::Quantised(QMatMul::QTensor(QTensor::new(storage, &shape)?.into())))
+                Ok(Part::Quantised(QMatMul::QTensor(
+                    QTensor::new(storage, &shape)?.into(),
+                )))
             }
         }
     }
 
     /// Zero where a query may see a key and minus infinity elsewhere, built on the device.
     fn mask(&self, queries: &Range<usize>, keys: &Range<usize>, heads: &Heads) -> Result<Tensor> {
-        let positions = |range: &Range<usize>| Tensor::arange(range.start as f32, range.end as f32, &self.device);
-        let ago = positions(queries)?.unsqueeze(1)?.broadcast_sub(&positions(keys)?.unsqueeze(0)?)?;
+        let positions = |range: &Range<usize>| {
+            Tensor::arange(range.start as f32, range.end as f32, &self.device)
+        };
+        let ago = positions(queries)?
+            .unsqueeze(1)?
+            .broadcast_sub(&positions(keys)?.unsqueeze(0)?)?;
         let hidden = Tensor::full(f32::NEG_INFINITY, ago.shape(), &self.device)?.contiguous()?;
         let causal = ago.ge(0f32)?.where_cond(&ago.zeros_like()?, &hidden)?;
         Ok(match heads.window {
@@ -93,17 +117,27 @@ impl CandleOps {
     }
 
     fn attend_span(&self, q: &Tensor, span: &Span<Page>, heads: &Heads) -> Result<Tensor> {
-        let (tokens, group) = (span.positions.len(), heads.query / heads.kv);
+        let tokens = span.positions.len();
+        let group = heads.query / heads.kv;
         let visible = heads.first_visible(span.positions.start)..span.positions.end;
         // Heads that share keys become rows of one product, so keys are never repeated.
-        let q = q.reshape((tokens, heads.kv, group, heads.dim))?.permute((1, 2, 0, 3))?;
-        let q = q.affine(heads.scale.into(), 0.0)?.reshape((heads.kv, group * tokens, heads.dim))?;
+        let q = q
+            .reshape((tokens, heads.kv, group, heads.dim))?
+            .permute((1, 2, 0, 3))?;
+        let q =
+            q.affine(heads.scale.into(), 0.0)?
+                .reshape((heads.kv, group * tokens, heads.dim))?;
 
-        let pieces: Vec<(&Page, usize, usize)> = (visible.start / PAGE_TOKENS..visible.end.div_ceil(PAGE_TOKENS))
+        let pieces: Vec<(&Page, usize, usize)> = (visible.start / PAGE_TOKENS
+            ..visible.end.div_ceil(PAGE_TOKENS))
             .map(|index| {
                 let start = index * PAGE_TOKENS;
                 let from = visible.start.saturating_sub(start);
-                (span.pages[index], from, (visible.end - start).min(PAGE_TOKENS) - from)
+                (
+                    span.pages[index],
+                    from,
+                    (visible.end - start).min(PAGE_TOKENS) - from,
+                )
             })
             .collect();
         let mut scores = Vec::with_capacity(pieces.len());
@@ -119,13 +153,16 @@ impl CandleOps {
         let weights = candle_nn::ops::softmax_last_dim(require_contiguous_f32(&scores)?)?;
         let weights = weights.reshape((heads.kv, group * tokens, visible.len()))?;
 
-        let (mut mixed, mut column) = (q.zeros_like()?, 0);
+        let mut mixed = q.zeros_like()?;
+        let mut column = 0;
         for &(page, from, count) in &pieces {
             let weights = weights.narrow(2, column, count)?.force_contiguous()?;
             mixed = (mixed + product(&weights, &page.values.narrow(1, from, count)?)?)?;
             column += count;
         }
-        let mixed = mixed.reshape((heads.query, tokens, heads.dim))?.transpose(0, 1)?;
+        let mixed = mixed
+            .reshape((heads.query, tokens, heads.dim))?
+            .transpose(0, 1)?;
         Ok(mixed.reshape((tokens, heads.query * heads.dim))?)
     }
 }
@@ -137,12 +174,21 @@ impl Primitives for CandleOps {
     const PAGE_TOKENS: usize = PAGE_TOKENS;
 
     fn matrix(&self, stored: &Stored) -> Result<Vec<Part>> {
-        let step = (PART_BYTES / stored.row_bytes()).next_multiple_of(256).max(256);
+        let step = (PART_BYTES / stored.row_bytes())
+            .next_multiple_of(256)
+            .max(256);
         // CUDA's quantised kernels read rows in pairs, so an odd last one goes apart, expanded.
         let even = stored.rows() / 2 * 2;
-        let odd = (even < stored.rows())
-            .then(|| Ok(Part::Dense(self.upload(stored.floats(even..even + 1)?, stored.width())?)));
-        (0..even).step_by(step).map(|start| self.part(stored, start..even.min(start + step))).chain(odd).collect()
+        let odd = (even < stored.rows()).then(|| {
+            Ok(Part::Dense(
+                self.upload(stored.floats(even..even + 1)?, stored.width())?,
+            ))
+        });
+        (0..even)
+            .step_by(step)
+            .map(|start| self.part(stored, start..even.min(start + step)))
+            .chain(odd)
+            .collect()
     }
 
     fn upload(&self, values: Vec<f32>, width: usize) -> Result<Tensor> {
@@ -159,22 +205,34 @@ impl Primitives for CandleOps {
         let parts = weights.iter().map(|part| match part {
             Part::Quantised(weights) => weights.forward(x),
             // Gemma's activations overflow f16, so such weights are widened instead.
-            Part::Dense(weights) if weights.dtype() == DType::F16 => product(x, &weights.to_dtype(DType::F32)?.t()?),
+            Part::Dense(weights) if weights.dtype() == DType::F16 => {
+                product(x, &weights.to_dtype(DType::F32)?.t()?)
+            }
             Part::Dense(weights) => product(x, &weights.t()?),
         });
-        Ok(Tensor::cat(&parts.collect::<candle_core::Result<Vec<_>>>()?, 1)?)
+        Ok(Tensor::cat(
+            &parts.collect::<candle_core::Result<Vec<_>>>()?,
+            1,
+        )?)
     }
 
     fn norm(&self, x: &Tensor, weight: &Tensor, eps: f32) -> Result<Tensor> {
         let runs = require_contiguous_f32(x)?.reshape(((), weight.elem_count()))?;
-        Ok(candle_nn::ops::rms_norm(&runs, &require_contiguous_f32(weight)?.flatten_all()?, eps)?.reshape(x.shape())?)
+        Ok(
+            candle_nn::ops::rms_norm(&runs, &require_contiguous_f32(weight)?.flatten_all()?, eps)?
+                .reshape(x.shape())?,
+        )
     }
 
     fn rope(&self, x: Tensor, cos: &Tensor, sin: &Tensor) -> Result<Tensor> {
         let (tokens, half) = cos.dims2()?;
         let heads = require_contiguous_f32(&x)?.reshape((1, tokens, (), 2 * half))?;
-        Ok(candle_nn::rotary_emb::rope_thd(&heads, require_contiguous_f32(cos)?, require_contiguous_f32(sin)?)?
-            .reshape(x.shape())?)
+        Ok(candle_nn::rotary_emb::rope_thd(
+            &heads,
+            require_contiguous_f32(cos)?,
+            require_contiguous_f32(sin)?,
+        )?
+        .reshape(x.shape())?)
     }
 
     fn gate(&self, activation: Activation, gate: Tensor, up: &Tensor) -> Result<Tensor> {
@@ -194,7 +252,10 @@ impl Primitives for CandleOps {
     }
 
     fn softcap(&self, x: Tensor, cap: f32) -> Result<Tensor> {
-        let capped = x.affine(1.0 / f64::from(cap), 0.0)?.tanh()?.affine(cap.into(), 0.0)?;
+        let capped = x
+            .affine(1.0 / f64::from(cap), 0.0)?
+            .tanh()?
+            .affine(cap.into(), 0.0)?;
         // Zero times infinity is NaN, which keeps an overflow visible.
         Ok((capped + x.affine(0.0, 0.0)?)?)
     }
@@ -204,10 +265,17 @@ impl Primitives for CandleOps {
     }
 
     fn take_columns(&self, x: &Tensor, columns: Range<usize>) -> Result<Tensor> {
-        Ok(x.narrow(1, columns.start, columns.len())?.force_contiguous()?)
+        Ok(x.narrow(1, columns.start, columns.len())?
+            .force_contiguous()?)
     }
 
-    fn add_to_rows(&self, x: Tensor, rows: &[u32], other: &Tensor, weights: &[f32]) -> Result<Tensor> {
+    fn add_to_rows(
+        &self,
+        x: Tensor,
+        rows: &[u32],
+        other: &Tensor,
+        weights: &[f32],
+    ) -> Result<Tensor> {
         let weighted = other.broadcast_mul(&self.upload(weights.to_vec(), 1)?)?;
         Ok(require_contiguous_f32(&x)?.index_add(
             &Tensor::new(rows, &self.device)?,
@@ -217,26 +285,50 @@ impl Primitives for CandleOps {
     }
 
     fn new_page(&self, heads: &Heads) -> Result<Page> {
-        let zeros = || Tensor::zeros((heads.kv, PAGE_TOKENS, heads.dim), self.cached, &self.device);
-        Ok(Page { keys: zeros()?, values: zeros()? })
+        let zeros = || {
+            Tensor::zeros(
+                (heads.kv, PAGE_TOKENS, heads.dim),
+                self.cached,
+                &self.device,
+            )
+        };
+        Ok(Page {
+            keys: zeros()?,
+            values: zeros()?,
+        })
     }
 
     fn copy_page(&self, page: &Page) -> Result<Page> {
-        Ok(Page { keys: page.keys.copy()?, values: page.values.copy()? })
+        Ok(Page {
+            keys: page.keys.copy()?,
+            values: page.values.copy()?,
+        })
     }
 
-    fn store(&self, page: &mut Page, at: usize, [k, v]: [&Tensor; 2], rows: Range<usize>) -> Result<()> {
+    fn store(
+        &self,
+        page: &mut Page,
+        at: usize,
+        [k, v]: [&Tensor; 2],
+        rows: Range<usize>,
+    ) -> Result<()> {
         for (cached, new) in [(&page.keys, k), (&page.values, v)] {
             let (kv_heads, _, dim) = cached.dims3()?;
-            let new =
-                require_contiguous_f32(new)?.narrow(0, rows.start, rows.len())?.reshape((rows.len(), kv_heads, dim))?;
-            cached.slice_set(&new.transpose(0, 1)?.to_dtype(self.cached)?.contiguous()?, 1, at)?;
+            let new = require_contiguous_f32(new)?
+                .narrow(0, rows.start, rows.len())?
+                .reshape((rows.len(), kv_heads, dim))?;
+            cached.slice_set(
+                &new.transpose(0, 1)?.to_dtype(self.cached)?.contiguous()?,
+                1,
+                at,
+            )?;
         }
         Ok(())
     }
 
     fn attend(&self, q: &Tensor, spans: &[Span<Page>], heads: &Heads) -> Result<Tensor> {
-        let (mut mixed, mut row) = (Vec::with_capacity(spans.len()), 0);
+        let mut mixed = Vec::with_capacity(spans.len());
+        let mut row = 0;
         for span in spans {
             mixed.push(self.attend_span(
                 &require_contiguous_f32(q)?.narrow(0, row, span.positions.len())?,

@@ -19,8 +19,8 @@ struct InputGate<O: Ops> {
 
 pub struct Layer<O: Ops> {
     attention_norm: Norm<O>,
-    /// Queries, keys and values. A layer that reads an earlier one's cache has only the first, and one whose
-    /// values start from its keys the first two.
+    /// Queries, keys and values. A layer that reads an earlier one's cache has only the first, and
+    /// one whose values start from its keys the first two.
     qkv: O::Matrix,
     attention: Attention<O>,
     attention_output: O::Matrix,
@@ -37,7 +37,11 @@ pub struct Layer<O: Ops> {
 
 impl<O: Ops> Layer<O> {
     pub fn load(ops: &O, weights: &Weights, index: usize, place: Place) -> Result<Self> {
-        let load = Loader { ops, weights, prefix: format!("blk.{index}.") };
+        let load = Loader {
+            ops,
+            weights,
+            prefix: format!("blk.{index}."),
+        };
         let model = weights.config();
         let config = &model.layers[index];
         let gemma = model.family.is_gemma();
@@ -55,8 +59,12 @@ impl<O: Ops> Layer<O> {
             rope: config.rope,
             place,
             query_norm: head_norms.then(|| load.vector("attn_q_norm")).transpose()?,
-            key_norm: (owns_cache && head_norms).then(|| load.vector("attn_k_norm")).transpose()?,
-            value_norm: (owns_cache && gemma4).then(|| ops.vector(vec![1.0; config.heads.dim])).transpose()?,
+            key_norm: (owns_cache && head_norms)
+                .then(|| load.vector("attn_k_norm"))
+                .transpose()?,
+            value_norm: (owns_cache && gemma4)
+                .then(|| ops.vector(vec![1.0; config.heads.dim]))
+                .transpose()?,
             eps: model.eps,
         };
         let input_gate = || -> Result<_> {
@@ -67,18 +75,27 @@ impl<O: Ops> Layer<O> {
                 norm: load.norm("post_norm")?,
             })
         };
-        let output_scale = || load.values("layer_output_scale.weight").map(|scale| scale[0]);
+        let output_scale = || {
+            load.values("layer_output_scale.weight")
+                .map(|scale| scale[0])
+        };
         Ok(Self {
             attention_norm: load.norm("attn_norm")?,
             qkv: load.matrix(projections)?,
             attention,
             attention_output: load.matrix(&["attn_output"])?,
-            after_attention_norm: gemma.then(|| load.norm("post_attention_norm")).transpose()?,
+            after_attention_norm: gemma
+                .then(|| load.norm("post_attention_norm"))
+                .transpose()?,
             mlp_norm: load.norm("ffn_norm")?,
             activation: activation(model),
             gate_up: load.matrix(&["ffn_gate", "ffn_up"])?,
             down: load.matrix(&["ffn_down"])?,
-            mixture: model.experts.as_ref().map(|experts| MoeBlock::load(&load, experts)).transpose()?,
+            mixture: model
+                .experts
+                .as_ref()
+                .map(|experts| MoeBlock::load(&load, experts))
+                .transpose()?,
             after_mlp_norm: gemma.then(|| load.norm("post_ffw_norm")).transpose()?,
             input_gate: (model.layer_input_width > 0).then(input_gate).transpose()?,
             output_scale: gemma4.then(output_scale).transpose()?,
@@ -86,21 +103,42 @@ impl<O: Ops> Layer<O> {
     }
 
     /// Writes the batch's keys and values into each sequence's cache, and gives its queries.
-    pub fn project(&self, ops: &O, batch: &O::Batch, steps: &mut [Step], hidden: &O::Rows) -> Result<O::Rows> {
+    pub fn project(
+        &self,
+        ops: &O,
+        batch: &O::Batch,
+        steps: &mut [Step],
+        hidden: &O::Rows,
+    ) -> Result<O::Rows> {
         let mut projections = ops.matmuls(&ops.norm(hidden, &self.attention_norm)?, &self.qkv)?;
         if let [_, keys] = &projections[..] {
             let heads = &self.attention.heads;
             projections.push(ops.take_columns(keys, 0..heads.kv * heads.dim)?);
         }
         let queries = projections.remove(0);
-        ops.rope_and_store_kv(&self.attention, batch, steps, queries, projections.try_into().ok())
+        ops.rope_and_store_kv(
+            &self.attention,
+            batch,
+            steps,
+            queries,
+            projections.try_into().ok(),
+        )
     }
 
     /// What attention adds to the hidden state.
-    pub fn attend(&self, ops: &O, batch: &O::Batch, steps: &[Step], queries: O::Rows) -> Result<Update<'_, O>> {
+    pub fn attend(
+        &self,
+        ops: &O,
+        batch: &O::Batch,
+        steps: &[Step],
+        queries: O::Rows,
+    ) -> Result<Update<'_, O>> {
         let mixed = ops.attend(&self.attention, batch, steps, &queries)?;
         let rows = ops.matmul(&mixed, &self.attention_output)?;
-        Ok(Update { rows, norm: self.after_attention_norm.as_ref() })
+        Ok(Update {
+            rows,
+            norm: self.after_attention_norm.as_ref(),
+        })
     }
 
     fn mlp(&self, ops: &O, x: &O::Rows) -> Result<O::Rows> {
@@ -122,7 +160,10 @@ impl<O: Ops> Layer<O> {
         if let Some(mixture) = &self.mixture {
             rows = mixture.join(ops, &hidden, &rows)?;
         }
-        let update = Update { rows, norm: self.after_mlp_norm.as_ref() };
+        let update = Update {
+            rows,
+            norm: self.after_mlp_norm.as_ref(),
+        };
         let (Some(input), Some(inputs)) = (&self.input_gate, layer_inputs) else {
             return ops.add(hidden, update, self.output_scale);
         };
@@ -130,7 +171,10 @@ impl<O: Ops> Layer<O> {
         let hidden = ops.add(hidden, update, None)?;
         let own = ops.take_columns(inputs, input.columns.clone())?;
         let gated = ops.gate(self.activation, ops.matmul(&hidden, &input.gate)?, &own)?;
-        let update = Update { rows: ops.matmul(&gated, &input.projection)?, norm: Some(&input.norm) };
+        let update = Update {
+            rows: ops.matmul(&gated, &input.projection)?,
+            norm: Some(&input.norm),
+        };
         ops.add(hidden, update, self.output_scale)
     }
 }

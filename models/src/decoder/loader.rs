@@ -12,12 +12,17 @@ pub struct Loader<'a, O> {
 }
 
 pub fn activation(config: &Config) -> Activation {
-    if config.family.is_gemma() { Activation::GeluTanh } else { Activation::Silu }
+    if config.family.is_gemma() {
+        Activation::GeluTanh
+    } else {
+        Activation::Silu
+    }
 }
 
 impl<O: Ops> Loader<'_, O> {
     pub fn tensor(&self, name: &str) -> Result<&Stored> {
-        self.weights.tensor(&format!("{}{name}.weight", self.prefix))
+        self.weights
+            .tensor(&format!("{}{name}.weight", self.prefix))
     }
 
     /// `name` has its ending, which is not always `.weight`.
@@ -26,7 +31,10 @@ impl<O: Ops> Loader<'_, O> {
     }
 
     pub fn matrix(&self, parts: &[&str]) -> Result<O::Matrix> {
-        let parts: Vec<&Stored> = parts.iter().map(|name| self.tensor(name)).collect::<Result<_>>()?;
+        let parts: Vec<&Stored> = parts
+            .iter()
+            .map(|name| self.tensor(name))
+            .collect::<Result<_>>()?;
         self.ops.matrix(&parts)
     }
 
@@ -39,6 +47,9 @@ impl<O: Ops> Loader<'_, O> {
     }
 
     pub fn norm_with(&self, weight: O::Vector) -> Norm<O> {
-        Norm { weight, eps: self.weights.config().eps }
+        Norm {
+            weight,
+            eps: self.weights.config().eps,
+        }
     }
 }

@@ -1,9 +1,9 @@
 //! One decoder for every architecture and device.
 //!
-//! A [`Config`](arch::Config) says which parts a model has. The forward pass (`stack`, `layer`) is written once, over the
-//! operations in `ops`. `cuda` implements those with our GPU kernels. `unfused` builds them from the smaller
-//! ones in `primitives`, which `cpu` implements with our own kernels and `candle` with candle. [`Decoder`] hides
-//! which of them is in use.
+//! A [`Config`](arch::Config) says which parts a model has. The forward pass (`stack`, `layer`) is
+//! written once, over the operations in `ops`. `cuda` implements those with our GPU kernels.
+//! `unfused` builds them from the smaller ones in `primitives`, which `cpu` implements with our own
+//! kernels and `candle` with candle. [`Decoder`] hides which of them is in use.
 
 mod blocks;
 mod cache;
@@ -104,7 +104,10 @@ pub struct Capacity {
 impl Capacity {
     /// Room for sequences of `context` tokens, with `kv_tokens` in all their caches together.
     pub fn new(context: usize, kv_tokens: usize) -> Self {
-        Self { context, kv_tokens: kv_tokens.max(context) }
+        Self {
+            context,
+            kv_tokens: kv_tokens.max(context),
+        }
     }
 }
 
@@ -127,10 +130,15 @@ pub struct Decoder {
 }
 
 fn all_finite(rows: Vec<Vec<f32>>) -> Result<Vec<Vec<f32>>> {
-    if rows.par_iter().all(|row| row.iter().fold(true, |finite, logit| finite & logit.is_finite())) {
+    if rows.par_iter().all(|row| {
+        row.iter()
+            .fold(true, |finite, logit| finite & logit.is_finite())
+    }) {
         return Ok(rows);
     }
-    Err(Error::Outage("the model gave a non-finite logit: its weights are damaged, or a value overflowed".into()))
+    Err(Error::Outage(
+        "the model gave a non-finite logit: its weights are damaged, or a value overflowed".into(),
+    ))
 }
 
 fn unfused(primitives: impl Primitives, weights: &Weights) -> Result<Box<dyn Forward>> {
@@ -139,7 +147,12 @@ fn unfused(primitives: impl Primitives, weights: &Weights) -> Result<Box<dyn For
 
 impl Decoder {
     /// Reads the weights into memory. Zero threads means one for each core.
-    pub fn load(weights: &Weights, backend: &Backend, kv: KvPrecision, threads: usize) -> Result<Self> {
+    pub fn load(
+        weights: &Weights,
+        backend: &Backend,
+        kv: KvPrecision,
+        threads: usize,
+    ) -> Result<Self> {
         let on_cpu = |isa| match kv {
             KvPrecision::Half => unfused(Cpu::<f16>::new(isa), weights),
             KvPrecision::Full => unfused(Cpu::<f32>::new(isa), weights),
@@ -148,8 +161,18 @@ impl Decoder {
             Backend::Cpu => on_cpu(Isa::best()),
             Backend::Portable => on_cpu(Isa::Portable),
             Backend::Candle(device) => {
-                let cached = if kv == KvPrecision::Half { DType::BF16 } else { DType::F32 };
-                unfused(CandleOps { device: device.clone(), cached }, weights)
+                let cached = if kv == KvPrecision::Half {
+                    DType::BF16
+                } else {
+                    DType::F32
+                };
+                unfused(
+                    CandleOps {
+                        device: device.clone(),
+                        cached,
+                    },
+                    weights,
+                )
             }
         })
     }
@@ -162,7 +185,9 @@ impl Decoder {
         capacity: Capacity,
         threads: usize,
     ) -> Result<Self> {
-        Self::new(weights, cuda::PAGE_TOKENS, threads, || cuda::load(context, choice, weights, kv, capacity))
+        Self::new(weights, cuda::PAGE_TOKENS, threads, || {
+            cuda::load(context, choice, weights, kv, capacity)
+        })
     }
 
     fn new(
@@ -172,8 +197,14 @@ impl Decoder {
         load: impl FnOnce() -> Result<Box<dyn Forward>> + Send,
     ) -> Result<Self> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
-        let pool = pool.map_err(|error| Error::Fatal(format!("cannot start {threads} threads: {error}")))?;
-        Ok(Self { stack: pool.install(load)?, config: weights.config().clone(), page_tokens, pool })
+        let pool =
+            pool.map_err(|error| Error::Fatal(format!("cannot start {threads} threads: {error}")))?;
+        Ok(Self {
+            stack: pool.install(load)?,
+            config: weights.config().clone(),
+            page_tokens,
+            pool,
+        })
     }
 
     /// The threads that `--threads` allows, which are idle between steps.
@@ -212,28 +243,44 @@ impl Decoder {
                     step.logits
                 ));
             }
-            if let Some(token) = step.tokens.iter().find(|&&token| token as usize >= self.config.vocab) {
-                return Err(bad_input!("token {token} is outside the vocabulary of {}", self.config.vocab));
+            if let Some(token) = step
+                .tokens
+                .iter()
+                .find(|&&token| token as usize >= self.config.vocab)
+            {
+                return Err(bad_input!(
+                    "token {token} is outside the vocabulary of {}",
+                    self.config.vocab
+                ));
             }
         }
         if steps.is_empty() {
             return Ok(Vec::new());
         }
         let lengths: Vec<usize> = steps.iter().map(|step| step.cache.tokens().len()).collect();
-        let logits = self.pool.install(|| self.stack.forward(steps).and_then(all_finite));
+        let logits = self
+            .pool
+            .install(|| self.stack.forward(steps).and_then(all_finite));
         if logits.is_err() {
-            steps.iter_mut().zip(lengths).for_each(|(step, length)| step.cache.rewind(length));
+            for (step, length) in steps.iter_mut().zip(lengths) {
+                step.cache.rewind(length);
+            }
         }
         logits
     }
 
     /// Feeds any number of tokens to one sequence, and gives logits for the last `logits` of them.
     pub fn feed(&self, cache: &mut Cache, tokens: &[u32], logits: usize) -> Result<Vec<Vec<f32>>> {
-        let (mut rows, mut left) = (Vec::new(), tokens.len());
+        let mut rows = Vec::new();
+        let mut left = tokens.len();
         for tokens in tokens.chunks(CHUNK_TOKENS) {
             left -= tokens.len();
             let logits = logits.saturating_sub(left).min(tokens.len());
-            rows.extend(self.step(&mut [Step { cache, tokens, logits }])?);
+            rows.extend(self.step(&mut [Step {
+                cache,
+                tokens,
+                logits,
+            }])?);
         }
         Ok(rows)
     }

@@ -15,7 +15,8 @@ pub enum Activation {
 }
 
 impl Activation {
-    /// The `a` and `b` of `x * sigmoid(a x + b x³)`. GELU has that form, since `(1 + tanh z) / 2 = sigmoid(2z)`.
+    /// The `a` and `b` of `x * sigmoid(a x + b x³)`. GELU has that form, since
+    /// `(1 + tanh z) / 2 = sigmoid(2z)`.
     pub fn coefficients(self) -> (f32, f32) {
         const GELU_SLOPE: f32 = std::f32::consts::FRAC_2_SQRT_PI * std::f32::consts::SQRT_2;
         match self {
@@ -92,7 +93,12 @@ pub trait Ops: Sized + Send + Sync + 'static {
     fn new_page(&self, index: usize, kind: &KvCacheGroup) -> Result<Self::Page>;
     fn copy_page(&self, page: &Self::Page) -> Result<Self::Page>;
     /// The sequences take consecutive rows, one for each of their `positions`.
-    fn batch(&self, steps: &[Step], positions: Vec<Range<usize>>, ropes: Vec<CosSin>) -> Result<Self::Batch>;
+    fn batch(
+        &self,
+        steps: &[Step],
+        positions: Vec<Range<usize>>,
+        ropes: Vec<CosSin>,
+    ) -> Result<Self::Batch>;
 
     fn upload(&self, values: Vec<f32>, width: usize) -> Result<Self::Rows>;
     fn download(&self, x: Self::Rows) -> Result<Vec<Vec<f32>>>;
@@ -111,10 +117,16 @@ pub trait Ops: Sized + Send + Sync + 'static {
     /// `(x + update) * scale`.
     fn add(&self, x: Self::Rows, update: Update<Self>, scale: Option<f32>) -> Result<Self::Rows>;
     /// `x + update`, and the norm of that.
-    fn add_and_norm(&self, x: Self::Rows, update: Update<Self>, norm: &Norm<Self>) -> Result<[Self::Rows; 2]>;
+    fn add_and_norm(
+        &self,
+        x: Self::Rows,
+        update: Update<Self>,
+        norm: &Norm<Self>,
+    ) -> Result<[Self::Rows; 2]>;
     fn scale(&self, x: Self::Rows, factor: f32) -> Result<Self::Rows>;
     /// `activation(gate) * up`.
-    fn gate(&self, activation: Activation, gate: Self::Rows, up: &Self::Rows) -> Result<Self::Rows>;
+    fn gate(&self, activation: Activation, gate: Self::Rows, up: &Self::Rows)
+    -> Result<Self::Rows>;
     /// `cap * tanh(x / cap)`, but not finite where `x` is not.
     fn softcap(&self, x: Self::Rows, cap: f32) -> Result<Self::Rows>;
 
@@ -136,5 +148,10 @@ pub trait Ops: Sized + Send + Sync + 'static {
         queries: &Self::Rows,
     ) -> Result<Self::Rows>;
     /// Sends each row of `x` to the experts with its highest `scores`, and sums what they give.
-    fn moe_forward(&self, experts: &Self::Experts, scores: Self::Rows, x: &Self::Rows) -> Result<Self::Rows>;
+    fn moe_forward(
+        &self,
+        experts: &Self::Experts,
+        scores: Self::Rows,
+        x: &Self::Rows,
+    ) -> Result<Self::Rows>;
 }

@@ -35,7 +35,8 @@ pub trait Primitives: Send + Sync + 'static {
     /// is the width of `cos` and `sin`.
     fn rope(&self, x: Self::Rows, cos: &Self::Rows, sin: &Self::Rows) -> Result<Self::Rows>;
     /// `activation(gate) * up`.
-    fn gate(&self, activation: Activation, gate: Self::Rows, up: &Self::Rows) -> Result<Self::Rows>;
+    fn gate(&self, activation: Activation, gate: Self::Rows, up: &Self::Rows)
+    -> Result<Self::Rows>;
     fn add(&self, x: Self::Rows, other: &Self::Rows) -> Result<Self::Rows>;
     fn scale(&self, x: Self::Rows, factor: f32) -> Result<Self::Rows>;
     /// `cap * tanh(x / cap)`, but not finite where `x` is not.
@@ -44,11 +45,28 @@ pub trait Primitives: Send + Sync + 'static {
     fn take_rows(&self, x: &Self::Rows, rows: &[u32]) -> Result<Self::Rows>;
     fn take_columns(&self, x: &Self::Rows, columns: Range<usize>) -> Result<Self::Rows>;
     /// `x[rows[i]] += other[i] * weights[i]`.
-    fn add_to_rows(&self, x: Self::Rows, rows: &[u32], other: &Self::Rows, weights: &[f32]) -> Result<Self::Rows>;
+    fn add_to_rows(
+        &self,
+        x: Self::Rows,
+        rows: &[u32],
+        other: &Self::Rows,
+        weights: &[f32],
+    ) -> Result<Self::Rows>;
 
     fn new_page(&self, heads: &Heads) -> Result<Self::Page>;
     fn copy_page(&self, page: &Self::Page) -> Result<Self::Page>;
     /// Writes `rows` of the keys and the values into the page, from its token `at`.
-    fn store(&self, page: &mut Self::Page, at: usize, kv: [&Self::Rows; 2], rows: Range<usize>) -> Result<()>;
-    fn attend(&self, q: &Self::Rows, spans: &[Span<Self::Page>], heads: &Heads) -> Result<Self::Rows>;
+    fn store(
+        &self,
+        page: &mut Self::Page,
+        at: usize,
+        kv: [&Self::Rows; 2],
+        rows: Range<usize>,
+    ) -> Result<()>;
+    fn attend(
+        &self,
+        q: &Self::Rows,
+        spans: &[Span<Self::Page>],
+        heads: &Heads,
+    ) -> Result<Self::Rows>;
 }

@@ -2,8 +2,9 @@
 
 /// `e^x` for `x` up to zero.
 ///
-/// A GPU has no libm, so the router needs its own. The series carries its rounding errors along, which keeps
-/// it within the last bit of any good libm. That bit is 29 below the last one of an expert's weight.
+/// A GPU has no libm, so the router needs its own. The series carries its rounding errors along,
+/// which keeps it within the last bit of any good libm. That bit is 29 below the last one of an
+/// expert's weight.
 fn exp(x: f64) -> f64 {
     const ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
     // ln 2 in two parts, so that subtracting a multiple of the first is exact.
@@ -47,7 +48,10 @@ fn route_with(exp: impl Fn(f64) -> f64, scores: &[f32], used: usize) -> Vec<(usi
     // A softmax over all experts, renormalised over the chosen, is a softmax over those.
     let odds = |expert: usize| exp(f64::from(scores[expert] - scores[chosen[0]]));
     let total: f64 = chosen.iter().map(|&expert| odds(expert)).sum();
-    chosen.iter().map(|&expert| (expert, (odds(expert) / total) as f32)).collect()
+    chosen
+        .iter()
+        .map(|&expert| (expert, (odds(expert) / total) as f32))
+        .collect()
 }
 
 #[cfg(test)]

@@ -36,10 +36,14 @@ struct LayerInputs<O: Ops> {
     norm: Norm<O>,
 }
 
-/// The angle is rounded to f32, as in transformers. Its sine is taken in f64, so that math libraries agree on
-/// the rounded result.
+/// The angle is rounded to f32, as in transformers. Its sine is taken in f64, so that math
+/// libraries agree on the rounded result.
 pub fn cos_sin(frequencies: &[f32], positions: &[Range<usize>]) -> CosSin {
-    let mut table = CosSin { cos: Vec::new(), sin: Vec::new(), half: frequencies.len() };
+    let mut table = CosSin {
+        cos: Vec::new(),
+        sin: Vec::new(),
+        half: frequencies.len(),
+    };
     for position in positions.iter().cloned().flatten() {
         for frequency in frequencies {
             let (sin, cos) = f64::from(position as f32 * frequency).sin_cos();
@@ -52,13 +56,20 @@ pub fn cos_sin(frequencies: &[f32], positions: &[Range<usize>]) -> CosSin {
 
 /// The last `count(step)` positions of each sequence.
 pub fn last_positions(steps: &[Step], count: impl Fn(&Step) -> usize) -> Vec<Range<usize>> {
-    steps.iter().map(|step| step.cache.tokens().len() - count(step)..step.cache.tokens().len()).collect()
+    steps
+        .iter()
+        .map(|step| step.cache.tokens().len() - count(step)..step.cache.tokens().len())
+        .collect()
 }
 
 impl<O: Ops> Stack<O> {
     pub fn load(ops: O, weights: &Weights) -> Result<Self> {
         let config = weights.config().clone();
-        let load = Loader { ops: &ops, weights, prefix: String::new() };
+        let load = Loader {
+            ops: &ops,
+            weights,
+            prefix: String::new(),
+        };
         let layer_inputs = match config.layer_input_width {
             0 => None,
             _ => Some(LayerInputs {
@@ -89,32 +100,57 @@ impl<O: Ops> Stack<O> {
     fn look_up(&self, table: &Stored, tokens: &[u32], scale: f32) -> Result<O::Rows> {
         let mut values = Vec::with_capacity(tokens.len() * table.width());
         for &token in tokens {
-            values.extend(table.floats(token as usize..token as usize + 1)?.iter().map(|value| value * scale));
+            values.extend(
+                table
+                    .floats(token as usize..token as usize + 1)?
+                    .iter()
+                    .map(|value| value * scale),
+            );
         }
         self.ops.upload(values, table.width())
     }
 
     /// Every layer's extra input, side by side.
     fn layer_inputs(&self, tokens: &[u32], embedded: &O::Rows) -> Result<Option<O::Rows>> {
-        let (ops, config) = (&self.ops, &self.config);
-        let Some(inputs) = &self.layer_inputs else { return Ok(None) };
-        let own = self.look_up(&inputs.table, tokens, (config.layer_input_width as f32).sqrt())?;
-        let projected = ops.scale(ops.matmul(embedded, &inputs.projection)?, 1.0 / (config.hidden as f32).sqrt())?;
-        let update = Update { rows: ops.norm(&projected, &inputs.norm)?, norm: None };
-        ops.add(own, update, Some(std::f32::consts::FRAC_1_SQRT_2)).map(Some)
+        let ops = &self.ops;
+        let config = &self.config;
+        let Some(inputs) = &self.layer_inputs else {
+            return Ok(None);
+        };
+        let own = self.look_up(
+            &inputs.table,
+            tokens,
+            (config.layer_input_width as f32).sqrt(),
+        )?;
+        let projected = ops.scale(
+            ops.matmul(embedded, &inputs.projection)?,
+            1.0 / (config.hidden as f32).sqrt(),
+        )?;
+        let update = Update {
+            rows: ops.norm(&projected, &inputs.norm)?,
+            norm: None,
+        };
+        ops.add(own, update, Some(std::f32::consts::FRAC_1_SQRT_2))
+            .map(Some)
     }
 
     /// A batch of the last `count(step)` tokens of each sequence.
     fn batch(&self, steps: &[Step], count: impl Fn(&Step) -> usize) -> Result<O::Batch> {
         let positions = last_positions(steps, count);
-        let ropes = self.config.ropes.iter().map(|frequencies| cos_sin(frequencies, &positions)).collect();
+        let ropes = self
+            .config
+            .ropes
+            .iter()
+            .map(|frequencies| cos_sin(frequencies, &positions))
+            .collect();
         self.ops.batch(steps, positions, ropes)
     }
 }
 
 /// The rows of a batch that need logits.
 fn wanted_rows(steps: &[Step]) -> Vec<u32> {
-    let (mut rows, mut end) = (Vec::new(), 0);
+    let mut rows = Vec::new();
+    let mut end = 0;
     for step in steps {
         end += step.tokens.len() as u32;
         rows.extend(end - step.logits as u32..end);
@@ -124,12 +160,17 @@ fn wanted_rows(steps: &[Step]) -> Vec<u32> {
 
 impl<O: Ops> Forward for Stack<O> {
     fn forward(&self, steps: &mut [Step]) -> Result<Vec<Vec<f32>>> {
-        let (ops, config) = (&self.ops, &self.config);
+        let ops = &self.ops;
+        let config = &self.config;
         for step in steps.iter_mut() {
             step.cache.extend(ops, &self.pages, step.tokens)?;
         }
         let tokens: Vec<u32> = steps.iter().flat_map(|step| step.tokens).copied().collect();
-        let scale = if config.family.is_gemma() { (config.hidden as f32).sqrt() } else { 1.0 };
+        let scale = if config.family.is_gemma() {
+            (config.hidden as f32).sqrt()
+        } else {
+            1.0
+        };
         let mut hidden = self.look_up(&self.embeddings, &tokens, scale)?;
         let mut inputs = self.layer_inputs(&tokens, &hidden)?;
         let mut batch = self.batch(steps, |step| step.tokens.len())?;
@@ -145,7 +186,9 @@ impl<O: Ops> Forward for Stack<O> {
                 }
                 hidden = ops.take_rows(&hidden, &wanted)?;
                 queries = ops.take_rows(&queries, &wanted)?;
-                inputs = inputs.map(|inputs| ops.take_rows(&inputs, &wanted)).transpose()?;
+                inputs = inputs
+                    .map(|inputs| ops.take_rows(&inputs, &wanted))
+                    .transpose()?;
                 batch = self.batch(steps, |step| step.logits)?;
             }
             let attended = layer.attend(ops, &batch, steps, queries)?;

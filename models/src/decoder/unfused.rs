@@ -53,8 +53,11 @@ impl<P: Primitives> Unfused<P> {
             while position < positions.end {
                 let at = position % P::PAGE_TOKENS;
                 let count = (P::PAGE_TOKENS - at).min(positions.end - position);
-                let page = step.cache.page_mut::<Self>(attention.place.kind, position)?;
-                self.0.store(&mut page[attention.place.layer], at, kv, row..row + count)?;
+                let page = step
+                    .cache
+                    .page_mut::<Self>(attention.place.kind, position)?;
+                self.0
+                    .store(&mut page[attention.place.layer], at, kv, row..row + count)?;
                 row += count;
                 position += count;
             }
@@ -82,23 +85,48 @@ impl<P: Primitives> Ops for Unfused<P> {
     }
 
     fn experts(&self, weights: ExpertWeights) -> Result<Experts<P>> {
-        let ExpertWeights { gate, up, down, scales, used, activation } = weights;
+        let ExpertWeights {
+            gate,
+            up,
+            down,
+            scales,
+            used,
+            activation,
+        } = weights;
         let mut matrices = Vec::new();
         for ((gate, up), down) in gate.iter().zip(&up).zip(&down) {
-            matrices.push([self.0.matrix(gate)?, self.0.matrix(up)?, self.0.matrix(down)?]);
+            matrices.push([
+                self.0.matrix(gate)?,
+                self.0.matrix(up)?,
+                self.0.matrix(down)?,
+            ]);
         }
-        Ok(Experts { matrices, scales, used, activation, hidden: down[0].rows() })
+        Ok(Experts {
+            matrices,
+            scales,
+            used,
+            activation,
+            hidden: down[0].rows(),
+        })
     }
 
     fn new_page(&self, _: usize, kind: &KvCacheGroup) -> Result<Self::Page> {
-        kind.layers.iter().map(|heads| self.0.new_page(heads)).collect()
+        kind.layers
+            .iter()
+            .map(|heads| self.0.new_page(heads))
+            .collect()
     }
 
     fn copy_page(&self, page: &Self::Page) -> Result<Self::Page> {
         page.iter().map(|layer| self.0.copy_page(layer)).collect()
     }
 
-    fn batch(&self, _: &[Step], positions: Vec<Range<usize>>, ropes: Vec<CosSin>) -> Result<Batch<P>> {
+    fn batch(
+        &self,
+        _: &[Step],
+        positions: Vec<Range<usize>>,
+        ropes: Vec<CosSin>,
+    ) -> Result<Batch<P>> {
         let mut cos_sin = Vec::new();
         for CosSin { cos, sin, half } in ropes {
             cos_sin.push([self.0.upload(cos, half)?, self.0.upload(sin, half)?]);
@@ -142,7 +170,12 @@ impl<P: Primitives> Ops for Unfused<P> {
         }
     }
 
-    fn add_and_norm(&self, x: P::Rows, update: Update<Self>, norm: &Norm<Self>) -> Result<[P::Rows; 2]> {
+    fn add_and_norm(
+        &self,
+        x: P::Rows,
+        update: Update<Self>,
+        norm: &Norm<Self>,
+    ) -> Result<[P::Rows; 2]> {
         let sum = self.add(x, update, None)?;
         let normed = self.norm(&sum, norm)?;
         Ok([sum, normed])
@@ -186,10 +219,20 @@ impl<P: Primitives> Ops for Unfused<P> {
         queries: &P::Rows,
     ) -> Result<P::Rows> {
         let mut spans = Vec::with_capacity(steps.len());
-        for (step, positions) in steps.iter().zip(&batch.positions).filter(|(_, positions)| !positions.is_empty()) {
+        for (step, positions) in steps
+            .iter()
+            .zip(&batch.positions)
+            .filter(|(_, positions)| !positions.is_empty())
+        {
             let pages = step.cache.pages::<Self>(attention.place.kind)?;
-            let pages = pages.into_iter().map(|page| &page[attention.place.layer]).collect();
-            spans.push(Span { positions: positions.clone(), pages });
+            let pages = pages
+                .into_iter()
+                .map(|page| &page[attention.place.layer])
+                .collect();
+            spans.push(Span {
+                positions: positions.clone(),
+                pages,
+            });
         }
         self.0.attend(queries, &spans, &attention.heads)
     }
@@ -203,14 +246,22 @@ impl<P: Primitives> Ops for Unfused<P> {
                 shares[expert].weights.push(share * experts.scales[expert]);
             }
         }
-        let mut sum = self.0.upload(vec![0.0; scores.len() * experts.hidden], experts.hidden)?;
+        let mut sum = self
+            .0
+            .upload(vec![0.0; scores.len() * experts.hidden], experts.hidden)?;
         // Experts add in the order of their index, so a row's sum does not depend on the batch.
         for ([gate, up, down], share) in experts.matrices.iter().zip(shares) {
             if !share.rows.is_empty() {
                 let x = self.0.take_rows(x, &share.rows)?;
-                let gated = self.0.gate(experts.activation, self.0.matmul(&x, gate)?, &self.0.matmul(&x, up)?)?;
+                let gated = self.0.gate(
+                    experts.activation,
+                    self.0.matmul(&x, gate)?,
+                    &self.0.matmul(&x, up)?,
+                )?;
                 let output = self.0.matmul(&gated, down)?;
-                sum = self.0.add_to_rows(sum, &share.rows, &output, &share.weights)?;
+                sum = self
+                    .0
+                    .add_to_rows(sum, &share.rows, &output, &share.weights)?;
             }
         }
         Ok(sum)

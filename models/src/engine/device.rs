@@ -31,17 +31,22 @@ impl FromStr for DeviceChoice {
             "auto" => Ok(Self::Auto),
             "cpu" => Ok(Self::Cpu),
             "cuda" => Ok(Self::Cuda),
-            _ => Err(bad_input!("`{name}` is not a device; use auto, cpu or cuda")),
+            _ => Err(bad_input!(
+                "`{name}` is not a device; use auto, cpu or cuda"
+            )),
         }
     }
 }
 
 impl DeviceChoice {
-    /// A [`Backend`] can name only candle's path to a GPU, which needs the `cuda` feature. [`Device::open`] gives ours.
+    /// A [`Backend`] can name only candle's path to a GPU, which needs the `cuda` feature.
+    /// [`Device::open`] gives ours.
     pub fn resolve(self) -> Result<Backend> {
         match self {
             Self::Cpu => Ok(Backend::Cpu),
-            Self::Cuda => open_for_candle().map_err(|why| Error::Fatal(format!("--device cuda: {why}"))),
+            Self::Cuda => {
+                open_for_candle().map_err(|why| Error::Fatal(format!("--device cuda: {why}")))
+            }
             Self::Auto => {
                 let found = open_for_candle();
                 match &found {
@@ -87,11 +92,14 @@ impl FromStr for DeviceName {
             return Ok(Self::Candle);
         }
         let choice = name.parse::<DeviceChoice>();
-        choice.map(Self::from).map_err(|_| bad_input!("`{name}` is not a device; use auto, cpu, cuda or candle"))
+        choice
+            .map(Self::from)
+            .map_err(|_| bad_input!("`{name}` is not a device; use auto, cpu, cuda or candle"))
     }
 }
 
-/// Something that can run a decoder. Our GPU kernels are given out only once they have passed their check.
+/// Something that can run a decoder. Our GPU kernels are given out only once they have passed their
+/// check.
 #[derive(Clone)]
 pub struct Device(pub(super) Kind);
 
@@ -108,42 +116,55 @@ impl From<Backend> for Device {
 }
 
 pub(super) fn announce_cpu(why: impl std::fmt::Display) {
-    info!("device: cpu with {} kernels ({why})", Backend::instruction_set());
+    info!(
+        "device: cpu with {} kernels ({why})",
+        Backend::instruction_set()
+    );
 }
 
 /// The first GPU, if our kernels load on it.
 pub(super) fn supported_gpu() -> Result<&'static cuda::Context> {
     let context = cuda::Context::first()?;
-    context.kernels().map_err(|error| error.within(format!("{} is not supported", context.name)))?;
+    context
+        .kernels()
+        .map_err(|error| error.within(format!("{} is not supported", context.name)))?;
     Ok(context)
 }
 
 impl Device {
-    /// With `Auto` it says what it chose. A GPU that has passed its check before is not checked again.
+    /// With `Auto` it says what it chose. A GPU that has passed its check before is not checked
+    /// again.
     pub fn open(name: DeviceName) -> Result<Self> {
         match name {
             DeviceName::Cpu => Ok(Backend::Cpu.into()),
             DeviceName::Cuda => Self::cuda().map_err(|error| error.within("--device cuda")),
-            DeviceName::Candle => {
-                open_for_candle().map(Self::from).map_err(|why| Error::Fatal(format!("--device candle: {why}")))
-            }
+            DeviceName::Candle => open_for_candle()
+                .map(Self::from)
+                .map_err(|why| Error::Fatal(format!("--device candle: {why}"))),
             DeviceName::Auto => Self::or_cpu(Self::cuda()).inspect(Self::announce_gpu),
         }
     }
 
-    /// Like [`Self::open`], but a GPU is checked anew, and one that fails is an error even with `Auto`.
+    /// Like [`Self::open`], but a GPU is checked anew, and one that fails is an error even with
+    /// `Auto`.
     pub fn examine(name: DeviceName) -> Result<Self> {
-        match (name, matches!(name, DeviceName::Auto | DeviceName::Cuda).then(supported_gpu)) {
+        match (
+            name,
+            matches!(name, DeviceName::Auto | DeviceName::Cuda).then(supported_gpu),
+        ) {
             (_, Some(Ok(context))) => Ok(Self(Kind::Cuda(CheckedGpu::check(context)?))),
             _ => Self::open(name),
         }
     }
 
     pub(super) fn cuda() -> Result<Self> {
-        Ok(Self(Kind::Cuda(CheckedGpu::check_cached(supported_gpu()?)?)))
+        Ok(Self(Kind::Cuda(
+            CheckedGpu::check_cached(supported_gpu()?)?,
+        )))
     }
 
-    /// The CPU in place of a GPU that cannot be used, though not in place of a mistake of the user's.
+    /// The CPU in place of a GPU that cannot be used, though not in place of a mistake of the
+    /// user's.
     pub(super) fn or_cpu(gpu: Result<Self>) -> Result<Self> {
         gpu.or_else(|why| {
             if matches!(why, Error::Input(_)) {
@@ -160,8 +181,8 @@ impl Device {
         }
     }
 
-    /// What a result's key and the table's `where` say: `cpu`, `cuda` or `emulated`. The last two end in
-    /// `-inexact` where the GPU rounds otherwise than the CPU.
+    /// What a result's key and the table's `where` say: `cpu`, `cuda` or `emulated`. The last two
+    /// end in `-inexact` where the GPU rounds otherwise than the CPU.
     pub fn label(&self) -> &'static str {
         match &self.0 {
             Kind::Backend(backend) if backend.is_gpu() => "cuda",
@@ -194,12 +215,20 @@ impl Device {
 
     /// `None` for our GPU kernels.
     pub(super) fn backend(&self) -> Option<&Backend> {
-        if let Kind::Backend(backend) = &self.0 { Some(backend) } else { None }
+        if let Kind::Backend(backend) = &self.0 {
+            Some(backend)
+        } else {
+            None
+        }
     }
 
     /// How each of our GPU kernels did in the check. It is empty on any other device.
     pub fn kernel_checks(&self) -> Vec<KernelCheck> {
-        if let Kind::Cuda(gpu) = &self.0 { gpu.kernel_checks() } else { Vec::new() }
+        if let Kind::Cuda(gpu) = &self.0 {
+            gpu.kernel_checks()
+        } else {
+            Vec::new()
+        }
     }
 
     pub(super) fn revision(&self, weights: &Weights) -> u32 {
@@ -211,13 +240,31 @@ impl Device {
     }
 
     /// Reads the weights, with no check that they fit. Zero threads means one for each core.
-    pub fn load(&self, weights: &Weights, kv: KvPrecision, capacity: Capacity, threads: usize) -> Result<Decoder> {
-        // A Jetson's GPU draws on the memory that the page cache holds, and does not always get it back.
-        let drop_from_page_cache = || self.is_gpu().then(|| weights.drop_from_page_cache());
+    pub fn load(
+        &self,
+        weights: &Weights,
+        kv: KvPrecision,
+        capacity: Capacity,
+        threads: usize,
+    ) -> Result<Decoder> {
+        // A Jetson's GPU draws on the memory that the page cache holds, and does not always get it
+        // back.
+        let drop_from_page_cache = || {
+            if self.is_gpu() {
+                weights.drop_from_page_cache();
+            }
+        };
         drop_from_page_cache();
         let decoder = match &self.0 {
             Kind::Backend(backend) => Decoder::load(weights, backend, kv, threads),
-            Kind::Cuda(gpu) => Decoder::load_on_gpu(weights, gpu.context, gpu.choice.clone(), kv, capacity, threads),
+            Kind::Cuda(gpu) => Decoder::load_on_gpu(
+                weights,
+                gpu.context,
+                gpu.choice.clone(),
+                kv,
+                capacity,
+                threads,
+            ),
         };
         drop_from_page_cache();
         decoder

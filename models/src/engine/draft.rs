@@ -66,11 +66,17 @@ pub struct Drafter {
 /// A step's [`Drafter::overhead`] on this decoder, from the best of two timings of each size.
 pub fn measure_overhead(decoder: &Decoder) -> Result<f64> {
     let time = |rows: usize| {
-        let (tokens, started) = ([0; TIMED_ROWS], Instant::now());
-        decoder.step(&mut [Step { cache: &mut decoder.new_cache(), tokens: &tokens[..rows], logits: rows }])?;
+        let tokens = [0; TIMED_ROWS];
+        let started = Instant::now();
+        decoder.step(&mut [Step {
+            cache: &mut decoder.new_cache(),
+            tokens: &tokens[..rows],
+            logits: rows,
+        }])?;
         Result::<f64>::Ok(started.elapsed().as_secs_f64())
     };
-    let (one, many) = (time(1)?.min(time(1)?), time(TIMED_ROWS)?.min(time(TIMED_ROWS)?));
+    let one = time(1)?.min(time(1)?);
+    let many = time(TIMED_ROWS)?.min(time(TIMED_ROWS)?);
     let row = ((many - one) / (TIMED_ROWS - 1) as f64).max(one / 64.0);
     Ok((one / row - 1.0).max(0.0))
 }
@@ -79,7 +85,10 @@ pub fn measure_overhead(decoder: &Decoder) -> Result<f64> {
 /// the batch, so draft lengths, which shape the batch, must not
 /// depend on how one run happened to be timed.
 pub fn measure_once(note: &Path, decoder: &Decoder) -> Result<f64> {
-    if let Some(overhead) = files::read_text(note).ok().and_then(|text| text.parse().ok()) {
+    if let Some(overhead) = files::read_text(note)
+        .ok()
+        .and_then(|text| text.parse().ok())
+    {
         return Ok(overhead);
     }
     let overhead = measure_overhead(decoder)?.round();
@@ -90,7 +99,12 @@ pub fn measure_once(note: &Path, decoder: &Decoder) -> Result<f64> {
 
 impl Drafter {
     pub fn new(overhead: f64, most_rows: usize) -> Self {
-        Self { overhead, most_rows, replies: VecDeque::new(), acceptance_stats: Default::default() }
+        Self {
+            overhead,
+            most_rows,
+            replies: VecDeque::new(),
+            acceptance_stats: Default::default(),
+        }
     }
 
     pub fn add_to_history(&mut self, reply: &[u32]) {
@@ -106,13 +120,18 @@ impl Drafter {
     pub fn lookup(&self, tokens: &[u32]) -> Option<DraftToken> {
         let sources = self.replies.iter().map(Vec::as_slice).chain([tokens]);
         let guesses = sources.flat_map(|source| {
-            (1..source.len()).filter(|&at| Some(&source[at - 1]) == tokens.last()).map(|at| {
-                let before = source[..at].iter().rev().zip(tokens.iter().rev());
-                DraftToken {
-                    token: source[at],
-                    matched: before.take(4 * MAX_MATCH_LENGTH).take_while(|(a, b)| a == b).count(),
-                }
-            })
+            (1..source.len())
+                .filter(|&at| Some(&source[at - 1]) == tokens.last())
+                .map(|at| {
+                    let before = source[..at].iter().rev().zip(tokens.iter().rev());
+                    DraftToken {
+                        token: source[at],
+                        matched: before
+                            .take(4 * MAX_MATCH_LENGTH)
+                            .take_while(|(a, b)| a == b)
+                            .count(),
+                    }
+                })
         });
         guesses.max_by_key(|guess| guess.matched)
     }
@@ -123,9 +142,11 @@ impl Drafter {
         let (right, all) = &mut self.acceptance_stats[guess.matched.min(MAX_MATCH_LENGTH)];
         // Halving keeps the record to the recent past.
         if *all == 1024 {
-            (*right, *all) = (*right / 2, *all / 2);
+            *right /= 2;
+            *all /= 2;
         }
-        (*right, *all) = (*right + u32::from(was_right), *all + 1);
+        *right += u32::from(was_right);
+        *all += 1;
     }
 
     /// Proposes a limited number of draft tokens to follow `tokens`, for a step whose
@@ -135,8 +156,12 @@ impl Drafter {
     /// `overhead / rows` of its fixed cost. Drafting stops when the expected saving is
     /// no more than the cost.
     pub fn draft(&self, tokens: &[u32], rows: usize, most: usize) -> Vec<u32> {
-        let (saving, mut chance, mut all) = (1.0 + self.overhead / rows as f64, 1.0, tokens.to_vec());
-        while let Some(guess) = self.lookup(&all).filter(|_| all.len() - tokens.len() < most) {
+        let saving = 1.0 + self.overhead / rows as f64;
+        let mut chance = 1.0;
+        let mut all = tokens.to_vec();
+        while all.len() - tokens.len() < most
+            && let Some(guess) = self.lookup(&all)
+        {
             let (right, tried) = self.acceptance_stats[guess.matched.min(MAX_MATCH_LENGTH)];
             chance *= f64::from(right + 1) / f64::from(tried + 2);
             if chance * saving <= 1.0 {
@@ -156,12 +181,25 @@ mod tests {
     fn guesses_are_made_only_while_they_pay() {
         let tokens = [1, 2, 3, 4, 5, 9, 3, 7, 1, 2, 3];
         let mut drafter = Drafter::new(3.0, 16);
-        assert_eq!(Drafter::new(f64::INFINITY, 16).draft(&tokens, 1, 3), [4, 5, 9]);
-        assert_eq!((drafter.draft(&tokens, 1, 3), drafter.draft(&tokens, 8, 3)), (vec![4], vec![]));
+        assert_eq!(
+            Drafter::new(f64::INFINITY, 16).draft(&tokens, 1, 3),
+            [4, 5, 9]
+        );
+        assert_eq!(
+            (drafter.draft(&tokens, 1, 3), drafter.draft(&tokens, 8, 3)),
+            (vec![4], vec![])
+        );
         let guess = drafter.lookup(&tokens).unwrap();
-        (0..20).for_each(|_| drafter.record_acceptance(guess, true));
-        assert_eq!((drafter.draft(&tokens, 1, 3), drafter.draft(&tokens, 8, 3)), (vec![4, 5], vec![4]));
-        (0..200).for_each(|_| drafter.record_acceptance(guess, false));
+        for _ in 0..20 {
+            drafter.record_acceptance(guess, true);
+        }
+        assert_eq!(
+            (drafter.draft(&tokens, 1, 3), drafter.draft(&tokens, 8, 3)),
+            (vec![4, 5], vec![4])
+        );
+        for _ in 0..200 {
+            drafter.record_acceptance(guess, false);
+        }
         assert!(drafter.draft(&tokens, 1, 3).is_empty());
         drafter.add_to_history(&[7, 1, 2, 3, 8]);
         assert_eq!(drafter.lookup(&tokens).unwrap().token, 8);

@@ -23,7 +23,10 @@ pub struct Gpu {
 impl Gpu {
     /// Changes with the card or its driver.
     pub fn identity(&self) -> String {
-        format!("{} {} {} {}", self.name, self.uuid, self.cuda_driver, self.cuda_runtime)
+        format!(
+            "{} {} {} {}",
+            self.name, self.uuid, self.cuda_driver, self.cuda_runtime
+        )
     }
 }
 
@@ -58,7 +61,9 @@ pub fn describe_gpu() -> Result<Gpu, String> {
 /// candle's operations on the first GPU, or why they cannot run there.
 pub fn open_for_candle() -> Result<Backend, String> {
     if !cfg!(feature = "cuda") {
-        return Err("candle cannot use a GPU: this binary was built without the cuda feature".into());
+        return Err(
+            "candle cannot use a GPU: this binary was built without the cuda feature".into(),
+        );
     }
     let name = describe_gpu()?.name;
     // candle's usual device has a stream for each thread, and those are not ordered among

@@ -40,13 +40,21 @@ pub(super) struct CheckedGpu {
 
 impl CheckedGpu {
     fn new(context: &'static Context, mut choice: KernelConfig, verdict: Verdict) -> Self {
-        for (kernel, _) in verdict.kernels.iter().filter(|(_, standing)| **standing == KernelStatus::GaveWay) {
+        for (kernel, _) in verdict
+            .kernels
+            .iter()
+            .filter(|(_, standing)| **standing == KernelStatus::GaveWay)
+        {
             choice.disable(kernel);
         }
         if !verdict.graphs_agree {
             choice.launching = LaunchMode::Direct;
         }
-        Self { context, choice, verdict }
+        Self {
+            context,
+            choice,
+            verdict,
+        }
     }
 
     /// Checks the GPU, unless this binary has already found it fit with the same switches.
@@ -54,7 +62,9 @@ impl CheckedGpu {
         static CHECKED: OnceLock<Result<CheckedGpu>> = OnceLock::new();
         let check_once = || {
             let choice = KernelConfig::from_environment()?;
-            let kept = files::read_text(&note_path(&choice)?).ok().and_then(|text| serde_json::from_str(&text).ok());
+            let kept = files::read_text(&note_path(&choice)?)
+                .ok()
+                .and_then(|text| serde_json::from_str(&text).ok());
             match kept {
                 Some(verdict) => Ok(Self::new(context, choice, verdict).warning()),
                 None => Self::check(context),
@@ -66,18 +76,25 @@ impl CheckedGpu {
     pub fn check(context: &'static Context) -> Result<Self> {
         let choice = KernelConfig::from_environment()?;
         let note = note_path(&choice)?;
-        // An earlier pass must not outlive a failure. With a read-only cache, the check only runs again next time.
+        // An earlier pass must not outlive a failure. With a read-only cache, the check only runs
+        // again next time.
         let _ = std::fs::remove_file(&note);
         info!("checking the GPU against the CPU, once for this binary and device");
         let verdict = examine(context, &choice).map_err(|error| {
-            Error::Fatal(format!("the GPU fails its self-check, so no result from it is recorded: {error}"))
+            Error::Fatal(format!(
+                "the GPU fails its self-check, so no result from it is recorded: {error}"
+            ))
         })?;
         let _ = files::write(&note, serde_json::json!(verdict).to_string().as_bytes());
         Ok(Self::new(context, choice, verdict).warning())
     }
 
     fn with(&self, standing: KernelStatus) -> impl Iterator<Item = &String> {
-        self.verdict.kernels.iter().filter(move |(_, own)| **own == standing).map(|(kernel, _)| kernel)
+        self.verdict
+            .kernels
+            .iter()
+            .filter(move |(_, own)| **own == standing)
+            .map(|(kernel, _)| kernel)
     }
 
     pub fn is_exact(&self) -> bool {
@@ -94,10 +111,16 @@ impl CheckedGpu {
             );
         }
         if !self.verdict.graphs_agree {
-            warn!("a graph gives wrong results here, and gives way to direct launches, which are slower");
+            warn!(
+                "a graph gives wrong results here, and gives way to direct launches, which are \
+                 slower"
+            );
         }
         if let Some(kernel) = self.with(KernelStatus::Inexact).next() {
-            warn!("this GPU rounds otherwise than the CPU, as in `{kernel}`; its rows are marked inexact");
+            warn!(
+                "this GPU rounds otherwise than the CPU, as in `{kernel}`; its rows are marked \
+                 inexact"
+            );
         }
         self
     }
@@ -109,7 +132,10 @@ impl CheckedGpu {
                 KernelStatus::Inexact => "inexact",
                 KernelStatus::GaveWay => "gave way",
             };
-            KernelCheck { kernel: kernel.clone(), result }
+            KernelCheck {
+                kernel: kernel.clone(),
+                result,
+            }
         };
         self.verdict.kernels.iter().map(check).collect()
     }
@@ -120,16 +146,29 @@ fn note_path(choice: &KernelConfig) -> Result<std::path::PathBuf> {
     // The driver names only its CUDA release, which an update may leave as it was.
     let builds = ["proc/driver/nvidia/version", "etc/nv_tegra_release"];
     let builds = builds.map(|path| files::read_text(&files::system_path(path)).ok());
-    selfcheck::note_path(&files::cache_folder().join("checked"), &format!("{gpu} {builds:?} {choice:?}"))
+    selfcheck::note_path(
+        &files::cache_folder().join("checked"),
+        &format!("{gpu} {builds:?} {choice:?}"),
+    )
 }
 
 /// Each kernel alone, and then a tiny model through all of them, by direct launches and by graphs.
 fn examine(context: &'static Context, choice: &KernelConfig) -> Result<Verdict> {
     let kernels = check::kernels(context, choice)?;
-    let mut verdict = Verdict { kernels, graphs_agree: true };
+    let mut verdict = Verdict {
+        kernels,
+        graphs_agree: true,
+    };
     let device = |graphs_agree| {
-        let verdict = Verdict { graphs_agree, ..verdict.clone() };
-        Device(Kind::Cuda(CheckedGpu::new(context, choice.clone(), verdict)))
+        let verdict = Verdict {
+            graphs_agree,
+            ..verdict.clone()
+        };
+        Device(Kind::Cuda(CheckedGpu::new(
+            context,
+            choice.clone(),
+            verdict,
+        )))
     };
 
     let architectures = selfcheck::architectures();
@@ -138,11 +177,17 @@ fn examine(context: &'static Context, choice: &KernelConfig) -> Result<Verdict> 
     let direct = device(false);
     let comparison = selfcheck::against_cpu(&direct, architecture, &weights);
     if !comparison.passes() {
-        let found = comparison.differences.map_or_else(|error| error, |stages| format!("logits differ by {stages:?}"));
-        return Err(Error::Fatal(format!("each kernel is right alone, but a whole model is not ({found})")));
+        let found = comparison.differences.map_or_else(
+            |error| error,
+            |stages| format!("logits differ by {stages:?}"),
+        );
+        return Err(Error::Fatal(format!(
+            "each kernel is right alone, but a whole model is not ({found})"
+        )));
     }
     if choice.launching == LaunchMode::Graphs {
-        let [direct, graphs] = [direct, device(true)].map(|device| selfcheck::logits_on(&device, &weights));
+        let [direct, graphs] =
+            [direct, device(true)].map(|device| selfcheck::logits_on(&device, &weights));
         let direct = direct?.concat();
         verdict.graphs_agree = graphs.is_ok_and(|graphs| same_bits(&direct, &graphs.concat()));
     }

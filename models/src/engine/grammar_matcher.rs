@@ -26,22 +26,37 @@ pub struct TokenTable {
 fn failed(error: impl std::fmt::Display) -> Error {
     // After the cause, llguidance quotes the grammar, which no user wrote.
     let cause = error.to_string();
-    let lines = cause.lines().map(str::trim).take_while(|line| !line.contains(" | ")).take(5);
-    Error::Outage(format!("decoding cannot be constrained: {}", lines.collect::<Vec<_>>().join(" ")))
+    let lines = cause
+        .lines()
+        .map(str::trim)
+        .take_while(|line| !line.contains(" | "))
+        .take(5);
+    Error::Outage(format!(
+        "decoding cannot be constrained: {}",
+        lines.collect::<Vec<_>>().join(" ")
+    ))
 }
 
 impl TokenTable {
     /// The bytes of the first `vocab` tokens, of which `stops` end a reply.
     pub fn new(tokenizer: &Tokenizer, vocab: usize, stops: Vec<u32>) -> Result<Self> {
         let mut words = tokenizer.bytes(vocab);
-        (0..)
+        for (_, word) in (0..)
             .zip(&mut words)
             .filter(|(token, _)| tokenizer.is_marker(*token))
-            .for_each(|(_, word)| word.insert(0, MARK));
-        let stop =
-            stops.iter().find(|&&stop| (stop as usize) < vocab).ok_or_else(|| failed("there is no stop token"))?;
+        {
+            word.insert(0, MARK);
+        }
+        let stop = stops
+            .iter()
+            .find(|&&stop| (stop as usize) < vocab)
+            .ok_or_else(|| failed("there is no stop token"))?;
         let trie = TokTrie::from(&TokRxInfo::new(vocab as u32, *stop), &words);
-        Ok(Self { tokens: Arc::new(ApproximateTokEnv::new(trie)), stops, factory: OnceLock::new() })
+        Ok(Self {
+            tokens: Arc::new(ApproximateTokEnv::new(trie)),
+            stops,
+            factory: OnceLock::new(),
+        })
     }
 
     pub(super) fn trie(&self) -> &TokTrie {
@@ -69,7 +84,11 @@ impl TokenTable {
     /// if the vocabulary has it as one special token.
     pub(super) fn mark(&self, marker: &str) -> Vec<u8> {
         let marked = [&[MARK], marker.as_bytes()].concat();
-        if self.trie().token_id_at_bytes(&marked).is_some() { marked } else { marker.into() }
+        if self.trie().token_id_at_bytes(&marked).is_some() {
+            marked
+        } else {
+            marker.into()
+        }
     }
 
     fn matcher(&self, grammar: String) -> Result<Matcher> {
@@ -78,7 +97,10 @@ impl TokenTable {
             factory.quiet();
             Ok(factory)
         });
-        let parser = factory.as_ref().map_err(Error::clone)?.create_parser(TopLevelGrammar::from_lark(grammar));
+        let parser = factory
+            .as_ref()
+            .map_err(Error::clone)?
+            .create_parser(TopLevelGrammar::from_lark(grammar));
         Ok(Matcher::new(Ok(parser.map_err(failed)?)))
     }
 }
@@ -107,47 +129,80 @@ pub struct GrammarMatcher {
 }
 
 fn last(text: &[u8], marker: &[u8]) -> Option<usize> {
-    text.windows(marker.len()).rposition(|window| window == marker)
+    text.windows(marker.len())
+        .rposition(|window| window == marker)
 }
 
 impl GrammarMatcher {
     /// Starts to follow the reply to `prompt`.
-    pub fn new(token_table: Arc<TokenTable>, prompter: &Prompter, tools: &[Tool], prompt: &[u32]) -> Result<Self> {
-        let (format, syntax) = (prompter.format(), prompter.format().syntax());
+    pub fn new(
+        token_table: Arc<TokenTable>,
+        prompter: &Prompter,
+        tools: &[Tool],
+        prompt: &[u32],
+    ) -> Result<Self> {
+        let format = prompter.format();
+        let syntax = prompter.format().syntax();
         let fresh = token_table.matcher(grammar(syntax, prompter.tokenizer(), tools)?)?;
-        let text = Some(prompter.lead(prompt)).filter(|lead| !lead.is_empty()).map(|lead| token_table.mark(lead));
+        let text = Some(prompter.lead(prompt))
+            .filter(|lead| !lead.is_empty())
+            .map(|lead| token_table.mark(lead));
+        let thinking = if syntax.drafts {
+            format.thinking()
+        } else {
+            None
+        };
         let rules = Rules {
             opener: syntax.opener.map(|opener| token_table.mark(opener)),
-            thinking: format
-                .thinking()
-                .filter(|_| syntax.drafts)
-                .map(|pair| pair.map(|marker| token_table.mark(marker))),
+            thinking: thinking.map(|pair| pair.map(|marker| token_table.mark(marker))),
             syntax,
             token_table,
         };
-        Ok(Self { rules: rules.into(), fresh, call: None, text: text.unwrap_or_default(), has_called: false })
+        Ok(Self {
+            rules: rules.into(),
+            fresh,
+            call: None,
+            text: text.unwrap_or_default(),
+            has_called: false,
+        })
     }
 
     /// Where the grammar takes over, if `text` has opened a call.
     fn opening(&self, text: &[u8]) -> Option<usize> {
-        let Rules { syntax, opener, thinking, .. } = &*self.rules;
-        let answer = match thinking.as_ref().map(|pair| pair.each_ref().map(|marker| last(text, marker))) {
+        let Rules {
+            syntax,
+            opener,
+            thinking,
+            ..
+        } = &*self.rules;
+        let answer = match thinking
+            .as_ref()
+            .map(|pair| pair.each_ref().map(|marker| last(text, marker)))
+        {
             Some([Some(_), None]) => return None,
             Some([_, Some(closed)]) => closed,
             _ => 0,
         };
-        let marked = opener.as_ref().and_then(|opener| Some(answer + last(&text[answer..], opener)? + opener.len()));
+        let marked = opener
+            .as_ref()
+            .and_then(|opener| Some(answer + last(&text[answer..], opener)? + opener.len()));
         let brace = match syntax.bare {
             Bare::Nowhere => None,
             Bare::WholeReply => text.iter().position(|byte| !byte.is_ascii_whitespace()),
             Bare::Anywhere => last(text, b"{"),
         };
-        marked.or(brace.filter(|&at| text[at] == b'{' && text[at + 1..].trim_ascii_start().starts_with(b"\"name\"")))
+        marked.or(brace.filter(|&at| {
+            text[at] == b'{' && text[at + 1..].trim_ascii_start().starts_with(b"\"name\"")
+        }))
     }
 
     /// Takes the next token, or says that it is not allowed and stays as it was.
     pub fn accept(&mut self, token: u32) -> Result<bool> {
-        let Rules { token_table, syntax, .. } = &*self.rules.clone();
+        let Rules {
+            token_table,
+            syntax,
+            ..
+        } = &*self.rules.clone();
         let was_open = self.call.is_some();
         let (mut call, tokens) = match self.call.take() {
             Some(call) => (call, vec![token]),
@@ -161,7 +216,10 @@ impl GrammarMatcher {
                 };
                 match self.opening(&text) {
                     _ if self.has_called && spoils => return Ok(false),
-                    Some(at) => (self.fresh.deep_clone(), token_table.trie().greedy_tokenize(&text[at..])),
+                    Some(at) => (
+                        self.fresh.deep_clone(),
+                        token_table.trie().greedy_tokenize(&text[at..]),
+                    ),
                     None => {
                         self.text = text;
                         return Ok(true);
@@ -184,10 +242,12 @@ impl GrammarMatcher {
     pub(super) fn mask(&mut self, logits: &mut [f32]) -> Result<()> {
         if let Some(call) = &mut self.call {
             let allowed = call.compute_mask().map_err(failed)?;
-            (0..)
+            for (_, logit) in (0..)
                 .zip(logits)
                 .filter(|(token, _)| !allowed.is_allowed(*token))
-                .for_each(|(_, logit)| *logit = f32::NEG_INFINITY);
+            {
+                *logit = f32::NEG_INFINITY;
+            }
         }
         Ok(())
     }

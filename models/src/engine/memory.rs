@@ -13,7 +13,8 @@ use crate::weights::{Quant, Weights, byte_size};
 use crate::{Error, Result, files};
 
 const MIB: u64 = 1 << 20;
-/// Estimates, not measurements: of CUDA's context with our kernels and graphs, and of what cuBLAS adds for candle.
+/// Estimates, not measurements: of CUDA's context with our kernels and graphs, and of what cuBLAS
+/// adds for candle.
 const CUDA_OVERHEAD: u64 = 400 * MIB;
 const CUBLAS_OVERHEAD: u64 = 200 * MIB;
 /// Caps both a GPU's default KV budget, in full contexts, and the tokens in a step
@@ -59,8 +60,12 @@ impl Plan {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let [total, weights, kv, scratch] =
-            [self.total(), self.weights, self.kv_cache, self.scratch].map(|bytes| bytes.div_ceil(MIB));
-        write!(f, "{total} MiB (weights {weights}, KV cache {kv}, scratch {scratch})")
+            [self.total(), self.weights, self.kv_cache, self.scratch]
+                .map(|bytes| bytes.div_ceil(MIB));
+        write!(
+            f,
+            "{total} MiB (weights {weights}, KV cache {kv}, scratch {scratch})"
+        )
     }
 }
 
@@ -69,10 +74,25 @@ impl Layout {
     fn weight_bytes(&self, weights: &Weights) -> u64 {
         let config = weights.config();
         let size = |(name, shape): &(String, Vec<usize>)| {
-            let stored = weights.tensor(name).map_or(GgmlDType::F32, |stored| stored.dtype);
-            let dtype = self.quant.type_of(config, name, shape).filter(|_| stored.block_size() == 1).unwrap_or(stored);
-            let bytes = byte_size(if shape.len() == 1 { GgmlDType::F32 } else { dtype }, shape.iter().product()) as u64;
-            // Our tiles unpack some types' scales, and so take a little more than the file's blocks.
+            let stored = weights
+                .tensor(name)
+                .map_or(GgmlDType::F32, |stored| stored.dtype);
+            let is_quantised = stored.block_size() > 1;
+            let dtype = if is_quantised {
+                stored
+            } else {
+                self.quant.type_of(config, name, shape).unwrap_or(stored)
+            };
+            let bytes = byte_size(
+                if shape.len() == 1 {
+                    GgmlDType::F32
+                } else {
+                    dtype
+                },
+                shape.iter().product(),
+            ) as u64;
+            // Our tiles unpack some types' scales, and so take a little more than the file's
+            // blocks.
             let block_bytes = match (dtype, self.gpu) {
                 (GgmlDType::Q2K, false) => 100,
                 (GgmlDType::Q3K, _) => 116,
@@ -83,7 +103,12 @@ impl Layout {
             };
             bytes * block_bytes / dtype.type_size() as u64
         };
-        config.tensors().iter().filter(|(name, _)| !weights.is_lookup_only(name)).map(size).sum()
+        config
+            .tensors()
+            .iter()
+            .filter(|(name, _)| !weights.is_lookup_only(name))
+            .map(size)
+            .sum()
     }
 
     /// The peak, which the CPU reaches only once `tokens` are in the KV cache.
@@ -102,13 +127,21 @@ impl Layout {
             // The host holds the logits twice: as they came, and in rows.
             let logits = 2 * 4 * GPU_BRANCHES * config.vocab;
             let scratch = (arena.step_bytes() + logits) as u64 + CUDA_OVERHEAD;
-            return Plan { weights, kv_cache: arena.kv_bytes() as u64, scratch };
+            return Plan {
+                weights,
+                kv_cache: arena.kv_bytes() as u64,
+                scratch,
+            };
         }
         let page = Backend::Cpu.page_tokens();
         // One page more, for the copy that a fork makes.
         let tokens = capacity.kv_tokens.next_multiple_of(page) + page;
         let kv_cache = self.bytes_per_token(config).saturating_mul(tokens as u64);
-        Plan { weights, kv_cache, scratch: cpu_scratch_bytes(config, capacity.kv_tokens) }
+        Plan {
+            weights,
+            kv_cache,
+            scratch: cpu_scratch_bytes(config, capacity.kv_tokens),
+        }
     }
 
     fn bytes_per_token(&self, config: &Config) -> u64 {
@@ -125,10 +158,15 @@ impl Layout {
 
     /// The longest context that fits in `available` bytes, up to what the model was trained for.
     pub fn longest_context(&self, weights: &Weights, available: u64) -> Option<usize> {
-        let (config, bytes) = (weights.config(), self.weight_bytes(weights));
-        let contexts =
-            (1..=config.context.div_ceil(CONTEXT_STEP)).map(|steps| config.context.min(steps * CONTEXT_STEP));
-        let fits = |&tokens: &usize| self.plan_with(bytes, config, Capacity::new(tokens, tokens)).total() <= available;
+        let config = weights.config();
+        let bytes = self.weight_bytes(weights);
+        let contexts = (1..=config.context.div_ceil(CONTEXT_STEP))
+            .map(|steps| config.context.min(steps * CONTEXT_STEP));
+        let fits = |&tokens: &usize| {
+            self.plan_with(bytes, config, Capacity::new(tokens, tokens))
+                .total()
+                <= available
+        };
         contexts.take_while(fits).last()
     }
 }
@@ -140,7 +178,11 @@ fn widest(config: &Config, width: fn(&crate::decoder::LayerConfig) -> usize) -> 
 fn cpu_scratch_bytes(config: &Config, tokens: usize) -> u64 {
     let mlp = widest(config, |layer| layer.mlp);
     let queries = widest(config, |layer| layer.heads.query * layer.heads.dim);
-    let row = 4 * mlp + 4 * queries + 6 * config.hidden + 4 * config.layers.len() * config.layer_input_width + tokens;
+    let row = 4 * mlp
+        + 4 * queries
+        + 6 * config.hidden
+        + 4 * config.layers.len() * config.layer_input_width
+        + tokens;
     4 * (CHUNK_TOKENS.min(tokens) * row + 3 * LOGIT_ROWS * config.vocab) as u64
 }
 
@@ -154,57 +196,103 @@ fn candles_extra_bytes(config: &Config, context: usize) -> u64 {
 /// The number after `key` in a file like `/proc/meminfo`.
 fn number_after(path: &std::path::Path, key: &str) -> Option<u64> {
     let text = std::fs::read_to_string(path).ok()?;
-    text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
+    text.lines().find_map(|line| {
+        line.strip_prefix(key)?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    })
 }
 
 /// A figure of `/proc/meminfo`, such as `MemTotal`, in bytes.
 pub fn system_bytes(name: &str) -> Option<u64> {
-    number_after(&files::system_path("proc/meminfo"), &format!("{name}:")).map(|kib| kib.saturating_mul(1024))
+    number_after(&files::system_path("proc/meminfo"), &format!("{name}:"))
+        .map(|kib| kib.saturating_mul(1024))
 }
 
 /// What a model may take: a separate GPU's free memory, or else `MemAvailable`, within any limit
 /// on this container.
 pub fn available(gpu: bool) -> Option<u64> {
-    if let Some(card) = gpu.then(describe_gpu).and_then(Result::ok).filter(|card| !card.integrated) {
+    if let Some(card) = gpu
+        .then(describe_gpu)
+        .and_then(Result::ok)
+        .filter(|card| !card.integrated)
+    {
         return Some(card.free_bytes);
     }
-    let group = |file: &str, key| number_after(&files::system_path(&format!("sys/fs/cgroup/{file}")), key);
-    let in_container =
-        group("memory.max", "").map(|limit| limit.saturating_sub(group("memory.stat", "anon ").unwrap_or(0)));
-    system_bytes("MemAvailable").into_iter().chain(in_container).min()
+    let group =
+        |file: &str, key| number_after(&files::system_path(&format!("sys/fs/cgroup/{file}")), key);
+    let in_container = group("memory.max", "")
+        .map(|limit| limit.saturating_sub(group("memory.stat", "anon ").unwrap_or(0)));
+    system_bytes("MemAvailable")
+        .into_iter()
+        .chain(in_container)
+        .min()
 }
 
 fn advice(layout: Layout, weights: &Weights, tokens: usize, available: u64) -> String {
-    let mut ways =
-        Vec::from_iter(layout.longest_context(weights, available).map(|context| format!("--context {context}")));
+    let mut ways = Vec::from_iter(
+        layout
+            .longest_context(weights, available)
+            .map(|context| format!("--context {context}")),
+    );
     let smaller = [Quant::Q8_0, Quant::Q4K, Quant::Q4_0]
         .into_iter()
         .filter(|quant| !weights.is_quantised() && *quant != layout.quant);
     let contexts = smaller.filter_map(|quant| {
-        Some((quant, Layout { quant, kv: KvPrecision::Half, ..layout }.longest_context(weights, available)?))
+        Some((
+            quant,
+            Layout {
+                quant,
+                kv: KvPrecision::Half,
+                ..layout
+            }
+            .longest_context(weights, available)?,
+        ))
     });
     // Suggest the most precise quantisation that fits the requested context, or else
     // the one that allows the longest context.
-    match contexts.rev().max_by_key(|(_, context)| tokens.min(*context)) {
+    match contexts
+        .rev()
+        .max_by_key(|(_, context)| tokens.min(*context))
+    {
         Some((quant, context)) if context >= tokens => ways.push(format!("--quant {quant}")),
-        Some((quant, context)) if ways.is_empty() => ways.push(format!("--quant {quant} --context {context}")),
+        Some((quant, context)) if ways.is_empty() => {
+            ways.push(format!("--quant {quant} --context {context}"))
+        }
         _ => {}
     }
     if ways.is_empty() {
-        return "No context is short enough, so it takes a smaller model or file; `edgeval doctor` lists those that fit".into();
+        return "No context is short enough, so it takes a smaller model or file; `edgeval \
+            doctor` lists those that fit"
+            .into();
     }
     format!("It would fit with {}", ways.join(", or with "))
 }
 
-pub(super) fn require_room_on_gpu(weights: &Weights, layout: Layout, capacity: Capacity) -> Result<()> {
+pub(super) fn require_room_on_gpu(
+    weights: &Weights,
+    layout: Layout,
+    capacity: Capacity,
+) -> Result<()> {
     let plan = layout.plan_for(weights, capacity);
-    let too_small = |why| Error::Fatal(format!("the GPU is too small: the model needs {plan} there, and {why}"));
+    let too_small = |why| {
+        Error::Fatal(format!(
+            "the GPU is too small: the model needs {plan} there, and {why}"
+        ))
+    };
     if let Some(available) = available(true).filter(|&available| plan.total() > available) {
         return Err(too_small(format!("{} MiB is available", available / MIB)));
     }
     weights.drop_from_page_cache();
-    match cuda::try_allocating(cuda::Context::first()?, (plan.total() - CUDA_OVERHEAD) as usize) {
-        Err(error) if cuda::is_out_of_memory(&error) => Err(too_small("the driver cannot give that much".into())),
+    match cuda::try_allocating(
+        cuda::Context::first()?,
+        (plan.total() - CUDA_OVERHEAD) as usize,
+    ) {
+        Err(error) if cuda::is_out_of_memory(&error) => {
+            Err(too_small("the driver cannot give that much".into()))
+        }
         other => other,
     }
 }
@@ -222,7 +310,9 @@ pub(super) fn admit(
     if device.is_candle_on_gpu() {
         plan.scratch += candles_extra_bytes(weights.config(), capacity.context);
     }
-    let in_use = number_after("/proc/self/status".as_ref(), "VmRSS:").unwrap_or(0).div_ceil(1024);
+    let in_use = number_after("/proc/self/status".as_ref(), "VmRSS:")
+        .unwrap_or(0)
+        .div_ceil(1024);
     match available(layout.gpu) {
         Some(available) if plan.total() > available && !forced => Err(Error::Fatal(format!(
             "the model needs {plan} for {tokens} tokens, and only {} MiB is available. {}. \

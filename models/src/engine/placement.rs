@@ -9,7 +9,8 @@ use crate::{Model, Result};
 /// How many episodes a store already has in the rows that a model would fill.
 pub type StoredEpisodes<'a> = dyn Fn(&dyn Model) -> usize + 'a;
 
-/// The device that was asked for, and what `auto` goes by. It takes the place of [`Options::device`].
+/// The device that was asked for, and what `auto` goes by. It takes the place of
+/// [`Options::device`].
 #[derive(Clone, Copy, Default)]
 pub struct Placement<'a> {
     device: DeviceName,
@@ -21,7 +22,10 @@ pub struct Placement<'a> {
 impl<'a> Placement<'a> {
     /// On this device, for the default context.
     pub fn new(device: DeviceName) -> Self {
-        Self { device, ..Self::default() }
+        Self {
+            device,
+            ..Self::default()
+        }
     }
 
     /// The longest context that will be used, where it is not the usual one.
@@ -37,7 +41,10 @@ impl<'a> Placement<'a> {
     /// Lets `auto` stay on the CPU to resume stored CPU results, instead of starting a
     /// separate row of the results table on the GPU.
     pub fn continuing(self, stored: &'a StoredEpisodes<'a>) -> Self {
-        Self { stored: Some(stored), ..self }
+        Self {
+            stored: Some(stored),
+            ..self
+        }
     }
 
     /// Picks the device. `count(device, stored)` must return how many episodes are already
@@ -52,11 +59,15 @@ impl<'a> Placement<'a> {
             return Device::open(self.device);
         }
         let found = Device::or_cpu(self.fitting_gpu(checkpoint, options))?;
-        if let Some(stored) = self.stored.filter(|_| found.is_gpu()) {
+        if found.is_gpu()
+            && let Some(stored) = self.stored
+        {
             let cpu = Device::from(Backend::Cpu);
             // A sweep that has got further on the GPU stays there.
             if count(&cpu, stored) >= count(&found, stored).max(1) {
-                announce_cpu("the store has this row from the CPU; --device cuda starts one on the GPU");
+                announce_cpu(
+                    "the store has this row from the CPU; --device cuda starts one on the GPU",
+                );
                 return Ok(cpu);
             }
         }
@@ -67,9 +78,16 @@ impl<'a> Placement<'a> {
     fn fitting_gpu(&self, checkpoint: &Checkpoint, options: &Options) -> Result<Device> {
         supported_gpu()?;
         if !options.ignore_memory {
-            let context = self.context.unwrap_or(DEFAULT_CONTEXT).min(checkpoint.weights.config().context);
+            let context = self
+                .context
+                .unwrap_or(DEFAULT_CONTEXT)
+                .min(checkpoint.weights.config().context);
             let capacity = Capacity::new(context, options.kv_tokens.unwrap_or(context));
-            memory::require_room_on_gpu(&checkpoint.weights, options.layout(checkpoint, true), capacity)?;
+            memory::require_room_on_gpu(
+                &checkpoint.weights,
+                options.layout(checkpoint, true),
+                capacity,
+            )?;
         }
         Device::cuda()
     }

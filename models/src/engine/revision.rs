@@ -1,7 +1,8 @@
 //! The engine revision in a local model's key.
 //!
-//! It is [`ENGINE_REVISION`] plus a count for each narrower kind of change. Counts only rise, so for one model
-//! on one device no sum comes twice, and a change re-keys only the results that it can alter.
+//! It is [`ENGINE_REVISION`] plus a count for each narrower kind of change. Counts only rise, so
+//! for one model on one device no sum comes twice, and a change re-keys only the results that it
+//! can alter.
 
 use candle_core::quantized::GgmlDType::{self, *};
 

@@ -59,8 +59,9 @@ impl Brace {
         scanner.expect("call")?;
         scanner.expect(":")?;
         scanner.skip_space();
-        calls[index].name =
-            scanner.take_while(|character| character.is_alphanumeric() || "_-.:/".contains(character)).to_owned();
+        calls[index].name = scanner
+            .take_while(|character| character.is_alphanumeric() || "_-.:/".contains(character))
+            .to_owned();
         if calls[index].name.is_empty() {
             return Err(scanner.missing("a function's name", &[]));
         }
@@ -112,13 +113,17 @@ impl Format for Brace {
                 message["content"] = json!({"value": ""});
             }
         }
-        if let Some(preamble) = self.preamble.filter(|_| !tools.is_empty()) {
+        if !tools.is_empty()
+            && let Some(preamble) = self.preamble
+        {
             match messages.first() {
                 Some(Message::System { content }) if content.contains(preamble) => {}
                 Some(Message::System { content }) => {
                     conversation.messages[0]["content"] = json!(format!("{content}\n\n{preamble}"))
                 }
-                _ => conversation.messages.insert(0, history::turn("system", preamble)),
+                _ => conversation
+                    .messages
+                    .insert(0, history::turn("system", preamble)),
             }
         }
         conversation
@@ -126,23 +131,39 @@ impl Format for Brace {
 
     fn syntax(&self) -> CallSyntax {
         let [opener, closer, quote] = [0, 1, 2].map(|at| Some(self.markers[at]));
-        CallSyntax { opener, closer, quote, ..CallSyntax::default() }
+        CallSyntax {
+            opener,
+            closer,
+            quote,
+            ..CallSyntax::default()
+        }
     }
 
     fn read(&self, output: &str, parsed: &mut Parsed) -> Result<(), ParseError> {
         let mut scanner = Scanner::braces(output, self.markers[2]);
-        let markers: Vec<&str> = self.markers[..1].iter().chain(self.thinking.iter().flatten()).copied().collect();
-        let (mut thinking, mut first) = (false, true);
+        let markers: Vec<&str> = self.markers[..1]
+            .iter()
+            .chain(self.thinking.iter().flatten())
+            .copied()
+            .collect();
+        let mut thinking = false;
+        let mut first = true;
         loop {
             let (text, marker) = scanner.until(&markers);
-            let [opens, closes] = self.thinking.map_or([false; 2], |pair| pair.map(|one| marker == Some(one)));
+            let [opens, closes] = self
+                .thinking
+                .map_or([false; 2], |pair| pair.map(|one| marker == Some(one)));
             // A first marker that closes the channel means that the prompt opened it.
             if thinking || (first && closes) {
-                parsed.reasoning += text.strip_prefix("thought").filter(|_| thinking).unwrap_or(text);
+                parsed.reasoning += match text.strip_prefix("thought") {
+                    Some(rest) if thinking => rest,
+                    _ => text,
+                };
             } else {
                 parsed.text += text;
             }
-            (thinking, first) = (opens, false);
+            thinking = opens;
+            first = false;
             match marker {
                 None => return Ok(()),
                 Some(_) if opens || closes => {}

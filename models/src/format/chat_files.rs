@@ -45,25 +45,41 @@ impl Vocabulary {
 }
 
 fn from_gguf(keys: Fields) -> Result<ChatFiles> {
-    let (tokenizer, sampling) = (keys.under("tokenizer.ggml."), keys.under("general.sampling."));
+    let tokenizer = keys.under("tokenizer.ggml.");
+    let sampling = keys.under("general.sampling.");
     let mut stop_tokens = Vec::new();
     for key in ["eos_token_id", "eot_token_id", "eom_token_id"] {
         stop_tokens.extend(tokenizer.get::<u32>(key)?);
     }
-    let (top_k, top_p, min_p) = (sampling.get("top_k")?, sampling.get("top_p")?, sampling.get("min_p")?);
+    let top_k = sampling.get("top_k")?;
+    let top_p = sampling.get("top_p")?;
+    let min_p = sampling.get("min_p")?;
     // The converter drops `do_sample`; a filter is the sign that it was on.
     let samples = top_k.is_some() || top_p.is_some() || min_p.is_some();
     let temperature = sampling.or("temp", if samples { 1.0 } else { 0.0 })?;
     let suppressed_tokens = tokenizer.list("suppress_tokens")?;
     Ok(ChatFiles {
         vocabulary: Vocabulary::from_gguf(tokenizer)?,
-        template: keys.get("tokenizer.chat_template.tool_use")?.or(keys.get("tokenizer.chat_template")?),
-        generation: Generation { temperature, top_k, top_p, min_p, stop_tokens, suppressed_tokens },
+        template: keys
+            .get("tokenizer.chat_template.tool_use")?
+            .or(keys.get("tokenizer.chat_template")?),
+        generation: Generation {
+            temperature,
+            top_k,
+            top_p,
+            min_p,
+            stop_tokens,
+            suppressed_tokens,
+        },
     })
 }
 
 fn optional_json(path: &Path) -> Result<Value> {
-    if path.exists() { read_json(path) } else { Ok(Value::Null) }
+    if path.exists() {
+        read_json(path)
+    } else {
+        Ok(Value::Null)
+    }
 }
 
 fn template(folder: &Path, tokenizer_config: &Value) -> Result<Option<String>> {
@@ -71,9 +87,16 @@ fn template(folder: &Path, tokenizer_config: &Value) -> Result<Option<String>> {
         return read_text(&folder.join("chat_template.jinja")).map(Some);
     }
     let processor = optional_json(&folder.join("chat_template.json"))?;
-    let entry = tokenizer_config.get("chat_template").unwrap_or(&processor["chat_template"]);
-    let named = |name: &str| entry.as_array()?.iter().find(|one| one["name"] == name)?["template"].as_str();
-    Ok(entry.as_str().or_else(|| named("tool_use")).or_else(|| named("default")).map(str::to_owned))
+    let entry = tokenizer_config
+        .get("chat_template")
+        .unwrap_or(&processor["chat_template"]);
+    let named =
+        |name: &str| entry.as_array()?.iter().find(|one| one["name"] == name)?["template"].as_str();
+    Ok(entry
+        .as_str()
+        .or_else(|| named("tool_use"))
+        .or_else(|| named("default"))
+        .map(str::to_owned))
 }
 
 fn generation(folder: &Path, config: &Value) -> Result<Generation> {
@@ -85,7 +108,11 @@ fn generation(folder: &Path, config: &Value) -> Result<Generation> {
         stop_tokens.extend(Fields::new(source).list::<u32>("eos_token_id")?);
     }
     Ok(Generation {
-        temperature: if keys.or("do_sample", false)? { keys.or("temperature", 1.0)? } else { 0.0 },
+        temperature: if keys.or("do_sample", false)? {
+            keys.or("temperature", 1.0)?
+        } else {
+            0.0
+        },
         top_k: keys.get("top_k")?,
         top_p: keys.get("top_p")?,
         min_p: keys.get("min_p")?,
@@ -96,11 +123,23 @@ fn generation(folder: &Path, config: &Value) -> Result<Generation> {
 
 fn from_folder(folder: &Path, config: &Value) -> Result<ChatFiles> {
     let settings = optional_json(&folder.join("tokenizer_config.json"))?;
-    let token = |key: &str| settings[key].as_str().or(settings[key]["content"].as_str()).unwrap_or_default().to_owned();
+    let token = |key: &str| {
+        settings[key]
+            .as_str()
+            .or(settings[key]["content"].as_str())
+            .unwrap_or_default()
+            .to_owned()
+    };
     let path = folder.join("tokenizer.json");
-    let tokenizer = read_text(&path)?.parse().map_err(|error| Error::reading(&path, error))?;
+    let tokenizer = read_text(&path)?
+        .parse()
+        .map_err(|error| Error::reading(&path, error))?;
     Ok(ChatFiles {
-        vocabulary: Vocabulary { tokenizer, bos: token("bos_token"), eos: token("eos_token") },
+        vocabulary: Vocabulary {
+            tokenizer,
+            bos: token("bos_token"),
+            eos: token("eos_token"),
+        },
         template: template(folder, &settings)?,
         generation: generation(folder, config)?,
     })

@@ -14,24 +14,37 @@ pub struct Gemma3Json;
 
 impl PlainTurns for Gemma3Json {
     fn instructions(&self, tools: &[Value]) -> String {
-        let declarations: Vec<String> = tools.iter().map(|tool| Dumps::default().write(&tool["function"])).collect();
+        let declarations: Vec<String> = tools
+            .iter()
+            .map(|tool| Dumps::default().write(&tool["function"]))
+            .collect();
         format!(
-            "You can call these functions:\n{}\n\n\
-             To call one, reply with only this JSON:\n\
+            "You can call these functions:\n\
+             {}\n\nTo call one, reply with only this JSON:\n\
              {{\"name\": \"function name\", \"parameters\": {{\"parameter name\": value}}}}\n\
-             To call several, write one such object on each line. The results come in the next message. \
-             When you need no function, reply in plain text.",
+             To call several, write one such object on each line. The results come in the next \
+             message. When you need no function, reply in plain text.",
             declarations.join("\n"),
         )
     }
 
     fn calls(&self, calls: &[ToolCall]) -> String {
-        let line = |call: &ToolCall| Dumps::default().write(&json!({"name": call.name, "parameters": call.arguments}));
+        let line = |call: &ToolCall| {
+            Dumps::default().write(&json!({"name": call.name, "parameters": call.arguments}))
+        };
         calls.iter().map(line).collect::<Vec<_>>().join("\n")
     }
 
     fn result(&self, result: &ToolResult) -> String {
-        format!("Result of {}:\n{}", if result.name.is_empty() { "the call" } else { &result.name }, result.content)
+        format!(
+            "Result of {}:\n{}",
+            if result.name.is_empty() {
+                "the call"
+            } else {
+                &result.name
+            },
+            result.content
+        )
     }
 }
 
@@ -39,7 +52,11 @@ impl PlainTurns for Gemma3Json {
 fn without_open_fence(text: &str) -> Option<&str> {
     let (before, label) = text.trim_end().rsplit_once(FENCE)?;
     let opens = before.matches(FENCE).count().is_multiple_of(2);
-    (opens && label.chars().all(|character| character.is_alphanumeric() || character == '_')).then_some(before)
+    (opens
+        && label
+            .chars()
+            .all(|character| character.is_alphanumeric() || character == '_'))
+    .then_some(before)
 }
 
 impl Format for Gemma3Json {
@@ -68,11 +85,15 @@ impl Format for Gemma3Json {
     }
 
     fn syntax(&self) -> CallSyntax {
-        CallSyntax { bare: Bare::Anywhere, ..CallSyntax::json("parameters") }
+        CallSyntax {
+            bare: Bare::Anywhere,
+            ..CallSyntax::json("parameters")
+        }
     }
 
     fn read(&self, output: &str, parsed: &mut Parsed) -> Result<(), ParseError> {
-        let (mut scanner, mut fenced) = (Scanner::json(output), false);
+        let mut scanner = Scanner::json(output);
+        let mut fenced = false;
         loop {
             parsed.text += scanner.take_while(|character| !"{[".contains(character));
             if scanner.rest().is_empty() {
@@ -80,8 +101,13 @@ impl Format for Gemma3Json {
             }
             if !scanner.at_bare_call() {
                 // Other JSON is text as a whole, even if something inside it looks like a call.
-                let (start, mut ahead) = (scanner.position, scanner.clone());
-                scanner.position = if ahead.value().is_ok() { ahead.position } else { start + 1 };
+                let start = scanner.position;
+                let mut ahead = scanner.clone();
+                scanner.position = if ahead.value().is_ok() {
+                    ahead.position
+                } else {
+                    start + 1
+                };
                 parsed.text += &output[start..scanner.position];
                 continue;
             }

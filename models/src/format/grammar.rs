@@ -24,8 +24,15 @@ const TRACKED_KEYS: usize = 64;
 /// The longest array whose bounds are spelled out.
 const MAX_COUNTED: u64 = 1000;
 const TYPES: [&str; 6] = ["object", "array", "string", "number", "boolean", "null"];
-const VALUE_KEYWORDS: [&str; 7] =
-    ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"];
+const VALUE_KEYWORDS: [&str; 7] = [
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "multipleOf",
+    "minLength",
+    "maxLength",
+];
 
 struct Writer<'a> {
     syntax: CallSyntax,
@@ -38,7 +45,9 @@ struct Writer<'a> {
 }
 
 fn refuse<T>(why: impl std::fmt::Display) -> Result<T> {
-    Err(Error::Outage(format!("decoding cannot be constrained: {why}")))
+    Err(Error::Outage(format!(
+        "decoding cannot be constrained: {why}"
+    )))
 }
 
 fn text(literal: &str) -> String {
@@ -55,20 +64,34 @@ fn separated(parts: impl IntoIterator<Item = String>) -> String {
 
 /// The grammar of what follows the opener, up to and including the closer.
 pub fn grammar(syntax: CallSyntax, tokenizer: &Tokenizer, tools: &[Tool]) -> Result<String> {
-    let mut writer =
-        Writer { syntax, tokenizer, rules: Vec::new(), by_node: HashMap::new(), terminals: HashMap::new() };
+    let mut writer = Writer {
+        syntax,
+        tokenizer,
+        rules: Vec::new(),
+        by_node: HashMap::new(),
+        terminals: HashMap::new(),
+    };
     let mut calls = Vec::new();
     for tool in tools {
-        let arguments = writer.arguments(&tool.schema()).map_err(|error| error.within(&tool.name))?;
+        let arguments = writer
+            .arguments(&tool.schema())
+            .map_err(|error| error.within(&tool.name))?;
         calls.push(match syntax.quote {
             Some(_) => format!("{} {arguments}", text(&format!("call:{}", tool.name))),
             None => {
                 let [name, key] = ["name", syntax.arguments_key].map(|key| writer.key(key));
-                format!(r#""{{" gap {name} {} comma {key} {arguments} gap "}}""#, text(&text(&tool.name)))
+                format!(
+                    r#""{{" gap {name} {} comma {key} {arguments} gap "}}""#,
+                    text(&text(&tool.name))
+                )
             }
         });
     }
-    let body = if syntax.listed { r#""[" gap (call (comma call)* gap)? "]""# } else { "call" };
+    let body = if syntax.listed {
+        r#""[" gap (call (comma call)* gap)? "]""#
+    } else {
+        "call"
+    };
     let end = match (syntax.closer, syntax.bare) {
         (Some(closer), _) => format!("gap {}", writer.marker(closer)),
         // The token that closes a bare call may run on into what comes after it.
@@ -88,12 +111,19 @@ pub fn grammar(syntax: CallSyntax, tokenizer: &Tokenizer, tools: &[Tool]) -> Res
 
 impl Writer<'_> {
     fn marker(&self, marker: &str) -> String {
-        let token = self.tokenizer.id(marker).filter(|&token| self.tokenizer.is_marker(token));
+        let token = self
+            .tokenizer
+            .id(marker)
+            .filter(|&token| self.tokenizer.is_marker(token));
         token.map_or_else(|| text(marker), |token| format!("<[{token}]>"))
     }
 
     fn key(&self, name: &str) -> String {
-        let spelled = if self.syntax.quote.is_some() { text(name) } else { self.constant(&json!(name)) };
+        let spelled = if self.syntax.quote.is_some() {
+            text(name)
+        } else {
+            self.constant(&json!(name))
+        };
         format!(r#"{spelled} gap ":" gap"#)
     }
 
@@ -105,14 +135,29 @@ impl Writer<'_> {
         match (value, self.syntax.quote) {
             (Value::String(inside), Some(quote)) => self.quoted(quote, &text(inside)),
             (Value::Array(items), _) => {
-                format!(r#""[" gap {} gap "]""#, separated(items.iter().map(|item| self.constant(item))))
+                format!(
+                    r#""[" gap {} gap "]""#,
+                    separated(items.iter().map(|item| self.constant(item)))
+                )
             }
             (Value::Object(entries), _) => {
-                let entry = |(name, value): (&String, _)| format!("{} {}", self.key(name), self.constant(value));
-                format!(r#""{{" gap {} gap "}}""#, separated(entries.iter().map(entry)))
+                let entry = |(name, value): (&String, _)| {
+                    format!("{} {}", self.key(name), self.constant(value))
+                };
+                format!(
+                    r#""{{" gap {} gap "}}""#,
+                    separated(entries.iter().map(entry))
+                )
             }
             _ => {
-                let mut spellings = vec![value.to_string(), Dumps { ascii: true, ..Dumps::default() }.write(value)];
+                let mut spellings = vec![
+                    value.to_string(),
+                    Dumps {
+                        ascii: true,
+                        ..Dumps::default()
+                    }
+                    .write(value),
+                ];
                 spellings.dedup();
                 either(spellings.iter().map(|spelling| text(spelling)))
             }
@@ -159,7 +204,11 @@ impl Writer<'_> {
             return Ok(choices.iter().map(|value| self.constant(value)).collect());
         }
         if let Kind::Union(_) = node.kind() {
-            return node.branches().into_iter().map(|branch| self.rule(branch, depth)).collect();
+            return node
+                .branches()
+                .into_iter()
+                .map(|branch| self.rule(branch, depth))
+                .collect();
         }
         // A valid call must stay writable, and a validator takes any type unless one is stated.
         let types = match node.type_name() {
@@ -177,11 +226,17 @@ impl Writer<'_> {
 
     /// A string in the brace syntax, which has no escapes.
     fn delimited(&mut self, node: Node, quote: &str) -> Result<String> {
-        if !self.tokenizer.id(quote).is_some_and(|token| self.tokenizer.is_marker(token)) {
+        if !self
+            .tokenizer
+            .id(quote)
+            .is_some_and(|token| self.tokenizer.is_marker(token))
+        {
             return refuse(format!("the vocabulary has no token `{quote}`"));
         }
         let min = count(node, "minLength").unwrap_or(0);
-        let max = count(node, "maxLength").map(|max| max.to_string()).unwrap_or_default();
+        let max = count(node, "maxLength")
+            .map(|max| max.to_string())
+            .unwrap_or_default();
         let mut terminal = format!("/(?s:.{{{min},{max}}})/");
         if let Some(whole) = pattern(node).map(as_whole_match)
             && RegexBuilder::new().mk_regex(&whole).is_ok()
@@ -191,7 +246,8 @@ impl Writer<'_> {
         if !self.terminals.contains_key(&terminal) {
             let index = self.reserve()?;
             self.rules[index] = format!("TEXT{index}: {terminal}");
-            self.terminals.insert(terminal.clone(), format!("TEXT{index}"));
+            self.terminals
+                .insert(terminal.clone(), format!("TEXT{index}"));
         }
         Ok(self.quoted(quote, &self.terminals[&terminal]))
     }
@@ -206,21 +262,40 @@ impl Writer<'_> {
             let item = self.rule(node.at_index(0), depth)?;
             repeated(&item, min, max)
         } else {
-            separated(tuple.into_iter().map(|item| self.rule(item, depth)).collect::<Result<Vec<_>>>()?)
+            separated(
+                tuple
+                    .into_iter()
+                    .map(|item| self.rule(item, depth))
+                    .collect::<Result<Vec<_>>>()?,
+            )
         };
         Ok(format!(r#""[" gap {items} gap "]""#))
     }
 
     /// What an object may hold. The required keys come first, and so have the lowest bits.
     fn entries(&mut self, node: Node, depth: usize) -> Result<Vec<Entry>> {
-        let optional = node.fields().map(|(name, _)| name).filter(|name| !node.requires(name));
+        let optional = node
+            .fields()
+            .map(|(name, _)| name)
+            .filter(|name| !node.requires(name));
         let mut entries = Vec::new();
         for (bit, name) in node.required().chain(optional).enumerate() {
-            let text = format!("{} {}", self.key(name), self.rule(node.at_key(name), depth)?);
-            entries.push(Entry { text, bit: (bit < TRACKED_KEYS).then_some(bit) });
+            let text = format!(
+                "{} {}",
+                self.key(name),
+                self.rule(node.at_key(name), depth)?
+            );
+            entries.push(Entry {
+                text,
+                bit: (bit < TRACKED_KEYS).then_some(bit),
+            });
         }
         // A node of no stated type may be any object.
-        let values = if node.is_object() { node.map_values() } else { Some(node.at_key("")) };
+        let values = if node.is_object() {
+            node.map_values()
+        } else {
+            Some(node.at_key(""))
+        };
         if let Some(values) = values {
             let key = match self.syntax.quote {
                 Some(_) => r"/[^:,{}\[\]\x22'=<\s]+/".into(),
@@ -245,14 +320,20 @@ impl Writer<'_> {
         let index = self.reserve()?;
         let options = |before: &str| {
             let option = |Entry { text, bit }: &Entry| match bit {
-                Some(bit) => format!("{before} {text} rest{index}::set_bit({bit}) %if bit_clear({bit})"),
+                Some(bit) => {
+                    format!("{before} {text} rest{index}::set_bit({bit}) %if bit_clear({bit})")
+                }
                 None => format!("{before} {text} rest{index}::_"),
             };
             let mut options: Vec<String> = entries.iter().map(option).collect();
             options.push(close.clone());
             options.join("\n    | ")
         };
-        self.rules[index] = format!("first{index}::_: {}\nrest{index}::_: {}", options("gap"), options("comma"));
+        self.rules[index] = format!(
+            "first{index}::_: {}\nrest{index}::_: {}",
+            options("gap"),
+            options("comma")
+        );
         Ok(format!(r#""{{" first{index}::0x0"#))
     }
 }
@@ -308,9 +389,12 @@ fn plain_value(node: Node, type_name: &str) -> String {
             schema[keyword] = value.clone();
         }
     }
-    // A pattern that needs more than a finite automaton, such as a look-ahead, is only checked afterwards.
+    // A pattern that needs more than a finite automaton, such as a look-ahead, is only checked
+    // afterwards.
     if let Some(pattern) = pattern(node)
-        && RegexBuilder::new().mk_regex_for_serach(&regex_to_lark(pattern, "dw")).is_ok()
+        && RegexBuilder::new()
+            .mk_regex_for_serach(&regex_to_lark(pattern, "dw"))
+            .is_ok()
     {
         schema["pattern"] = pattern.into();
     }

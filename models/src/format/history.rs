@@ -14,8 +14,16 @@ pub fn turn(role: &str, content: &str) -> Value {
 /// for a served model, and its result says what was wrong.
 pub fn structured(messages: &[Message], tools: &[Tool]) -> Conversation {
     let call = |call: &ToolCall| {
-        let name = if call.name.is_empty() { "unknown" } else { &call.name };
-        json!({"id": call.id, "type": "function", "function": {"name": name, "arguments": call.arguments}})
+        let name = if call.name.is_empty() {
+            "unknown"
+        } else {
+            &call.name
+        };
+        json!({
+            "id": call.id,
+            "type": "function",
+            "function": {"name": name, "arguments": call.arguments},
+        })
     };
     let message = |message: &Message| match message {
         Message::System { content } => turn("system", content),
@@ -30,12 +38,20 @@ pub fn structured(messages: &[Message], tools: &[Tool]) -> Conversation {
             }
             message
         }
-        Message::Tool(ToolResult { call_id, name, content, .. }) => {
+        Message::Tool(ToolResult {
+            call_id,
+            name,
+            content,
+            ..
+        }) => {
             let name = if name.is_empty() { "unknown" } else { name };
             json!({"role": "tool", "name": name, "tool_call_id": call_id, "content": content})
         }
     };
-    Conversation { messages: messages.iter().map(message).collect(), tools: tools.iter().map(write_tool).collect() }
+    Conversation {
+        messages: messages.iter().map(message).collect(),
+        tools: tools.iter().map(write_tool).collect(),
+    }
 }
 
 /// How a format whose template ignores tools writes them into ordinary turns.
@@ -49,7 +65,9 @@ pub trait PlainTurns: Format + Sized {
         match &reply.raw {
             Some(raw) => before_stop(self, raw).to_owned(),
             None if reply.calls.is_empty() => reply.text.clone(),
-            None => format!("{}\n{}", reply.text, self.calls(&reply.calls)).trim_start().to_owned(),
+            None => format!("{}\n{}", reply.text, self.calls(&reply.calls))
+                .trim_start()
+                .to_owned(),
         }
     }
 
@@ -65,8 +83,17 @@ pub trait PlainTurns: Format + Sized {
         });
         let turns: Vec<(&str, String)> = instructions.into_iter().chain(turns).collect();
         let joined = |run: &[(&str, String)]| {
-            turn(run[0].0, &run.iter().map(|(_, text)| text.as_str()).collect::<Vec<_>>().join("\n\n"))
+            turn(
+                run[0].0,
+                &run.iter()
+                    .map(|(_, text)| text.as_str())
+                    .collect::<Vec<_>>()
+                    .join("\n\n"),
+            )
         };
-        Conversation { messages: turns.chunk_by(|a, b| a.0 == b.0).map(joined).collect(), tools: Vec::new() }
+        Conversation {
+            messages: turns.chunk_by(|a, b| a.0 == b.0).map(joined).collect(),
+            tools: Vec::new(),
+        }
     }
 }

@@ -15,7 +15,8 @@ impl Scanner<'_> {
         self.skip_space();
         let start = self.position;
         let read = self.entries(|scanner, found| {
-            let (at, value) = (scanner.clone(), scanner.value()?);
+            let at = scanner.clone();
+            let value = scanner.value()?;
             if found == key {
                 parsed.leaves.append(&mut scanner.leaves);
             }
@@ -24,17 +25,30 @@ impl Scanner<'_> {
                 ("name", Value::String(name)) => call.name = name,
                 ("name", _) => return Err(at.error(Malformed, "the function's name as a string")),
                 (_, Value::Object(arguments)) if found == key => call.arguments = arguments,
-                _ if found == key => return Err(at.error(ArgumentsNotObject, &format!("an object as `{key}`"))),
+                _ if found == key => {
+                    return Err(at.error(ArgumentsNotObject, &format!("an object as `{key}`")));
+                }
                 // Anything else would be an argument in the wrong place, silently dropped.
                 ("type" | "id", _) => {}
-                _ => return Err(at.error(Malformed, &format!("only `name` and `{key}`, not `{found}`,"))),
+                _ => {
+                    return Err(at.error(
+                        Malformed,
+                        &format!("only `name` and `{key}`, not `{found}`,"),
+                    ));
+                }
             }
             Ok(Value::Null)
         });
         parsed.calls.push(call);
         let keys = read?;
-        match ["name", key].into_iter().find(|key| !keys.contains_key(*key)) {
-            Some(key) => Err(ParseError { position: start, ..self.error(Malformed, &format!("a call with `{key}`")) }),
+        match ["name", key]
+            .into_iter()
+            .find(|key| !keys.contains_key(*key))
+        {
+            Some(key) => Err(ParseError {
+                position: start,
+                ..self.error(Malformed, &format!("a call with `{key}`"))
+            }),
             None => Ok(()),
         }
     }
@@ -56,7 +70,8 @@ impl Scanner<'_> {
         let mut ahead = self.clone();
         if let Ok(value) = ahead.value() {
             let call = value.get(0).unwrap_or(&value);
-            return call.get("name").is_some() && (call.get("parameters").is_some() || call.get("arguments").is_some());
+            return call.get("name").is_some()
+                && (call.get("parameters").is_some() || call.get("arguments").is_some());
         }
         let mut ahead = self.clone();
         ahead.eat("[");
@@ -64,6 +79,10 @@ impl Scanner<'_> {
         let key = ahead.take_while(char::is_alphabetic);
         opens
             && (matches!(key, "name" | "parameters")
-                || (key == "type" && ahead.rest().trim_start_matches(['"', '\'', ':', ' ']).starts_with("function")))
+                || (key == "type"
+                    && ahead
+                        .rest()
+                        .trim_start_matches(['"', '\'', ':', ' '])
+                        .starts_with("function")))
     }
 }

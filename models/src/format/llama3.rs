@@ -30,7 +30,8 @@ impl Format for Llama3 {
     /// The template takes one call a message, so parallel calls become a call and its result each.
     fn conversation(&self, messages: &[Message], tools: &[Tool]) -> Conversation {
         let Conversation { messages, tools } = history::structured(messages, tools);
-        let (mut waiting, mut messages) = (VecDeque::from(messages), Vec::new());
+        let mut waiting = VecDeque::from(messages);
+        let mut messages = Vec::new();
         while let Some(message) = waiting.pop_front() {
             let Some(calls) = message["tool_calls"].as_array() else {
                 messages.push(message);
@@ -38,7 +39,9 @@ impl Format for Llama3 {
             };
             for call in calls {
                 messages.push(json!({"role": "assistant", "content": "", "tool_calls": [call]}));
-                let result = waiting.iter().position(|later| later["tool_call_id"] == call["id"]);
+                let result = waiting
+                    .iter()
+                    .position(|later| later["tool_call_id"] == call["id"]);
                 messages.extend(result.and_then(|index| waiting.remove(index)));
             }
         }
@@ -46,7 +49,11 @@ impl Format for Llama3 {
     }
 
     fn syntax(&self) -> CallSyntax {
-        CallSyntax { opener: Some("<|python_tag|>"), bare: Bare::WholeReply, ..CallSyntax::json("parameters") }
+        CallSyntax {
+            opener: Some("<|python_tag|>"),
+            bare: Bare::WholeReply,
+            ..CallSyntax::json("parameters")
+        }
     }
 
     fn read(&self, output: &str, parsed: &mut Parsed) -> Result<(), ParseError> {

@@ -9,7 +9,15 @@ use crate::json::target;
 use crate::schema::{Path, Step, children};
 
 /// Keywords that say nothing about which arguments are right.
-const COSMETIC: [&str; 7] = ["title", "$schema", "$id", "$comment", "$defs", "definitions", "examples"];
+const COSMETIC: [&str; 7] = [
+    "title",
+    "$schema",
+    "$id",
+    "$comment",
+    "$defs",
+    "definitions",
+    "examples",
+];
 
 struct Experiment<'a> {
     tool: &'a Tool,
@@ -19,13 +27,22 @@ struct Experiment<'a> {
 }
 
 pub fn find(tool: &Tool, render: &dyn Fn(&Tool) -> Result<String>) -> Result<Vec<SchemaLoss>> {
-    let mut experiment = Experiment { tool, render, whole: render(tool)?, losses: Vec::new() };
+    let mut experiment = Experiment {
+        tool,
+        render,
+        whole: render(tool)?,
+        losses: Vec::new(),
+    };
     experiment.visit(&tool.parameters, "", &Path::root());
     Ok(experiment.losses)
 }
 
 pub fn loss(tool: &Tool, path: &Path, keyword: Option<&str>) -> SchemaLoss {
-    SchemaLoss { tool: tool.name.clone(), path: path.to_string(), keyword: keyword.map(str::to_owned) }
+    SchemaLoss {
+        tool: tool.name.clone(),
+        path: path.to_string(),
+        keyword: keyword.map(str::to_owned),
+    }
 }
 
 impl Experiment<'_> {
@@ -51,7 +68,9 @@ impl Experiment<'_> {
 
     fn is_field_lost(&self, pointer: &str) -> bool {
         // Replaced, not removed: removing a last property would also remove the braces around it.
-        self.is_unseen(pointer, |field| *field = json!({"type": "boolean", "description": "\u{1}"}))
+        self.is_unseen(pointer, |field| {
+            *field = json!({"type": "boolean", "description": "\u{1}"})
+        })
     }
 
     fn visit(&mut self, schema: &Value, pointer: &str, path: &Path) {

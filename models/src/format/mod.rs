@@ -35,8 +35,14 @@ use crate::{Result, bad_input, suggest};
 pub use crate::compat::format::*;
 
 /// Detection takes the first that recognises a template.
-pub static ALL: &[&dyn Format] =
-    &[&brace::GEMMA4, &brace::FUNCTION_GEMMA, &gemma3::Gemma3Json, &qwen3::Qwen3, &llama3::Llama3, &smollm2::SmolLm2];
+pub static ALL: &[&dyn Format] = &[
+    &brace::GEMMA4,
+    &brace::FUNCTION_GEMMA,
+    &gemma3::Gemma3Json,
+    &qwen3::Qwen3,
+    &llama3::Llama3,
+    &smollm2::SmolLm2,
+];
 
 /// One family's way of writing tools and calls.
 pub trait Format: Send + Sync {
@@ -110,7 +116,10 @@ pub enum Bare {
 
 impl CallSyntax {
     fn json(arguments_key: &'static str) -> Self {
-        Self { arguments_key, ..Self::default() }
+        Self {
+            arguments_key,
+            ..Self::default()
+        }
     }
 
     /// A string, number, boolean or null, as the model writes it.
@@ -123,7 +132,9 @@ impl CallSyntax {
 
     /// The value at the start of `text`, and its length.
     pub(crate) fn read_value(&self, text: &str) -> Result<(Value, usize), ParseError> {
-        let mut scanner = self.quote.map_or_else(|| Scanner::json(text), |quote| Scanner::braces(text, quote));
+        let mut scanner = self
+            .quote
+            .map_or_else(|| Scanner::json(text), |quote| Scanner::braces(text, quote));
         Ok((scanner.value()?, scanner.position))
     }
 }
@@ -165,23 +176,34 @@ pub struct Call {
 pub fn by_name(name: &str) -> Result<&'static dyn Format> {
     let found = ALL.iter().copied().find(|format| format.name() == name);
     found.ok_or_else(|| {
-        bad_input!("there is no call format `{name}`; {}", suggest(name, ALL.iter().map(|format| format.name())))
+        bad_input!(
+            "there is no call format `{name}`; {}",
+            suggest(name, ALL.iter().map(|format| format.name()))
+        )
     })
 }
 
 /// The first format that recognises the template.
 pub fn detect(template: &str) -> Option<&'static dyn Format> {
-    ALL.iter().copied().find(|format| format.recognises(template))
+    ALL.iter()
+        .copied()
+        .find(|format| format.recognises(template))
 }
 
 /// The output before its first stop token.
 fn before_stop<'a>(format: &dyn Format, raw: &'a str) -> &'a str {
-    &raw[..format.stops().iter().filter_map(|stop| raw.find(stop)).min().unwrap_or(raw.len())]
+    &raw[..format
+        .stops()
+        .iter()
+        .filter_map(|stop| raw.find(stop))
+        .min()
+        .unwrap_or(raw.len())]
 }
 
 /// Parses raw output, in which special tokens are kept.
 pub fn parse(format: &dyn Format, raw: &str) -> Parsed {
-    let (output, mut parsed) = (before_stop(format, raw), Parsed::default());
+    let output = before_stop(format, raw);
+    let mut parsed = Parsed::default();
     parsed.error = format.read(output, &mut parsed).err().map(|mut error| {
         error.blame_model_if(output.len() < raw.len());
         error
@@ -194,18 +216,31 @@ pub fn parse(format: &dyn Format, raw: &str) -> Parsed {
 /// `text` without any end of it that one of `markers` starts with.
 pub fn before_partial(text: &str, markers: impl IntoIterator<Item = impl AsRef<str>>) -> &str {
     let begun = |marker: &str| {
-        let starts = (text.len().saturating_sub(marker.len())..text.len()).filter(|&at| text.is_char_boundary(at));
-        starts.into_iter().find(|&at| marker.len() > text.len() - at && marker.starts_with(&text[at..]))
+        let starts = (text.len().saturating_sub(marker.len())..text.len())
+            .filter(|&at| text.is_char_boundary(at));
+        starts
+            .into_iter()
+            .find(|&at| marker.len() > text.len() - at && marker.starts_with(&text[at..]))
     };
-    &text[..markers.into_iter().filter_map(|marker| begun(marker.as_ref())).min().unwrap_or(text.len())]
+    &text[..markers
+        .into_iter()
+        .filter_map(|marker| begun(marker.as_ref()))
+        .min()
+        .unwrap_or(text.len())]
 }
 
 /// Parses an unfinished output, leaving out whatever may yet turn into a call or a marker.
 pub fn parse_so_far(format: &dyn Format, raw: &str) -> Parsed {
-    let (syntax, raw) = (format.syntax(), raw.trim_end_matches(char::REPLACEMENT_CHARACTER));
+    let syntax = format.syntax();
+    let raw = raw.trim_end_matches(char::REPLACEMENT_CHARACTER);
     // Gemma 4 labels its thinking with a word, which is no part of it.
     let labelled = format.thinking().map(|[open, _]| format!("{open}thought"));
-    let markers = format.stops().iter().copied().chain(syntax.opener).chain(format.thinking().into_iter().flatten());
+    let markers = format
+        .stops()
+        .iter()
+        .copied()
+        .chain(syntax.opener)
+        .chain(format.thinking().into_iter().flatten());
     let raw = before_partial(raw, markers.chain(labelled.as_deref()));
     let undecided = match syntax.bare {
         Bare::Nowhere => None,

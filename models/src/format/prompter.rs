@@ -32,22 +32,38 @@ fn map_text(value: &Value, change: &impl Fn(&str) -> String) -> Value {
     match value {
         Value::String(text) => change(text).into(),
         Value::Array(items) => items.iter().map(|item| map_text(item, change)).collect(),
-        Value::Object(entries) => entries.iter().map(|(key, item)| (change(key), map_text(item, change))).collect(),
+        Value::Object(entries) => entries
+            .iter()
+            .map(|(key, item)| (change(key), map_text(item, change)))
+            .collect(),
         other => other.clone(),
     }
 }
 
 fn question() -> [Message; 1] {
-    [Message::User { content: "?".into() }]
+    [Message::User {
+        content: "?".into(),
+    }]
 }
 
 impl Prompter {
     /// Joins a format to a model's own template and tokenizer.
-    pub fn new(format: &'static dyn Format, template: &str, vocabulary: Vocabulary) -> Result<Self> {
-        let Vocabulary { tokenizer, bos, eos } = vocabulary;
+    pub fn new(
+        format: &'static dyn Format,
+        template: &str,
+        vocabulary: Vocabulary,
+    ) -> Result<Self> {
+        let Vocabulary {
+            tokenizer,
+            bos,
+            eos,
+        } = vocabulary;
         let mut syntax = [format.stops(), format.markers()].concat();
         syntax.extend(format.thinking().into_iter().flatten());
-        let syntax: Vec<&str> = syntax.into_iter().chain([bos.as_str(), eos.as_str()]).collect();
+        let syntax: Vec<&str> = syntax
+            .into_iter()
+            .chain([bos.as_str(), eos.as_str()])
+            .collect();
         Ok(Self {
             format,
             template: Template::new(template)?,
@@ -69,28 +85,48 @@ impl Prompter {
 
     /// The tokens that end a reply.
     pub fn stop_tokens(&self) -> impl Iterator<Item = u32> {
-        self.format.stops().iter().copied().chain([self.eos.as_str()]).filter_map(|stop| self.tokenizer.id(stop))
+        self.format
+            .stops()
+            .iter()
+            .copied()
+            .chain([self.eos.as_str()])
+            .filter_map(|stop| self.tokenizer.id(stop))
     }
 
     fn as_shown(&self, tool: &Tool) -> Result<Shown> {
         if !self.format.needs_plain_schemas() {
-            return Ok(Shown { tool: tool.clone(), conditionally_required: Vec::new() });
+            return Ok(Shown {
+                tool: tool.clone(),
+                conditionally_required: Vec::new(),
+            });
         }
-        let simple = simplify(&tool.parameters).map_err(|error| error.within(format!("the tool `{}`", tool.name)))?;
-        let tool = Tool { parameters: simple.schema, ..tool.clone() };
-        Ok(Shown { tool, conditionally_required: simple.conditionally_required })
+        let simple = simplify(&tool.parameters)
+            .map_err(|error| error.within(format!("the tool `{}`", tool.name)))?;
+        let tool = Tool {
+            parameters: simple.schema,
+            ..tool.clone()
+        };
+        Ok(Shown {
+            tool,
+            conditionally_required: simple.conditionally_required,
+        })
     }
 
     /// Whether the tool is shown otherwise than it was at schema revision 0.
     pub(crate) fn has_revised_prompt(&self, tool: &Tool) -> bool {
-        self.format.needs_plain_schemas() && simplify(&tool.parameters).is_ok_and(|simple| simple.has_merged_union)
+        self.format.needs_plain_schemas()
+            && simplify(&tool.parameters).is_ok_and(|simple| simple.has_merged_union)
     }
 
     /// Renders the chat template. Special-token text in messages and tools is escaped, so
     /// only what the template itself writes can become a special token.
     fn fill(&self, messages: &[Message], tools: &[Tool], thinking: Option<bool>) -> Result<String> {
         let conversation = self.format.conversation(messages, tools);
-        let escape = |values: Vec<Value>| map_text(&values.into(), &|text| self.tokenizer.markers().escape(text));
+        let escape = |values: Vec<Value>| {
+            map_text(&values.into(), &|text| {
+                self.tokenizer.markers().escape(text)
+            })
+        };
         let mut context = json!({
             "messages": escape(conversation.messages),
             // Llama's template takes an empty list for having tools.
@@ -106,13 +142,18 @@ impl Prompter {
     }
 
     fn escaped_prompt(&self, request: &Request) -> Result<String> {
-        let tools = request.tools.iter().map(|tool| Ok(self.as_shown(tool)?.tool)).collect::<Result<Vec<_>>>()?;
+        let tools = request
+            .tools
+            .iter()
+            .map(|tool| Ok(self.as_shown(tool)?.tool))
+            .collect::<Result<Vec<_>>>()?;
         self.fill(&request.messages, &tools, request.settings.thinking)
     }
 
     /// The prompt as text.
     pub fn render(&self, request: &Request) -> Result<String> {
-        self.escaped_prompt(request).map(|prompt| unescape_markers(&prompt))
+        self.escaped_prompt(request)
+            .map(|prompt| unescape_markers(&prompt))
     }
 
     /// The prompt as tokens. Only the template writes BOS, so it is never doubled.
@@ -129,9 +170,19 @@ impl Prompter {
 
     /// Refuses a template that leaves the conversation out, for which a model would be blamed.
     pub fn check(&self) -> Result<()> {
-        let prompt = |content: &str| self.fill(&[Message::User { content: content.into() }], &[], None);
+        let prompt = |content: &str| {
+            self.fill(
+                &[Message::User {
+                    content: content.into(),
+                }],
+                &[],
+                None,
+            )
+        };
         if prompt("one")? == prompt("two")? {
-            return Err(bad_input!("the chat template never shows the user's message"));
+            return Err(bad_input!(
+                "the chat template never shows the user's message"
+            ));
         }
         Ok(())
     }
@@ -139,10 +190,15 @@ impl Prompter {
     /// Refuses a tokenizer that would spell out the marker with which the template ends a turn.
     pub(crate) fn check_tokenizer(&self) -> Result<()> {
         let prompt = self.fill(&question(), &[], None)?;
-        match self.format.stops().iter().find(|stop| prompt.contains(*stop) && self.tokenizer.id(stop).is_none()) {
+        match self
+            .format
+            .stops()
+            .iter()
+            .find(|stop| prompt.contains(*stop) && self.tokenizer.id(stop).is_none())
+        {
             Some(stop) => Err(bad_input!(
-                "the tokenizer has no token `{stop}`, which the chat template writes, so one of them is another \
-                 model's; to use them all the same, give --call-format {}",
+                "the tokenizer has no token `{stop}`, which the chat template writes, so one of \
+                 them is another model's; to use them all the same, give --call-format {}",
                 self.format.name()
             )),
             None => Ok(()),
@@ -152,7 +208,8 @@ impl Prompter {
     /// Whether the model thinks unless told otherwise; `None` where its template has no switch.
     pub fn thinks_by_default(&self) -> Result<Option<bool>> {
         let prompt = |thinking| self.fill(&question(), &[], thinking);
-        let (on, off) = (prompt(Some(true))?, prompt(Some(false))?);
+        let on = prompt(Some(true))?;
+        let off = prompt(Some(false))?;
         Ok((on != off).then_some(prompt(None)? == on))
     }
 
@@ -172,19 +229,26 @@ impl Prompter {
 
     /// Whether the prompt ends inside a thought, and how many tokens of the output are thinking.
     fn thinking_in(&self, prompt: &[u32], output: &[u32]) -> (bool, u64) {
-        let Some([open, close]) = self.format.thinking().map(|pair| pair.map(|marker| self.tokenizer.id(marker)))
+        let Some([open, close]) = self
+            .format
+            .thinking()
+            .map(|pair| pair.map(|marker| self.tokenizer.id(marker)))
         else {
             return (false, 0);
         };
         let markers = || self.format.markers().iter().chain(self.format.stops());
-        let enders: Vec<Option<u32>> = markers().map(|marker| self.tokenizer.id(marker)).chain([close]).collect();
+        let enders: Vec<Option<u32>> = markers()
+            .map(|marker| self.tokenizer.id(marker))
+            .chain([close])
+            .collect();
         let ends = |token: u32| enders.contains(&Some(token));
         let opened = prompt
             .iter()
             .rev()
             .find(|&&token| Some(token) == open || ends(token))
             .is_some_and(|&last| Some(last) == open);
-        let (mut inside, mut count) = (opened, 0);
+        let mut inside = opened;
+        let mut count = 0;
         for &token in output {
             inside |= Some(token) == open;
             count += u64::from(inside && (!ends(token) || Some(token) == close));
@@ -196,49 +260,103 @@ impl Prompter {
     /// The thinking opener, such as `<think>`, if the prompt ends inside thinking, or else
     /// "". It is prepended to the output before parsing.
     pub(crate) fn lead(&self, prompt: &[u32]) -> &'static str {
-        self.format.thinking().filter(|_| self.thinking_in(prompt, &[]).0).map_or("", |[open, _]| open)
+        match self.format.thinking() {
+            Some([open, _]) if self.thinking_in(prompt, &[]).0 => open,
+            _ => "",
+        }
     }
 
     /// Where the output's text has each argument that is not an array or object.
     pub(crate) fn leaves(&self, prompt: &[u32], output: &[u32]) -> Result<Vec<Range<usize>>> {
-        let (lead, written) = (self.lead(prompt), self.tokenizer.decode(output)?);
+        let lead = self.lead(prompt);
+        let written = self.tokenizer.decode(output)?;
         let offset = |at: usize| unescape_markers(&written[..at - lead.len()]).len();
         let leaves = parse(self.format, &format!("{lead}{written}")).leaves;
-        Ok(leaves.into_iter().map(|leaf| offset(leaf.start)..offset(leaf.end)).collect())
+        Ok(leaves
+            .into_iter()
+            .map(|leaf| offset(leaf.start)..offset(leaf.end))
+            .collect())
     }
 
     /// The text and reasoning of an unfinished output, as far as later tokens cannot change them.
     pub fn read_so_far(&self, prompt: &[u32], output: &[u32]) -> Result<Reply> {
-        let settled = output.len() - output.iter().rev().take_while(|token| self.tokenizer.is_byte(**token)).count();
-        let so_far =
-            parse_so_far(self.format, &format!("{}{}", self.lead(prompt), self.tokenizer.decode(&output[..settled])?));
-        let (text, reasoning) =
-            (unescape_markers(&so_far.text), Some(unescape_markers(&so_far.reasoning)).filter(|it| !it.is_empty()));
-        Ok(Reply { text, reasoning, usage: self.usage(prompt, output), ..Reply::default() })
+        let settled = output.len()
+            - output
+                .iter()
+                .rev()
+                .take_while(|token| self.tokenizer.is_byte(**token))
+                .count();
+        let so_far = parse_so_far(
+            self.format,
+            &format!(
+                "{}{}",
+                self.lead(prompt),
+                self.tokenizer.decode(&output[..settled])?
+            ),
+        );
+        let text = unescape_markers(&so_far.text);
+        let reasoning = Some(unescape_markers(&so_far.reasoning)).filter(|it| !it.is_empty());
+        Ok(Reply {
+            text,
+            reasoning,
+            usage: self.usage(prompt, output),
+            ..Reply::default()
+        })
     }
 
     fn usage(&self, prompt: &[u32], output: &[u32]) -> Usage {
-        let (input_tokens, output_tokens) = (prompt.len() as u64, output.len() as u64);
-        Usage { input_tokens, output_tokens, reasoning_tokens: self.thinking_in(prompt, output).1, ..Usage::default() }
+        let input_tokens = prompt.len() as u64;
+        let output_tokens = output.len() as u64;
+        Usage {
+            input_tokens,
+            output_tokens,
+            reasoning_tokens: self.thinking_in(prompt, output).1,
+            ..Usage::default()
+        }
     }
 
     /// Parses what the model wrote. `stopped` says that the last token is a stop token.
-    pub fn read(&self, request: &Request, prompt: &[u32], output: &[u32], stopped: bool) -> Result<Reply> {
+    pub fn read(
+        &self,
+        request: &Request,
+        prompt: &[u32],
+        output: &[u32],
+        stopped: bool,
+    ) -> Result<Reply> {
         let lead = self.lead(prompt);
         // A checkpoint may list stop tokens that the format does not know, so it gets one it does.
-        let written = self.tokenizer.decode(&output[..output.len() - usize::from(stopped)])?;
-        let parsed =
-            parse(self.format, &format!("{lead}{written}{}", if stopped { self.format.stops()[0] } else { "" }));
+        let written = self
+            .tokenizer
+            .decode(&output[..output.len() - usize::from(stopped)])?;
+        let parsed = parse(
+            self.format,
+            &format!(
+                "{lead}{written}{}",
+                if stopped { self.format.stops()[0] } else { "" }
+            ),
+        );
         let raw = unescape_markers(&self.tokenizer.decode(output)?);
 
         let calls = match parsed.error {
             Some(mut error) => {
                 let at = written.floor_char_boundary(error.position.saturating_sub(lead.len()));
-                (error.position, error.expected) =
-                    (unescape_markers(&written[..at]).len(), unescape_markers(&error.expected));
-                let name = parsed.calls.last().map(|call| unescape_markers(&call.name)).unwrap_or_default();
-                let malformed = Some(Malformed { raw: raw.clone(), error });
-                vec![ToolCall { id: request.call_id(0), name, malformed, ..ToolCall::default() }]
+                error.position = unescape_markers(&written[..at]).len();
+                error.expected = unescape_markers(&error.expected);
+                let name = parsed
+                    .calls
+                    .last()
+                    .map(|call| unescape_markers(&call.name))
+                    .unwrap_or_default();
+                let malformed = Some(Malformed {
+                    raw: raw.clone(),
+                    error,
+                });
+                vec![ToolCall {
+                    id: request.call_id(0),
+                    name,
+                    malformed,
+                    ..ToolCall::default()
+                }]
             }
             None => (parsed.calls.iter().enumerate())
                 .map(|(index, call)| ToolCall {
@@ -247,7 +365,9 @@ impl Prompter {
                     arguments: call
                         .arguments
                         .iter()
-                        .map(|(key, value)| (unescape_markers(key), map_text(value, &unescape_markers)))
+                        .map(|(key, value)| {
+                            (unescape_markers(key), map_text(value, &unescape_markers))
+                        })
                         .collect(),
                     malformed: None,
                 })
@@ -260,7 +380,8 @@ impl Prompter {
             tokens: output.to_vec(),
             ..Reply::default()
         };
-        reply.reasoning = (!parsed.reasoning.is_empty()).then(|| unescape_markers(&parsed.reasoning));
+        reply.reasoning =
+            (!parsed.reasoning.is_empty()).then(|| unescape_markers(&parsed.reasoning));
         reply.usage = self.usage(prompt, output);
         Ok(reply)
     }

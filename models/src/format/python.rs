@@ -8,7 +8,10 @@ use serde_json::Value;
 pub fn float(value: f64) -> String {
     // Rust's debug form switches at the same points, and differs only in the exponent's spelling.
     let text = format!("{value:?}");
-    match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+    match text
+        .split_once('e')
+        .and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?)))
+    {
         Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
         None => text.to_lowercase(),
     }
@@ -43,10 +46,16 @@ impl Dumps {
 
     fn value(&self, value: &Value, depth: usize, out: &mut String) {
         let (brackets, items): (_, Vec<(Option<&String>, &Value)>) = match value {
-            Value::Array(items) if !items.is_empty() => (['[', ']'], items.iter().map(|item| (None, item)).collect()),
-            Value::Object(entries) if !entries.is_empty() => {
-                (['{', '}'], entries.iter().map(|(key, item)| (Some(key), item)).collect())
+            Value::Array(items) if !items.is_empty() => {
+                (['[', ']'], items.iter().map(|item| (None, item)).collect())
             }
+            Value::Object(entries) if !entries.is_empty() => (
+                ['{', '}'],
+                entries
+                    .iter()
+                    .map(|(key, item)| (Some(key), item))
+                    .collect(),
+            ),
             Value::String(text) => return self.string(text, out),
             Value::Number(number) if number.is_f64() => {
                 return out.push_str(&float(number.as_f64().unwrap_or_default()));
@@ -54,9 +63,15 @@ impl Dumps {
             other => return out.push_str(&other.to_string()),
         };
         let default = [if self.indent.is_some() { "," } else { ", " }, ": "];
-        let [comma, colon] = self.separators.as_ref().map_or(default, |[comma, colon]| [comma, colon]);
-        let line =
-            |depth: usize| self.indent.map_or(String::new(), |indent| format!("\n{}", " ".repeat(indent * depth)));
+        let [comma, colon] = self
+            .separators
+            .as_ref()
+            .map_or(default, |[comma, colon]| [comma, colon]);
+        let line = |depth: usize| {
+            self.indent.map_or(String::new(), |indent| {
+                format!("\n{}", " ".repeat(indent * depth))
+            })
+        };
         out.push(brackets[0]);
         for (index, (key, item)) in items.into_iter().enumerate() {
             out.push_str(if index > 0 { comma } else { "" });

@@ -15,7 +15,9 @@ impl Format for Qwen3 {
 
     fn recognises(&self, template: &str) -> bool {
         // Qwen3.5 and SmolLM3 use the same tags for other conventions.
-        template.contains("<tool_call>") && !template.contains("<function=") && !template.contains("xml_tools")
+        template.contains("<tool_call>")
+            && !template.contains("<function=")
+            && !template.contains("xml_tools")
     }
 
     fn stops(&self) -> &[&'static str] {
@@ -23,7 +25,13 @@ impl Format for Qwen3 {
     }
 
     fn markers(&self) -> &[&'static str] {
-        &["<|im_start|>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
+        &[
+            "<|im_start|>",
+            "<tool_call>",
+            "</tool_call>",
+            "<tool_response>",
+            "</tool_response>",
+        ]
     }
 
     fn thinking(&self) -> Option<[&'static str; 2]> {

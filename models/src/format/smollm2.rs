@@ -10,17 +10,26 @@ use crate::chat::{Message, ParseError, Tool, ToolCall, ToolResult};
 
 // The prompt that the model was trained on, to the byte, from its card at
 // huggingface.co/HuggingFaceTB/SmolLM2-1.7B-Instruct (Apache-2.0).
-const BEFORE_TOOLS: &str = "You are an expert in composing functions. You are given a question and a set of possible functions. \n\
-    Based on the question, you will need to make one or more function/tool calls to achieve the purpose. \n\
+const BEFORE_TOOLS: &str = "\
+    You are an expert in composing functions. You are given a question and a set of possible \
+    functions. \n\
+    Based on the question, you will need to make one or more function/tool calls to achieve the \
+    purpose. \n\
     If none of the functions can be used, point it out and refuse to answer. \n\
-    If the given question lacks the parameters required by the function, also point it out.\n\n\
-    You have access to the following tools:\n<tools>";
-const AFTER_TOOLS: &str = "</tools>\n\n\
-    The output MUST strictly adhere to the following format, and NO other text MUST be included.\n\
-    The example format is as follows. Please make sure the parameter type is correct. \
-    If no function call is needed, please make the tool calls an empty list '[]'.\n\
+    If the given question lacks the parameters required by the function, also point it out.\n\
+    \n\
+    You have access to the following tools:\n\
+    <tools>";
+const AFTER_TOOLS: &str = "\
+    </tools>\n\
+    \n\
+    The output MUST strictly adhere to the following format, and NO other text MUST be \
+    included.\n\
+    The example format is as follows. Please make sure the parameter type is correct. If no \
+    function call is needed, please make the tool calls an empty list '[]'.\n\
     <tool_call>[\n\
-    {\"name\": \"func_name1\", \"arguments\": {\"argument1\": \"value1\", \"argument2\": \"value2\"}},\n\
+    {\"name\": \"func_name1\", \"arguments\": {\"argument1\": \"value1\", \"argument2\": \
+    \"value2\"}},\n\
     ... (more tool calls as required)\n\
     ]</tool_call>";
 
@@ -28,11 +37,19 @@ pub struct SmolLm2;
 
 impl PlainTurns for SmolLm2 {
     fn instructions(&self, tools: &[Value]) -> String {
-        format!("{BEFORE_TOOLS}{}{AFTER_TOOLS}", Dumps { ascii: true, ..Dumps::default() }.write(&json!(tools)))
+        let dumps = Dumps {
+            ascii: true,
+            ..Dumps::default()
+        };
+        let tools = dumps.write(&json!(tools));
+        format!("{BEFORE_TOOLS}{tools}{AFTER_TOOLS}")
     }
 
     fn calls(&self, calls: &[ToolCall]) -> String {
-        let calls = calls.iter().map(|call| json!({"name": call.name, "arguments": call.arguments})).collect();
+        let calls = calls
+            .iter()
+            .map(|call| json!({"name": call.name, "arguments": call.arguments}))
+            .collect();
         format!("<tool_call>{}</tool_call>", Dumps::default().write(&calls))
     }
 

@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Protocol, Provider, as_received, count, list, merge_same_role, object};
-use crate::chat::{Effort, Finish, Message, ParseErrorKind, Reply, Request, Settings, Tool, ToolCall, Usage};
+use crate::chat::{
+    Effort, Finish, Message, ParseErrorKind, Reply, Request, Settings, Tool, ToolCall, Usage,
+};
 use crate::json::{items, string};
 use crate::schema::strict::{self, Dialect};
 
@@ -32,18 +34,17 @@ fn is_blank(block: &Value) -> bool {
     block["type"] == "text" && string(&block["text"]).trim().is_empty()
 }
 
-/// The API takes only letters, digits, `_` and `-` in an id, and a task's own history may have others.
+/// The API takes only letters, digits, `_` and `-` in an id, and a task's own history may have
+/// others.
 fn id(id: &str) -> String {
     id.bytes()
-        .map(
-            |it| {
-                if it.is_ascii_alphanumeric() || b"_-".contains(&it) {
-                    char::from(it).into()
-                } else {
-                    format!("-{it:x}")
-                }
-            },
-        )
+        .map(|it| {
+            if it.is_ascii_alphanumeric() || b"_-".contains(&it) {
+                char::from(it).into()
+            } else {
+                format!("-{it:x}")
+            }
+        })
         .collect()
 }
 
@@ -53,7 +54,11 @@ fn reply(reply: &Reply) -> Vec<Value> {
         blocks.push(json!({"type": "text", "text": reply.text}));
         blocks.extend(reply.calls.iter().map(|_| json!({"type": "tool_use"})));
     }
-    for (block, call) in blocks.iter_mut().filter(|block| is_call(block)).zip(&reply.calls) {
+    for (block, call) in blocks
+        .iter_mut()
+        .filter(|block| is_call(block))
+        .zip(&reply.calls)
+    {
         block["id"] = id(&call.id).into();
         block["name"] = json!(call.name);
         block["input"] = json!(call.arguments);
@@ -67,7 +72,12 @@ fn turn(message: &Message) -> (&'static str, Vec<Value>) {
         Message::User { content } => ("user", vec![json!({"type": "text", "text": content})]),
         Message::Assistant(own) => ("assistant", reply(own)),
         Message::Tool(result) => {
-            let block = json!({"type": "tool_result", "tool_use_id": id(&result.call_id), "content": result.content, "is_error": result.is_error});
+            let block = json!({
+                "type": "tool_result",
+                "tool_use_id": id(&result.call_id),
+                "content": result.content,
+                "is_error": result.is_error,
+            });
             ("user", vec![block])
         }
     };
@@ -76,7 +86,11 @@ fn turn(message: &Message) -> (&'static str, Vec<Value>) {
 }
 
 fn tool(tool: &Tool, constrained: bool) -> Value {
-    let tight = if constrained { strict::tighten(&tool.parameters, Dialect::Anthropic) } else { None };
+    let tight = if constrained {
+        strict::tighten(&tool.parameters, Dialect::Anthropic)
+    } else {
+        None
+    };
     let strict = tight.is_some();
     let mut schema = tight.unwrap_or_else(|| tool.parameters.clone());
     if let Some(keywords) = schema.as_object_mut() {
@@ -96,12 +110,19 @@ impl Protocol for Messages {
     }
 
     fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)> {
-        key.map(|key| ("x-api-key", key.into())).into_iter().chain([("anthropic-version", VERSION.into())]).collect()
+        key.map(|key| ("x-api-key", key.into()))
+            .into_iter()
+            .chain([("anthropic-version", VERSION.into())])
+            .collect()
     }
 
     fn resolve_settings(&self, asked: Settings) -> Settings {
         let effort = asked.effort.filter(|effort| *effort >= Effort::Low);
-        let implied = if asked.effort == Some(Effort::None) { Some(false) } else { effort.map(|_| true) };
+        let implied = if asked.effort == Some(Effort::None) {
+            Some(false)
+        } else {
+            effort.map(|_| true)
+        };
         Settings {
             max_tokens: asked.max_tokens.or(Some(DEFAULT_MAX_TOKENS)),
             thinking: asked.thinking.or(implied),
@@ -121,15 +142,38 @@ impl Protocol for Messages {
 
     fn body(&self, model: &str, request: &Request) -> Value {
         let settings = &request.settings;
-        let system = request.system().map(|content| json!({"type": "text", "text": content}));
+        let system = request
+            .system()
+            .map(|content| json!({"type": "text", "text": content}));
         object([
             ("model", model.into()),
             ("max_tokens", json!(settings.max_tokens)),
             ("system", list(system)),
-            ("messages", merge_same_role(request.messages.iter().map(turn), "content")),
-            ("tools", list(request.tools.iter().map(|one| tool(one, settings.constrained)))),
-            ("thinking", json!(settings.thinking.map(|on| json!({"type": if on { "adaptive" } else { "disabled" }})))),
-            ("output_config", json!(settings.effort.map(|effort| json!({"effort": effort})))),
+            (
+                "messages",
+                merge_same_role(request.messages.iter().map(turn), "content"),
+            ),
+            (
+                "tools",
+                list(
+                    request
+                        .tools
+                        .iter()
+                        .map(|one| tool(one, settings.constrained)),
+                ),
+            ),
+            (
+                "thinking",
+                json!(
+                    settings
+                        .thinking
+                        .map(|on| json!({"type": if on { "adaptive" } else { "disabled" }}))
+                ),
+            ),
+            (
+                "output_config",
+                json!(settings.effort.map(|effort| json!({"effort": effort}))),
+            ),
             // Turns and repeats share most of their prompt, and the other services cache unasked.
             ("cache_control", json!({"type": "ephemeral"})),
         ])
@@ -137,8 +181,12 @@ impl Protocol for Messages {
 
     fn read(&self, _: &Request, response: &Value) -> Option<Reply> {
         let blocks = response["content"].as_array()?;
-        let all =
-            |kind: &'static str| blocks.iter().filter(move |it| it["type"] == kind).map(move |it| string(&it[kind]));
+        let all = |kind: &'static str| {
+            blocks
+                .iter()
+                .filter(move |it| it["type"] == kind)
+                .map(move |it| string(&it[kind]))
+        };
         let finish = match response["stop_reason"].as_str() {
             None | Some("end_turn" | "tool_use" | "stop_sequence") => Finish::Stop,
             Some("max_tokens") => Finish::Length,
@@ -146,20 +194,26 @@ impl Protocol for Messages {
             Some(other) => Finish::Other(other.into()),
         };
         let call = |(at, block): (usize, &Value)| {
-            let (id, name, written) = (string(&block["id"]), string(&block["name"]), block["input"].to_string());
+            let id = string(&block["id"]);
+            let name = string(&block["name"]);
+            let written = block["input"].to_string();
             // A call that was cut off comes closed, and looks whole.
             match finish {
-                Finish::Length | Finish::ContextFull if at + 1 == blocks.len() => {
-                    ToolCall { id, name, ..ToolCall::unreadable(written, ParseErrorKind::Truncated) }
-                }
+                Finish::Length | Finish::ContextFull if at + 1 == blocks.len() => ToolCall {
+                    id,
+                    name,
+                    ..ToolCall::unreadable(written, ParseErrorKind::Truncated)
+                },
                 _ => ToolCall::written(id, name, &written),
             }
         };
         // After a refusal, or a failure to enforce the schema, the calls must not be run.
-        let calls =
-            blocks.iter().enumerate().filter(|(_, block)| is_call(block) && !matches!(finish, Finish::Other(_)));
-        let [fresh, cached_tokens, cache_write_tokens] =
-            ["", "cache_read_", "cache_creation_"].map(|kind| count(response, &format!("/usage/{kind}input_tokens")));
+        let calls = blocks
+            .iter()
+            .enumerate()
+            .filter(|(_, block)| is_call(block) && !matches!(finish, Finish::Other(_)));
+        let [fresh, cached_tokens, cache_write_tokens] = ["", "cache_read_", "cache_creation_"]
+            .map(|kind| count(response, &format!("/usage/{kind}input_tokens")));
         Some(Reply {
             text: all("text").collect(),
             reasoning: all("thinking")
@@ -170,7 +224,9 @@ impl Protocol for Messages {
             tokens: Vec::new(),
             finish,
             usage: Usage {
-                input_tokens: fresh.saturating_add(cached_tokens).saturating_add(cache_write_tokens),
+                input_tokens: fresh
+                    .saturating_add(cached_tokens)
+                    .saturating_add(cache_write_tokens),
                 output_tokens: count(response, "/usage/output_tokens"),
                 reasoning_tokens: count(response, "/usage/output_tokens_details/thinking_tokens"),
                 cached_tokens,

@@ -1,4 +1,5 @@
-//! What a server means by an error. Services agree on no codes, so most of this goes by their words.
+//! What a server means by an error. Services agree on no codes, so most of this goes by their
+//! words.
 
 use serde_json::Value;
 
@@ -19,11 +20,22 @@ const UNREADABLE_CALL: [&str; 4] = [
     "produced output that does not match",
     "tool_use_failed",
 ];
-const NO_CREDIT: [&str; 4] =
-    ["insufficient_quota", "credit balance is too low", "billing_hard_limit", "credits are depleted"];
+const NO_CREDIT: [&str; 4] = [
+    "insufficient_quota",
+    "credit balance is too low",
+    "billing_hard_limit",
+    "credits are depleted",
+];
 const BAD_KEY: [&str; 3] = ["api_key_invalid", "api key not valid", "api key expired"];
-const NOT_TAKEN: [&str; 7] =
-    ["unsupported", "not support", "deprecated", "unknown", "unrecognized", "not permitted", "not allowed"];
+const NOT_TAKEN: [&str; 7] = [
+    "unsupported",
+    "not support",
+    "deprecated",
+    "unknown",
+    "unrecognized",
+    "not permitted",
+    "not allowed",
+];
 
 fn says(error_body: &str, signs: &[&str]) -> bool {
     let error_body = error_body.to_lowercase();
@@ -36,7 +48,10 @@ pub fn is_context_full(error_body: &str) -> bool {
 
 /// Whether it is the room asked for the reply that does not fit.
 pub fn mentions_max_tokens(error_body: &str) -> bool {
-    says(error_body, &["max_tokens", "max_completion_tokens", "in the completion"])
+    says(
+        error_body,
+        &["max_tokens", "max_completion_tokens", "in the completion"],
+    )
 }
 
 pub fn is_unreadable_call(error_body: &str) -> bool {

@@ -12,7 +12,9 @@ pub static OPENROUTER: Provider = Provider {
     reports_cost: true,
     key_variables: &["OPENROUTER_API_KEY"],
     service: Some(("https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL")),
-    protocol: &Completions { is_openrouter: true },
+    protocol: &Completions {
+        is_openrouter: true,
+    },
 };
 
 /// It has its own variable, so that no provider's key is ever sent to an arbitrary host.
@@ -21,11 +23,18 @@ pub static COMPAT: Provider = Provider {
     reports_cost: false,
     key_variables: &["COMPAT_API_KEY"],
     service: None,
-    protocol: &Completions { is_openrouter: false },
+    protocol: &Completions {
+        is_openrouter: false,
+    },
 };
 
 /// Where servers keep reasoning and its signatures.
-const ECHOED: [&str; 4] = ["reasoning_content", "reasoning", "reasoning_details", "extra_content"];
+const ECHOED: [&str; 4] = [
+    "reasoning_content",
+    "reasoning",
+    "reasoning_details",
+    "extra_content",
+];
 
 #[derive(Debug)]
 struct Completions {
@@ -33,16 +42,30 @@ struct Completions {
 }
 
 fn echo(sent: &mut Value, received: &Value) {
-    ECHOED.into_iter().filter(|key| !received[key].is_null()).for_each(|key| sent[key] = received[key].clone());
+    for key in ECHOED.into_iter().filter(|key| !received[key].is_null()) {
+        sent[key] = received[key].clone();
+    }
 }
 
 fn message(message: &Message) -> Value {
-    let Message::Assistant(reply) = message else { return openai::write_message(message, BadCalls::Emptied) };
-    let (received, bare) = (as_received(reply), Message::Assistant(Reply { reasoning: None, ..reply.clone() }));
+    let Message::Assistant(reply) = message else {
+        return openai::write_message(message, BadCalls::Emptied);
+    };
+    let received = as_received(reply);
+    let bare = Message::Assistant(Reply {
+        reasoning: None,
+        ..reply.clone()
+    });
     let mut sent = openai::write_message(&bare, BadCalls::Emptied);
     echo(&mut sent, &received);
-    for (index, (call, received)) in reply.calls.iter().zip(items(&received["tool_calls"])).enumerate() {
-        let (sent, written) = (&mut sent["tool_calls"][index], &received["function"]["arguments"]);
+    for (index, (call, received)) in reply
+        .calls
+        .iter()
+        .zip(items(&received["tool_calls"]))
+        .enumerate()
+    {
+        let sent = &mut sent["tool_calls"][index];
+        let written = &received["function"]["arguments"];
         echo(sent, received);
         if written.is_string() && !call.arguments.is_empty() {
             sent["function"]["arguments"] = written.clone();
@@ -53,7 +76,9 @@ fn message(message: &Message) -> Value {
 
 impl Completions {
     fn own_fields(&self, request: &Request) -> Value {
-        let Settings { thinking, effort, .. } = request.settings;
+        let Settings {
+            thinking, effort, ..
+        } = request.settings;
         if !self.is_openrouter {
             let switch = thinking.map(|on| json!({"enable_thinking": on}));
             return object([
@@ -77,22 +102,39 @@ impl Protocol for Completions {
 
     fn resolve_settings(&self, asked: Settings) -> Settings {
         let is_off = self.is_openrouter && asked.thinking == Some(false);
-        Settings { effort: asked.effort.filter(|_| !is_off), ..asked }
+        let effort = if is_off { None } else { asked.effort };
+        Settings { effort, ..asked }
     }
 
     fn highest_temperature(&self) -> f64 {
-        if self.is_openrouter { 2.0 } else { f64::INFINITY }
+        if self.is_openrouter {
+            2.0
+        } else {
+            f64::INFINITY
+        }
     }
 
     fn body(&self, model: &str, request: &Request) -> Value {
-        let Settings { temperature, top_k, top_p, min_p, max_tokens, constrained, .. } = request.settings;
+        let Settings {
+            temperature,
+            top_k,
+            top_p,
+            min_p,
+            max_tokens,
+            constrained,
+            ..
+        } = request.settings;
         let mut tools: Vec<Value> = request.tools.iter().map(openai::write_tool).collect();
-        tools.iter_mut().filter(|_| constrained).for_each(|tool| tool["function"]["strict"] = true.into());
+        if constrained {
+            for tool in &mut tools {
+                tool["function"]["strict"] = true.into();
+            }
+        }
         // OpenRouter's hosts are named after a `@`, to pin one.
-        let (model, host) = model
-            .split_once('@')
-            .filter(|_| self.is_openrouter)
-            .map_or((model, None), |(model, host)| (model, Some(host)));
+        let (model, host) = match model.split_once('@') {
+            Some((model, host)) if self.is_openrouter => (model, Some(host)),
+            _ => (model, None),
+        };
         let mut body = object([
             ("model", model.into()),
             ("messages", request.messages.iter().map(message).collect()),
@@ -112,7 +154,9 @@ impl Protocol for Completions {
 
     fn read(&self, _: &Request, response: &Value) -> Option<Reply> {
         let choice = &response["choices"][0];
-        let message = choice.get("message").filter(|message| message.is_object())?;
+        let message = choice
+            .get("message")
+            .filter(|message| message.is_object())?;
         // A call with no name is the model's mistake, not the server's.
         let mut named = message.clone();
         for function in named["tool_calls"]
@@ -121,14 +165,20 @@ impl Protocol for Completions {
             .flatten()
             .filter_map(|call| call.get_mut("function")?.as_object_mut())
         {
-            function.insert("name".into(), string(function.get("name").unwrap_or(&Value::Null)).into());
+            function.insert(
+                "name".into(),
+                string(function.get("name").unwrap_or(&Value::Null)).into(),
+            );
         }
         let mut reply = openai::read_reply(&named).ok()?;
         reply.text += message["refusal"].as_str().unwrap_or_default();
         reply.usage = Usage {
             input_tokens: count(response, "/usage/prompt_tokens"),
             output_tokens: count(response, "/usage/completion_tokens"),
-            reasoning_tokens: count(response, "/usage/completion_tokens_details/reasoning_tokens"),
+            reasoning_tokens: count(
+                response,
+                "/usage/completion_tokens_details/reasoning_tokens",
+            ),
             cached_tokens: count(response, "/usage/prompt_tokens_details/cached_tokens"),
             cache_write_tokens: count(response, "/usage/prompt_tokens_details/cache_write_tokens"),
             billed: billed(&response["usage"]),
@@ -139,13 +189,19 @@ impl Protocol for Completions {
             Some("error" | "abort") => return None,
             Some(other) => Finish::Other(other.to_owned()),
         };
-        Some(Reply { raw: Some(message.to_string()), ..reply })
+        Some(Reply {
+            raw: Some(message.to_string()),
+            ..reply
+        })
     }
 }
 
 /// With the user's own key for the host, OpenRouter's `cost` is only its fee.
 fn billed(usage: &Value) -> Option<f64> {
-    let upstream =
-        if usage["is_byok"] == true { usage["cost_details"]["upstream_inference_cost"].as_f64()? } else { 0.0 };
+    let upstream = if usage["is_byok"] == true {
+        usage["cost_details"]["upstream_inference_cost"].as_f64()?
+    } else {
+        0.0
+    };
     Some(usage["cost"].as_f64()? + upstream).filter(|dollars| (0.0..1e6).contains(dollars))
 }

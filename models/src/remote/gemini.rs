@@ -3,18 +3,24 @@
 use serde_json::{Value, json};
 
 use super::{Protocol, Provider, as_received, count, list, merge_same_role, object, seed};
-use crate::chat::{Effort, Finish, Message, ParseErrorKind, Reply, Request, Settings, ToolCall, ToolResult, Usage};
+use crate::chat::{
+    Effort, Finish, Message, ParseErrorKind, Reply, Request, Settings, ToolCall, ToolResult, Usage,
+};
 use crate::json::{items, string};
 
 pub static GEMINI: Provider = Provider {
     name: "gemini",
     reports_cost: false,
     key_variables: &["GOOGLE_API_KEY", "GEMINI_API_KEY"],
-    service: Some(("https://generativelanguage.googleapis.com", "GOOGLE_GEMINI_BASE_URL")),
+    service: Some((
+        "https://generativelanguage.googleapis.com",
+        "GOOGLE_GEMINI_BASE_URL",
+    )),
     protocol: &GenerateContent,
 };
 
-/// `skip_thought_signature_validator` in base64: the signature for a call that Gemini did not write.
+/// `skip_thought_signature_validator` in base64: the signature for a call that Gemini did not
+/// write.
 const NO_SIGNATURE: &str = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I=";
 
 #[derive(Debug)]
@@ -26,25 +32,49 @@ fn is_call(part: &Value) -> bool {
 
 /// The parts as received. A call that Gemini could not parse has none, so it is told in words.
 fn reply(reply: &Reply) -> Vec<Value> {
-    let mut parts: Vec<Value> = items(&as_received(reply)["content"]["parts"]).cloned().collect();
+    let mut parts: Vec<Value> = items(&as_received(reply)["content"]["parts"])
+        .cloned()
+        .collect();
     if reply.raw.is_none() {
-        parts.extend((!reply.text.is_empty()).then(|| json!({"text": reply.text})));
-        parts.extend(reply.calls.iter().map(|_| json!({"functionCall": {}, "thoughtSignature": NO_SIGNATURE})));
+        if !reply.text.is_empty() {
+            parts.push(json!({"text": reply.text}));
+        }
+        parts.extend(
+            reply
+                .calls
+                .iter()
+                .map(|_| json!({"functionCall": {}, "thoughtSignature": NO_SIGNATURE})),
+        );
     }
     let mut calls = reply.calls.iter();
-    for (part, call) in parts.iter_mut().filter(|part| is_call(part)).zip(calls.by_ref()) {
+    for (part, call) in parts
+        .iter_mut()
+        .filter(|part| is_call(part))
+        .zip(calls.by_ref())
+    {
         part["functionCall"]["name"] = json!(call.name);
         part["functionCall"]["args"] = json!(call.arguments);
     }
-    parts.extend(calls.filter_map(|call| call.malformed.as_ref()).map(|malformed| json!({"text": malformed.raw})));
+    parts.extend(
+        calls
+            .filter_map(|call| call.malformed.as_ref())
+            .map(|malformed| json!({"text": malformed.raw})),
+    );
     parts
 }
 
 /// `call` is the part that it answers.
 fn result(result: &ToolResult, call: Option<Value>) -> Value {
-    let Some(call) = call else { return json!({"text": result.content}) };
+    let Some(call) = call else {
+        return json!({"text": result.content});
+    };
     let response = json!({if result.is_error { "error" } else { "output" }: result.content});
-    json!({"functionResponse": object([("id", call["functionCall"]["id"].clone()), ("name", json!(result.name)), ("response", response)])})
+    let answer = object([
+        ("id", call["functionCall"]["id"].clone()),
+        ("name", json!(result.name)),
+        ("response", response),
+    ]);
+    json!({"functionResponse": answer})
 }
 
 fn contents(messages: &[Message]) -> Value {
@@ -63,7 +93,10 @@ fn contents(messages: &[Message]) -> Value {
             ("model", parts)
         }
         Message::Tool(own) => {
-            let call = unanswered.iter().find(|(id, _)| *id == own.call_id).map(|(_, part)| part.clone());
+            let call = unanswered
+                .iter()
+                .find(|(id, _)| *id == own.call_id)
+                .map(|(_, part)| part.clone());
             ("user", vec![result(own, call)])
         }
     };
@@ -72,34 +105,61 @@ fn contents(messages: &[Message]) -> Value {
 
 fn thinking(settings: &Settings) -> Value {
     match (settings.thinking, settings.effort) {
-        (_, Some(effort)) => json!({"thinkingLevel": effort.to_string().to_uppercase(), "includeThoughts": true}),
-        (Some(on), None) => json!({"thinkingBudget": if on { -1 } else { 0 }, "includeThoughts": on}),
+        (_, Some(effort)) => {
+            json!({"thinkingLevel": effort.to_string().to_uppercase(), "includeThoughts": true})
+        }
+        (Some(on), None) => {
+            json!({"thinkingBudget": if on { -1 } else { 0 }, "includeThoughts": on})
+        }
         (None, None) => Value::Null,
     }
 }
 
 impl Protocol for GenerateContent {
     fn path(&self, model: &str) -> String {
-        format!("/v1beta/models/{}:generateContent", model.trim_start_matches("models/").replace('/', "%2F"))
+        format!(
+            "/v1beta/models/{}:generateContent",
+            model.trim_start_matches("models/").replace('/', "%2F")
+        )
     }
 
     fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)> {
-        key.map(|key| ("x-goog-api-key", key.into())).into_iter().collect()
+        key.map(|key| ("x-goog-api-key", key.into()))
+            .into_iter()
+            .collect()
     }
 
     fn resolve_settings(&self, asked: Settings) -> Settings {
         let is_off = asked.thinking == Some(false) || asked.effort == Some(Effort::None);
-        let effort = asked.effort.filter(|effort| !is_off && *effort < Effort::Max);
-        let thinking = if is_off { Some(false) } else { asked.thinking.filter(|_| effort.is_none()) };
-        Settings { min_p: None, top_k: asked.top_k.filter(|count| *count > 0), thinking, effort, ..asked }
+        let effort = asked
+            .effort
+            .filter(|effort| !is_off && *effort < Effort::Max);
+        let thinking = if is_off {
+            Some(false)
+        } else if effort.is_none() {
+            asked.thinking
+        } else {
+            None
+        };
+        Settings {
+            min_p: None,
+            top_k: asked.top_k.filter(|count| *count > 0),
+            thinking,
+            effort,
+            ..asked
+        }
     }
 
     fn body(&self, _: &str, request: &Request) -> Value {
         let settings = &request.settings;
         let system = list(request.system().map(|content| json!({"text": content})));
-        let declarations = list(request.tools.iter().map(
-            |tool| json!({"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}),
-        ));
+        let declarations = list(request.tools.iter().map(|tool| {
+            json!({
+                "name": tool.name,
+                "description": tool.description,
+                "parametersJsonSchema": tool.parameters,
+            })
+        }));
         let validated = settings.constrained && !request.tools.is_empty();
         let generation = object([
             ("temperature", json!(settings.temperature)),
@@ -110,10 +170,23 @@ impl Protocol for GenerateContent {
             ("thinkingConfig", thinking(settings)),
         ]);
         object([
-            ("systemInstruction", json!(system.is_array().then(|| json!({"parts": system})))),
+            (
+                "systemInstruction",
+                json!(system.is_array().then(|| json!({"parts": system}))),
+            ),
             ("contents", contents(&request.messages)),
-            ("tools", json!(declarations.is_array().then(|| json!([{"functionDeclarations": declarations}])))),
-            ("toolConfig", json!(validated.then(|| json!({"functionCallingConfig": {"mode": "VALIDATED"}})))),
+            (
+                "tools",
+                json!(
+                    declarations
+                        .is_array()
+                        .then(|| json!([{"functionDeclarations": declarations}]))
+                ),
+            ),
+            (
+                "toolConfig",
+                json!(validated.then(|| json!({"functionCallingConfig": {"mode": "VALIDATED"}}))),
+            ),
             ("generationConfig", generation),
         ])
     }
@@ -128,12 +201,21 @@ impl Protocol for GenerateContent {
             ..Usage::default()
         };
         if let Some(reason) = response["promptFeedback"]["blockReason"].as_str() {
-            return Some(Reply { finish: Finish::Other(reason.into()), usage, ..Reply::default() });
+            return Some(Reply {
+                finish: Finish::Other(reason.into()),
+                usage,
+                ..Reply::default()
+            });
         }
-        let candidate = response["candidates"].get(0).filter(|candidate| candidate.is_object())?;
+        let candidate = response["candidates"]
+            .get(0)
+            .filter(|candidate| candidate.is_object())?;
         let parts = || items(&candidate["content"]["parts"]);
         let said = |thought: bool| {
-            parts().filter(|it| (it["thought"] == true) == thought).map(|it| string(&it["text"])).collect::<String>()
+            parts()
+                .filter(|it| (it["thought"] == true) == thought)
+                .map(|it| string(&it["text"]))
+                .collect::<String>()
         };
         let call = |call: &Value| {
             ToolCall::written(
@@ -142,13 +224,18 @@ impl Protocol for GenerateContent {
                 &call.get("args").map(Value::to_string).unwrap_or_default(),
             )
         };
-        let mut calls: Vec<ToolCall> =
-            parts().filter(|part| is_call(part)).map(|part| call(&part["functionCall"])).collect();
+        let mut calls: Vec<ToolCall> = parts()
+            .filter(|part| is_call(part))
+            .map(|part| call(&part["functionCall"]))
+            .collect();
         let finish = match candidate["finishReason"].as_str() {
             None | Some("STOP") => Finish::Stop,
             Some("MAX_TOKENS") => Finish::Length,
             Some(reason @ "MALFORMED_FUNCTION_CALL") => {
-                let raw = candidate["finishMessage"].as_str().filter(|it| !it.is_empty()).unwrap_or(reason);
+                let raw = candidate["finishMessage"]
+                    .as_str()
+                    .filter(|it| !it.is_empty())
+                    .unwrap_or(reason);
                 calls.push(ToolCall::unreadable(raw.into(), ParseErrorKind::Malformed));
                 Finish::Stop
             }

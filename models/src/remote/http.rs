@@ -34,7 +34,10 @@ pub struct RetryPolicy {
 impl Default for RetryPolicy {
     /// A board's server can take many minutes over one long reply.
     fn default() -> Self {
-        Self { retries: 3, timeout: Duration::from_secs(1800) }
+        Self {
+            retries: 3,
+            timeout: Duration::from_secs(1800),
+        }
     }
 }
 
@@ -65,9 +68,17 @@ enum Transient {
     #[error("the answer is over the limit of {} MiB", MAX_BODY_BYTES >> 20)]
     TooLarge,
     #[error("{url} sent no JSON: {quoted}")]
-    NotJson { url: String, quoted: String, retry_after: Option<Duration> },
+    NotJson {
+        url: String,
+        quoted: String,
+        retry_after: Option<Duration>,
+    },
     #[error("{cause}")]
-    Status { status: u16, cause: String, retry_after: Option<Duration> },
+    Status {
+        status: u16,
+        cause: String,
+        retry_after: Option<Duration>,
+    },
 }
 
 impl Transient {
@@ -93,7 +104,8 @@ async fn body_of(mut response: Response) -> Result<String, Transient> {
 /// A reply that is cut inside an emoji can hold half of a UTF-16 pair, which JSON parsers refuse.
 fn without_surrogates(json: &str) -> String {
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
-    let (mut whole, mut rest) = (String::with_capacity(json.len()), json);
+    let mut whole = String::with_capacity(json.len());
+    let mut rest = json;
     while let Some(at) = rest.find('\\') {
         let (before, escape) = rest.split_at(at);
         let (length, is_lone) = match (unit(escape), escape.get(6..).and_then(unit)) {
@@ -101,7 +113,14 @@ fn without_surrogates(json: &str) -> String {
             (Some(0xd800..0xe000), _) => (6, true),
             _ => (escape.ceil_char_boundary(2), false),
         };
-        whole.extend([before, if is_lone { "\u{fffd}" } else { &escape[..length] }]);
+        whole.extend([
+            before,
+            if is_lone {
+                "\u{fffd}"
+            } else {
+                &escape[..length]
+            },
+        ]);
         rest = &escape[length..];
     }
     whole + rest
@@ -110,11 +129,20 @@ fn without_surrogates(json: &str) -> String {
 /// The pause that the server asks for. Gemini puts it in the body.
 fn retry_after(headers: &HeaderMap, body: &Value) -> Option<Duration> {
     let header = |name| Some(headers.get(name)?.to_str().ok()?.trim());
-    let span = |text: &str, unit: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? * unit).ok();
-    let until =
-        |text| Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
-    let in_body =
-        || items(&body["error"]["details"]).find_map(|it| span(it["retryDelay"].as_str()?.strip_suffix('s')?, 1.0));
+    let span =
+        |text: &str, unit: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? * unit).ok();
+    let until = |text| {
+        Some(
+            httpdate::parse_http_date(text)
+                .ok()?
+                .duration_since(SystemTime::now())
+                .unwrap_or_default(),
+        )
+    };
+    let in_body = || {
+        items(&body["error"]["details"])
+            .find_map(|it| span(it["retryDelay"].as_str()?.strip_suffix('s')?, 1.0))
+    };
     (header("retry-after-ms").and_then(|text| span(text, 1e-3)))
         .or_else(|| header("retry-after").and_then(|text| span(text, 1.0).or_else(|| until(text))))
         .or_else(in_body)
@@ -122,10 +150,19 @@ fn retry_after(headers: &HeaderMap, body: &Value) -> Option<Duration> {
 
 /// OpenRouter and OpenAI can put an error in an answer whose status is 200.
 fn status_within(body: &Value) -> Option<u16> {
-    let error = [&body["error"], &body["choices"][0]["error"]].into_iter().find(|error| !error.is_null())?;
+    let error = [&body["error"], &body["choices"][0]["error"]]
+        .into_iter()
+        .find(|error| !error.is_null())?;
     Some(match &error["code"] {
-        Value::Number(code) => code.as_u64().filter(|code| (400..600).contains(code)).map_or(500, |code| code as u16),
-        Value::String(code) if !["server_error", "rate_limit_exceeded"].contains(&code.as_str()) => 400,
+        Value::Number(code) => code
+            .as_u64()
+            .filter(|code| (400..600).contains(code))
+            .map_or(500, |code| code as u16),
+        Value::String(code)
+            if !["server_error", "rate_limit_exceeded"].contains(&code.as_str()) =>
+        {
+            400
+        }
         _ => 500,
     })
 }
@@ -142,8 +179,16 @@ impl Endpoint {
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(retry_policy.timeout);
-        let client = client.build().map_err(|error| Error::Fatal(with_causes(&error)))?;
-        Ok(Self { client, url, headers, key, retries: retry_policy.retries })
+        let client = client
+            .build()
+            .map_err(|error| Error::Fatal(with_causes(&error)))?;
+        Ok(Self {
+            client,
+            url,
+            headers,
+            key,
+            retries: retry_policy.retries,
+        })
     }
 
     /// The start of a server's text.
@@ -158,8 +203,11 @@ impl Endpoint {
 
     /// Some servers echo the key.
     fn without_key(&self, text: &str) -> String {
-        let Some(key) = &self.key else { return text.into() };
-        text.replace(key, "[key]").replace(&key.replace('/', "\\/"), "[key]")
+        let Some(key) = &self.key else {
+            return text.into();
+        };
+        text.replace(key, "[key]")
+            .replace(&key.replace('/', "\\/"), "[key]")
     }
 
     /// The inner error is one that no further attempt would mend.
@@ -172,7 +220,11 @@ impl Endpoint {
         let status = response.status();
         let headers = response.headers().clone();
         let mut said = body_of(response).await?;
-        if self.key.as_ref().is_some_and(|key| key.len() >= MIN_SECRET_LENGTH) {
+        if self
+            .key
+            .as_ref()
+            .is_some_and(|key| key.len() >= MIN_SECRET_LENGTH)
+        {
             said = self.without_key(&said);
         }
         let json: Option<Value> = serde_json::from_str(&said)
@@ -187,7 +239,13 @@ impl Endpoint {
                 Some(status) => status,
                 None => return Ok(Ok(Answer::Json(json))),
             },
-            None => return Err(Transient::NotJson { url: self.url.clone(), quoted: quoted(), retry_after }),
+            None => {
+                return Err(Transient::NotJson {
+                    url: self.url.clone(),
+                    quoted: quoted(),
+                    retry_after,
+                });
+            }
         };
         let cause = format!("{} answered {status}: {}", self.url, quoted());
         // Asking again would give the model a second chance, and hide its mistake.
@@ -199,13 +257,18 @@ impl Endpoint {
         }
         let advice = headers.get("x-should-retry").map(|advice| advice == "true");
         if advice.unwrap_or(matches!(status, 408 | 409 | 429 | 500..)) {
-            return Err(Transient::Status { status, cause, retry_after });
+            return Err(Transient::Status {
+                status,
+                cause,
+                retry_after,
+            });
         }
         Ok(Ok(Answer::Refused { said, cause }))
     }
 
     pub async fn post(&self, body: &Value) -> Result<Answer> {
-        // Jitter adds up to as much again, so that requests that failed together do not return together.
+        // Jitter adds up to as much again, so that requests that failed together do not return
+        // together.
         let backoff = ExponentialBuilder::new()
             .with_min_delay(FIRST_PAUSE / 2)
             .with_max_delay(MAX_BACKOFF / 2)
@@ -213,11 +276,19 @@ impl Endpoint {
             .with_jitter();
         let answer = (|| self.attempt(body))
             .retry(backoff)
-            .adjust(|failure, planned| Some(failure.retry_after().unwrap_or(planned?).min(MAX_PAUSE)))
-            .notify(|failure, pause| debug!(?pause, cause = failure.to_string(), "retrying a request"))
+            .adjust(|failure, planned| {
+                Some(failure.retry_after().unwrap_or(planned?).min(MAX_PAUSE))
+            })
+            .notify(|failure, pause| {
+                debug!(?pause, cause = failure.to_string(), "retrying a request")
+            })
             .await;
-        answer
-            .map_err(|failure| Error::Outage(format!("{failure} (after {} attempts)", u64::from(self.retries) + 1)))?
+        answer.map_err(|failure| {
+            Error::Outage(format!(
+                "{failure} (after {} attempts)",
+                u64::from(self.retries) + 1
+            ))
+        })?
     }
 }
 
@@ -238,15 +309,36 @@ mod tests {
     #[test]
     fn a_pause_is_read_in_each_form_that_servers_give_it() {
         let pause = |headers: &[(&'static str, &str)], body: Value| {
-            let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+            let headers = headers
+                .iter()
+                .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+                .collect();
             retry_after(&headers, &body).map(|pause| pause.as_secs_f64())
         };
-        assert_eq!(pause(&[("retry-after", "9"), ("retry-after-ms", "250")], json!(null)), Some(0.25));
+        assert_eq!(
+            pause(
+                &[("retry-after", "9"), ("retry-after-ms", "250")],
+                json!(null)
+            ),
+            Some(0.25)
+        );
         assert_eq!(pause(&[("retry-after", "1.5")], json!(null)), Some(1.5));
-        assert_eq!(pause(&[("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT")], json!(null)), Some(0.0));
+        assert_eq!(
+            pause(
+                &[("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT")],
+                json!(null)
+            ),
+            Some(0.0)
+        );
         let tomorrow = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(86_400));
         assert!(pause(&[("retry-after", &tomorrow)], json!(null)) > Some(80_000.0));
-        assert_eq!(pause(&[], json!({"error": {"details": [{}, {"retryDelay": "12s"}]}})), Some(12.0));
+        assert_eq!(
+            pause(
+                &[],
+                json!({"error": {"details": [{}, {"retryDelay": "12s"}]}})
+            ),
+            Some(12.0)
+        );
         for nonsense in ["-1", "NaN", "1e99", "soon"] {
             assert_eq!(pause(&[("retry-after", nonsense)], json!(null)), None);
         }

@@ -25,8 +25,13 @@ use crate::chat::{Reply, Request, Settings};
 pub use crate::compat::remote::*;
 
 /// Every provider.
-pub static ALL: &[&Provider] =
-    &[&responses::OPENAI, &anthropic::ANTHROPIC, &gemini::GEMINI, &completions::OPENROUTER, &completions::COMPAT];
+pub static ALL: &[&Provider] = &[
+    &responses::OPENAI,
+    &anthropic::ANTHROPIC,
+    &gemini::GEMINI,
+    &completions::OPENROUTER,
+    &completions::COMPAT,
+];
 
 /// A service, or a kind of server.
 #[derive(Debug)]
@@ -37,14 +42,16 @@ pub struct Provider {
     pub reports_cost: bool,
     /// The first that is set holds the key.
     key_variables: &'static [&'static str],
-    /// The service's address and the variable that overrides it; `None` where the model's name has one.
+    /// The service's address and the variable that overrides it; `None` where the model's name has
+    /// one.
     service: Option<(&'static str, &'static str)>,
     protocol: &'static dyn Protocol,
 }
 
 /// Whether the provider of this name is a server of the user's own, which may well be free.
 pub fn is_self_hosted(name: &str) -> bool {
-    ALL.iter().any(|provider| provider.name == name && provider.service.is_none())
+    ALL.iter()
+        .any(|provider| provider.name == name && provider.service.is_none())
 }
 
 trait Protocol: std::fmt::Debug + Sync {
@@ -52,7 +59,9 @@ trait Protocol: std::fmt::Debug + Sync {
     fn path(&self, model: &str) -> String;
 
     fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)> {
-        key.map(|key| ("authorization", format!("Bearer {key}"))).into_iter().collect()
+        key.map(|key| ("authorization", format!("Bearer {key}")))
+            .into_iter()
+            .collect()
     }
 
     /// The settings that [`Protocol::body`] will send.
@@ -82,9 +91,14 @@ trait Protocol: std::fmt::Debug + Sync {
 #[cfg(fuzzing)]
 pub fn read_and_replay(request: &Request, response: &Value) -> Vec<Reply> {
     let replay = |provider: &&Provider| {
-        let (reply, mut next) = (provider.protocol.read(request, response)?, request.clone());
-        next.messages.push(crate::chat::Message::Assistant(reply.clone()));
-        provider.protocol.body("model", &names::Names::new(&next.tools, true).outward(&next));
+        let reply = provider.protocol.read(request, response)?;
+        let mut next = request.clone();
+        next.messages
+            .push(crate::chat::Message::Assistant(reply.clone()));
+        provider.protocol.body(
+            "model",
+            &names::Names::new(&next.tools, true).outward(&next),
+        );
         Some(reply)
     };
     ALL.iter().filter_map(replay).collect()
@@ -92,22 +106,34 @@ pub fn read_and_replay(request: &Request, response: &Value) -> Vec<Reply> {
 
 /// An object of the fields that are not null.
 fn object<const N: usize>(fields: [(&str, Value); N]) -> Value {
-    fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
+    fields
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .collect()
 }
 
 /// A list, or null in place of an empty one.
 fn list(items: impl IntoIterator<Item = Value>) -> Value {
-    Some(items.into_iter().collect::<Vec<_>>()).filter(|items| !items.is_empty()).into()
+    Some(items.into_iter().collect::<Vec<_>>())
+        .filter(|items| !items.is_empty())
+        .into()
 }
 
 /// A token count; 0 where the server gave none, which prices and tables take for unknown.
 fn count(response: &Value, pointer: &str) -> u64 {
-    response.pointer(pointer).and_then(Value::as_u64).unwrap_or(0)
+    response
+        .pointer(pointer)
+        .and_then(Value::as_u64)
+        .unwrap_or(0)
 }
 
 /// What the server itself sent for this reply; null for one that came with the task.
 fn as_received(reply: &Reply) -> Value {
-    reply.raw.as_deref().and_then(|raw| serde_json::from_str(raw).ok()).unwrap_or_default()
+    reply
+        .raw
+        .as_deref()
+        .and_then(|raw| serde_json::from_str(raw).ok())
+        .unwrap_or_default()
 }
 
 /// 31 bits, which every server takes.
@@ -116,10 +142,19 @@ fn seed(request: &Request) -> Value {
 }
 
 /// Joins neighbours with one role, each given as that role and its parts.
-fn merge_same_role(all: impl Iterator<Item = (&'static str, Vec<Value>)>, parts_key: &str) -> Value {
+fn merge_same_role(
+    all: impl Iterator<Item = (&'static str, Vec<Value>)>,
+    parts_key: &str,
+) -> Value {
     let all: Vec<_> = all.filter(|(_, parts)| !parts.is_empty()).collect();
     let turn = |run: &[(&str, Vec<Value>)]| {
-        object([("role", run[0].0.into()), (parts_key, run.iter().flat_map(|(_, parts)| parts.clone()).collect())])
+        object([
+            ("role", run[0].0.into()),
+            (
+                parts_key,
+                run.iter().flat_map(|(_, parts)| parts.clone()).collect(),
+            ),
+        ])
     };
     all.chunk_by(|a, b| a.0 == b.0).map(turn).collect()
 }

@@ -16,12 +16,36 @@ struct Optional {
 
 /// Those that matter least come first, and are given up first.
 const OPTIONAL: [Optional; 6] = [
-    Optional { name: "min_p", words: &["min_p"], remove: |it| it.min_p = None },
-    Optional { name: "top_k", words: &["top_k", "topk"], remove: |it| it.top_k = None },
-    Optional { name: "top_p", words: &["top_p", "topp"], remove: |it| it.top_p = None },
-    Optional { name: "temperature", words: &["temperature"], remove: |it| it.temperature = None },
-    Optional { name: "effort", words: &["effort", "thinking level", "thinking_level"], remove: |it| it.effort = None },
-    Optional { name: "thinking", words: &["thinking", "chat_template_kwargs"], remove: |it| it.thinking = None },
+    Optional {
+        name: "min_p",
+        words: &["min_p"],
+        remove: |it| it.min_p = None,
+    },
+    Optional {
+        name: "top_k",
+        words: &["top_k", "topk"],
+        remove: |it| it.top_k = None,
+    },
+    Optional {
+        name: "top_p",
+        words: &["top_p", "topp"],
+        remove: |it| it.top_p = None,
+    },
+    Optional {
+        name: "temperature",
+        words: &["temperature"],
+        remove: |it| it.temperature = None,
+    },
+    Optional {
+        name: "effort",
+        words: &["effort", "thinking level", "thinking_level"],
+        remove: |it| it.effort = None,
+    },
+    Optional {
+        name: "thinking",
+        words: &["thinking", "chat_template_kwargs"],
+        remove: |it| it.thinking = None,
+    },
 ];
 
 /// Each with the setting at fault, where the server named one.
@@ -34,7 +58,11 @@ impl RejectedSettings {
         let mut suspects = OPTIONAL.iter().filter(|it| !json!(sent)[it.name].is_null());
         let culprit = match api_error::is_unroutable(error_body) {
             true => suspects.next().map(|_| None)?,
-            false => Some(suspects.find(|it| api_error::rejects_setting(error_body, it.words))?.name),
+            false => Some(
+                suspects
+                    .find(|it| api_error::rejects_setting(error_body, it.words))?
+                    .name,
+            ),
         };
         self.0.push((sent.clone(), culprit));
         Some(culprit.unwrap_or("some setting"))
@@ -44,25 +72,34 @@ impl RejectedSettings {
     /// the same reasoning effort, since support for a setting can depend on that.
     fn has(&self, settings: &Settings) -> bool {
         self.0.iter().any(|(sent, culprit)| match culprit {
-            Some(name) => json!(sent)[name] == json!(settings)[name] && sent.effort == settings.effort,
+            Some(name) => {
+                json!(sent)[name] == json!(settings)[name] && sent.effort == settings.effort
+            }
             None => sent == settings,
         })
     }
 
-    /// What `resolve_settings` makes of the settings, with the fewest left out that avoid every refusal so far.
+    /// What `resolve_settings` makes of the settings, with the fewest left out that avoid every
+    /// refusal so far.
     pub fn avoid(&self, asked: &Settings, settle: impl Fn(Settings) -> Settings) -> Settings {
         let without = |subset: u32, mut settings: Settings| {
-            OPTIONAL
+            for (it, _) in OPTIONAL
                 .iter()
                 .zip(0..)
                 .filter(|(_, bit)| subset >> bit & 1 == 1)
-                .for_each(|(it, _)| (it.remove)(&mut settings));
+            {
+                (it.remove)(&mut settings);
+            }
             settings
         };
         // One setting can rule another out, or imply it, so they are removed both before and after.
         let candidate = |subset: u32| without(subset, settle(without(subset, asked.clone())));
         let mut subsets: Vec<u32> = (0..1 << OPTIONAL.len()).collect();
         subsets.sort_by_key(|subset| subset.count_ones());
-        subsets.into_iter().map(candidate).find(|settings| !self.has(settings)).unwrap_or_else(|| candidate(u32::MAX))
+        subsets
+            .into_iter()
+            .map(candidate)
+            .find(|settings| !self.has(settings))
+            .unwrap_or_else(|| candidate(u32::MAX))
     }
 }

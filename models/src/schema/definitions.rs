@@ -17,8 +17,16 @@ const REFERENCE_PREFIX: &str = "#/properties/";
 /// Beside a branch's reference: the field and the values by which a `discriminator` names it.
 pub(super) const TAG: &str = "x-edgeval-tag";
 /// Keywords that only serve references, and would mislead once those are numbers.
-const ADDRESSES: [&str; 8] =
-    ["$anchor", "$defs", "$dynamicAnchor", "$id", "$recursiveAnchor", "$schema", "definitions", "id"];
+const ADDRESSES: [&str; 8] = [
+    "$anchor",
+    "$defs",
+    "$dynamicAnchor",
+    "$id",
+    "$recursiveAnchor",
+    "$schema",
+    "definitions",
+    "id",
+];
 
 pub(super) struct Definitions {
     pub draft: Draft,
@@ -49,7 +57,11 @@ fn reference_to(number: usize) -> Value {
 
 /// The definition that a `$ref` names.
 pub(super) fn referred(reference: &Value) -> Option<usize> {
-    reference.as_str()?.strip_prefix(REFERENCE_PREFIX)?.parse().ok()
+    reference
+        .as_str()?
+        .strip_prefix(REFERENCE_PREFIX)?
+        .parse()
+        .ok()
 }
 
 impl Definitions {
@@ -59,9 +71,22 @@ impl Definitions {
             Draft::Draft4 => Draft::Draft7,
             draft => draft,
         };
-        let definitions = Self { draft, list: Vec::new(), unions: Vec::new(), unchecked_patterns: Vec::new() };
-        let mut collector = Collector { root, definitions, numbers: HashMap::new(), pending: Vec::new() };
-        collector.number(Target { schema: root, base: root });
+        let definitions = Self {
+            draft,
+            list: Vec::new(),
+            unions: Vec::new(),
+            unchecked_patterns: Vec::new(),
+        };
+        let mut collector = Collector {
+            root,
+            definitions,
+            numbers: HashMap::new(),
+            pending: Vec::new(),
+        };
+        collector.number(Target {
+            schema: root,
+            base: root,
+        });
         while let Some((number, target)) = collector.pending.pop() {
             let mut definition = target.schema.clone();
             collector.convert(&mut definition, target.base);
@@ -100,7 +125,11 @@ impl<'a> Collector<'a> {
 
     fn resource(&self, id: &str) -> Option<&'a Value> {
         let has_id = |part: &&Value| {
-            let own = part["$id"].as_str().or(part["id"].as_str()).unwrap_or_default().trim_end_matches('#');
+            let own = part["$id"]
+                .as_str()
+                .or(part["id"].as_str())
+                .unwrap_or_default()
+                .trim_end_matches('#');
             own == id || own.ends_with(&format!("/{}", id.trim_start_matches('/')))
         };
         descendants(self.root).find(has_id)
@@ -108,10 +137,15 @@ impl<'a> Collector<'a> {
 
     fn resolve(&self, reference: &str, base: &'a Value) -> Option<Target<'a>> {
         let (id, fragment) = reference.split_once('#').unwrap_or((reference, ""));
-        let base = if id.is_empty() { base } else { self.resource(id)? };
+        let base = if id.is_empty() {
+            base
+        } else {
+            self.resource(id)?
+        };
         let fragment = percent_decode_str(fragment).decode_utf8_lossy();
         let schema = if fragment.is_empty() || fragment.starts_with('/') {
-            base.pointer(&fragment).or_else(|| self.root.pointer(&fragment))?
+            base.pointer(&fragment)
+                .or_else(|| self.root.pointer(&fragment))?
         } else {
             let as_id = format!("#{fragment}");
             let is_anchor = |part: &&Value| {
@@ -128,7 +162,9 @@ impl<'a> Collector<'a> {
     fn convert(&mut self, schema: &mut Value, base: &'a Value) {
         let own_id = schema["$id"].as_str().filter(|id| !id.starts_with('#'));
         let base = own_id.and_then(|id| self.resource(id)).unwrap_or(base);
-        let Some(keywords) = schema.as_object_mut() else { return };
+        let Some(keywords) = schema.as_object_mut() else {
+            return;
+        };
         keywords.retain(|keyword, _| !ADDRESSES.contains(&keyword.as_str()));
         dialect::standardize_keywords(keywords, self.definitions.draft);
         dialect::expand_nullable(keywords);
@@ -153,7 +189,9 @@ impl<'a> Collector<'a> {
     fn convert_reference(&mut self, keywords: &mut Keywords, base: &'a Value) {
         for keyword in ["$ref", "$dynamicRef", "$recursiveRef"] {
             let reference = keywords.get(keyword).and_then(Value::as_str);
-            let Some(target) = reference.and_then(|reference| self.resolve(reference, base)) else { continue };
+            let Some(target) = reference.and_then(|reference| self.resolve(reference, base)) else {
+                continue;
+            };
             keywords.shift_remove(keyword);
             keywords.insert("$ref".into(), reference_to(self.number(target)));
         }
@@ -190,7 +228,9 @@ impl<'a> Collector<'a> {
                 }
             }
         }
-        let Some(Value::Object(by_pattern)) = keywords.get_mut("patternProperties") else { return };
+        let Some(Value::Object(by_pattern)) = keywords.get_mut("patternProperties") else {
+            return;
+        };
         let mut is_complete = true;
         for (written, schema) in std::mem::take(by_pattern) {
             match self.compilable(&written) {

@@ -8,7 +8,14 @@ use serde_json::{Value, json};
 
 use super::keywords::{Keywords, UNIONS, rewrite_all};
 
-const COUNTS: [&str; 6] = ["minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties"];
+const COUNTS: [&str; 6] = [
+    "minItems",
+    "maxItems",
+    "minLength",
+    "maxLength",
+    "minProperties",
+    "maxProperties",
+];
 
 /// The draft that a schema names, or else the newest.
 pub(super) fn draft(schema: &Value) -> Draft {
@@ -41,7 +48,10 @@ pub(crate) fn standardize(written: &Value) -> Value {
 pub(super) fn standardize_keywords(keywords: &mut Keywords, draft: Draft) {
     standardize_type(keywords);
     for keyword in COUNTS {
-        let count = keywords.get(keyword).and_then(Value::as_str).and_then(|text| text.parse::<u64>().ok());
+        let count = keywords
+            .get(keyword)
+            .and_then(Value::as_str)
+            .and_then(|text| text.parse::<u64>().ok());
         if let Some(count) = count {
             keywords[keyword] = count.into();
         }
@@ -59,7 +69,10 @@ pub(super) fn standardize_keywords(keywords: &mut Keywords, draft: Draft) {
 fn type_names(written: &str) -> Vec<String> {
     let name = written.trim().to_lowercase();
     let name = name.strip_suffix(", optional").unwrap_or(&name);
-    let (head, inner) = name.strip_suffix(']').and_then(|name| name.split_once('[')).unwrap_or((name, ""));
+    let (head, inner) = name
+        .strip_suffix(']')
+        .and_then(|name| name.split_once('['))
+        .unwrap_or((name, ""));
     let standard = match head {
         "any" | "type_unspecified" => return Vec::new(),
         "optional" if !inner.is_empty() => {
@@ -86,7 +99,10 @@ fn standardize_type(keywords: &mut Keywords) {
     // No type has a longer name, and `Optional[Optional[...` must not exhaust the stack.
     let is_name = |name: &&str| name.len() < 256;
     let written: Option<Vec<&str>> = match keywords.get("type") {
-        Some(Value::Array(names)) => names.iter().map(|name| name.as_str().filter(is_name)).collect(),
+        Some(Value::Array(names)) => names
+            .iter()
+            .map(|name| name.as_str().filter(is_name))
+            .collect(),
         Some(name) => name.as_str().filter(is_name).map(|name| vec![name]),
         None => None,
     };
@@ -110,7 +126,9 @@ fn standardize_type(keywords: &mut Keywords) {
 
 /// In OpenAPI 3.0 and draft 4, `exclusiveMinimum` is a switch on `minimum`.
 fn standardize_bound(keywords: &mut Keywords, exclusive: &str, inclusive: &str) {
-    let Some(&Value::Bool(is_exclusive)) = keywords.get(exclusive) else { return };
+    let Some(&Value::Bool(is_exclusive)) = keywords.get(exclusive) else {
+        return;
+    };
     keywords.shift_remove(exclusive);
     if is_exclusive && let Some(bound) = keywords.shift_remove(inclusive) {
         keywords.insert(exclusive.into(), bound);
@@ -134,14 +152,22 @@ fn standardize_tuple(keywords: &mut Keywords) {
 
 /// Zod refers to a tuple's item by its place, which [`standardize_tuple`] has renamed.
 fn follow_renamed_tuple(keywords: &mut Keywords, written: &Value) {
-    let Some(Value::String(reference)) = keywords.get_mut("$ref") else { return };
-    let Some(pointer) = reference.strip_prefix("#/") else { return };
+    let Some(Value::String(reference)) = keywords.get_mut("$ref") else {
+        return;
+    };
+    let Some(pointer) = reference.strip_prefix("#/") else {
+        return;
+    };
     let mut part = written;
     let mut renamed = String::from("#");
     for token in pointer.split('/') {
         part = part.pointer(&format!("/{token}")).unwrap_or(&Value::Null);
         renamed.push('/');
-        renamed.push_str(if token == "items" && part.is_array() { "prefixItems" } else { token });
+        renamed.push_str(if token == "items" && part.is_array() {
+            "prefixItems"
+        } else {
+            token
+        });
     }
     *reference = renamed;
 }
@@ -151,7 +177,10 @@ pub(super) fn expand_nullable(keywords: &mut Keywords) {
     if keywords.shift_remove("nullable") != Some(Value::Bool(true)) {
         return;
     }
-    let is_composed = ["$ref", "allOf", "const"].iter().chain(&UNIONS).any(|keyword| keywords.contains_key(*keyword));
+    let is_composed = ["$ref", "allOf", "const"]
+        .iter()
+        .chain(&UNIONS)
+        .any(|keyword| keywords.contains_key(*keyword));
     if is_composed {
         let inner = std::mem::take(keywords);
         keywords.insert("anyOf".into(), json!([inner, {"type": "null"}]));

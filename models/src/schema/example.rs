@@ -16,7 +16,10 @@ struct Maker {
 impl Node<'_> {
     /// A value with only what is required. It heeds types, enums and defaults, but no pattern.
     pub fn example(self) -> Value {
-        let mut maker = Maker { open: Vec::new(), steps: 0 };
+        let mut maker = Maker {
+            open: Vec::new(),
+            steps: 0,
+        };
         maker.make(self, MAX_ITEMS).unwrap_or_else(|| json!({}))
     }
 }
@@ -27,7 +30,8 @@ impl Maker {
         let given = [
             node.choices().and_then(<[Value]>::first),
             node.default(),
-            node.keyword("examples").and_then(|examples| examples.get(0)),
+            node.keyword("examples")
+                .and_then(|examples| examples.get(0)),
             node.keyword("minimum"),
         ];
         if let Some(value) = given.into_iter().flatten().find(|value| !value.is_null()) {
@@ -53,11 +57,19 @@ impl Maker {
                 node.required().map(entry).collect()
             }
             Kind::Array(array) => {
-                let min_items = node.keyword("minItems").and_then(Value::as_u64).unwrap_or(0);
+                let min_items = node
+                    .keyword("minItems")
+                    .and_then(Value::as_u64)
+                    .unwrap_or(0);
                 let count = min_items.min(max_items).max(array.prefix.len() as u64);
-                (0..count).map(|index| self.make(node.at_index(index as usize), max_items / count)).collect()
+                (0..count)
+                    .map(|index| self.make(node.at_index(index as usize), max_items / count))
+                    .collect()
             }
-            Kind::Union(_) => node.branches().into_iter().find_map(|branch| self.make(branch, max_items)),
+            Kind::Union(_) => node
+                .branches()
+                .into_iter()
+                .find_map(|branch| self.make(branch, max_items)),
             Kind::Integer | Kind::Number => Some(json!(1)),
             Kind::Boolean => Some(json!(true)),
             Kind::Null => Some(Value::Null),

@@ -30,8 +30,14 @@ const APPLICATORS: [&str; 16] = [
 ];
 
 /// Keywords whose value is an object of subschemas.
-const NAMED_APPLICATORS: [&str; 6] =
-    ["$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"];
+const NAMED_APPLICATORS: [&str; 6] = [
+    "$defs",
+    "definitions",
+    "dependencies",
+    "dependentSchemas",
+    "patternProperties",
+    "properties",
+];
 
 /// The subschemas that one keyword holds.
 pub(super) fn subschemas<'a>(keyword: &str, value: &'a Value) -> Vec<&'a Value> {
@@ -68,7 +74,9 @@ pub(super) fn descendants(schema: &Value) -> impl Iterator<Item = &Value> {
 
 /// Applies `rewrite` to a schema and every subschema in it, innermost first.
 pub(super) fn rewrite_all(schema: &mut Value, rewrite: &mut impl FnMut(&mut Keywords)) {
-    let Some(keywords) = schema.as_object_mut() else { return };
+    let Some(keywords) = schema.as_object_mut() else {
+        return;
+    };
     for (keyword, value) in keywords.iter_mut() {
         for subschema in subschemas_mut(keyword, value) {
             rewrite_all(subschema, rewrite);
@@ -88,15 +96,27 @@ pub(crate) struct Child<'a> {
 
 /// The fields, items or map values that one keyword describes.
 pub(crate) fn children<'a>(keyword: &str, value: &'a Value) -> Vec<Child<'a>> {
-    let child = |step, token: &str, schema| Child { step, pointer: format!("/{keyword}{token}"), schema };
+    let child = |step, token: &str, schema| Child {
+        step,
+        pointer: format!("/{keyword}{token}"),
+        schema,
+    };
     match (keyword, value) {
         ("properties", Value::Object(fields)) => fields
             .iter()
-            .map(|(name, field)| child(Step::Key(name.clone()), &format!("/{}", pointer_step(name)), field))
+            .map(|(name, field)| {
+                child(
+                    Step::Key(name.clone()),
+                    &format!("/{}", pointer_step(name)),
+                    field,
+                )
+            })
             .collect(),
-        ("items" | "prefixItems", Value::Array(tuple)) => {
-            tuple.iter().enumerate().map(|(index, item)| child(Step::AnyIndex, &format!("/{index}"), item)).collect()
-        }
+        ("items" | "prefixItems", Value::Array(tuple)) => tuple
+            .iter()
+            .enumerate()
+            .map(|(index, item)| child(Step::AnyIndex, &format!("/{index}"), item))
+            .collect(),
         ("items" | "additionalItems", _) => vec![child(Step::AnyIndex, "", value)],
         ("additionalProperties", _) => vec![child(Step::AnyKey, "", value)],
         _ => Vec::new(),
@@ -105,7 +125,11 @@ pub(crate) fn children<'a>(keyword: &str, value: &'a Value) -> Vec<Child<'a>> {
 
 /// The names in a schema's `required`.
 pub(super) fn required(keywords: &Keywords) -> impl Iterator<Item = &str> {
-    keywords.get("required").into_iter().flat_map(items).filter_map(Value::as_str)
+    keywords
+        .get("required")
+        .into_iter()
+        .flat_map(items)
+        .filter_map(Value::as_str)
 }
 
 /// Adds what `other` says and `schema` does not.

@@ -18,7 +18,10 @@ pub(super) const MAX_INLINED_BYTES: usize = 16 << 20;
 pub fn check_schema_size(schema: &Value) -> Result<()> {
     let own_references = |part: &Value| {
         let keywords = ["$ref", "$dynamicRef"];
-        keywords.iter().filter(|keyword| part[keyword].is_string()).count()
+        keywords
+            .iter()
+            .filter(|keyword| part[keyword].is_string())
+            .count()
     };
     let is_too_large = json::size(schema) > MAX_BYTES
         || json::total(schema, &own_references) > MAX_REFERENCES

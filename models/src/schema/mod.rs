@@ -86,7 +86,12 @@ impl Schema {
 
     fn parse(written: &Value) -> Self {
         let definitions = Definitions::collect(written);
-        Self { written: written.clone(), graph: Graph::parse(&definitions), definitions, validator: OnceLock::new() }
+        Self {
+            written: written.clone(),
+            graph: Graph::parse(&definitions),
+            definitions,
+            validator: OnceLock::new(),
+        }
     }
 
     /// The node that allows every value.
@@ -128,7 +133,8 @@ impl Schema {
 
     /// Whether the grammar allows other calls than it did at schema revision 0.
     pub(crate) fn has_revised_grammar(&self) -> bool {
-        let is_revised = |part: &Value| part["nullable"] == true || part["patternProperties"].is_object();
+        let is_revised =
+            |part: &Value| part["nullable"] == true || part["patternProperties"].is_object();
         self.graph.has_crossed_unions || keywords::descendants(&self.written).any(is_revised)
     }
 
@@ -137,6 +143,9 @@ impl Schema {
             check_schema_size(&self.written)?;
             Validator::compile(&self.definitions)
         };
-        self.validator.get_or_init(compile).as_ref().map_err(Clone::clone)
+        self.validator
+            .get_or_init(compile)
+            .as_ref()
+            .map_err(Clone::clone)
     }
 }

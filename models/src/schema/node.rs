@@ -176,7 +176,9 @@ impl<'a> Node<'a> {
 
     /// Its description, or nothing.
     pub fn description(self) -> &'a str {
-        self.keyword("description").and_then(Value::as_str).unwrap_or_default()
+        self.keyword("description")
+            .and_then(Value::as_str)
+            .unwrap_or_default()
     }
 
     /// A keyword that holds no subschema, such as `minimum` or `pattern`.
@@ -213,7 +215,10 @@ impl<'a> Node<'a> {
 
     /// The keys that an object must have.
     pub fn required(self) -> impl Iterator<Item = &'a str> {
-        self.object().into_iter().flat_map(|object| &object.required).map(String::as_str)
+        self.object()
+            .into_iter()
+            .flat_map(|object| &object.required)
+            .map(String::as_str)
     }
 
     /// Whether an object must have this key.
@@ -231,13 +236,17 @@ impl<'a> Node<'a> {
 
     /// Whether an object may not have this key.
     pub fn refuses(self, key: &str) -> bool {
-        let is_closed = self.object().is_some_and(|object| object.others == OtherKeys::Refused);
+        let is_closed = self
+            .object()
+            .is_some_and(|object| object.others == OtherKeys::Refused);
         is_closed && self.field(key).is_none() && !self.requires(key)
     }
 
     /// What an object holds under this key: a field, a map's value, or else anything.
     pub fn at_key(self, key: &str) -> Self {
-        self.field(key).or(self.map_values()).unwrap_or(self.schema.node(NodeId::ANY))
+        self.field(key)
+            .or(self.map_values())
+            .unwrap_or(self.schema.node(NodeId::ANY))
     }
 
     /// What an array holds at this index; anything, if this is no array.
@@ -251,7 +260,11 @@ impl<'a> Node<'a> {
     /// The items of a tuple; none for a list.
     pub fn tuple(self) -> Vec<Self> {
         match self.kind() {
-            Kind::Array(array) => array.prefix.iter().map(|id| self.schema.node(*id)).collect(),
+            Kind::Array(array) => array
+                .prefix
+                .iter()
+                .map(|id| self.schema.node(*id))
+                .collect(),
             _ => Vec::new(),
         }
     }

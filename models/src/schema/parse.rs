@@ -59,7 +59,13 @@ impl Graph {
             omission: None,
             has_crossed_unions: false,
         };
-        let mut parser = Parser { definitions, graph, by_text: HashMap::new(), pending: Vec::new(), bytes: 0 };
+        let mut parser = Parser {
+            definitions,
+            graph,
+            by_text: HashMap::new(),
+            pending: Vec::new(),
+            bytes: 0,
+        };
         parser.parse_root();
         parser.graph.as_value = parser.intern(&definitions.list[0]);
         for branch in definitions.unions.iter().flatten() {
@@ -86,12 +92,23 @@ impl Alternative {
 
     /// The types that it states, or else those that its other keywords imply.
     fn types(&self) -> Vec<&str> {
-        let has = |keywords: &[&str]| keywords.iter().any(|keyword| self.keywords.contains_key(*keyword));
+        let has = |keywords: &[&str]| {
+            keywords
+                .iter()
+                .any(|keyword| self.keywords.contains_key(*keyword))
+        };
         let mut types = match (self.keywords.get("type"), self.choices()) {
             (Some(Value::String(name)), _) => vec![name.as_str()],
             (Some(names), _) => items(names).filter_map(Value::as_str).collect(),
             (None, Some(choices)) => choices.iter().map(type_of).collect(),
-            (None, None) if has(&["properties", "required", "additionalProperties", "patternProperties"]) => {
+            (None, None)
+                if has(&[
+                    "properties",
+                    "required",
+                    "additionalProperties",
+                    "patternProperties",
+                ]) =>
+            {
                 vec!["object"]
             }
             (None, None) if has(&["items", "prefixItems"]) => vec!["array"],
@@ -124,7 +141,9 @@ impl Parser<'_> {
         self.bytes += bytes;
         if self.bytes > MAX_INLINED_BYTES {
             let limit = MAX_INLINED_BYTES >> 20;
-            self.graph.omission = Some(format!("with its references inlined, the schema is over {limit} MiB"));
+            self.graph.omission = Some(format!(
+                "with its references inlined, the schema is over {limit} MiB"
+            ));
         }
         self.bytes <= MAX_INLINED_BYTES
     }
@@ -154,7 +173,9 @@ impl Parser<'_> {
             if !self.spend(size(&part)) {
                 return;
             }
-            let Value::Object(mut keywords) = part else { continue };
+            let Value::Object(mut keywords) = part else {
+                continue;
+            };
             for keyword in UNIONS {
                 if let Some(Value::Array(branches)) = keywords.shift_remove(keyword) {
                     alternative.unions.push(branches);
@@ -172,7 +193,8 @@ impl Parser<'_> {
                     }
                     None => {
                         let reference = reference.as_str().unwrap_or_default();
-                        self.graph.omission = Some(format!("`{reference}` is not a pointer into the schema"));
+                        self.graph.omission =
+                            Some(format!("`{reference}` is not a pointer into the schema"));
                     }
                 }
             }
@@ -195,7 +217,8 @@ impl Parser<'_> {
             self.graph.has_crossed_unions |= !shared.unions.is_empty();
             shared.has_shared_fields |= shared.keywords.contains_key("properties");
             let bytes = shared.keywords.values().map(size).sum::<usize>() * branches.len();
-            let is_too_many = !shared.branches.is_empty() && done.len() + pending.len() + branches.len() > MAX_BRANCHES;
+            let is_too_many = !shared.branches.is_empty()
+                && done.len() + pending.len() + branches.len() > MAX_BRANCHES;
             if branches.is_empty() || is_too_many || !self.spend(bytes) {
                 shared.has_shared_fields = true;
                 pending.push(shared);
@@ -205,7 +228,9 @@ impl Parser<'_> {
                 let mut alternative = shared.clone();
                 self.add(&mut alternative, branch);
                 let number = referred(&branch["$ref"]);
-                alternative.definitions.retain(|definition| Some(*definition) != number);
+                alternative
+                    .definitions
+                    .retain(|definition| Some(*definition) != number);
                 alternative.branches.extend(number);
                 pending.push(alternative);
             }
@@ -226,19 +251,35 @@ impl Parser<'_> {
         }
         let is_nullable = has_null || nodes.iter().any(|node| node.is_nullable);
         let is_one_enum = nodes.iter().all(|node| {
-            node.choices.is_some() && std::mem::discriminant(&node.kind) == std::mem::discriminant(&nodes[0].kind)
+            node.choices.is_some()
+                && std::mem::discriminant(&node.kind) == std::mem::discriminant(&nodes[0].kind)
         });
         let mut combined = if is_one_enum {
-            let choices = nodes.iter_mut().flat_map(|node| node.choices.take()).flatten().collect();
-            NodeData { choices: Some(choices), ..nodes.swap_remove(0) }
+            let choices = nodes
+                .iter_mut()
+                .flat_map(|node| node.choices.take())
+                .flatten()
+                .collect();
+            NodeData {
+                choices: Some(choices),
+                ..nodes.swap_remove(0)
+            }
         } else if nodes.len() == 1 {
             nodes.swap_remove(0)
         } else {
             // Every branch has what was written beside the union.
             let mut keywords = nodes[0].keywords.clone();
-            keywords.retain(|keyword, value| nodes.iter().all(|node| node.keywords.get(keyword) == Some(value)));
+            keywords.retain(|keyword, value| {
+                nodes
+                    .iter()
+                    .all(|node| node.keywords.get(keyword) == Some(value))
+            });
             let branches = nodes.into_iter().map(|node| self.push(node)).collect();
-            NodeData { kind: Kind::Union(branches), keywords, ..NodeData::default() }
+            NodeData {
+                kind: Kind::Union(branches),
+                keywords,
+                ..NodeData::default()
+            }
         };
         combined.is_nullable = is_nullable && !is_null(&combined);
         combined
@@ -260,10 +301,13 @@ impl Parser<'_> {
             types.push("any");
         }
         let mut keywords = alternative.keywords.clone();
-        keywords.retain(|keyword, value| keyword != "enum" && subschemas(keyword, value).is_empty());
+        keywords
+            .retain(|keyword, value| keyword != "enum" && subschemas(keyword, value).is_empty());
         let node = |name| NodeData {
             kind: self.kind(name, alternative, is_root),
-            is_nullable: choices.as_ref().is_some_and(|choices| choices.contains(&Value::Null)),
+            is_nullable: choices
+                .as_ref()
+                .is_some_and(|choices| choices.contains(&Value::Null)),
             is_type_implied: !alternative.keywords.contains_key("type"),
             choices: choices.clone(),
             keywords: keywords.clone(),
@@ -292,31 +336,52 @@ impl Parser<'_> {
             rest => (keywords.get("prefixItems"), rest),
         };
         Array {
-            prefix: prefix.into_iter().flat_map(items).map(|item| self.intern(item)).collect(),
+            prefix: prefix
+                .into_iter()
+                .flat_map(items)
+                .map(|item| self.intern(item))
+                .collect(),
             rest: rest.map_or(NodeId::ANY, |rest| self.intern(rest)),
         }
     }
 
     fn object(&mut self, alternative: &Alternative, is_root: bool) -> Object {
         let keywords = &alternative.keywords;
-        let listed = keywords.get("properties").and_then(Value::as_object).into_iter().flatten();
-        let fields: Vec<(String, NodeId)> = listed.map(|(name, field)| (name.clone(), self.intern(field))).collect();
+        let listed = keywords
+            .get("properties")
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten();
+        let fields: Vec<(String, NodeId)> = listed
+            .map(|(name, field)| (name.clone(), self.intern(field)))
+            .collect();
         let required: Vec<String> = required(keywords).map(String::from).collect();
 
         let by_pattern = keywords.get("patternProperties").and_then(Value::as_object);
-        let is_conditional = ["then", "else", "dependentSchemas"].iter().any(|keyword| keywords.contains_key(*keyword));
+        let is_conditional = ["then", "else", "dependentSchemas"]
+            .iter()
+            .any(|keyword| keywords.contains_key(*keyword));
         let others = match (keywords.get("additionalProperties"), by_pattern) {
-            (None | Some(Value::Bool(false)), Some(by_pattern)) => match Vec::from_iter(by_pattern.values())[..] {
-                [only] => OtherKeys::Allowed(self.intern(only)),
-                _ => OtherKeys::Allowed(NodeId::ANY),
-            },
+            (None | Some(Value::Bool(false)), Some(by_pattern)) => {
+                match Vec::from_iter(by_pattern.values())[..] {
+                    [only] => OtherKeys::Allowed(self.intern(only)),
+                    _ => OtherKeys::Allowed(NodeId::ANY),
+                }
+            }
             (Some(Value::Bool(false)), None) => OtherKeys::Refused,
             (Some(values), _) => OtherKeys::Allowed(self.intern(values)),
-            (None, None) if fields.is_empty() && required.is_empty() && !is_root => OtherKeys::Allowed(NodeId::ANY),
+            (None, None) if fields.is_empty() && required.is_empty() && !is_root => {
+                OtherKeys::Allowed(NodeId::ANY)
+            }
             (None, None) if fields.is_empty() && !is_root => OtherKeys::Tolerated,
             (None, None) if is_conditional || alternative.has_shared_fields => OtherKeys::Tolerated,
             (None, None) => OtherKeys::Refused,
         };
-        Object { by_name: fields.iter().cloned().collect(), fields, required, others }
+        Object {
+            by_name: fields.iter().cloned().collect(),
+            fields,
+            required,
+            others,
+        }
     }
 }

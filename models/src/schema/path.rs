@@ -38,7 +38,11 @@ impl Step {
         if let Some(text) = text.strip_prefix('.') {
             let end = text.find(['.', '[']).unwrap_or(text.len());
             let (key, rest) = text.split_at(end);
-            let step = if key == "*" { Self::AnyKey } else { Self::Key(key.into()) };
+            let step = if key == "*" {
+                Self::AnyKey
+            } else {
+                Self::Key(key.into())
+            };
             return Some((step, rest));
         }
         let text = text.strip_prefix('[')?;
@@ -49,7 +53,11 @@ impl Step {
             return Some((Self::Key(key), rest));
         }
         let (index, rest) = text.split_once(']')?;
-        let step = if index == "*" { Self::AnyIndex } else { Self::Index(index.parse().ok()?) };
+        let step = if index == "*" {
+            Self::AnyIndex
+        } else {
+            Self::Index(index.parse().ok()?)
+        };
         Some((step, rest))
     }
 }
@@ -147,7 +155,10 @@ impl Path {
 
     /// How many keys the path has. An array adds no depth.
     pub fn depth(&self) -> usize {
-        self.0.iter().filter(|step| matches!(step, Step::Key(_) | Step::AnyKey)).count()
+        self.0
+            .iter()
+            .filter(|step| matches!(step, Step::Key(_) | Step::AnyKey))
+            .count()
     }
 
     /// Whether this is `outer`, or lies inside it.
@@ -175,7 +186,9 @@ impl FromIterator<Step> for Path {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Key(key) if key == "*" || key.contains(['.', '[']) => write!(f, "[{}]", Value::from(&**key)),
+            Self::Key(key) if key == "*" || key.contains(['.', '[']) => {
+                write!(f, "[{}]", Value::from(&**key))
+            }
             Self::Key(key) => write!(f, ".{key}"),
             Self::Index(index) => write!(f, "[{index}]"),
             Self::AnyIndex => f.write_str("[*]"),

@@ -42,10 +42,18 @@ pub(crate) fn simplify(written: &Value) -> Result<Simplified> {
     };
     let mut simple = simplifier.simplify(&root, &Path::root(), 0)?;
     simple.entry("type").or_insert(json!("object"));
-    let Simplifier { mut conditionally_required, has_merged_union, .. } = simplifier;
+    let Simplifier {
+        mut conditionally_required,
+        has_merged_union,
+        ..
+    } = simplifier;
     conditionally_required.sort();
     conditionally_required.dedup();
-    Ok(Simplified { schema: simple.into(), conditionally_required, has_merged_union })
+    Ok(Simplified {
+        schema: simple.into(),
+        conditionally_required,
+        has_merged_union,
+    })
 }
 
 /// The schema as Gemma's templates are given it: with references inlined, and no `allOf`.
@@ -58,9 +66,15 @@ fn is_null(schema: &Keywords) -> bool {
 }
 
 fn fields(schema: &Keywords) -> Option<&Keywords> {
-    let is_whole = !["$ref", "anyOf", "oneOf"].iter().any(|keyword| schema.contains_key(*keyword));
+    let is_whole = !["$ref", "anyOf", "oneOf"]
+        .iter()
+        .any(|keyword| schema.contains_key(*keyword));
     let is_object = schema.get("type").is_some_and(|name| name == "object");
-    if is_whole && is_object { schema.get("properties")?.as_object() } else { None }
+    if is_whole && is_object {
+        schema.get("properties")?.as_object()
+    } else {
+        None
+    }
 }
 
 /// One enum, for branches that only list values of one type.
@@ -83,7 +97,10 @@ fn state_type(schema: &mut Keywords) {
     if let Some(value) = schema.shift_remove("const") {
         schema.insert("enum".into(), json!([value]));
     }
-    let mut types: Vec<Value> = match (schema.get("type"), schema.get("enum").and_then(Value::as_array)) {
+    let mut types: Vec<Value> = match (
+        schema.get("type"),
+        schema.get("enum").and_then(Value::as_array),
+    ) {
         (Some(Value::Array(types)), _) => types.clone(),
         (Some(single), _) => vec![single.clone()],
         (None, Some(values)) => values.iter().map(|value| type_of(value).into()).collect(),
@@ -91,7 +108,8 @@ fn state_type(schema: &mut Keywords) {
         (None, None) if schema.contains_key("items") => vec![json!("array")],
         (None, None) => Vec::new(),
     };
-    let is_nullable = types.iter().any(|name| name == "null") && types.iter().any(|name| name != "null");
+    let is_nullable =
+        types.iter().any(|name| name == "null") && types.iter().any(|name| name != "null");
     if is_nullable {
         types.retain(|name| name != "null");
     }
@@ -110,21 +128,30 @@ fn state_type(schema: &mut Keywords) {
 impl Simplifier<'_> {
     fn simplify(&mut self, schema: &Value, path: &Path, depth: usize) -> Result<Keywords> {
         self.parts += 1;
-        if self.parts > MAX_INLINED_PARTS || depth > MAX_INLINED_DEPTH || self.bytes > MAX_INLINED_BYTES {
+        if self.parts > MAX_INLINED_PARTS
+            || depth > MAX_INLINED_DEPTH
+            || self.bytes > MAX_INLINED_BYTES
+        {
             return Err(bad_input!(
-                "with its references inlined, the schema is over the limit of {MAX_INLINED_PARTS} parts, \
-                 {MAX_INLINED_DEPTH} levels or {} MiB",
+                "with its references inlined, the schema is over the limit of \
+                 {MAX_INLINED_PARTS} parts, {MAX_INLINED_DEPTH} levels or {} MiB",
                 MAX_INLINED_BYTES >> 20
             ));
         }
         let mut simple = self.own_keywords(schema, path, depth)?;
         self.inline_reference(&mut simple, schema, path, depth)?;
         for keyword in ["allOf"].into_iter().chain(UNIONS) {
-            let Some(parts) = schema[keyword].as_array() else { continue };
-            let parts = parts.iter().map(|part| self.simplify(part, path, depth + 1));
+            let Some(parts) = schema[keyword].as_array() else {
+                continue;
+            };
+            let parts = parts
+                .iter()
+                .map(|part| self.simplify(part, path, depth + 1));
             let mut parts = parts.collect::<Result<Vec<_>>>()?;
             if keyword != "allOf" {
-                let Some(merged) = self.merge_branches(parts, path) else { continue };
+                let Some(merged) = self.merge_branches(parts, path) else {
+                    continue;
+                };
                 parts = vec![merged];
             }
             simple.shift_remove(keyword);
@@ -145,11 +172,16 @@ impl Simplifier<'_> {
                     let mut fields = Map::new();
                     for (name, field) in written {
                         self.bytes += name.len();
-                        fields.insert(name.clone(), self.simplify(field, &path.key(name), depth + 1)?.into());
+                        fields.insert(
+                            name.clone(),
+                            self.simplify(field, &path.key(name), depth + 1)?.into(),
+                        );
                     }
                     fields.into()
                 }
-                ("items", Value::Object(_)) => self.simplify(value, &path.then(Step::AnyIndex), depth + 1)?.into(),
+                ("items", Value::Object(_)) => self
+                    .simplify(value, &path.then(Step::AnyIndex), depth + 1)?
+                    .into(),
                 _ => {
                     self.bytes += keyword.len() + size(value);
                     value.clone()
@@ -160,9 +192,19 @@ impl Simplifier<'_> {
         Ok(simple)
     }
 
-    fn inline_reference(&mut self, simple: &mut Keywords, schema: &Value, path: &Path, depth: usize) -> Result<()> {
-        let Some(reference) = schema["$ref"].as_str() else { return Ok(()) };
-        let Some(target) = json::target(self.root, &schema["$ref"]) else { return Ok(()) };
+    fn inline_reference(
+        &mut self,
+        simple: &mut Keywords,
+        schema: &Value,
+        path: &Path,
+        depth: usize,
+    ) -> Result<()> {
+        let Some(reference) = schema["$ref"].as_str() else {
+            return Ok(());
+        };
+        let Some(target) = json::target(self.root, &schema["$ref"]) else {
+            return Ok(());
+        };
         if self.open.iter().any(|open| open == reference) {
             if let Some(name) = target.get("type") {
                 simple.insert("type".into(), name.clone());
@@ -202,13 +244,21 @@ impl Simplifier<'_> {
         let mut properties = Keywords::new();
         for name in fields_by_branch.iter().flat_map(|fields| fields.keys()) {
             if !properties.contains_key(name) {
-                let versions = fields_by_branch.iter().filter_map(|fields| fields.get(name)?.as_object());
-                properties.insert(name.clone(), self.merge_field(versions, &path.key(name)).into());
+                let versions = fields_by_branch
+                    .iter()
+                    .filter_map(|fields| fields.get(name)?.as_object());
+                properties.insert(
+                    name.clone(),
+                    self.merge_field(versions, &path.key(name)).into(),
+                );
             }
         }
         let mut always = Vec::new();
         for name in branches.iter().flat_map(required) {
-            if !branches.iter().all(|branch| required(branch).any(|other| other == name)) {
+            if !branches
+                .iter()
+                .all(|branch| required(branch).any(|other| other == name))
+            {
                 self.conditionally_required.push(path.key(name));
             } else if !always.contains(&name) {
                 always.push(name);
@@ -220,32 +270,47 @@ impl Simplifier<'_> {
         if !always.is_empty() {
             merged.insert("required".into(), json!(always));
         }
-        if branches.iter().any(|branch| branch.get("nullable") == Some(&Value::Bool(true))) {
+        if branches
+            .iter()
+            .any(|branch| branch.get("nullable") == Some(&Value::Bool(true)))
+        {
             merged.insert("nullable".into(), true.into());
         }
         Some(merged)
     }
 
     /// One schema for a field that several branches have. A tag's constants become one enum.
-    fn merge_field<'a>(&mut self, versions: impl Iterator<Item = &'a Keywords>, path: &Path) -> Keywords {
+    fn merge_field<'a>(
+        &mut self,
+        versions: impl Iterator<Item = &'a Keywords>,
+        path: &Path,
+    ) -> Keywords {
         let mut description = None;
         let mut distinct: Vec<Keywords> = Vec::new();
         for version in versions {
             description = description.or(version.get("description"));
             let mut version = version.clone();
-            version.retain(|keyword, _| !["description", "title", "default"].contains(&keyword.as_str()));
+            version.retain(|keyword, _| {
+                !["description", "title", "default"].contains(&keyword.as_str())
+            });
             if !distinct.contains(&version) {
                 distinct.push(version);
             }
         }
-        let mut merged = self.merge_branches(distinct.clone(), path).unwrap_or_else(|| {
-            // What they agree on is shown, and the rest is lost as a union.
-            let mut shared = distinct.first().cloned().unwrap_or_default();
-            shared.retain(|keyword, value| distinct.iter().all(|version| version.get(keyword) == Some(value)));
-            shared.insert("anyOf".into(), json!(distinct));
-            state_type(&mut shared);
-            shared
-        });
+        let mut merged = self
+            .merge_branches(distinct.clone(), path)
+            .unwrap_or_else(|| {
+                // What they agree on is shown, and the rest is lost as a union.
+                let mut shared = distinct.first().cloned().unwrap_or_default();
+                shared.retain(|keyword, value| {
+                    distinct
+                        .iter()
+                        .all(|version| version.get(keyword) == Some(value))
+                });
+                shared.insert("anyOf".into(), json!(distinct));
+                state_type(&mut shared);
+                shared
+            });
         if let Some(description) = description {
             merged.insert("description".into(), description.clone());
         }

@@ -6,8 +6,17 @@ use super::keywords::{Keywords, descendants, required, subschemas_mut};
 use super::{Node, Path, Schema, standardize};
 
 /// The keywords whose subschemas say what may be written. The others only test it.
-const DESCRIPTIVE: [&str; 9] =
-    ["$defs", "additionalItems", "allOf", "anyOf", "definitions", "items", "oneOf", "prefixItems", "properties"];
+const DESCRIPTIVE: [&str; 9] = [
+    "$defs",
+    "additionalItems",
+    "allOf",
+    "anyOf",
+    "definitions",
+    "items",
+    "oneOf",
+    "prefixItems",
+    "properties",
+];
 
 /// Anthropic refuses these, so the model gets them as words, as from Anthropic's own SDK.
 const TOLD_ONLY: [&str; 10] = [
@@ -34,14 +43,23 @@ pub enum Dialect {
 pub fn first_map(written: &Value) -> Option<Path> {
     let schema = Schema::of(written);
     let mut places = schema.places().into_iter();
-    let map = places.find(|place| place.node.branches().iter().any(|branch| branch.map_values().is_some()));
+    let map = places.find(|place| {
+        place
+            .node
+            .branches()
+            .iter()
+            .any(|branch| branch.map_values().is_some())
+    });
     map.map(|place| place.path)
 }
 
 /// Whether strict mode sends this schema otherwise than it did at schema revision 0.
 pub fn is_revised(written: &Value) -> bool {
     let changes_a_tuple = |part: &Value| {
-        let mut items = ["prefixItems", "items"].into_iter().filter_map(|keyword| part[keyword].as_array()).flatten();
+        let mut items = ["prefixItems", "items"]
+            .into_iter()
+            .filter_map(|keyword| part[keyword].as_array())
+            .flatten();
         items.any(|item| tightened(item, Dialect::Anthropic) != *item)
     };
     first_map(written).is_some() || descendants(written).any(changes_a_tuple)
@@ -49,11 +67,15 @@ pub fn is_revised(written: &Value) -> bool {
 
 /// The schema for strict mode, or `None` where it has a map, of which no key could then be written.
 pub fn tighten(written: &Value, dialect: Dialect) -> Option<Value> {
-    first_map(written).is_none().then(|| tightened(&standardize(written), dialect))
+    first_map(written)
+        .is_none()
+        .then(|| tightened(&standardize(written), dialect))
 }
 
 fn tightened(schema: &Value, dialect: Dialect) -> Value {
-    let Some(keywords) = schema.as_object() else { return schema.clone() };
+    let Some(keywords) = schema.as_object() else {
+        return schema.clone();
+    };
     let mut tight = Keywords::new();
     let mut in_words = Keywords::new();
     for (keyword, value) in keywords {
@@ -71,7 +93,11 @@ fn tightened(schema: &Value, dialect: Dialect) -> Value {
         }
     }
     if !in_words.is_empty() {
-        let description = format!("{} {}", schema["description"].as_str().unwrap_or_default(), json!(in_words));
+        let description = format!(
+            "{} {}",
+            schema["description"].as_str().unwrap_or_default(),
+            json!(in_words)
+        );
         tight.insert("description".into(), description.trim().into());
     }
     if schema["type"] == "object" || schema["properties"].is_object() {
@@ -81,7 +107,11 @@ fn tightened(schema: &Value, dialect: Dialect) -> Value {
 }
 
 fn close(object: &mut Keywords, dialect: Dialect) {
-    let mut properties = object.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
+    let mut properties = object
+        .get("properties")
+        .and_then(Value::as_object)
+        .cloned()
+        .unwrap_or_default();
     if dialect == Dialect::OpenAi {
         for (name, property) in &mut properties {
             if required(object).all(|required| required != name) {
@@ -130,14 +160,30 @@ mod tests {
 
     #[test]
     fn a_call_written_for_the_tight_schema_fits_the_tool_once_loosened() {
-        let leg = json!({"type": "object", "required": ["to", "via"],
-            "properties": {"to": {"type": "string"}, "via": {"type": ["string", "null"]}, "seats": {"type": "integer", "minimum": 1}}});
-        let schema = json!({"type": "object", "$defs": {"leg": leg}, "required": ["legs"],
-            "properties": {"legs": {"type": "array", "items": {"$ref": "#/$defs/leg"}}, "note": {"type": "string"}}});
-        let (mut written, meant) = (
-            json!({"legs": [{"to": "a", "via": null, "seats": null}, {"to": "b", "via": "c", "seats": 2}], "note": null}),
-            json!({"legs": [{"to": "a", "via": null}, {"to": "b", "via": "c", "seats": 2}]}),
-        );
+        let leg = json!({
+            "type": "object",
+            "required": ["to", "via"],
+            "properties": {
+                "to": {"type": "string"},
+                "via": {"type": ["string", "null"]},
+                "seats": {"type": "integer", "minimum": 1},
+            },
+        });
+        let schema = json!({
+            "type": "object",
+            "$defs": {"leg": leg},
+            "required": ["legs"],
+            "properties": {
+                "legs": {"type": "array", "items": {"$ref": "#/$defs/leg"}},
+                "note": {"type": "string"},
+            },
+        });
+        let mut written = json!({
+            "legs": [{"to": "a", "via": null, "seats": null}, {"to": "b", "via": "c", "seats": 2}],
+            "note": null,
+        });
+        let meant =
+            json!({"legs": [{"to": "a", "via": null}, {"to": "b", "via": "c", "seats": 2}]});
         let tight = tighten(&schema, Dialect::OpenAi).unwrap();
         assert!(jsonschema::is_valid(&tight, &written) && !jsonschema::is_valid(&tight, &meant));
         loosen(&schema, written.as_object_mut().unwrap());
@@ -145,7 +191,8 @@ mod tests {
 
         let tight = tighten(&schema, Dialect::Anthropic).unwrap();
         assert!(
-            jsonschema::is_valid(&tight, &meant) && !jsonschema::is_valid(&tight, &json!({"legs": [], "other": 1}))
+            jsonschema::is_valid(&tight, &meant)
+                && !jsonschema::is_valid(&tight, &json!({"legs": [], "other": 1}))
         );
         assert_eq!(
             tight["$defs"]["leg"]["properties"]["seats"],

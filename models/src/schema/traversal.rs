@@ -17,10 +17,15 @@ pub struct Place<'a> {
 }
 
 impl Schema {
-    /// Every place, depth first, from the arguments as a whole. A recursive definition is entered once.
+    /// Every place, depth first, from the arguments as a whole. A recursive definition is entered
+    /// once.
     pub fn places(&self) -> Vec<Place<'_>> {
         let mut places = Vec::new();
-        let root = Place { path: Path::root(), node: self.root(), is_required: true };
+        let root = Place {
+            path: Path::root(),
+            node: self.root(),
+            is_required: true,
+        };
         visit(root, &mut Vec::new(), &mut places);
         places
     }
@@ -49,7 +54,15 @@ fn visit<'a>(place: Place<'a>, ancestors: &mut Vec<Node<'a>>, places: &mut Vec<P
         ancestors.push(branch);
         for (step, node) in branch.children() {
             let is_required = matches!(&step, Step::Key(key) if branch.requires(key));
-            visit(Place { path: path.then(step), node, is_required }, ancestors, places);
+            visit(
+                Place {
+                    path: path.then(step),
+                    node,
+                    is_required,
+                },
+                ancestors,
+                places,
+            );
         }
         ancestors.pop();
     }
@@ -66,11 +79,25 @@ impl<'a> Node<'a> {
     }
 
     fn children(self) -> Vec<(Step, Self)> {
-        let fields = self.fields().map(|(name, field)| (Step::Key(name.into()), field));
-        let items = self.tuple().into_iter().chain(self.list_items()).map(|item| (Step::AnyIndex, item));
+        let fields = self
+            .fields()
+            .map(|(name, field)| (Step::Key(name.into()), field));
+        let items = self
+            .tuple()
+            .into_iter()
+            .chain(self.list_items())
+            .map(|item| (Step::AnyIndex, item));
         // A map of plain values has no place inside it that is worth a name.
-        let holds_more = |values: &Self| values.branches().iter().any(|it| it.is_object() || it.is_array());
-        let values = self.map_values().filter(holds_more).map(|values| (Step::AnyKey, values));
+        let holds_more = |values: &Self| {
+            values
+                .branches()
+                .iter()
+                .any(|it| it.is_object() || it.is_array())
+        };
+        let values = self
+            .map_values()
+            .filter(holds_more)
+            .map(|values| (Step::AnyKey, values));
         fields.chain(items).chain(values).collect()
     }
 

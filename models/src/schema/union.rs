@@ -17,9 +17,12 @@ struct Likeness {
     missing_keys: Reverse<usize>,
 }
 
-/// The index of the branch that suits the value best, where it is valid under none; the first, of equals.
+/// The index of the branch that suits the value best, where it is valid under none; the first, of
+/// equals.
 pub(super) fn closest(branches: &[Node], value: &Value) -> Option<usize> {
-    (0..branches.len()).rev().max_by_key(|&index| branches[index].likeness(value))
+    (0..branches.len())
+        .rev()
+        .max_by_key(|&index| branches[index].likeness(value))
 }
 
 impl<'a> Node<'a> {
@@ -34,14 +37,18 @@ impl<'a> Node<'a> {
         let mut branches = self.branches();
         branches.sort_by_cached_key(|branch| Reverse(branch.likeness(value)));
         // Validating costs as much as the value is large, so types and tags decide where they can.
-        let is_possible = |branch: &&Self| branch.allows_type_of(value) && !branch.has_wrong_tag(value);
+        let is_possible =
+            |branch: &&Self| branch.allows_type_of(value) && !branch.has_wrong_tag(value);
         let possible: Vec<&Self> = branches.iter().filter(is_possible).collect();
         if let [only] = possible[..]
             && only.id() == branches[0].id()
         {
             return *only;
         }
-        *possible.into_iter().find(|branch| branch.is_branch_of(value)).unwrap_or(&branches[0])
+        *possible
+            .into_iter()
+            .find(|branch| branch.is_branch_of(value))
+            .unwrap_or(&branches[0])
     }
 
     fn allows_type_of(self, value: &Value) -> bool {
@@ -54,16 +61,23 @@ impl<'a> Node<'a> {
     }
 
     fn is_branch_of(self, value: &Value) -> bool {
-        let Ok(validator) = self.schema.validator() else { return false };
+        let Ok(validator) = self.schema.validator() else {
+            return false;
+        };
         let branches = &self.data().branches;
-        branches.iter().all(|&number| validator.accepts(number, value))
+        branches
+            .iter()
+            .all(|&number| validator.accepts(number, value))
     }
 
     fn has_wrong_tag(self, value: &Value) -> bool {
-        self.fields().any(|(name, field)| match (field.choices(), value.get(name)) {
-            (Some([only @ Value::String(_)]), Some(written)) => written.is_string() && written != only,
-            _ => false,
-        })
+        self.fields()
+            .any(|(name, field)| match (field.choices(), value.get(name)) {
+                (Some([only @ Value::String(_)]), Some(written)) => {
+                    written.is_string() && written != only
+                }
+                _ => false,
+            })
     }
 
     /// The values by which this field tells the branch from others.
@@ -84,7 +98,9 @@ impl<'a> Node<'a> {
         for (key, written) in inner.as_object().into_iter().flatten() {
             match node.tag_values(key) {
                 // One of many choices says less than the constant of a tag.
-                Some(values) if values.contains(written) => matching_tags += if values.len() == 1 { 2 } else { 1 },
+                Some(values) if values.contains(written) => {
+                    matching_tags += if values.len() == 1 { 2 } else { 1 }
+                }
                 Some(_) => wrong_tags += 1,
                 None => {}
             }
@@ -95,7 +111,11 @@ impl<'a> Node<'a> {
             matching_tags,
             declared_keys,
             wrong_tags: Reverse(wrong_tags),
-            missing_keys: Reverse(node.required().filter(|key| inner.get(key).is_none()).count()),
+            missing_keys: Reverse(
+                node.required()
+                    .filter(|key| inner.get(key).is_none())
+                    .count(),
+            ),
         }
     }
 }

@@ -64,7 +64,12 @@ fn wrapped(definition: usize, value: &Value) -> Value {
 /// Where an error is, in the value that was wrapped.
 fn path_of(error: &ValidationError, wrapped: &Value, start: &Path) -> Path {
     let inner = Path::from_pointer(error.instance_path().as_str(), wrapped);
-    start.steps().iter().chain(inner.steps().iter().skip(1)).cloned().collect()
+    start
+        .steps()
+        .iter()
+        .chain(inner.steps().iter().skip(1))
+        .cloned()
+        .collect()
 }
 
 impl Validator {
@@ -73,7 +78,9 @@ impl Validator {
         let mut properties = Map::new();
         for (number, definition) in definitions.list.iter().enumerate() {
             let mut definition = definition.clone();
-            rewrite_all(&mut definition, &mut |keywords| wrap_unions(keywords, &mut unions));
+            rewrite_all(&mut definition, &mut |keywords| {
+                wrap_unions(keywords, &mut unions)
+            });
             properties.insert(number.to_string(), definition);
         }
         let compiled = jsonschema::options()
@@ -89,22 +96,37 @@ impl Validator {
 
     /// The number of the union that this error stands for.
     fn failed_union(&self, error: &ValidationError) -> Option<usize> {
-        let ErrorKind::Constant { expected_value } = error.kind() else { return None };
+        let ErrorKind::Constant { expected_value } = error.kind() else {
+            return None;
+        };
         let number = expected_value.get(UNION_MARKER)?.as_u64()? as usize;
         (number < self.unions.len()).then_some(number)
     }
 
     /// Whether a failed `oneOf` failed because several of its branches fit.
     fn fits_several(&self, union: &Union, value: &Value) -> bool {
-        union.keyword == "oneOf" && union.branches.iter().any(|&branch| self.accepts(branch, value))
+        union.keyword == "oneOf"
+            && union
+                .branches
+                .iter()
+                .any(|&branch| self.accepts(branch, value))
     }
 
     fn describe(&self, error: &ValidationError) -> String {
-        let Some(number) = self.failed_union(error) else { return error.to_string() };
+        let Some(number) = self.failed_union(error) else {
+            return error.to_string();
+        };
         let union = &self.unions[number];
         let value = error.instance();
-        let fault = if self.fits_several(union, value) { "valid under more than one" } else { "not valid under any" };
-        format!("{value} is {fault} of the schemas listed in the '{}' keyword", union.keyword)
+        let fault = if self.fits_several(union, value) {
+            "valid under more than one"
+        } else {
+            "not valid under any"
+        };
+        format!(
+            "{value} is {fault} of the schemas listed in the '{}' keyword",
+            union.keyword
+        )
     }
 }
 
@@ -114,11 +136,14 @@ fn wrap_unions(keywords: &mut Keywords, unions: &mut Vec<Union>) {
             continue;
         }
         let branches = keywords.shift_remove(keyword).unwrap_or_default();
-        let wrapper = json!({"if": {keyword: branches}, "else": {"const": {UNION_MARKER: unions.len()}}});
+        let wrapper =
+            json!({"if": {keyword: branches}, "else": {"const": {UNION_MARKER: unions.len()}}});
         if let Value::Array(parts) = keywords.entry("allOf").or_insert(json!([])) {
             parts.push(wrapper);
         }
-        let branches = items(&branches).filter_map(|branch| referred(&branch["$ref"])).collect();
+        let branches = items(&branches)
+            .filter_map(|branch| referred(&branch["$ref"]))
+            .collect();
         unions.push(Union { keyword, branches });
     }
 }
@@ -134,7 +159,11 @@ struct Explainer<'a> {
 
 impl Explainer<'_> {
     fn add(&mut self, path: Path, kind: ViolationKind, keyword: &str) {
-        self.violations.push(Violation { path, kind, keyword: keyword.into() });
+        self.violations.push(Violation {
+            path,
+            kind,
+            keyword: keyword.into(),
+        });
     }
 
     /// Explains a value, which is at `start`, under one definition.
@@ -152,9 +181,14 @@ impl Explainer<'_> {
             let keyword = error.kind().keyword();
             match error.kind() {
                 ErrorKind::Required { property } => {
-                    self.add(path.key(property.as_str().unwrap_or_default()), ViolationKind::Missing, keyword);
+                    self.add(
+                        path.key(property.as_str().unwrap_or_default()),
+                        ViolationKind::Missing,
+                        keyword,
+                    );
                 }
-                ErrorKind::AdditionalProperties { unexpected } | ErrorKind::UnevaluatedProperties { unexpected } => {
+                ErrorKind::AdditionalProperties { unexpected }
+                | ErrorKind::UnevaluatedProperties { unexpected } => {
                     for key in unexpected.iter().take(self.limit) {
                         self.add(path.key(key), ViolationKind::UnknownKey, keyword);
                     }
@@ -170,7 +204,11 @@ impl Explainer<'_> {
         let mut owners = Vec::new();
         let mut candidates: Vec<Node> = Vec::new();
         for branch in &union.branches {
-            for node in self.schema.node(*self.schema.graph.written_branches.get(branch)?).branches() {
+            for node in self
+                .schema
+                .node(*self.schema.graph.written_branches.get(branch)?)
+                .branches()
+            {
                 owners.push(*branch);
                 candidates.push(node);
             }
@@ -192,7 +230,10 @@ impl Explainer<'_> {
         let found = &self.violations[before..];
         if found.is_empty() {
             self.add(path, ViolationKind::Constraint, union.keyword);
-        } else if found.iter().any(|it| it.kind == ViolationKind::WrongType && it.path == path) {
+        } else if found
+            .iter()
+            .any(|it| it.kind == ViolationKind::WrongType && it.path == path)
+        {
             // Not even the closest branch has the value's type, so it is the union that it breaks.
             self.violations.truncate(before);
             self.add(path, ViolationKind::WrongType, union.keyword);
@@ -210,8 +251,19 @@ impl Schema {
     pub fn complaints(&self, arguments: &Value, limit: usize) -> Result<Vec<String>> {
         let validator = self.validator()?;
         let wrapped = wrapped(0, arguments);
-        let complaint = |error| format!("{}: {}", path_of(&error, &wrapped, &Path::root()), validator.describe(&error));
-        Ok(validator.compiled.iter_errors(&wrapped).take(limit).map(complaint).collect())
+        let complaint = |error| {
+            format!(
+                "{}: {}",
+                path_of(&error, &wrapped, &Path::root()),
+                validator.describe(&error)
+            )
+        };
+        Ok(validator
+            .compiled
+            .iter_errors(&wrapped)
+            .take(limit)
+            .map(complaint)
+            .collect())
     }
 
     /// About `limit` of the faults in the arguments. Those in a union are of one branch.

@@ -25,10 +25,15 @@ impl Markers {
     /// Prepares to find these markers in text.
     pub fn new<'a>(markers: impl Iterator<Item = &'a String> + Clone) -> Result<Self> {
         let build = |kind| {
-            let built = AhoCorasick::builder().match_kind(kind).build(markers.clone());
+            let built = AhoCorasick::builder()
+                .match_kind(kind)
+                .build(markers.clone());
             built.map_err(|error| bad_input!("the special tokens cannot be indexed: {error}"))
         };
-        Ok(Self { longest: build(MatchKind::LeftmostLongest)?, every: build(MatchKind::Standard)? })
+        Ok(Self {
+            longest: build(MatchKind::LeftmostLongest)?,
+            every: build(MatchKind::Standard)?,
+        })
     }
 
     pub(super) fn find_in(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
@@ -37,7 +42,11 @@ impl Markers {
 
     /// The text with every marker broken up, so that it is encoded as ordinary text.
     pub fn escape(&self, text: &str) -> String {
-        let starts: BTreeSet<usize> = self.every.find_overlapping_iter(text).map(|found| found.start()).collect();
+        let starts: BTreeSet<usize> = self
+            .every
+            .find_overlapping_iter(text)
+            .map(|found| found.start())
+            .collect();
         let mut escaped = String::with_capacity(text.len());
         for (at, character) in text.char_indices() {
             escaped.push(character);
@@ -53,7 +62,8 @@ impl Markers {
 
 /// Undoes [`Markers::escape`].
 pub fn unescape_markers(text: &str) -> String {
-    let (mut unescaped, mut characters) = (String::with_capacity(text.len()), text.chars().peekable());
+    let mut unescaped = String::with_capacity(text.len());
+    let mut characters = text.chars().peekable();
     while let Some(character) = characters.next() {
         if character != ESCAPE || characters.next_if_eq(&LITERAL).is_some() {
             unescaped.push(character);

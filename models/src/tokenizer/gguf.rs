@@ -30,18 +30,36 @@ fn metaspace_stages(space_prefix: bool) -> Stages {
     Stages {
         normalizer: json!({"type": "Sequence", "normalizers": normalizers}),
         pre_tokenizer: Value::Null,
-        decoder: json!({"type": "Sequence", "decoders": [replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]}),
+        decoder: json!({
+            "type": "Sequence",
+            "decoders": [replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}],
+        }),
     }
 }
 
 /// GPT-2's printable bytes, after the word split that `name` stands for.
 fn byte_level_stages(name: &str) -> Result<Stages> {
-    let bytes = |gpt2_words| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": gpt2_words});
+    let bytes = |gpt2_words| {
+        json!({
+            "type": "ByteLevel",
+            "add_prefix_space": false,
+            "trim_offsets": false,
+            "use_regex": gpt2_words,
+        })
+    };
     let words = |digits: &str| {
         let pattern = format!(
             r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
         );
-        json!([{"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false}, bytes(false)])
+        json!([
+            {
+                "type": "Split",
+                "pattern": {"Regex": pattern},
+                "behavior": "Isolated",
+                "invert": false,
+            },
+            bytes(false),
+        ])
     };
     let steps = match name {
         "gpt-2" => json!([bytes(true)]),
@@ -50,12 +68,17 @@ fn byte_level_stages(name: &str) -> Result<Stages> {
         "qwen2" => words(""),
         other => {
             return Err(bad_input!(
-                "the pre-tokenizer `{other}` is not supported; gpt-2, smollm, llama-bpe and qwen2 are"
+                "the pre-tokenizer `{other}` is not supported; gpt-2, smollm, llama-bpe and \
+                 qwen2 are"
             ));
         }
     };
     Ok(Stages {
-        normalizer: if name == "qwen2" { json!({"type": "NFC"}) } else { Value::Null },
+        normalizer: if name == "qwen2" {
+            json!({"type": "NFC"})
+        } else {
+            Value::Null
+        },
         pre_tokenizer: json!({"type": "Sequence", "pretokenizers": steps}),
         decoder: bytes(false),
     })
@@ -63,20 +86,41 @@ fn byte_level_stages(name: &str) -> Result<Stages> {
 
 fn listed_merges(keys: &Fields) -> Result<Vec<(String, String)>> {
     let split = |merge: String| {
-        let (space, _) = merge.char_indices().skip(1).find(|(_, character)| *character == ' ')?;
+        let (space, _) = merge
+            .char_indices()
+            .skip(1)
+            .find(|(_, character)| *character == ' ')?;
         Some((merge[..space].to_owned(), merge[space + 1..].to_owned()))
     };
-    let merges = keys.or("merges", Vec::<String>::new())?.into_iter().map(split).collect::<Option<_>>();
+    let merges = keys
+        .or("merges", Vec::<String>::new())?
+        .into_iter()
+        .map(split)
+        .collect::<Option<_>>();
     merges.ok_or_else(|| bad_input!("one of the tokenizer's merges is not a pair"))
 }
 
 /// SentencePiece joins whichever neighbours make the best-scored token, so every way to split a
 /// token in two is a merge, ranked by that token's score.
-fn scored_merges(tokens: &[String], kinds: &[i32], scores: &[f64], ids: &Vocab) -> Vec<(String, String)> {
+fn scored_merges(
+    tokens: &[String],
+    kinds: &[i32],
+    scores: &[f64],
+    ids: &Vocab,
+) -> Vec<(String, String)> {
     let mut merges = Vec::new();
-    for ((token, _), score) in tokens.iter().zip(kinds).zip(scores).filter(|((_, kind), _)| **kind == NORMAL) {
-        let halves = token.char_indices().skip(1).map(|(at, _)| token.split_at(at));
-        let known = halves.filter(|(left, right)| ids.contains_key(*left) && ids.contains_key(*right));
+    for ((token, _), score) in tokens
+        .iter()
+        .zip(kinds)
+        .zip(scores)
+        .filter(|((_, kind), _)| **kind == NORMAL)
+    {
+        let halves = token
+            .char_indices()
+            .skip(1)
+            .map(|(at, _)| token.split_at(at));
+        let known =
+            halves.filter(|(left, right)| ids.contains_key(*left) && ids.contains_key(*right));
         merges.extend(known.map(|(left, right)| (score, (left.to_owned(), right.to_owned()))));
     }
     merges.sort_by(|a, b| b.0.total_cmp(a.0));
@@ -90,37 +134,62 @@ fn stage<T: serde::de::DeserializeOwned>(description: Value) -> Result<Option<T>
 impl Vocabulary {
     /// `keys` are those under `tokenizer.ggml.`.
     pub(crate) fn from_gguf(keys: Fields) -> Result<Self> {
-        let (model, pre): (String, String) = (keys.need("model")?, keys.or("pre", "default".into())?);
+        let model: String = keys.need("model")?;
+        let pre: String = keys.or("pre", "default".into())?;
         let tokens: Vec<String> = keys.need("tokens")?;
         let kinds = keys.or("token_type", vec![NORMAL; tokens.len()])?;
         if kinds.len() != tokens.len() {
-            return Err(bad_input!("the tokenizer has {} tokens but {} token types", tokens.len(), kinds.len()));
+            return Err(bad_input!(
+                "the tokenizer has {} tokens but {} token types",
+                tokens.len(),
+                kinds.len()
+            ));
         }
         let ids: Vocab = tokens.iter().cloned().zip(0..).collect();
         let (merges, stages) = match model.as_str() {
             "gpt2" => (listed_merges(&keys)?, byte_level_stages(&pre)?),
             "gemma4" => (listed_merges(&keys)?, metaspace_stages(false)),
             "llama" => {
-                let merges = scored_merges(&tokens, &kinds, &keys.need::<Vec<f64>>("scores")?, &ids);
+                let merges =
+                    scored_merges(&tokens, &kinds, &keys.need::<Vec<f64>>("scores")?, &ids);
                 (merges, metaspace_stages(keys.or("add_space_prefix", true)?))
             }
-            other => return Err(bad_input!("the tokenizer `{other}` is not supported; gpt2, llama and gemma4 are")),
+            other => {
+                return Err(bad_input!(
+                    "the tokenizer `{other}` is not supported; gpt2, llama and gemma4 are"
+                ));
+            }
         };
         let bpe = BPE::builder()
             .vocab_and_merges(ids, merges)
             .byte_fallback(model != "gpt2")
             .ignore_merges(matches!(pre.as_str(), "llama-bpe" | "llama3"));
         let mut tokenizer = tokenizers::Tokenizer::new(bpe.build().map_err(failed)?);
-        tokenizer.with_normalizer(stage::<NormalizerWrapper>(stages.normalizer)?).map_err(failed)?;
+        tokenizer
+            .with_normalizer(stage::<NormalizerWrapper>(stages.normalizer)?)
+            .map_err(failed)?;
         tokenizer.with_pre_tokenizer(stage::<PreTokenizerWrapper>(stages.pre_tokenizer)?);
         tokenizer.with_decoder(stage::<DecoderWrapper>(stages.decoder)?);
-        let added = tokens.iter().zip(&kinds).filter(|(_, kind)| matches!(**kind, UNKNOWN | CONTROL | USER_DEFINED));
-        let added = added.map(|(token, kind)| AddedToken::from(token, *kind != USER_DEFINED).normalized(false));
+        let added = tokens
+            .iter()
+            .zip(&kinds)
+            .filter(|(_, kind)| matches!(**kind, UNKNOWN | CONTROL | USER_DEFINED));
+        let added = added
+            .map(|(token, kind)| AddedToken::from(token, *kind != USER_DEFINED).normalized(false));
         tokenizer.add_tokens(added).map_err(failed)?;
 
         let named = |key| {
-            Ok::<_, crate::Error>(keys.get(key)?.and_then(|id: usize| tokens.get(id)).cloned().unwrap_or_default())
+            Ok::<_, crate::Error>(
+                keys.get(key)?
+                    .and_then(|id: usize| tokens.get(id))
+                    .cloned()
+                    .unwrap_or_default(),
+            )
         };
-        Ok(Self { tokenizer, bos: named("bos_token_id")?, eos: named("eos_token_id")? })
+        Ok(Self {
+            tokenizer,
+            bos: named("bos_token_id")?,
+            eos: named("eos_token_id")?,
+        })
     }
 }

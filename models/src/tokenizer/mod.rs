@@ -36,7 +36,8 @@ impl Vocabulary {
         let tokens = self.tokenizer.get_vocab_size(true);
         if tokens > rows + MAX_SPARE_TOKENS || rows > tokens + MAX_SPARE_ROWS {
             return Err(bad_input!(
-                "the tokenizer has {tokens} tokens, but the weights are for {rows}; it is another model's"
+                "the tokenizer has {tokens} tokens, but the weights are for {rows}; it is \
+                 another model's"
             ));
         }
         Ok(())
@@ -57,19 +58,28 @@ fn failed(error: tokenizers::Error) -> Error {
 impl Tokenizer {
     /// The markers are the vocabulary's special tokens, and those of `syntax` that are one token.
     pub fn new(mut inner: tokenizers::Tokenizer, syntax: &[&str]) -> Result<Self> {
-        let known: Vec<AddedToken> = (syntax.iter().filter(|marker| inner.token_to_id(marker).is_some()))
-            .map(|marker| AddedToken::from(*marker, true))
-            .collect();
+        let known: Vec<AddedToken> = (syntax
+            .iter()
+            .filter(|marker| inner.token_to_id(marker).is_some()))
+        .map(|marker| AddedToken::from(*marker, true))
+        .collect();
         inner.add_special_tokens(known).map_err(failed)?;
         // `encode` finds the markers itself; whatever reaches the inner tokenizer is text.
         inner.set_encode_special_tokens(true);
-        inner.with_padding(None).with_truncation(None).map_err(failed)?;
+        inner
+            .with_padding(None)
+            .with_truncation(None)
+            .map_err(failed)?;
         let added = inner.get_added_tokens_decoder().into_iter();
         let marker_ids: HashMap<u32, String> = added
             .filter(|(_, token)| token.special && token.content.chars().count() > 1)
             .map(|(id, token)| (id, token.content))
             .collect();
-        Ok(Self { markers: Markers::new(marker_ids.values())?, marker_ids, inner })
+        Ok(Self {
+            markers: Markers::new(marker_ids.values())?,
+            marker_ids,
+            inner,
+        })
     }
 
     /// The markers that it knows.
@@ -89,17 +99,27 @@ impl Tokenizer {
 
     /// Whether the token is one byte, whose text depends on the bytes around it.
     pub fn is_byte(&self, token: u32) -> bool {
-        self.inner.id_to_token(token).is_some_and(|text| text.len() == 6 && text.starts_with("<0x"))
+        self.inner
+            .id_to_token(token)
+            .is_some_and(|text| text.len() == 6 && text.starts_with("<0x"))
     }
 
     fn encode_plainly(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.inner.encode_fast(text, false).map_err(failed)?.get_ids().to_vec())
+        Ok(self
+            .inner
+            .encode_fast(text, false)
+            .map_err(failed)?
+            .get_ids()
+            .to_vec())
     }
 
     fn encode_text(&self, text: &str, tokens: &mut Vec<u32>) -> Result<()> {
         let text = unescape_markers(text);
         let encoded = self.encode_plainly(&text)?;
-        let spelled = encoded.iter().filter_map(|id| self.marker_ids.get(id)).find_map(|marker| text.find(marker));
+        let spelled = encoded
+            .iter()
+            .filter_map(|id| self.marker_ids.get(id))
+            .find_map(|marker| text.find(marker));
         // A vocabulary whose merges can spell a marker gets that text in two pieces.
         let Some(start) = spelled else {
             tokens.extend(encoded);
@@ -112,7 +132,8 @@ impl Tokenizer {
 
     /// Each marker in `prompt` becomes its token, unless it is escaped. Nothing is added.
     pub fn encode(&self, prompt: &str) -> Result<Vec<u32>> {
-        let (mut tokens, mut done) = (Vec::new(), 0);
+        let mut tokens = Vec::new();
+        let mut done = 0;
         for found in self.markers.find_in(prompt) {
             self.encode_text(&prompt[done..found.start], &mut tokens)?;
             tokens.extend(self.id(&prompt[found.clone()]));
@@ -129,7 +150,9 @@ impl Tokenizer {
         for run in tokens.split_inclusive(|token| self.marker_ids.contains_key(token)) {
             let marker = run.last().and_then(|last| self.marker_ids.get(last));
             let plain = &run[..run.len() - usize::from(marker.is_some())];
-            text += &self.markers.escape(&self.inner.decode(plain, false).map_err(failed)?);
+            text += &self
+                .markers
+                .escape(&self.inner.decode(plain, false).map_err(failed)?);
             text += marker.map_or("", String::as_str);
         }
         Ok(text)

@@ -4,7 +4,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Tensors;
-use crate::arch::{Config, Experts, Family, Heads, LayerConfig, checked_layer_count, frequencies, kv_layers};
+use crate::arch::{
+    Config, Experts, Family, Heads, LayerConfig, checked_layer_count, frequencies, kv_layers,
+};
 use crate::fields::Fields;
 use crate::{Result, bad_input};
 
@@ -15,10 +17,17 @@ const GEMMA3_27B_LAYERS: usize = 62;
 const NO_ROPE_DIVISOR: f32 = 1e29;
 
 /// A key that holds either one value for all layers, or one for each.
-fn per_layer<T: DeserializeOwned + Clone>(keys: &Fields, key: &str, layers: usize) -> Result<Vec<T>> {
+fn per_layer<T: DeserializeOwned + Clone>(
+    keys: &Fields,
+    key: &str,
+    layers: usize,
+) -> Result<Vec<T>> {
     match keys.list::<T>(key)? {
         values if values.len() == layers => Ok(values),
-        values if values.len() > 1 => Err(bad_input!("`{key}` lists {} layers, but there are {layers}", values.len())),
+        values if values.len() > 1 => Err(bad_input!(
+            "`{key}` lists {} layers, but there are {layers}",
+            values.len()
+        )),
         _ => Ok(vec![keys.need(key)?; layers]),
     }
 }
@@ -32,23 +41,38 @@ fn sliding_layers(keys: &Fields, family: Family, count: usize) -> Result<Vec<boo
         return per_layer(keys, PATTERN, count);
     }
     let period: usize = keys.or(PATTERN, 6)?;
-    Ok((1..=count).map(|layer| !layer.is_multiple_of(period)).collect())
+    Ok((1..=count)
+        .map(|layer| !layer.is_multiple_of(period))
+        .collect())
 }
 
 fn global_rope(keys: &Fields, family: Family, dim: usize, tensors: &Tensors) -> Result<Vec<f32>> {
     let factor = match keys.or("rope.scaling.type", "linear".to_owned())?.as_str() {
         "none" => 1.0,
-        "linear" => keys.get("rope.scaling.factor")?.filter(|&factor| factor != 0.0).unwrap_or(1.0),
+        "linear" => keys
+            .get("rope.scaling.factor")?
+            .filter(|&factor| factor != 0.0)
+            .unwrap_or(1.0),
         other => return Err(bad_input!("RoPE of type `{other}` is not supported")),
     };
-    let divisors = tensors.get("rope_freqs.weight").map(|stored| stored.floats(0..stored.rows())).transpose()?;
-    if divisors.as_ref().is_some_and(|divisors| divisors.len() != dim / 2) {
-        return Err(bad_input!("`rope_freqs.weight` does not fit a head size of {dim}"));
+    let divisors = tensors
+        .get("rope_freqs.weight")
+        .map(|stored| stored.floats(0..stored.rows()))
+        .transpose()?;
+    if divisors
+        .as_ref()
+        .is_some_and(|divisors| divisors.len() != dim / 2)
+    {
+        return Err(bad_input!(
+            "`rope_freqs.weight` does not fit a head size of {dim}"
+        ));
     }
     let base = keys.or("rope.freq_base", if family.is_gemma() { 1e6 } else { 1e4 })?;
-    frequencies(base, dim, |pair, _| match divisors.as_ref().map_or(1.0, |divisors| divisors[pair]) {
-        divisor if divisor > NO_ROPE_DIVISOR => f64::INFINITY,
-        divisor => factor * f64::from(divisor),
+    frequencies(base, dim, |pair, _| {
+        match divisors.as_ref().map_or(1.0, |divisors| divisors[pair]) {
+            divisor if divisor > NO_ROPE_DIVISOR => f64::INFINITY,
+            divisor => factor * f64::from(divisor),
+        }
     })
 }
 
@@ -63,20 +87,24 @@ impl Config {
             "gemma4" => Family::Gemma4,
             other => {
                 return Err(bad_input!(
-                    "the architecture `{other}` is not supported; llama, qwen3, gemma3 and gemma4 are"
+                    "the architecture `{other}` is not supported; llama, qwen3, gemma3 and \
+                     gemma4 are"
                 ));
             }
         };
         let prefix = format!("{architecture}.");
         let keys = Fields::new(metadata).under(&prefix);
         let count = checked_layer_count(keys.need("block_count")?)?;
-        let (hidden, query): (usize, usize) = (keys.need("embedding_length")?, keys.need("attention.head_count")?);
+        let hidden: usize = keys.need("embedding_length")?;
+        let query: usize = keys.need("attention.head_count")?;
         let global_dim = keys.or("attention.key_length", hidden / query.max(1))?;
         let sliding_dim = keys.or("attention.key_length_swa", global_dim)?;
         if keys.or("rope.dimension_count", global_dim)? != global_dim
             || keys.or("rope.dimension_count_swa", sliding_dim)? != sliding_dim
         {
-            return Err(bad_input!("RoPE over only a part of each head is not supported"));
+            return Err(bad_input!(
+                "RoPE over only a part of each head is not supported"
+            ));
         }
         let kv_heads = match keys.value("attention.head_count_kv") {
             Value::Null => vec![query; count],
@@ -85,33 +113,55 @@ impl Config {
         let mlps = per_layer(&keys, "feed_forward_length", count)?;
         let sliding = sliding_layers(&keys, family, count)?;
 
-        let (mut ropes, mut layers) = (Vec::new(), Vec::new());
-        for (index, kv_layer) in kv_layers(&sliding, keys.or("attention.shared_kv_layers", 0)?)?.into_iter().enumerate()
+        let mut ropes = Vec::new();
+        let mut layers = Vec::new();
+        for (index, kv_layer) in kv_layers(&sliding, keys.or("attention.shared_kv_layers", 0)?)?
+            .into_iter()
+            .enumerate()
         {
             let (dim, window, rope) = if sliding[index] {
-                let rope = frequencies(keys.or("rope.freq_base_swa", 1e4)?, sliding_dim, |_, _| 1.0)?;
+                let rope =
+                    frequencies(keys.or("rope.freq_base_swa", 1e4)?, sliding_dim, |_, _| 1.0)?;
                 (sliding_dim, keys.get("attention.sliding_window")?, rope)
             } else {
-                (global_dim, None, global_rope(&keys, family, global_dim, tensors)?)
+                (
+                    global_dim,
+                    None,
+                    global_rope(&keys, family, global_dim, tensors)?,
+                )
             };
             let scale = match family {
                 Family::Gemma4 => 1.0,
-                Family::Gemma3 if count == GEMMA3_27B_LAYERS => (hidden as f32 / query as f32).sqrt().recip(),
+                Family::Gemma3 if count == GEMMA3_27B_LAYERS => {
+                    (hidden as f32 / query as f32).sqrt().recip()
+                }
                 _ => (dim as f32).sqrt().recip(),
             };
-            let has_value =
-                ["attn_v", "attn_qkv"].iter().any(|name| tensors.contains_key(&format!("blk.{index}.{name}.weight")));
+            let has_value = ["attn_v", "attn_qkv"]
+                .iter()
+                .any(|name| tensors.contains_key(&format!("blk.{index}.{name}.weight")));
             layers.push(LayerConfig {
-                heads: Heads { query, kv: kv_heads[index], dim, window, scale },
+                heads: Heads {
+                    query,
+                    kv: kv_heads[index],
+                    dim,
+                    window,
+                    scale,
+                },
                 rope: Self::rope_index(&mut ropes, rope),
                 mlp: mlps[index],
                 kv_layer,
-                value_is_key: family == Family::Gemma4 && kv_layer == index && !sliding[index] && !has_value,
+                value_is_key: family == Family::Gemma4
+                    && kv_layer == index
+                    && !sliding[index]
+                    && !has_value,
             });
         }
         let experts = match keys.or("expert_count", 0)? {
             0 => None,
-            _ if family != Family::Gemma4 => return Err(bad_input!("experts are supported only in gemma4")),
+            _ if family != Family::Gemma4 => {
+                return Err(bad_input!("experts are supported only in gemma4"));
+            }
             count => Some(Experts {
                 count,
                 used: keys.need("expert_used_count")?,
@@ -123,13 +173,17 @@ impl Config {
         Self {
             family,
             vocab: embeddings
-                .ok_or_else(|| bad_input!("it has no `token_embd.weight`, so it holds no language model"))?
+                .ok_or_else(|| {
+                    bad_input!("it has no `token_embd.weight`, so it holds no language model")
+                })?
                 .rows(),
             hidden,
             context: keys.need("context_length")?,
             eps: keys.need("attention.layer_norm_rms_epsilon")?,
             tied: !tensors.contains_key("output.weight"),
-            softcap: keys.get("final_logit_softcapping")?.filter(|&cap| cap != 0.0),
+            softcap: keys
+                .get("final_logit_softcapping")?
+                .filter(|&cap| cap != 0.0),
             layer_input_width: keys.or("embedding_length_per_layer_input", 0)?,
             experts,
             ropes,

@@ -43,7 +43,11 @@ fn weight_type(id: u32) -> Result<GgmlDType> {
         13 => Q5K,
         14 => Q6K,
         30 => BF16,
-        _ => return Err(bad_input!("its weight type {id} is not supported; use a Q4_0, Q8_0 or K-quant file")),
+        _ => {
+            return Err(bad_input!(
+                "its weight type {id} is not supported; use a Q4_0, Q8_0 or K-quant file"
+            ));
+        }
     })
 }
 
@@ -51,13 +55,18 @@ impl Reader<'_> {
     fn advance(&mut self, length: u64) -> Result<usize> {
         self.position = self.position.saturating_add(length);
         if self.position > MAX_HEADER_BYTES {
-            return Err(bad_input!("its header is damaged, or over the limit of {} MiB", MAX_HEADER_BYTES >> 20));
+            return Err(bad_input!(
+                "its header is damaged, or over the limit of {} MiB",
+                MAX_HEADER_BYTES >> 20
+            ));
         }
         Ok(length as usize)
     }
 
     fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
-        self.file.read_exact(bytes).map_err(|error| bad_input!("its header is damaged or cut short: {error}"))
+        self.file
+            .read_exact(bytes)
+            .map_err(|error| bad_input!("its header is damaged or cut short: {error}"))
     }
 
     fn bytes<const N: usize>(&mut self) -> Result<[u8; N]> {
@@ -79,15 +88,19 @@ impl Reader<'_> {
         let length = self.u64()?;
         let mut bytes = vec![0; self.advance(length)?];
         self.fill(&mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned())
+        Ok(String::from_utf8_lossy(&bytes)
+            .trim_end_matches('\0')
+            .to_owned())
     }
 
     fn array(&mut self, depth: usize) -> Result<Value> {
-        let (kind, count) = (self.u32()?, self.u64()?);
+        let kind = self.u32()?;
+        let count = self.u64()?;
         self.values = self.values.saturating_add(count);
         if self.values > MAX_VALUES || depth == MAX_ARRAY_DEPTH {
             return Err(bad_input!(
-                "its header is damaged, or over the limit of {MAX_VALUES} values or {MAX_ARRAY_DEPTH} nested lists"
+                "its header is damaged, or over the limit of {MAX_VALUES} values or \
+                 {MAX_ARRAY_DEPTH} nested lists"
             ));
         }
         (0..count).map(|_| self.value(kind, depth + 1)).collect()
@@ -102,29 +115,43 @@ impl Reader<'_> {
             4 => self.u32()?.into(),
             5 => i32::from_le_bytes(self.bytes()?).into(),
             // Through its shortest decimal, so that a top-p of 0.95 stays 0.95.
-            6 => f32::from_le_bytes(self.bytes()?).to_string().parse::<f64>().ok().into(),
+            6 => f32::from_le_bytes(self.bytes()?)
+                .to_string()
+                .parse::<f64>()
+                .ok()
+                .into(),
             7 => (self.bytes()? != [0]).into(),
             8 => self.string()?.into(),
             9 => self.array(depth)?,
             10 => self.u64()?.into(),
             11 => i64::from_le_bytes(self.bytes()?).into(),
             12 => f64::from_le_bytes(self.bytes()?).into(),
-            _ => return Err(bad_input!("its header is damaged: no value has the type {kind}")),
+            _ => {
+                return Err(bad_input!(
+                    "its header is damaged: no value has the type {kind}"
+                ));
+            }
         })
     }
 
     fn entry(&mut self) -> Result<(String, Value)> {
-        let (key, kind) = (self.string()?, self.u32()?);
+        let key = self.string()?;
+        let kind = self.u32()?;
         Ok((key, self.value(kind, 0)?))
     }
 
     /// The name, shape, type and offset.
     fn tensor(&mut self) -> Result<(String, Vec<usize>, u32, u64)> {
-        let (name, dimensions) = (self.string()?, self.u32()?);
+        let name = self.string()?;
+        let dimensions = self.u32()?;
         if dimensions > MAX_DIMENSIONS {
-            return Err(bad_input!("its header is damaged: a tensor has {dimensions} dimensions"));
+            return Err(bad_input!(
+                "its header is damaged: a tensor has {dimensions} dimensions"
+            ));
         }
-        let mut shape = (0..dimensions).map(|_| Ok(self.u64()? as usize)).collect::<Result<Vec<_>>>()?;
+        let mut shape = (0..dimensions)
+            .map(|_| Ok(self.u64()? as usize))
+            .collect::<Result<Vec<_>>>()?;
         shape.reverse();
         Ok((name, shape, self.u32()?, self.u64()?))
     }
@@ -133,13 +160,23 @@ impl Reader<'_> {
 /// The header's keys as one flat JSON object, and its tensors.
 pub fn read(path: &Path) -> Result<(Value, Tensors)> {
     let source = Source::open(path)?;
-    let mut reader = Reader { file: BufReader::new(&source.file), position: 0, values: 0 };
+    let mut reader = Reader {
+        file: BufReader::new(&source.file),
+        position: 0,
+        values: 0,
+    };
     if reader.bytes().ok() != Some(*b"GGUF") {
-        return Err(bad_input!("it is not a GGUF file; for safetensors, give the folder"));
+        return Err(bad_input!(
+            "it is not a GGUF file; for safetensors, give the folder"
+        ));
     }
-    let (version, tensors, keys) = (reader.u32()?, reader.u64()?, reader.u64()?);
+    let version = reader.u32()?;
+    let tensors = reader.u64()?;
+    let keys = reader.u64()?;
     if !matches!(version, 2 | 3) {
-        return Err(bad_input!("it has GGUF version {version}, and only little-endian versions 2 and 3 are read"));
+        return Err(bad_input!(
+            "it has GGUF version {version}, and only little-endian versions 2 and 3 are read"
+        ));
     }
     if tensors.max(keys) > MAX_ENTRIES {
         return Err(bad_input!(
@@ -147,15 +184,24 @@ pub fn read(path: &Path) -> Result<(Value, Tensors)> {
         ));
     }
     let metadata: Map<String, Value> = (0..keys).map(|_| reader.entry()).collect::<Result<_>>()?;
-    let listed = (0..tensors).map(|_| reader.tensor()).collect::<Result<Vec<_>>>()?;
-    let alignment = metadata.get("general.alignment").map_or(Some(DEFAULT_ALIGNMENT), Value::as_u64);
+    let listed = (0..tensors)
+        .map(|_| reader.tensor())
+        .collect::<Result<Vec<_>>>()?;
+    let alignment = metadata
+        .get("general.alignment")
+        .map_or(Some(DEFAULT_ALIGNMENT), Value::as_u64);
     let Some(alignment) = alignment.filter(|alignment| alignment.is_power_of_two()) else {
         return Err(bad_input!("`general.alignment` is not a power of two"));
     };
-    let (start, mut tensors) = (reader.position.next_multiple_of(alignment), Tensors::new());
+    let start = reader.position.next_multiple_of(alignment);
+    let mut tensors = Tensors::new();
     for (name, shape, kind, offset) in listed {
-        let stored = weight_type(kind).and_then(|kind| Stored::new(&source, start.saturating_add(offset), kind, shape));
-        tensors.insert(name.clone(), stored.map_err(|error| error.within(format!("`{name}`")))?);
+        let stored = weight_type(kind)
+            .and_then(|kind| Stored::new(&source, start.saturating_add(offset), kind, shape));
+        tensors.insert(
+            name.clone(),
+            stored.map_err(|error| error.within(format!("`{name}`")))?,
+        );
     }
     Ok((metadata.into(), tensors))
 }

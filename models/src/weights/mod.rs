@@ -45,25 +45,44 @@ pub struct Weights {
 }
 
 impl Weights {
-    /// Checks that `found` are just the tensors that the shape needs. `norm_offset` is added to each norm's weights.
+    /// Checks that `found` are just the tensors that the shape needs. `norm_offset` is added to
+    /// each norm's weights.
     pub fn new(config: Config, mut found: Tensors, norm_offset: f32) -> Result<Self> {
         let mut tensors = Tensors::new();
         for (name, shape) in config.tensors() {
-            let stored = found.remove(&name).ok_or_else(|| bad_input!("the tensor `{name}` is missing"))?;
+            let stored = found
+                .remove(&name)
+                .ok_or_else(|| bad_input!("the tensor `{name}` is missing"))?;
             if stored.shape() != shape {
-                return Err(bad_input!("`{name}` has the shape {:?}, but the config needs {shape:?}", stored.shape()));
+                return Err(bad_input!(
+                    "`{name}` has the shape {:?}, but the config needs {shape:?}",
+                    stored.shape()
+                ));
             }
             tensors.insert(name, stored);
         }
         // Keys of borrowing layers and a copy of tied embeddings are harmless. Anything else left
         // over is arithmetic that we would skip.
-        let spare = ["attn_k.weight", "attn_v.weight", "attn_k_norm.weight", "rope_freqs.weight"];
-        let unused =
-            found.keys().filter(|name| *name != "output.weight" && !spare.iter().any(|spare| name.ends_with(spare)));
+        let spare = [
+            "attn_k.weight",
+            "attn_v.weight",
+            "attn_k_norm.weight",
+            "rope_freqs.weight",
+        ];
+        let unused = found.keys().filter(|name| {
+            *name != "output.weight" && !spare.iter().any(|spare| name.ends_with(spare))
+        });
         if let Some(name) = unused.min() {
-            return Err(bad_input!("the tensor `{name}` has no place in a {:?} model", config.family));
+            return Err(bad_input!(
+                "the tensor `{name}` has no place in a {:?} model",
+                config.family
+            ));
         }
-        Ok(Self { config, tensors, norm_offset })
+        Ok(Self {
+            config,
+            tensors,
+            norm_offset,
+        })
     }
 
     /// The model's shape.
@@ -73,22 +92,39 @@ impl Weights {
 
     /// The tensor of this GGUF name.
     pub fn tensor(&self, name: &str) -> Result<&Stored> {
-        self.tensors.get(name).ok_or_else(|| bad_input!("the tensor `{name}` is missing"))
+        self.tensors
+            .get(name)
+            .ok_or_else(|| bad_input!("the tensor `{name}` is missing"))
     }
 
     /// A norm weight or a list of scales, ready to multiply by.
     pub fn vector(&self, name: &str) -> Result<Vec<f32>> {
-        let offset = if name.ends_with("norm.weight") { self.norm_offset } else { 0.0 };
-        Ok(self.tensor(name)?.floats(0..1)?.iter().map(|value| value + offset).collect())
+        let offset = if name.ends_with("norm.weight") {
+            self.norm_offset
+        } else {
+            0.0
+        };
+        Ok(self
+            .tensor(name)?
+            .floats(0..1)?
+            .iter()
+            .map(|value| value + offset)
+            .collect())
     }
 
     /// The type that most weights of the layers are stored in.
     pub fn main_type(&self) -> GgmlDType {
         let mut counts: HashMap<GgmlDType, usize> = HashMap::new();
-        for (_, stored) in self.tensors.iter().filter(|(name, _)| name.starts_with("blk.")) {
+        for (_, stored) in self
+            .tensors
+            .iter()
+            .filter(|(name, _)| name.starts_with("blk."))
+        {
             *counts.entry(stored.dtype).or_default() += stored.rows() * stored.width();
         }
-        let most = counts.into_iter().max_by_key(|(dtype, count)| (*count, type_name(*dtype)));
+        let most = counts
+            .into_iter()
+            .max_by_key(|(dtype, count)| (*count, type_name(*dtype)));
         most.map_or(GgmlDType::F32, |(dtype, _)| dtype)
     }
 
@@ -99,8 +135,10 @@ impl Weights {
 
     /// The type of each matrix that goes through a product.
     pub(crate) fn multiplied_types(&self) -> impl Iterator<Item = GgmlDType> {
-        let matrices =
-            self.tensors.iter().filter(|(name, stored)| stored.shape().len() > 1 && !self.is_lookup_only(name));
+        let matrices = self
+            .tensors
+            .iter()
+            .filter(|(name, stored)| stored.shape().len() > 1 && !self.is_lookup_only(name));
         matrices.map(|(_, stored)| stored.dtype)
     }
 
@@ -156,7 +194,11 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// `path` is a GGUF file, a folder with one GGUF model, or a Hugging Face folder.
     pub fn open(path: &Path) -> Result<Self> {
-        let opened = if path.is_dir() { folder::open(path) } else { gguf::open(path) };
+        let opened = if path.is_dir() {
+            folder::open(path)
+        } else {
+            gguf::open(path)
+        };
         opened.map_err(|error| error.within(path.display()))
     }
 
@@ -167,19 +209,29 @@ impl Checkpoint {
 
     /// The SHA-256 of a lone GGUF file; for several files, that of their hashes.
     pub fn hash(&self) -> Result<String> {
-        let hashes = self.files.iter().map(|file| cached_sha256(file)).collect::<Result<Vec<_>>>()?;
-        Ok(if let [only] = &hashes[..] { only.clone() } else { sha256(hashes.join("\n")) })
+        let hashes = self
+            .files
+            .iter()
+            .map(|file| cached_sha256(file))
+            .collect::<Result<Vec<_>>>()?;
+        Ok(if let [only] = &hashes[..] {
+            only.clone()
+        } else {
+            sha256(hashes.join("\n"))
+        })
     }
 
     /// Refuses to quantise what is quantised already: the result would not be what its name says.
     pub fn check_quant(&self, quant: Quant) -> Result<()> {
         let stored = self.weights.main_type();
         match quant.main_type() {
-            Some(wanted) if self.weights.is_quantised() && wanted != stored => Err(Error::Input(format!(
-                "{} is already {}; --quant {quant} needs unquantised weights",
-                self.path.display(),
-                type_name(stored),
-            ))),
+            Some(wanted) if self.weights.is_quantised() && wanted != stored => {
+                Err(Error::Input(format!(
+                    "{} is already {}; --quant {quant} needs unquantised weights",
+                    self.path.display(),
+                    type_name(stored),
+                )))
+            }
             _ => Ok(()),
         }
     }

@@ -5,7 +5,13 @@ use crate::arch::Family;
 /// Where the text model sits in text-only and multimodal checkpoints. Longer ones come first.
 const PREFIXES: [&str; 3] = ["model.language_model.", "language_model.model.", "model."];
 /// The towers of multimodal checkpoints, which a text evaluation never runs.
-const OTHER_MODALITIES: [&str; 5] = ["vision", "audio", "multi_modal", "embed_vision", "embed_audio"];
+const OTHER_MODALITIES: [&str; 5] = [
+    "vision",
+    "audio",
+    "multi_modal",
+    "embed_vision",
+    "embed_audio",
+];
 
 /// `None` for a tensor that is no part of the text model. A text tensor that we do not know keeps
 /// its name, so that loading can refuse it.
@@ -13,12 +19,22 @@ pub fn gguf_name(name: &str, family: Family) -> Option<String> {
     if matches!(name, "lm_head.weight" | "language_model.lm_head.weight") {
         return Some("output.weight".into());
     }
-    let inner = PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
-    if OTHER_MODALITIES.iter().any(|tower| inner.starts_with(tower)) || inner.ends_with("inv_freq") {
+    let inner = PREFIXES
+        .iter()
+        .find_map(|prefix| name.strip_prefix(prefix))
+        .unwrap_or(name);
+    if OTHER_MODALITIES
+        .iter()
+        .any(|tower| inner.starts_with(tower))
+        || inner.ends_with("inv_freq")
+    {
         return None;
     }
     let inner = inner.strip_suffix(".weight").unwrap_or(inner);
-    let known = match inner.strip_prefix("layers.").and_then(|rest| rest.split_once('.')) {
+    let known = match inner
+        .strip_prefix("layers.")
+        .and_then(|rest| rest.split_once('.'))
+    {
         Some((layer, part)) => in_layer(part, family).map(|part| format!("blk.{layer}.{part}")),
         None => outside_layers(inner).map(str::to_owned),
     };

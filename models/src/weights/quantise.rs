@@ -40,7 +40,9 @@ impl FromStr for Quant {
             "q8_0" => Ok(Self::Q8_0),
             "q4_0" => Ok(Self::Q4_0),
             "q4_k" | "q4_k_m" => Ok(Self::Q4K),
-            _ => Err(bad_input!("`{name}` is not a quantisation; use none, q8_0, q4_0 or q4_k")),
+            _ => Err(bad_input!(
+                "`{name}` is not a quantisation; use none, q8_0, q4_0 or q4_k"
+            )),
         }
     }
 }
@@ -65,18 +67,27 @@ impl Quant {
     /// The type for one tensor, or `None` where it stays as stored. The mix follows llama.cpp's
     /// Q8_0, Q4_0 and Q4_K_M, but falls back to Q8_0 where a width does not fill whole blocks.
     pub fn type_of(self, config: &Config, name: &str, shape: &[usize]) -> Option<GgmlDType> {
-        let (main, &[.., _, width]) = (self.main_type()?, shape) else { return None };
+        let main = self.main_type()?;
+        let &[.., _, width] = shape else { return None };
         if name.contains("ffn_gate_inp") || name.starts_with("per_layer_model_proj") {
             return None;
         }
-        let makes_logits = name == "output.weight" || (config.tied && name.ends_with("token_embd.weight"));
-        let layer = name.split('.').nth(1).and_then(|layer| layer.parse::<usize>().ok());
-        let (first, last) = (config.layers.len() / 8, 7 * config.layers.len() / 8);
+        let makes_logits =
+            name == "output.weight" || (config.tied && name.ends_with("token_embd.weight"));
+        let layer = name
+            .split('.')
+            .nth(1)
+            .and_then(|layer| layer.parse::<usize>().ok());
+        let first = config.layers.len() / 8;
+        let last = 7 * config.layers.len() / 8;
         let sensitive = (name.contains("attn_v") || name.contains("ffn_down"))
-            && layer.is_some_and(|layer| !(first..last).contains(&layer) || (layer - first) % 3 == 2);
+            && layer
+                .is_some_and(|layer| !(first..last).contains(&layer) || (layer - first) % 3 == 2);
         let finer = (self != Self::Q8_0 && makes_logits) || (self == Self::Q4K && sensitive);
         let wanted = if finer { GgmlDType::Q6K } else { main };
-        [wanted, GgmlDType::Q8_0].into_iter().find(|dtype| width.is_multiple_of(dtype.block_size()))
+        [wanted, GgmlDType::Q8_0]
+            .into_iter()
+            .find(|dtype| width.is_multiple_of(dtype.block_size()))
     }
 }
 
@@ -89,18 +100,32 @@ fn quantised_rows(stored: &Stored, start: usize, end: usize, dtype: GgmlDType) -
     Ok(QTensor::quantize(&rows, dtype)?.data()?.into_owned())
 }
 
-fn write(file: &mut File, path: &Path, plan: &[(String, &Stored, GgmlDType)], quant: Quant) -> Result<()> {
-    file.set_len(0).map_err(|error| Error::writing(path, error))?;
-    let total = plan.iter().map(|(_, stored, _)| stored.bytes() as u64).sum();
+fn write(
+    file: &mut File,
+    path: &Path,
+    plan: &[(String, &Stored, GgmlDType)],
+    quant: Quant,
+) -> Result<()> {
+    file.set_len(0)
+        .map_err(|error| Error::writing(path, error))?;
+    let total = plan
+        .iter()
+        .map(|(_, stored, _)| stored.bytes() as u64)
+        .sum();
     let bar = progress::bytes(&format!("quantising to {quant}, once"), Some(total));
     for (name, stored, dtype) in plan {
         let step = PIECE_VALUES.div_ceil(stored.width());
         let starts: Vec<usize> = (0..stored.rows()).step_by(step).collect();
         for starts in starts.chunks(PIECES) {
-            let piece = |&start: &usize| quantised_rows(stored, start, stored.rows().min(start + step), *dtype);
+            let piece = |&start: &usize| {
+                quantised_rows(stored, start, stored.rows().min(start + step), *dtype)
+            };
             let pieces = starts.par_iter().map(piece).collect::<Result<Vec<_>>>();
-            let bytes = pieces.map_err(|error| error.within(format!("`{name}`")))?.concat();
-            file.write_all(&bytes).map_err(|error| Error::writing(path, error))?;
+            let bytes = pieces
+                .map_err(|error| error.within(format!("`{name}`")))?
+                .concat();
+            file.write_all(&bytes)
+                .map_err(|error| Error::writing(path, error))?;
         }
         bar.inc(stored.bytes() as u64);
     }
@@ -115,17 +140,27 @@ pub fn cached(weights: &Weights, quant: Quant, source_hash: &str) -> Result<Weig
             plan.push((name.clone(), weights.tensor(&name)?, dtype));
         }
     }
-    let path = files::cache_folder().join("quantised").join(format!("{source_hash}-{quant}-r{ENGINE_REVISION}"));
+    let path = files::cache_folder()
+        .join("quantised")
+        .join(format!("{source_hash}-{quant}-r{ENGINE_REVISION}"));
     let size = |stored: &Stored, dtype| byte_size(dtype, stored.rows() * stored.width()) as u64;
-    let total: u64 = plan.iter().map(|(_, stored, dtype)| size(stored, *dtype)).sum();
+    let total: u64 = plan
+        .iter()
+        .map(|(_, stored, dtype)| size(stored, *dtype))
+        .sum();
     if path.metadata().is_ok_and(|file| file.len() != total) {
         std::fs::remove_file(&path).map_err(|error| Error::writing(&path, error))?;
     }
     files::complete(&path, |file, partial| write(file, partial, &plan, quant))?;
 
-    let (source, mut quantised, mut offset) = (Source::open(&path)?, weights.clone(), 0);
+    let source = Source::open(&path)?;
+    let mut quantised = weights.clone();
+    let mut offset = 0;
     for (name, stored, dtype) in plan {
-        quantised.tensors.insert(name, Stored::new(&source, offset, dtype, stored.shape().to_vec())?);
+        quantised.tensors.insert(
+            name,
+            Stored::new(&source, offset, dtype, stored.shape().to_vec())?,
+        );
         offset += size(stored, dtype);
     }
     Ok(quantised)

@@ -29,8 +29,15 @@ pub struct Source {
 impl Source {
     pub fn open(path: &Path) -> Result<Arc<Self>> {
         let file = File::open(path).map_err(|error| Error::reading(path, error))?;
-        let length = file.metadata().map_err(|error| Error::reading(path, error))?.len();
-        Ok(Arc::new(Self { file, path: path.to_owned(), length }))
+        let length = file
+            .metadata()
+            .map_err(|error| Error::reading(path, error))?
+            .len();
+        Ok(Arc::new(Self {
+            file,
+            path: path.to_owned(),
+            length,
+        }))
     }
 }
 
@@ -41,7 +48,9 @@ impl Bytes for Source {
 
     fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        self.file.read_exact_at(&mut bytes, offset).map_err(|error| Error::reading(&self.path, error))?;
+        self.file
+            .read_exact_at(&mut bytes, offset)
+            .map_err(|error| Error::reading(&self.path, error))?;
         Ok(bytes)
     }
 
@@ -52,7 +61,12 @@ impl Bytes for Source {
             let _ = fadvise(&self.file, 0, None, Advice::DontNeed);
             return;
         };
-        let _ = fadvise(&self.file, bytes.start, NonZeroU64::new(bytes.end - bytes.start), Advice::DontNeed);
+        let _ = fadvise(
+            &self.file,
+            bytes.start,
+            NonZeroU64::new(bytes.end - bytes.start),
+            Advice::DontNeed,
+        );
     }
 }
 
@@ -77,10 +91,21 @@ pub fn byte_size(dtype: GgmlDType, values: usize) -> usize {
 
 impl Stored {
     /// Checks that the tensor lies within its file.
-    pub fn new(source: &Arc<impl Bytes + 'static>, offset: u64, dtype: GgmlDType, shape: Vec<usize>) -> Result<Self> {
-        let values = shape.iter().try_fold(1usize, |values, &size| values.checked_mul(size));
-        let whole_blocks = shape.last().unwrap_or(&1).is_multiple_of(dtype.block_size());
-        let Some(values) = values.filter(|values| (1..1 << 48).contains(values) && whole_blocks) else {
+    pub fn new(
+        source: &Arc<impl Bytes + 'static>,
+        offset: u64,
+        dtype: GgmlDType,
+        shape: Vec<usize>,
+    ) -> Result<Self> {
+        let values = shape
+            .iter()
+            .try_fold(1usize, |values, &size| values.checked_mul(size));
+        let whole_blocks = shape
+            .last()
+            .unwrap_or(&1)
+            .is_multiple_of(dtype.block_size());
+        let Some(values) = values.filter(|values| (1..1 << 48).contains(values) && whole_blocks)
+        else {
             return Err(bad_input!("{dtype:?} cannot have the shape {shape:?}"));
         };
         let end = offset.saturating_add(byte_size(dtype, values) as u64);
@@ -90,7 +115,14 @@ impl Stored {
                 source.length()
             ));
         }
-        Ok(Self { dtype, shape, source: source.clone(), offset, first_row: 0, paired_head: None })
+        Ok(Self {
+            dtype,
+            shape,
+            source: source.clone(),
+            offset,
+            first_row: 0,
+            paired_head: None,
+        })
     }
 
     /// Its dimensions, outermost first.
@@ -120,7 +152,11 @@ impl Stored {
 
     /// Some of the rows, as a matrix of their own.
     pub fn slice(&self, rows: Range<usize>) -> Self {
-        Self { shape: vec![rows.len(), self.width()], first_row: self.first_row + rows.start, ..self.clone() }
+        Self {
+            shape: vec![rows.len(), self.width()],
+            first_row: self.first_row + rows.start,
+            ..self.clone()
+        }
     }
 
     fn start(&self) -> u64 {
@@ -128,7 +164,8 @@ impl Stored {
     }
 
     pub(crate) fn drop_from_page_cache(&self) {
-        self.source.drop_from_page_cache(Some(self.start()..self.start() + self.bytes() as u64));
+        self.source
+            .drop_from_page_cache(Some(self.start()..self.start() + self.bytes() as u64));
     }
 
     pub(super) fn source(&self) -> &Arc<dyn Bytes> {
@@ -147,20 +184,36 @@ impl Stored {
     pub fn read(&self, rows: Range<usize>) -> Result<Vec<u8>> {
         let size = self.row_bytes();
         let rows = self.first_row + rows.start..self.first_row + rows.end;
-        let plain = |rows: Range<usize>| self.source.read(self.offset + (rows.start * size) as u64, rows.len() * size);
-        let Some(head) = self.paired_head else { return plain(rows) };
+        let plain = |rows: Range<usize>| {
+            self.source
+                .read(self.offset + (rows.start * size) as u64, rows.len() * size)
+        };
+        let Some(head) = self.paired_head else {
+            return plain(rows);
+        };
         let first = rows.start / head * head;
         let heads = plain(first..rows.end.next_multiple_of(head))?;
-        let stored_at = |row: usize| row / head * head + row % (head / 2) * 2 + row % head / (head / 2) - first;
-        Ok(rows.map(|row| &heads[stored_at(row) * size..][..size]).collect::<Vec<_>>().concat())
+        let stored_at =
+            |row: usize| row / head * head + row % (head / 2) * 2 + row % head / (head / 2) - first;
+        Ok(rows
+            .map(|row| &heads[stored_at(row) * size..][..size])
+            .collect::<Vec<_>>()
+            .concat())
     }
 
     /// Some rows, as floats.
     pub fn floats(&self, rows: Range<usize>) -> Result<Vec<f32>> {
         let count = rows.len() * self.width();
-        match self.dtype.from_data(Cow::Owned(self.read(rows)?)).dequantize(count)? {
+        match self
+            .dtype
+            .from_data(Cow::Owned(self.read(rows)?))
+            .dequantize(count)?
+        {
             candle_core::CpuStorage::F32(values) => Ok(values),
-            _ => Err(Error::Fatal(format!("{:?} did not expand to f32", self.dtype))),
+            _ => Err(Error::Fatal(format!(
+                "{:?} did not expand to f32",
+                self.dtype
+            ))),
         }
     }
 }
@@ -172,7 +225,9 @@ mod tests {
 
     #[test]
     fn any_slice_of_paired_heads_has_the_rows_of_the_whole() {
-        let mut whole = Stored::random(GgmlDType::Q4_0, 70, 64).unwrap().slice(5..53);
+        let mut whole = Stored::random(GgmlDType::Q4_0, 70, 64)
+            .unwrap()
+            .slice(5..53);
         let paired = whole.read(0..48).unwrap();
         whole.undo_rope_permutation(12);
         let expected = whole.read(0..48).unwrap();
@@ -183,8 +238,13 @@ mod tests {
             let mut cuts = [0; 3].map(|_| random.below(48));
             cuts.sort_unstable();
             let [outer, inner, last] = cuts;
-            let slice = whole.slice(outer..48).slice(inner - outer..last + 1 - outer);
-            assert_eq!(slice.read(0..slice.rows()).unwrap(), expected[inner * size..(last + 1) * size]);
+            let slice = whole
+                .slice(outer..48)
+                .slice(inner - outer..last + 1 - outer);
+            assert_eq!(
+                slice.read(0..slice.rows()).unwrap(),
+                expected[inner * size..(last + 1) * size]
+            );
         }
     }
 }

@@ -23,7 +23,8 @@ impl Bytes for Cycle {
     }
 
     fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
-        let (mut bytes, mut start) = (Vec::with_capacity(length), (offset % self.0.len() as u64) as usize);
+        let mut bytes = Vec::with_capacity(length);
+        let mut start = (offset % self.0.len() as u64) as usize;
         while bytes.len() < length {
             bytes.extend_from_slice(&self.0[start..self.0.len().min(start + length - bytes.len())]);
             start = 0;
@@ -37,7 +38,9 @@ fn pool(dtype: GgmlDType, width: Option<usize>) -> Result<Arc<Cycle>> {
     let mut random = Random::new(width.unwrap_or(0) as u64);
     // These sizes keep activations near one, as in a trained model.
     let (centre, size) = width.map_or((0.8, 0.3), |width| (0.0, (3.0 / width as f32).sqrt()));
-    let values: Vec<f32> = (0..RUNS * 256).map(|_| centre + random.around_zero(size)).collect();
+    let values: Vec<f32> = (0..RUNS * 256)
+        .map(|_| centre + random.around_zero(size))
+        .collect();
     let blocks = QTensor::quantize(&Tensor::new(values, &Device::Cpu)?, dtype)?;
     Ok(Arc::new(Cycle(blocks.data()?.into_owned())))
 }
@@ -45,9 +48,13 @@ fn pool(dtype: GgmlDType, width: Option<usize>) -> Result<Arc<Cycle>> {
 impl Weights {
     /// `type_of` gives each matrix's type, from its name and shape.
     pub fn random(config: Config, type_of: impl Fn(&str, &[usize]) -> GgmlDType) -> Result<Self> {
-        let (mut pools, mut tensors) = (HashMap::new(), Tensors::new());
+        let mut pools = HashMap::new();
+        let mut tensors = Tensors::new();
         for (name, shape) in config.tensors() {
-            let width = shape.last().copied().filter(|_| shape.len() > 1);
+            let width = match shape[..] {
+                [_, .., width] => Some(width),
+                _ => None,
+            };
             let dtype = width.map_or(GgmlDType::F32, |_| type_of(&name, &shape));
             let pool = match pools.entry((dtype, width)) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -61,7 +68,11 @@ impl Weights {
 
     /// Random weights in the types that `quant` would give a bf16 checkpoint.
     pub fn random_at(config: &Config, quant: super::Quant) -> Result<Self> {
-        Self::random(config.clone(), |name, shape| quant.type_of(config, name, shape).unwrap_or(GgmlDType::BF16))
+        Self::random(config.clone(), |name, shape| {
+            quant
+                .type_of(config, name, shape)
+                .unwrap_or(GgmlDType::BF16)
+        })
     }
 }
 

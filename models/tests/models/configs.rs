@@ -12,19 +12,58 @@ use crate::shared;
 type Published = [usize; 10];
 
 const PUBLISHED: [(&str, &str, Published); 8] = [
-    ("gemma-4-E2B-it.config.json", "gemma-4-e2b", [35, 1536, 6144, 12288, 8, 1, 1, 5, 512, 6]),
-    ("gemma-4-E4B-it.config.json", "gemma-4-e4b", [42, 2560, 10240, 10240, 8, 2, 2, 6, 512, 16]),
-    ("gemma-4-12B-it.config.reconstructed.json", "gemma-4-12b", [48, 3840, 15360, 15360, 16, 8, 1, 6, 1024, 16]),
-    ("gemma-4-26B-A4B.config.json", "gemma-4-26b-a4b", [30, 2816, 2112, 2112, 16, 8, 2, 6, 1024, 20]),
-    ("gemma-4-31B-it-nvfp4.config.json", "gemma-4-31b", [60, 5376, 21504, 21504, 32, 16, 4, 6, 1024, 80]),
-    ("functiongemma-270m-it.config.json", "functiongemma-270m", [18, 640, 2048, 2048, 4, 1, 1, 6, 512, 3]),
-    ("gemma-3-1b-it.config.json", "gemma-3-1b", [26, 1152, 6912, 6912, 4, 1, 1, 6, 512, 4]),
-    ("gemma-3-12b.config.json", "gemma-3-12b", [48, 3840, 15360, 15360, 16, 8, 8, 6, 1024, 64]),
+    (
+        "gemma-4-E2B-it.config.json",
+        "gemma-4-e2b",
+        [35, 1536, 6144, 12288, 8, 1, 1, 5, 512, 6],
+    ),
+    (
+        "gemma-4-E4B-it.config.json",
+        "gemma-4-e4b",
+        [42, 2560, 10240, 10240, 8, 2, 2, 6, 512, 16],
+    ),
+    (
+        "gemma-4-12B-it.config.reconstructed.json",
+        "gemma-4-12b",
+        [48, 3840, 15360, 15360, 16, 8, 1, 6, 1024, 16],
+    ),
+    (
+        "gemma-4-26B-A4B.config.json",
+        "gemma-4-26b-a4b",
+        [30, 2816, 2112, 2112, 16, 8, 2, 6, 1024, 20],
+    ),
+    (
+        "gemma-4-31B-it-nvfp4.config.json",
+        "gemma-4-31b",
+        [60, 5376, 21504, 21504, 32, 16, 4, 6, 1024, 80],
+    ),
+    (
+        "functiongemma-270m-it.config.json",
+        "functiongemma-270m",
+        [18, 640, 2048, 2048, 4, 1, 1, 6, 512, 3],
+    ),
+    (
+        "gemma-3-1b-it.config.json",
+        "gemma-3-1b",
+        [26, 1152, 6912, 6912, 4, 1, 1, 6, 512, 4],
+    ),
+    (
+        "gemma-3-12b.config.json",
+        "gemma-3-12b",
+        [48, 3840, 15360, 15360, 16, 8, 8, 6, 1024, 64],
+    ),
 ];
 
 fn figures(config: &Config) -> Published {
-    let period = config.layers.iter().position(|layer| layer.heads.window.is_none()).unwrap() + 1;
-    let (first, global, last) = (&config.layers[0], &config.layers[period - 1], config.layers.last().unwrap());
+    let period = config
+        .layers
+        .iter()
+        .position(|layer| layer.heads.window.is_none())
+        .unwrap()
+        + 1;
+    let first = &config.layers[0];
+    let global = &config.layers[period - 1];
+    let last = config.layers.last().unwrap();
     let global_kv: usize = config
         .kv_owners()
         .filter(|layer| layer.heads.window.is_none())
@@ -47,40 +86,86 @@ fn figures(config: &Config) -> Published {
 
 #[test]
 fn real_configs_and_the_catalog_give_the_published_shapes() {
-    let Some(folder) = shared("chat/configs") else { return };
-    let names = std::fs::read_dir(&folder).unwrap().flatten().map(|entry| entry.file_name().into_string().unwrap());
-    assert_eq!(names.filter(|name| name.contains(".config.")).count(), PUBLISHED.len());
+    let Some(folder) = shared("chat/configs") else {
+        return;
+    };
+    let names = std::fs::read_dir(&folder)
+        .unwrap()
+        .flatten()
+        .map(|entry| entry.file_name().into_string().unwrap());
+    assert_eq!(
+        names.filter(|name| name.contains(".config.")).count(),
+        PUBLISHED.len()
+    );
     for (file, name, published) in PUBLISHED {
         let config = Config::from_transformers(&read_json(&folder.join(file)).unwrap()).unwrap();
         assert_eq!(figures(&config), published, "{file}");
         let listed = catalog::find(name).unwrap().shape().unwrap();
-        assert!(Config { ropes: config.ropes.clone(), ..listed } == config, "the catalog's {name}");
+        assert!(
+            Config {
+                ropes: config.ropes.clone(),
+                ..listed
+            } == config,
+            "the catalog's {name}"
+        );
 
         let global = &config.ropes[1];
         match name {
-            "gemma-4-e2b" => assert_eq!([15, 34].map(|layer| config.layers[layer].kv_layer), [13, 14]),
-            "gemma-4-e4b" => assert_eq!([24, 41].map(|layer| config.layers[layer].kv_layer), [22, 23]),
-            "gemma-3-12b" => assert_eq!((global[0], config.ropes[0][0], config.vocab), (0.125, 1.0, 262_208)),
+            "gemma-4-e2b" => assert_eq!(
+                [15, 34].map(|layer| config.layers[layer].kv_layer),
+                [13, 14]
+            ),
+            "gemma-4-e4b" => assert_eq!(
+                [24, 41].map(|layer| config.layers[layer].kv_layer),
+                [22, 23]
+            ),
+            "gemma-3-12b" => assert_eq!(
+                (global[0], config.ropes[0][0], config.vocab),
+                (0.125, 1.0, 262_208)
+            ),
             _ => {}
         }
         if name.starts_with("gemma-4") {
-            assert_eq!((global.len(), global.iter().filter(|frequency| **frequency > 0.0).count()), (256, 64));
-            assert_eq!(config.layers.last().unwrap().value_is_key, !name.contains("-e"));
+            assert_eq!(
+                (
+                    global.len(),
+                    global.iter().filter(|frequency| **frequency > 0.0).count()
+                ),
+                (256, 64)
+            );
+            assert_eq!(
+                config.layers.last().unwrap().value_is_key,
+                !name.contains("-e")
+            );
         }
     }
 }
 
 #[test]
 fn a_real_gguf_header_gives_the_same_shape_as_the_config() {
-    let Some(folder) = shared("chat/configs") else { return };
-    let config = Config::from_transformers(&read_json(&folder.join("gemma-4-26B-A4B.config.json")).unwrap()).unwrap();
+    let Some(folder) = shared("chat/configs") else {
+        return;
+    };
+    let config =
+        Config::from_transformers(&read_json(&folder.join("gemma-4-26B-A4B.config.json")).unwrap())
+            .unwrap();
     // The header comes without its tensors, of which only these two matter here.
     let weights = Weights::random_at(&config, Quant::Q4_0).unwrap();
-    let tensors = ["token_embd.weight"].map(|name| (name.to_owned(), weights.tensor(name).unwrap().clone())).into();
-    let header =
-        Config::from_gguf(&read_json(&folder.join("gemma-4-26B-A4B.gguf-metadata.json")).unwrap(), &tensors).unwrap();
+    let tensors = ["token_embd.weight"]
+        .map(|name| (name.to_owned(), weights.tensor(name).unwrap().clone()))
+        .into();
+    let header = Config::from_gguf(
+        &read_json(&folder.join("gemma-4-26B-A4B.gguf-metadata.json")).unwrap(),
+        &tensors,
+    )
+    .unwrap();
     assert_eq!(header.ropes[1][..64], config.ropes[1][..64]);
-    assert!(Config { ropes: config.ropes.clone(), ..header } == config);
+    assert!(
+        Config {
+            ropes: config.ropes.clone(),
+            ..header
+        } == config
+    );
 }
 
 #[test]
@@ -88,10 +173,14 @@ fn every_catalog_entry_is_usable() {
     for entry in catalog::entries() {
         edgeval_models::format::by_name(&entry.call_format).unwrap();
         edgeval_models::Spec::parse(&entry.name.to_uppercase()).unwrap();
-        let millions =
-            entry.shape().unwrap().tensors().iter().map(|(_, shape)| shape.iter().product::<usize>()).sum::<usize>()
-                as f64
-                / 1e6;
+        let millions = entry
+            .shape()
+            .unwrap()
+            .tensors()
+            .iter()
+            .map(|(_, shape)| shape.iter().product::<usize>())
+            .sum::<usize>() as f64
+            / 1e6;
         // A name gives the size, apart from the "effective" E2B and E4B.
         let size = |part: &str| {
             part.strip_suffix('m').map_or_else(
@@ -100,7 +189,11 @@ fn every_catalog_entry_is_usable() {
             )
         };
         if let Some(named) = entry.name.split('-').find_map(size) {
-            assert!((millions / named - 1.0).abs() < 0.08, "{} has {millions} million weights", entry.name);
+            assert!(
+                (millions / named - 1.0).abs() < 0.08,
+                "{} has {millions} million weights",
+                entry.name
+            );
         }
     }
 }
@@ -108,10 +201,18 @@ fn every_catalog_entry_is_usable() {
 #[test]
 fn the_plan_fits_12b_on_an_orin_nx_and_e2b_on_an_orin_nano() {
     // An 8 GB Orin Nano is reported to leave 5.2 GB; the same 2.8 GB is taken off the 16 GB board.
-    let (orin_nano, orin_nx) = (5_200_000_000, 13_200_000_000);
+    let orin_nano = 5_200_000_000;
+    let orin_nx = 13_200_000_000;
     let need = |name: &str| {
-        let weights = Weights::random_at(&catalog::find(name).unwrap().shape().unwrap(), Quant::Q4_0).unwrap();
-        Layout { quant: Quant::None, kv: KvPrecision::Half, gpu: true }.plan(&weights, 8192)
+        let weights =
+            Weights::random_at(&catalog::find(name).unwrap().shape().unwrap(), Quant::Q4_0)
+                .unwrap();
+        Layout {
+            quant: Quant::None,
+            kv: KvPrecision::Half,
+            gpu: true,
+        }
+        .plan(&weights, 8192)
     };
     assert!((orin_nano..orin_nx).contains(&need("gemma-4-12b").total()));
     assert!(need("gemma-4-e2b").total() < orin_nano);

@@ -20,12 +20,26 @@ type Logits = Vec<Vec<f32>>;
 
 /// The tokens that an oracle was given, and its logits.
 fn oracle(name: &str) -> (Vec<u32>, Logits) {
-    let tensors = candle_core::safetensors::load(fixture(&format!("{name}.logits")), &Device::Cpu).unwrap();
-    (tensors["tokens"].to_dtype(DType::U32).unwrap().to_vec1().unwrap(), tensors["logits"].to_vec2().unwrap())
+    let tensors =
+        candle_core::safetensors::load(fixture(&format!("{name}.logits")), &Device::Cpu).unwrap();
+    (
+        tensors["tokens"]
+            .to_dtype(DType::U32)
+            .unwrap()
+            .to_vec1()
+            .unwrap(),
+        tensors["logits"].to_vec2().unwrap(),
+    )
 }
 
 fn load(file: &str, backend: &Backend, kv: KvPrecision, threads: usize) -> Decoder {
-    Decoder::load(&Checkpoint::open(&fixture(file)).unwrap().weights, backend, kv, threads).unwrap()
+    Decoder::load(
+        &Checkpoint::open(&fixture(file)).unwrap().weights,
+        backend,
+        kv,
+        threads,
+    )
+    .unwrap()
 }
 
 /// The same logits, reached in each way that the engine can reach them.
@@ -33,26 +47,53 @@ fn every_way(decoder: &Decoder, tokens: &[u32]) -> Vec<(&'static str, Logits)> {
     let feed = |cache: &mut _, tokens: &[u32]| decoder.feed(cache, tokens, tokens.len()).unwrap();
     let in_chunks = |size| {
         let mut cache = decoder.new_cache();
-        tokens.chunks(size).flat_map(|chunk| feed(&mut cache, chunk)).collect()
+        tokens
+            .chunks(size)
+            .flat_map(|chunk| feed(&mut cache, chunk))
+            .collect()
     };
     let whole: Logits = in_chunks(tokens.len());
-    let after = |cache: &mut _, start: usize| [&whole[..start], &feed(cache, &tokens[start..])].concat();
+    let after =
+        |cache: &mut _, start: usize| [&whole[..start], &feed(cache, &tokens[start..])].concat();
     let detour: Vec<u32> = tokens.iter().rev().copied().collect();
 
     let mut prefix = decoder.new_cache();
-    assert!(decoder.feed(&mut prefix, &tokens[..37], 0).unwrap().is_empty());
-    let (mut rewound, mut fork) = (prefix.clone(), prefix.clone());
+    assert!(
+        decoder
+            .feed(&mut prefix, &tokens[..37], 0)
+            .unwrap()
+            .is_empty()
+    );
+    let mut rewound = prefix.clone();
+    let mut fork = prefix.clone();
     feed(&mut rewound, &detour);
     let after_fork = after(&mut fork, 37);
     rewound.rewind(21);
 
-    let (mut other, mut fresh) = (prefix.clone(), decoder.new_cache());
+    let mut other = prefix.clone();
+    let mut fresh = decoder.new_cache();
     let mut batch = decoder
         .step(&mut [
-            Step { cache: &mut other, tokens: &detour[..5], logits: 0 },
-            Step { cache: &mut fresh, tokens: &tokens[..40], logits: 40 },
-            Step { cache: &mut prefix, tokens: &tokens[37..], logits: tokens.len() - 40 },
-            Step { cache: &mut decoder.new_cache(), tokens: &detour[..1], logits: 1 },
+            Step {
+                cache: &mut other,
+                tokens: &detour[..5],
+                logits: 0,
+            },
+            Step {
+                cache: &mut fresh,
+                tokens: &tokens[..40],
+                logits: 40,
+            },
+            Step {
+                cache: &mut prefix,
+                tokens: &tokens[37..],
+                logits: tokens.len() - 40,
+            },
+            Step {
+                cache: &mut decoder.new_cache(),
+                tokens: &detour[..1],
+                logits: 1,
+            },
         ])
         .unwrap();
     batch.pop();
@@ -74,7 +115,10 @@ fn assert_matches_transformers(ending: &str, backend: &Backend) {
             assert_eq!(found.len(), expected.len());
             // The converter drops the spare rows of Gemma 3's vocabulary.
             assert!(found[0].len() + 8 >= expected[0].len());
-            let errors = expected.iter().zip(&found).flat_map(|(a, b)| a.iter().zip(b).map(|(a, b)| (a - b).abs()));
+            let errors = expected
+                .iter()
+                .zip(&found)
+                .flat_map(|(a, b)| a.iter().zip(b).map(|(a, b)| (a - b).abs()));
             let worst = errors.fold(0.0, f32::max);
             assert!(worst < 1e-3, "{kind}{ending} {way} is off by {worst}");
         }
@@ -95,29 +139,56 @@ fn files_from_llama_cpps_converter_match_transformers() {
 fn candles_operations_match_transformers() {
     // On bf16 weights they round activations as a GPU does, so these are widened first.
     for kind in KINDS {
-        let (folder, (tokens, expected)) = (tempfile::tempdir().unwrap(), oracle(kind));
-        crate::loading::copy_model(kind, folder.path(), |_, tensor| tensor.to_dtype(DType::F32).unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let (tokens, expected) = oracle(kind);
+        crate::loading::copy_model(kind, folder.path(), |_, tensor| {
+            tensor.to_dtype(DType::F32).unwrap()
+        });
         let weights = Checkpoint::open(folder.path()).unwrap().weights;
-        let decoder = Decoder::load(&weights, &Backend::candle_on_cpu(), KvPrecision::Full, 1).unwrap();
+        let decoder =
+            Decoder::load(&weights, &Backend::candle_on_cpu(), KvPrecision::Full, 1).unwrap();
         for (way, found) in every_way(&decoder, &tokens) {
-            let worst = expected.concat().iter().zip(found.concat()).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
-            assert!(worst < 1e-3 && found.len() == expected.len(), "{kind} {way} is off by {worst}");
+            let worst = expected
+                .concat()
+                .iter()
+                .zip(found.concat())
+                .map(|(a, b)| (a - b).abs())
+                .fold(0.0, f32::max);
+            assert!(
+                worst < 1e-3 && found.len() == expected.len(),
+                "{kind} {way} is off by {worst}"
+            );
         }
     }
 }
 
-const QUANTISED: [&str; 5] =
-    ["wide-Q4_K_M", "wide-Q5_K_M", "gemma3-text-Q8_0", "gemma4-edge-Q4_0", "gemma4-experts-Q8_0"];
+const QUANTISED: [&str; 5] = [
+    "wide-Q4_K_M",
+    "wide-Q5_K_M",
+    "gemma3-text-Q8_0",
+    "gemma4-edge-Q4_0",
+    "gemma4-experts-Q8_0",
+];
 
 #[test]
 fn quantised_files_stay_close_to_llama_cpp() {
     for name in QUANTISED {
         let (tokens, expected) = oracle(name);
         let decoder = load(&format!("{name}.gguf"), &Backend::Cpu, KvPrecision::Half, 2);
-        let found = decoder.feed(&mut decoder.new_cache(), &tokens, tokens.len()).unwrap();
-        let mut rows: Vec<f32> = expected.iter().zip(&found).map(|(a, b)| difference(a, b)).collect();
+        let found = decoder
+            .feed(&mut decoder.new_cache(), &tokens, tokens.len())
+            .unwrap();
+        let mut rows: Vec<f32> = expected
+            .iter()
+            .zip(&found)
+            .map(|(a, b)| difference(a, b))
+            .collect();
         rows.sort_by(f32::total_cmp);
-        println!("{name}: median {}, worst {}", rows[rows.len() / 2], rows[rows.len() - 1]);
+        println!(
+            "{name}: median {}, worst {}",
+            rows[rows.len() / 2],
+            rows[rows.len() - 1]
+        );
         assert!(rows[rows.len() / 2] < 0.05, "{name} differs by {rows:?}");
     }
 }
@@ -125,11 +196,17 @@ fn quantised_files_stay_close_to_llama_cpp() {
 #[test]
 fn no_bit_depends_on_the_batch_the_threads_or_the_instruction_set() {
     for name in QUANTISED.into_iter().chain(["llama", "gemma4-unified"]) {
-        let (file, tokens) = (format!("{name}.gguf"), oracle(name).0);
+        let file = format!("{name}.gguf");
+        let tokens = oracle(name).0;
         let portable = load(&file, &Backend::Portable, KvPrecision::Half, 1);
-        let expected = portable.feed(&mut portable.new_cache(), &tokens, tokens.len()).unwrap();
+        let expected = portable
+            .feed(&mut portable.new_cache(), &tokens, tokens.len())
+            .unwrap();
         for threads in [1, 3] {
-            for (way, found) in every_way(&load(&file, &Backend::Cpu, KvPrecision::Half, threads), &tokens) {
+            for (way, found) in every_way(
+                &load(&file, &Backend::Cpu, KvPrecision::Half, threads),
+                &tokens,
+            ) {
                 assert!(found == expected, "{name} {way} on {threads} threads");
             }
         }
@@ -141,9 +218,17 @@ fn no_bit_depends_on_the_batch_the_threads_or_the_instruction_set() {
 #[test]
 fn every_cpu_gives_the_bits_of_this_engine_revision() {
     let mut bytes = Vec::new();
-    for name in ["wide-Q4_K_M", "gemma3-text-Q8_0", "gemma4-edge-Q4_0", "gemma4-experts-Q8_0", "llama"] {
+    for name in [
+        "wide-Q4_K_M",
+        "gemma3-text-Q8_0",
+        "gemma4-edge-Q4_0",
+        "gemma4-experts-Q8_0",
+        "llama",
+    ] {
         let decoder = load(&format!("{name}.gguf"), &Backend::Cpu, KvPrecision::Half, 2);
-        let logits = decoder.feed(&mut decoder.new_cache(), &oracle(name).0, 72).unwrap();
+        let logits = decoder
+            .feed(&mut decoder.new_cache(), &oracle(name).0, 72)
+            .unwrap();
         bytes.extend(logits.concat().into_iter().flat_map(f32::to_le_bytes));
     }
     let hash = edgeval_models::digest::sha256(bytes);
@@ -163,19 +248,31 @@ fn the_other_weight_types_keep_their_bits() {
     for dtype in [Q4_1, Q5_0, Q5_1, Q2K, Q3K, Q5K] {
         let weights = selfcheck::model(&selfcheck::architectures()[1].1, dtype).unwrap();
         let decoder = Decoder::load(&weights, &Backend::Cpu, KvPrecision::Half, 2).unwrap();
-        let logits = decoder.feed(&mut decoder.new_cache(), &[2, 17, 9, 200], 4).unwrap();
+        let logits = decoder
+            .feed(&mut decoder.new_cache(), &[2, 17, 9, 200], 4)
+            .unwrap();
         bytes.extend(logits.concat().into_iter().flat_map(f32::to_le_bytes));
     }
-    assert_eq!(&edgeval_models::digest::sha256(bytes)[..16], "7299f03f7f6702b6");
+    assert_eq!(
+        &edgeval_models::digest::sha256(bytes)[..16],
+        "7299f03f7f6702b6"
+    );
 }
 
 #[test]
 fn both_backends_agree_across_the_gpus_larger_pages() {
-    let weights = selfcheck::model(&selfcheck::architectures()[3].1, candle_core::quantized::GgmlDType::F32).unwrap();
+    let weights = selfcheck::model(
+        &selfcheck::architectures()[3].1,
+        candle_core::quantized::GgmlDType::F32,
+    )
+    .unwrap();
     let [ours, candles] = [Backend::Cpu, Backend::candle_on_cpu()]
         .map(|backend| Decoder::load(&weights, &backend, KvPrecision::Full, 1).unwrap());
     let differences = selfcheck::compare(&ours, &candles, 2 * candles.page_tokens() + 1).unwrap();
-    assert!(differences.iter().all(|difference| *difference < 1e-4), "{differences:?}");
+    assert!(
+        differences.iter().all(|difference| *difference < 1e-4),
+        "{differences:?}"
+    );
 }
 
 #[test]
@@ -187,7 +284,11 @@ fn a_fork_shares_pages_and_a_token_copies_none() {
     assert_eq!(decoder.pages_in_use(), 3);
     for _ in 0..4 {
         decoder.feed(&mut fork, &[7], 1).unwrap();
-        assert_eq!(decoder.pages_in_use(), 4, "only the page being written is copied, once");
+        assert_eq!(
+            decoder.pages_in_use(),
+            4,
+            "only the page being written is copied, once"
+        );
     }
     drop(fork);
     cache.rewind(32);

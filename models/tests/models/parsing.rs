@@ -12,14 +12,19 @@ fn read(format: &str, raw: &str) -> Parsed {
 
 #[test]
 fn the_outside_cases_pass() {
-    let Some(path) = shared("chat/parse-cases.jsonl") else { return };
+    let Some(path) = shared("chat/parse-cases.jsonl") else {
+        return;
+    };
     let mut checked = 0;
     for case in json_lines(&path) {
-        let Ok(format) = by_name(case["family"].as_str().unwrap()) else { continue };
+        let Ok(format) = by_name(case["family"].as_str().unwrap()) else {
+            continue;
+        };
         let parsed = parse(format, case["raw"].as_str().unwrap());
-        let found = parsed
-            .error
-            .map_or_else(|| json!({"calls": parsed.calls, "text": parsed.text}), |error| json!({"error": error.kind}));
+        let found = parsed.error.map_or_else(
+            || json!({"calls": parsed.calls, "text": parsed.text}),
+            |error| json!({"error": error.kind}),
+        );
         assert_eq!(found, case["expect"], "{}", case["id"]);
         checked += 1;
     }
@@ -29,28 +34,87 @@ fn the_outside_cases_pass() {
 #[test]
 fn an_error_gives_the_position_and_what_was_expected() {
     let cases: [(&str, &str, ParseErrorKind, &str); 12] = [
-        ("gemma4", "<|tool_call>call:f{a:[1^}<tool_call|>", Malformed, "`,` or `]`"),
-        ("gemma4", "<|tool_call>call:f{città:^Forlì}<tool_call|>", Malformed, "text goes between `<|\"|>`"),
-        ("gemma4", "<|tool_call>call:f{a:1,^a:2}<tool_call|>", DuplicateKey, "other than `a`"),
-        ("gemma4", "<|tool_call>call:f{a:^01}<tool_call|>", Malformed, "a value"),
+        (
+            "gemma4",
+            "<|tool_call>call:f{a:[1^}<tool_call|>",
+            Malformed,
+            "`,` or `]`",
+        ),
+        (
+            "gemma4",
+            "<|tool_call>call:f{città:^Forlì}<tool_call|>",
+            Malformed,
+            "text goes between `<|\"|>`",
+        ),
+        (
+            "gemma4",
+            "<|tool_call>call:f{a:1,^a:2}<tool_call|>",
+            DuplicateKey,
+            "other than `a`",
+        ),
+        (
+            "gemma4",
+            "<|tool_call>call:f{a:^01}<tool_call|>",
+            Malformed,
+            "a value",
+        ),
         // The model ended its own turn, so it was not cut off.
-        ("gemma4", "<|tool_call>call:f{a:1}^<turn|>", Malformed, "`<tool_call|>`"),
-        ("qwen3", "<tool_call>{\"name\": \"f\", \"arguments\": {}, \"to\": ^1}</tool_call>", Malformed, "not `to`"),
-        ("qwen3", "<tool_call>^{\"name\": \"f\"}</tool_call>", Malformed, "`arguments`"),
-        ("smollm2", "<tool_call>^{\"name\": \"f\", \"arguments\": {}}</tool_call>", Malformed, "`[`"),
+        (
+            "gemma4",
+            "<|tool_call>call:f{a:1}^<turn|>",
+            Malformed,
+            "`<tool_call|>`",
+        ),
+        (
+            "qwen3",
+            "<tool_call>{\"name\": \"f\", \"arguments\": {}, \"to\": ^1}</tool_call>",
+            Malformed,
+            "not `to`",
+        ),
+        (
+            "qwen3",
+            "<tool_call>^{\"name\": \"f\"}</tool_call>",
+            Malformed,
+            "`arguments`",
+        ),
+        (
+            "smollm2",
+            "<tool_call>^{\"name\": \"f\", \"arguments\": {}}</tool_call>",
+            Malformed,
+            "`[`",
+        ),
         (
             "smollm2",
             "<tool_call>[{\"name\": \"f\", \"arguments\": {\"a\": ^\"\\x\"}}]</tool_call>",
             Malformed,
             "escapes",
         ),
-        ("llama3", "{\"name\": \"f\", \"parameters\": {}}^; {}", Malformed, "nothing more"),
-        ("gemma3-json", "{^'name': 'f', 'parameters': {}}", Malformed, "double quotes"),
-        ("gemma3-json", "{\"name\": \"f\", \"parameters\": ^[1]}", ArgumentsNotObject, "an object"),
+        (
+            "llama3",
+            "{\"name\": \"f\", \"parameters\": {}}^; {}",
+            Malformed,
+            "nothing more",
+        ),
+        (
+            "gemma3-json",
+            "{^'name': 'f', 'parameters': {}}",
+            Malformed,
+            "double quotes",
+        ),
+        (
+            "gemma3-json",
+            "{\"name\": \"f\", \"parameters\": ^[1]}",
+            ArgumentsNotObject,
+            "an object",
+        ),
     ];
     for (format, marked, kind, expected) in cases {
         let error = read(format, &marked.replace('^', "")).error.expect(marked);
-        assert_eq!((error.kind, Some(error.position)), (kind, marked.find('^')), "{marked}");
+        assert_eq!(
+            (error.kind, Some(error.position)),
+            (kind, marked.find('^')),
+            "{marked}"
+        );
         assert!(error.expected.contains(expected), "{marked}: {error}");
     }
 }
@@ -58,12 +122,31 @@ fn an_error_gives_the_position_and_what_was_expected() {
 #[test]
 fn thinking_and_text_are_kept_apart_from_calls() {
     let cases = [
-        ("gemma4", "<|channel>thought\nHm.<channel|>Wait.<|tool_call>call:a-b.c<tool_call|>", "Hm.", "Wait.", 1),
-        ("gemma4", "<|channel>thought\nNever closed", "Never closed", "", 0),
-        ("qwen3", "<think>\nMaybe <tool_call>{</think>\n\nNo.<|im_end|>", "Maybe <tool_call>{", "No.", 0),
+        (
+            "gemma4",
+            "<|channel>thought\nHm.<channel|>Wait.<|tool_call>call:a-b.c<tool_call|>",
+            "Hm.",
+            "Wait.",
+            1,
+        ),
+        (
+            "gemma4",
+            "<|channel>thought\nNever closed",
+            "Never closed",
+            "",
+            0,
+        ),
+        (
+            "qwen3",
+            "<think>\nMaybe <tool_call>{</think>\n\nNo.<|im_end|>",
+            "Maybe <tool_call>{",
+            "No.",
+            0,
+        ),
         (
             "gemma3-json",
-            "Sure:\n```json\n[{\"name\": \"f\", \"parameters\": {}}, {\"name\": \"g\", \"parameters\": {}}]\n```",
+            "Sure:\n```json\n[{\"name\": \"f\", \"parameters\": {}}, {\"name\": \"g\", \
+             \"parameters\": {}}]\n```",
             "",
             "Sure:",
             2,
@@ -79,7 +162,12 @@ fn thinking_and_text_are_kept_apart_from_calls() {
     for (format, raw, reasoning, text, calls) in cases {
         let parsed = read(format, raw);
         assert_eq!(
-            (parsed.reasoning.as_str(), parsed.text.as_str(), parsed.calls.len(), parsed.error),
+            (
+                parsed.reasoning.as_str(),
+                parsed.text.as_str(),
+                parsed.calls.len(),
+                parsed.error
+            ),
             (reasoning, text, calls, None),
             "{raw}"
         );
@@ -90,8 +178,20 @@ fn thinking_and_text_are_kept_apart_from_calls() {
 fn endless_nesting_is_refused_quickly() {
     for &format in ALL {
         let start = write_call(format.name(), &Map::from_iter([("a".to_owned(), json!(0))]));
-        let raw = format!("{}{}", &start[..start.rfind('0').unwrap()], "[".repeat(200_000));
-        assert!(parse(format, &raw).error.unwrap().expected.contains("64 levels"), "{}", format.name());
+        let raw = format!(
+            "{}{}",
+            &start[..start.rfind('0').unwrap()],
+            "[".repeat(200_000)
+        );
+        assert!(
+            parse(format, &raw)
+                .error
+                .unwrap()
+                .expected
+                .contains("64 levels"),
+            "{}",
+            format.name()
+        );
     }
 }
 
@@ -99,7 +199,10 @@ fn braces(value: &Value, quote: &str) -> String {
     let list = |items: Vec<String>| items.join(",");
     match value {
         Value::String(text) => format!("{quote}{text}{quote}"),
-        Value::Array(items) => format!("[{}]", list(items.iter().map(|item| braces(item, quote)).collect())),
+        Value::Array(items) => format!(
+            "[{}]",
+            list(items.iter().map(|item| braces(item, quote)).collect())
+        ),
         Value::Object(entries) => {
             let key = |key: &String| {
                 if !key.is_empty() && key.chars().all(char::is_alphanumeric) {
@@ -110,7 +213,12 @@ fn braces(value: &Value, quote: &str) -> String {
             };
             format!(
                 "{{{}}}",
-                list(entries.iter().map(|(name, item)| format!("{}:{}", key(name), braces(item, quote))).collect())
+                list(
+                    entries
+                        .iter()
+                        .map(|(name, item)| format!("{}:{}", key(name), braces(item, quote)))
+                        .collect()
+                )
             )
         }
         other => other.to_string(),
@@ -121,16 +229,32 @@ fn braces(value: &Value, quote: &str) -> String {
 pub fn write_call(format: &str, arguments: &Map<String, Value>) -> String {
     let arguments = json!(arguments);
     match format {
-        "gemma4" => format!("<|tool_call>call:f{}<tool_call|>", braces(&arguments, "<|\"|>")),
-        "functiongemma" => format!("<start_function_call>call:f{}<end_function_call>", braces(&arguments, "<escape>")),
-        "qwen3" => format!("<tool_call>\n{:#}\n</tool_call>", json!({"name": "f", "arguments": arguments})),
-        "smollm2" => format!("<tool_call>{}</tool_call>", json!([{"name": "f", "arguments": arguments}])),
+        "gemma4" => format!(
+            "<|tool_call>call:f{}<tool_call|>",
+            braces(&arguments, "<|\"|>")
+        ),
+        "functiongemma" => format!(
+            "<start_function_call>call:f{}<end_function_call>",
+            braces(&arguments, "<escape>")
+        ),
+        "qwen3" => format!(
+            "<tool_call>\n{:#}\n</tool_call>",
+            json!({"name": "f", "arguments": arguments})
+        ),
+        "smollm2" => format!(
+            "<tool_call>{}</tool_call>",
+            json!([{"name": "f", "arguments": arguments}])
+        ),
         _ => json!({"name": "f", "parameters": arguments}).to_string(),
     }
 }
 
 pub fn arguments(keys: &'static str) -> impl Strategy<Value = Map<String, Value>> {
-    let text = prop_oneof!["\\PC{0,6}", "[\\]\\[{}:,\"'\\\\<>| \n\ta]{0,8}", Just("</tool_call>```".to_owned())];
+    let text = prop_oneof![
+        "\\PC{0,6}",
+        "[\\]\\[{}:,\"'\\\\<>| \n\ta]{0,8}",
+        Just("</tool_call>```".to_owned())
+    ];
     let float = any::<f64>().prop_map(|number| json!(number));
     let leaf = prop_oneof![
         Just(Value::Null),
@@ -139,7 +263,8 @@ pub fn arguments(keys: &'static str) -> impl Strategy<Value = Map<String, Value>
         float,
         text.prop_map(Value::from)
     ];
-    let object = move |inner| prop::collection::btree_map(keys, inner, 0..4).prop_map(Map::from_iter);
+    let object =
+        move |inner| prop::collection::btree_map(keys, inner, 0..4).prop_map(Map::from_iter);
     let value = leaf.prop_recursive(4, 24, 4, move |inner| {
         prop_oneof![
             prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
@@ -194,20 +319,28 @@ proptest! {
 
 #[test]
 fn what_is_streamed_of_any_output_is_never_taken_back() {
-    let Some(path) = shared("chat/parse-cases.jsonl") else { return };
+    let Some(path) = shared("chat/parse-cases.jsonl") else {
+        return;
+    };
 
     for case in json_lines(&path) {
-        let (Ok(format), Some(raw)) = (by_name(case["family"].as_str().unwrap()), case["raw"].as_str()) else {
+        let (Ok(format), Some(raw)) = (
+            by_name(case["family"].as_str().unwrap()),
+            case["raw"].as_str(),
+        ) else {
             continue;
         };
         // The engine knows when the prompt has opened a thought, and puts the marker back.
-        let opened = format.thinking().filter(|[open, close]| raw.contains(close) && !raw.contains(open));
+        let opened = format
+            .thinking()
+            .filter(|[open, close]| raw.contains(close) && !raw.contains(open));
         let raw = format!("{}{raw}", opened.map_or("", |[open, _]| open));
         let whole = parse(format, &raw);
         for (end, _) in raw.char_indices() {
             let so_far = edgeval_models::format::parse_so_far(format, &raw[..end]);
             assert!(
-                whole.text.starts_with(&so_far.text) && whole.reasoning.starts_with(&so_far.reasoning),
+                whole.text.starts_with(&so_far.text)
+                    && whole.reasoning.starts_with(&so_far.reasoning),
                 "{:?}",
                 &raw[..end]
             );
@@ -215,6 +348,9 @@ fn what_is_streamed_of_any_output_is_never_taken_back() {
     }
     for &format in ALL {
         let begun = format.syntax().opener.map_or("{", |opener| &opener[..4]);
-        assert_eq!(edgeval_models::format::parse_so_far(format, &format!("One moment. {begun}")).text, "One moment.");
+        assert_eq!(
+            edgeval_models::format::parse_so_far(format, &format!("One moment. {begun}")).text,
+            "One moment."
+        );
     }
 }

@@ -16,7 +16,12 @@ pub fn real_vocabulary(name: &str) -> Option<PathBuf> {
 
 fn of_fixture(name: &str) -> Tokenizer {
     Tokenizer::new(
-        Checkpoint::open(&fixture(name)).unwrap().chat_files().unwrap().vocabulary.tokenizer,
+        Checkpoint::open(&fixture(name))
+            .unwrap()
+            .chat_files()
+            .unwrap()
+            .vocabulary
+            .tokenizer,
         &["<bos>", "<|turn>", "<turn|>", "<|tool_call>", "<|\"|>"],
     )
     .unwrap()
@@ -25,17 +30,38 @@ fn of_fixture(name: &str) -> Tokenizer {
 #[test]
 fn real_headers_pass_llama_cpps_test_vectors() {
     for name in ["gemma-4", "llama-spm", "llama-bpe", "qwen2", "gpt-2"] {
-        let Some(path) = real_vocabulary(name) else { return };
-        let tokenizer = Tokenizer::new(Vocabulary::read_gguf(&path).unwrap().tokenizer, &[]).unwrap();
-        let [texts, tokens] =
-            ["gguf.inp", "gguf.out"].map(|ending| fs::read_to_string(path.with_extension(ending)).unwrap());
-        let cases: Vec<(&str, &str)> = texts.split("\n__ggml_vocab_test__\n").zip(tokens.lines()).collect();
+        let Some(path) = real_vocabulary(name) else {
+            return;
+        };
+        let tokenizer =
+            Tokenizer::new(Vocabulary::read_gguf(&path).unwrap().tokenizer, &[]).unwrap();
+        let [texts, tokens] = ["gguf.inp", "gguf.out"]
+            .map(|ending| fs::read_to_string(path.with_extension(ending)).unwrap());
+        let cases: Vec<(&str, &str)> = texts
+            .split("\n__ggml_vocab_test__\n")
+            .zip(tokens.lines())
+            .collect();
         assert!(cases.len() > 40);
         for (text, tokens) in cases {
-            let expected: Vec<u32> = tokens.split_whitespace().map(|token| token.parse().unwrap()).collect();
-            assert_eq!(tokenizer.encode(text).unwrap(), expected, "{name}: {text:?}");
-            let prefix = if name == "llama-spm" && !text.is_empty() { " " } else { "" };
-            assert_eq!(tokenizer.decode(&expected).unwrap(), format!("{prefix}{text}"), "{name}");
+            let expected: Vec<u32> = tokens
+                .split_whitespace()
+                .map(|token| token.parse().unwrap())
+                .collect();
+            assert_eq!(
+                tokenizer.encode(text).unwrap(),
+                expected,
+                "{name}: {text:?}"
+            );
+            let prefix = if name == "llama-spm" && !text.is_empty() {
+                " "
+            } else {
+                ""
+            };
+            assert_eq!(
+                tokenizer.decode(&expected).unwrap(),
+                format!("{prefix}{text}"),
+                "{name}"
+            );
         }
     }
 }
@@ -43,7 +69,11 @@ fn real_headers_pass_llama_cpps_test_vectors() {
 #[test]
 fn gemma_3s_kind_of_header_matches_sentencepiece() {
     let tokenizer = of_fixture("gemma3-text.gguf");
-    for case in read_json(&fixture("sentencepiece.json")).unwrap().as_array().unwrap() {
+    for case in read_json(&fixture("sentencepiece.json"))
+        .unwrap()
+        .as_array()
+        .unwrap()
+    {
         assert_eq!(
             serde_json::json!(tokenizer.encode(case["text"].as_str().unwrap()).unwrap()),
             case["tokens"],

@@ -1,4 +1,5 @@
-//! Random tools with a right call each. The path of every value is spelled out here, by no code of the product's.
+//! Random tools with a right call each. The path of every value is spelled out here, by no code of
+//! the product's.
 
 use edgeval_models::random::Random;
 use serde_json::{Map, Value, json};
@@ -30,17 +31,35 @@ pub struct Address {
 
 impl Address {
     pub fn root() -> Self {
-        Self { pointer: String::new(), path: "$".into(), depth: 0, through: Vec::new() }
+        Self {
+            pointer: String::new(),
+            path: "$".into(),
+            depth: 0,
+            through: Vec::new(),
+        }
     }
 
     pub fn key(&self, name: &str) -> Self {
-        let step = if name.contains('.') { format!("[\"{name}\"]") } else { format!(".{name}") };
+        let step = if name.contains('.') {
+            format!("[\"{name}\"]")
+        } else {
+            format!(".{name}")
+        };
         let pointer = format!("{}/{name}", self.pointer);
-        Self { pointer, path: format!("{}{step}", self.path), depth: self.depth + 1, ..self.clone() }
+        Self {
+            pointer,
+            path: format!("{}{step}", self.path),
+            depth: self.depth + 1,
+            ..self.clone()
+        }
     }
 
     fn item(&self, index: usize) -> Self {
-        Self { pointer: format!("{}/{index}", self.pointer), path: format!("{}[*]", self.path), ..self.clone() }
+        Self {
+            pointer: format!("{}/{index}", self.pointer),
+            path: format!("{}[*]", self.path),
+            ..self.clone()
+        }
     }
 
     fn via(mut self, kind: &'static str) -> Self {
@@ -58,7 +77,11 @@ pub struct Maker {
 
 impl Maker {
     pub fn new(seed: u64) -> Self {
-        Self { random: Random::new(seed), made: 0, definitions: Map::new() }
+        Self {
+            random: Random::new(seed),
+            made: 0,
+            definitions: Map::new(),
+        }
     }
 
     fn number(&mut self) -> u64 {
@@ -67,15 +90,25 @@ impl Maker {
     }
 
     fn word(&mut self) -> String {
-        self.number().to_string().bytes().map(|digit| char::from(digit - b'0' + b'k')).collect()
+        self.number()
+            .to_string()
+            .bytes()
+            .map(|digit| char::from(digit - b'0' + b'k'))
+            .collect()
     }
 
     fn name(&mut self) -> String {
-        if self.random.below(8) == 0 { format!("a.{}", self.word()) } else { self.word() }
+        if self.random.below(8) == 0 {
+            format!("a.{}", self.word())
+        } else {
+            self.word()
+        }
     }
 
     fn fields(&mut self, depth: usize) -> Vec<(String, Shape)> {
-        (0..2 + self.random.below(3)).map(|_| (self.name(), self.field(depth))).collect()
+        (0..2 + self.random.below(3))
+            .map(|_| (self.name(), self.field(depth)))
+            .collect()
     }
 
     pub fn object(&mut self, depth: usize) -> Shape {
@@ -99,8 +132,16 @@ impl Maker {
 
     /// An object, or a union of them, in place or by reference.
     fn record(&mut self, depth: usize) -> Shape {
-        let shape = if self.random.below(3) == 0 { self.union(depth) } else { self.object(depth) };
-        if self.random.below(2) == 0 { Shape::Reference(shape.into()) } else { shape }
+        let shape = if self.random.below(3) == 0 {
+            self.union(depth)
+        } else {
+            self.object(depth)
+        };
+        if self.random.below(2) == 0 {
+            Shape::Reference(shape.into())
+        } else {
+            shape
+        }
     }
 
     fn union(&mut self, depth: usize) -> Shape {
@@ -126,22 +167,45 @@ impl Maker {
     fn schema(&mut self, shape: &Shape) -> Value {
         let is_old_style = self.random.below(2) == 0;
         match shape {
-            Shape::Integer => json!({"type": if is_old_style { "INTEGER" } else { "integer" }, "maximum": 1_000_000}),
-            Shape::Id => json!({"type": if is_old_style { "str" } else { "string" }, "description": "An id"}),
+            Shape::Integer => {
+                json!({
+                    "type": if is_old_style { "INTEGER" } else { "integer" },
+                    "maximum": 1_000_000,
+                })
+            }
+            Shape::Id => {
+                json!({"type": if is_old_style { "str" } else { "string" }, "description": "An id"})
+            }
             Shape::Text => json!({"type": "string", "maxLength": 20}),
             Shape::Tag(value) if is_old_style => json!({"enum": [value]}),
             Shape::Tag(value) => json!({"const": value}),
             Shape::Object(fields) => {
-                let properties: Map<_, _> = fields.iter().map(|(name, it)| (name.clone(), self.schema(it))).collect();
-                json!({"type": "object", "required": Vec::from_iter(properties.keys()), "properties": properties})
+                let properties: Map<_, _> = fields
+                    .iter()
+                    .map(|(name, it)| (name.clone(), self.schema(it)))
+                    .collect();
+                json!({
+                    "type": "object",
+                    "required": Vec::from_iter(properties.keys()),
+                    "properties": properties,
+                })
             }
             Shape::List(item) => json!({"type": "array", "items": self.schema(item)}),
             Shape::Tuple(items) => {
-                json!({"type": "array", if is_old_style { "items" } else { "prefixItems" }: self.schemas(items)})
+                json!({
+                    "type": "array",
+                    if is_old_style { "items" } else { "prefixItems" }: self.schemas(items),
+                })
             }
-            Shape::Map(values) => json!({"type": "object", "additionalProperties": self.schema(values)}),
-            Shape::Union(branches) => json!({if is_old_style { "oneOf" } else { "anyOf" }: self.schemas(branches)}),
-            Shape::Nullable(inner) if is_old_style => json!({"allOf": [self.schema(inner)], "nullable": true}),
+            Shape::Map(values) => {
+                json!({"type": "object", "additionalProperties": self.schema(values)})
+            }
+            Shape::Union(branches) => {
+                json!({if is_old_style { "oneOf" } else { "anyOf" }: self.schemas(branches)})
+            }
+            Shape::Nullable(inner) if is_old_style => {
+                json!({"allOf": [self.schema(inner)], "nullable": true})
+            }
             Shape::Nullable(inner) => json!({"anyOf": [self.schema(inner), {"type": "null"}]}),
             Shape::Reference(target) => {
                 let name = self.word();
@@ -157,19 +221,29 @@ impl Maker {
     }
 
     /// A right value. Each part of it is added to `parts`, with the shape that it has.
-    pub fn value<'a>(&mut self, shape: &'a Shape, at: Address, parts: &mut Vec<(Address, &'a Shape)>) -> Value {
+    pub fn value<'a>(
+        &mut self,
+        shape: &'a Shape,
+        at: Address,
+        parts: &mut Vec<(Address, &'a Shape)>,
+    ) -> Value {
         let count = 1 + self.random.below(3);
         let value = match shape {
-            Shape::Union(branches) => return self.value(&branches[count - 1], at.via("union"), parts),
+            Shape::Union(branches) => {
+                return self.value(&branches[count - 1], at.via("union"), parts);
+            }
             Shape::Nullable(inner) => return self.value(inner, at.via("nullable"), parts),
             Shape::Reference(target) => return self.value(target, at.via("reference"), parts),
             Shape::Tag(value) => return json!(value),
             Shape::Integer => json!(self.number()),
             Shape::Id | Shape::Text => json!(self.word()),
-            Shape::Object(fields) => {
-                fields.iter().map(|(name, field)| (name.clone(), self.value(field, at.key(name), parts))).collect()
-            }
-            Shape::List(item) => (0..count).map(|index| self.value(item, at.item(index), parts)).collect(),
+            Shape::Object(fields) => fields
+                .iter()
+                .map(|(name, field)| (name.clone(), self.value(field, at.key(name), parts)))
+                .collect(),
+            Shape::List(item) => (0..count)
+                .map(|index| self.value(item, at.item(index), parts))
+                .collect(),
             Shape::Tuple(items) => {
                 let item = |(index, item)| self.value(item, at.item(index).via("tuple"), parts);
                 items.iter().enumerate().map(item).collect()

@@ -27,7 +27,8 @@ const IN_ARGUMENTS: [Class; 13] = [
     Class::WrongValue,
 ];
 
-/// Makes a mistake among an object's fields, if it can be made there, and gives the field that it is at.
+/// Makes a mistake among an object's fields, if it can be made there, and gives the field that it
+/// is at.
 fn plant_among(
     class: Class,
     entries: &mut Map<String, Value>,
@@ -35,7 +36,11 @@ fn plant_among(
     random: &mut Random,
 ) -> Option<String> {
     let is_text = |(_, shape): &&(String, Shape)| matches!(shape, Shape::Text | Shape::Id);
-    let texts: Vec<&String> = fields.iter().filter(is_text).map(|(name, _)| name).collect();
+    let texts: Vec<&String> = fields
+        .iter()
+        .filter(is_text)
+        .map(|(name, _)| name)
+        .collect();
     let (name, shape) = random.pick(fields)?;
     match (class, &texts[..]) {
         (Class::Missing, _) => {
@@ -58,7 +63,10 @@ fn plant_among(
         }
         (Class::Flattened, _) if !matches!(shape, Shape::Tuple(_)) => {
             let inner = entries.shift_remove(name)?;
-            let only = inner.as_array().filter(|items| items.len() == 1).map_or(&inner, |items| &items[0]);
+            let only = inner
+                .as_array()
+                .filter(|items| items.len() == 1)
+                .map_or(&inner, |items| &items[0]);
             entries.extend(only.as_object()?.clone());
             Some(name.clone())
         }
@@ -67,7 +75,13 @@ fn plant_among(
 }
 
 /// Makes a mistake in a value as a whole, if it can be made there.
-fn plant_in(class: Class, value: &mut Value, at: &Address, shape: &Shape, random: &mut Random) -> Option<()> {
+fn plant_in(
+    class: Class,
+    value: &mut Value,
+    at: &Address,
+    shape: &Shape,
+    random: &mut Random,
+) -> Option<()> {
     let is_root = at.pointer.is_empty();
     let length = value.as_array().map_or(0, Vec::len);
     let heads = random.below(2) == 0;
@@ -90,7 +104,9 @@ fn plant_in(class: Class, value: &mut Value, at: &Address, shape: &Shape, random
             let copy = value[random.below(length)].clone();
             value.as_array_mut()?.insert(random.below(length + 1), copy);
         }
-        (Class::WrongOrder, Shape::List(_) | Shape::Tuple(_)) if length > 1 => value.as_array_mut()?.rotate_left(1),
+        (Class::WrongOrder, Shape::List(_) | Shape::Tuple(_)) if length > 1 => {
+            value.as_array_mut()?.rotate_left(1)
+        }
         (Class::Ungrounded, Shape::Id) => *value = json!("invented"),
         (Class::Ungrounded, Shape::Text) => *value = json!("ZX-9041"),
         (Class::WrongValue, Shape::Text | Shape::Id) => *value = json!("decoy"),
@@ -101,15 +117,27 @@ fn plant_in(class: Class, value: &mut Value, at: &Address, shape: &Shape, random
 }
 
 /// The call with the mistake in it, and where that is.
-fn plant(class: Class, right: &Value, at: &Address, shape: &Shape, random: &mut Random) -> Option<(Value, Address)> {
+fn plant(
+    class: Class,
+    right: &Value,
+    at: &Address,
+    shape: &Shape,
+    random: &mut Random,
+) -> Option<(Value, Address)> {
     let mut written = right.clone();
     let here = written.pointer_mut(&at.pointer)?;
     let is_among_fields = matches!(
         class,
-        Class::Missing | Class::UnknownField | Class::CopiedSibling | Class::Swapped | Class::Flattened
+        Class::Missing
+            | Class::UnknownField
+            | Class::CopiedSibling
+            | Class::Swapped
+            | Class::Flattened
     );
     let at = match shape {
-        Shape::Object(fields) if is_among_fields => at.key(&plant_among(class, here.as_object_mut()?, fields, random)?),
+        Shape::Object(fields) if is_among_fields => {
+            at.key(&plant_among(class, here.as_object_mut()?, fields, random)?)
+        }
         _ => {
             plant_in(class, here, at, shape, random)?;
             at.clone()
@@ -119,8 +147,19 @@ fn plant(class: Class, right: &Value, at: &Address, shape: &Shape, random: &mut 
 }
 
 fn unreadable(raw: &str, finish: Finish) -> Reply {
-    let malformed = Some(Malformed { raw: raw.into(), error: parse_arguments(raw).unwrap_err() });
-    Reply { calls: vec![ToolCall { name: "act".into(), malformed, ..ToolCall::default() }], finish, ..Reply::default() }
+    let malformed = Some(Malformed {
+        raw: raw.into(),
+        error: parse_arguments(raw).unwrap_err(),
+    });
+    Reply {
+        calls: vec![ToolCall {
+            name: "act".into(),
+            malformed,
+            ..ToolCall::default()
+        }],
+        finish,
+        ..Reply::default()
+    }
 }
 
 /// Replies that are wrong as a whole.
@@ -128,10 +167,19 @@ fn wrong_replies(right: &Value, random: &mut Random) -> [(Class, Reply); 7] {
     let good = call("act", right.clone());
     let other = call("other", json!({}));
     let text = right.to_string();
-    let beside = |second: &Reply| Reply { calls: [&good.calls[..], &second.calls].concat(), ..Reply::default() };
+    let beside = |second: &Reply| Reply {
+        calls: [&good.calls[..], &second.calls].concat(),
+        ..Reply::default()
+    };
     [
-        (Class::Malformed, unreadable(&text.replacen(':', "=", 1), Finish::Stop)),
-        (Class::Truncated, unreadable(&text[..1 + random.below(text.len() - 1)], Finish::Length)),
+        (
+            Class::Malformed,
+            unreadable(&text.replacen(':', "=", 1), Finish::Stop),
+        ),
+        (
+            Class::Truncated,
+            unreadable(&text[..1 + random.below(text.len() - 1)], Finish::Length),
+        ),
         (Class::NoCall, say("Done.")),
         (Class::UnexpectedCall, beside(&other)),
         (Class::UnknownTool, call("akt", right.clone())),
@@ -149,10 +197,21 @@ fn each_planted_mistake_comes_back_as_its_class_at_its_path() {
         let shape = maker.object(1);
         let mut parts = Vec::new();
         let right = maker.value(&shape, Address::root(), &mut parts);
-        let tools = vec![tool("act", maker.parameters(&shape)), tool("other", json!({"type": "object"}))];
-        let task = task(&format!("{right} decoy"), tools, json!([{"name": "act", "arguments": right}]));
+        let tools = vec![
+            tool("act", maker.parameters(&shape)),
+            tool("other", json!({"type": "object"})),
+        ];
+        let task = task(
+            &format!("{right} decoy"),
+            tools,
+            json!([{"name": "act", "arguments": right}]),
+        );
         let (passed, diagnosis) = diagnose(&task, vec![call("act", right.clone())], &[]);
-        assert!(passed && diagnosis.findings.is_empty(), "seed {seed}: {:?}", diagnosis.findings);
+        assert!(
+            passed && diagnosis.findings.is_empty(),
+            "seed {seed}: {:?}",
+            diagnosis.findings
+        );
 
         let mut planted = Vec::new();
         for (class, reply) in wrong_replies(&right, &mut maker.random) {
@@ -167,19 +226,38 @@ fn each_planted_mistake_comes_back_as_its_class_at_its_path() {
             planted.extend(mistakes.map(|(written, at)| (class, call("act", written), at)));
         }
         for (class, reply, at) in planted {
-            let case = format!("seed {seed}\nright   {right}\nwritten {}\nvia {:?}", json!(reply.calls), at.through);
+            let case = format!(
+                "seed {seed}\nright   {right}\nwritten {}\nvia {:?}",
+                json!(reply.calls),
+                at.through
+            );
             let (passed, diagnosis) = diagnose(&task, vec![reply], &[]);
-            let found: Vec<_> = diagnosis.findings.iter().map(|it| (it.class, it.path.as_str(), it.depth)).collect();
+            let found: Vec<_> = diagnosis
+                .findings
+                .iter()
+                .map(|it| (it.class, it.path.as_str(), it.depth))
+                .collect();
             assert_eq!(found, [(class, at.path.as_str(), at.depth)], "{case}");
             assert!(!passed, "{case}");
-            assert_eq!(diagnosis.misfiled.is_some(), class.is_misfiling(), "{class} at {}, {case}", at.path);
+            assert_eq!(
+                diagnosis.misfiled.is_some(),
+                class.is_misfiling(),
+                "{class} at {}, {case}",
+                at.path
+            );
             *by_class.entry(class).or_default() += 1;
             for kind in at.through {
                 *by_schema.entry((kind, class)).or_default() += 1;
             }
         }
     }
-    assert!(by_class.len() == 20 && by_class.values().all(|count| *count >= 100), "{by_class:?}");
+    assert!(
+        by_class.len() == 20 && by_class.values().all(|count| *count >= 100),
+        "{by_class:?}"
+    );
     // Each class has been planted inside a reference, a union, a nullable, a map and a tuple.
-    assert!(by_schema.len() == 5 * IN_ARGUMENTS.len() && by_schema.values().all(|count| *count >= 5), "{by_schema:?}");
+    assert!(
+        by_schema.len() == 5 * IN_ARGUMENTS.len() && by_schema.values().all(|count| *count >= 5),
+        "{by_schema:?}"
+    );
 }

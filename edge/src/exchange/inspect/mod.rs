@@ -11,5 +11,8 @@ pub use self::write::{Log, log};
 pub use self::write_sample::plain_parameters;
 
 /// What Inspect writes before and after the text of arguments that it could not parse.
-pub const PARSE_ERROR: [&str; 2] = ["Error parsing the following tool call arguments:\n\n", "\n\nError details: "];
+pub const PARSE_ERROR: [&str; 2] = [
+    "Error parsing the following tool call arguments:\n\n",
+    "\n\nError details: ",
+];
 const SCORER: &str = "edgeval";

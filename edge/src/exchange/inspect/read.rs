@@ -27,14 +27,19 @@ const QUOTED_CHARACTERS: usize = 400;
 
 /// Python writes `NaN` and `Infinity` bare, which JSON does not allow.
 pub fn without_nan(text: &str) -> String {
-    let (mut clean, mut done, mut quoted, mut escaped) = (String::with_capacity(text.len()), 0, false, false);
+    let mut clean = String::with_capacity(text.len());
+    let mut done = 0;
+    let mut quoted = false;
+    let mut escaped = false;
     for (at, byte) in text.bytes().enumerate() {
         quoted ^= byte == b'"' && !escaped;
         escaped = byte == b'\\' && !escaped;
         if !quoted
             && at >= done
             && b"NI-".contains(&byte)
-            && let Some(word) = ["NaN", "Infinity", "-Infinity"].iter().find(|word| text[at..].starts_with(**word))
+            && let Some(word) = ["NaN", "Infinity", "-Infinity"]
+                .iter()
+                .find(|word| text[at..].starts_with(**word))
         {
             clean.extend([&text[done..at], "null"]);
             done = at + word.len();
@@ -59,12 +64,23 @@ struct Log<'a> {
 impl<'a> Log<'a> {
     fn new(header: &'a Value, choices: &Choices) -> Result<Self> {
         let eval = &header["eval"];
-        if let Some(version) = header["version"].as_u64().filter(|version| *version != LOG_VERSION) {
-            bail!("it is an Inspect log of version {version}, and this release reads version {LOG_VERSION}");
+        if let Some(version) = header["version"]
+            .as_u64()
+            .filter(|version| *version != LOG_VERSION)
+        {
+            bail!(
+                "it is an Inspect log of version {version}, and this release reads version \
+                 {LOG_VERSION}"
+            );
         }
-        let version = eval["task_version"].as_u64().and_then(|version| u32::try_from(version).ok());
-        let arguments =
-            eval["task_args_passed"].as_object().into_iter().flatten().map(|(key, value)| format!("{key}={value}"));
+        let version = eval["task_version"]
+            .as_u64()
+            .and_then(|version| u32::try_from(version).ok());
+        let arguments = eval["task_args_passed"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| format!("{key}={value}"));
         let variant: Vec<String> = eval["task_version"]
             .as_str()
             .map(|it| format!("version {it}"))
@@ -78,8 +94,14 @@ impl<'a> Log<'a> {
             &variant.join(", "),
         );
         let results = &header["results"];
-        let default = [&results["headline"]["scorer"], &results["scores"][0]["scorer"]].into_iter().find_map(name);
-        let (verdicts, scorer) = (Verdicts::new(choices.pass_at), choices.scorer.clone().or(default));
+        let default = [
+            &results["headline"]["scorer"],
+            &results["scores"][0]["scorer"],
+        ]
+        .into_iter()
+        .find_map(name);
+        let verdicts = Verdicts::new(choices.pass_at);
+        let scorer = choices.scorer.clone().or(default);
         Ok(Self {
             header,
             suite,
@@ -94,37 +116,56 @@ impl<'a> Log<'a> {
 
     /// The chosen score's value, and the score that it is part of.
     fn score<'s>(&mut self, sample: &'s Value) -> Option<(&'s Value, &'s Value)> {
-        let scores = sample["scores"].as_object().filter(|scores| !scores.is_empty())?;
+        let scores = sample["scores"]
+            .as_object()
+            .filter(|scores| !scores.is_empty())?;
         let mut all = Vec::new();
         for (scorer, score) in scores {
             match score["value"].as_object() {
-                Some(parts) => all.extend(parts.iter().map(|(part, value)| (format!("{scorer}.{part}"), value, score))),
+                Some(parts) => all.extend(
+                    parts
+                        .iter()
+                        .map(|(part, value)| (format!("{scorer}.{part}"), value, score)),
+                ),
                 None => all.push((scorer.clone(), &score["value"], score)),
             }
         }
-        let wanted = self.scorer.get_or_insert_with(|| scores.keys().next().cloned().unwrap_or_default());
-        let found = all.iter().find(|(name, ..)| name == wanted).map(|(_, value, score)| (*value, *score));
+        let wanted = self
+            .scorer
+            .get_or_insert_with(|| scores.keys().next().cloned().unwrap_or_default());
+        let found = all
+            .iter()
+            .find(|(name, ..)| name == wanted)
+            .map(|(_, value, score)| (*value, *score));
         self.has_scored |= found.is_some();
-        self.others.get_or_insert_with(|| suggest("", all.iter().map(|it| it.0.as_str())));
+        self.others
+            .get_or_insert_with(|| suggest("", all.iter().map(|it| it.0.as_str())));
         found
     }
 
     fn add(&mut self, sample: &Value) -> Result<()> {
         let id = name(&sample["id"]).context("a sample has no id")?;
         if read_messages::resolved_size(sample) as u64 > MAX_MEMBER_BYTES {
-            bail!("with its attachments in place, sample {id} is over the limit of {} MiB", MAX_MEMBER_BYTES >> 20);
+            bail!(
+                "with its attachments in place, sample {id} is over the limit of {} MiB",
+                MAX_MEMBER_BYTES >> 20
+            );
         }
-        let (score, model) =
-            (self.score(sample), name(&self.header["eval"]["model"]).context("the log names no model")?);
+        let score = self.score(sample);
+        let model = name(&self.header["eval"]["model"]).context("the log names no model")?;
         let passed = score
             .map(|(value, _)| self.verdicts.read(value))
             .transpose()
             .with_context(|| format!("sample {id}"))?
             .flatten();
-        let passed = passed.filter(|_| sample["invalidation"].is_null());
+        let is_valid = sample["invalidation"].is_null();
+        let passed = if is_valid { passed } else { None };
         let reason = match (score, sample["error"]["message"].as_str()) {
             (Some((value, score)), _) if passed.is_some() => {
-                let explanation = score["explanation"].as_str().map(|it| format!(": {it}")).unwrap_or_default();
+                let explanation = score["explanation"]
+                    .as_str()
+                    .map(|it| format!(": {it}"))
+                    .unwrap_or_default();
                 format!(
                     "{} gave {}{explanation}",
                     self.scorer.as_deref().unwrap_or_default(),
@@ -134,20 +175,32 @@ impl<'a> Log<'a> {
             (_, Some(error)) => error.into(),
             _ => "the log has no valid score".into(),
         };
-        let events: Vec<&Value> =
-            items(&sample["events"]).filter(|it| it["event"] == "model" && it["model"] == model).collect();
+        let events: Vec<&Value> = items(&sample["events"])
+            .filter(|it| it["event"] == "model" && it["model"] == model)
+            .collect();
         if self.request.is_none() {
-            self.request = events.iter().map(|event| &event["call"]["request"]).find(|it| it.is_object()).cloned();
+            self.request = events
+                .iter()
+                .map(|event| &event["call"]["request"])
+                .find(|it| it.is_object())
+                .cloned();
         }
-        // Messages have a new id in every run, and choices may be shuffled, so neither is part of the task.
+        // Messages have a new id in every run, and choices may be shuffled, so neither is part of
+        // the task.
         let input: Value = if sample["input"].is_array() {
-            items(&sample["input"]).map(|it| read_messages::text(sample, &it["content"])).collect()
+            items(&sample["input"])
+                .map(|it| read_messages::text(sample, &it["content"]))
+                .collect()
         } else {
             sample["input"].clone()
         };
-        let task = Task { id, data: json!({"input": input}), ..Task::default() };
-        let (transcript, reason) =
-            (read_messages::transcript(sample, &events, &model), reason.chars().take(QUOTED_CHARACTERS).collect());
+        let task = Task {
+            id,
+            data: json!({"input": input}),
+            ..Task::default()
+        };
+        let transcript = read_messages::transcript(sample, &events, &model);
+        let reason = reason.chars().take(QUOTED_CHARACTERS).collect();
         let one = episode(
             self.suite.clone(),
             task,
@@ -157,36 +210,69 @@ impl<'a> Log<'a> {
             reason,
         );
         let dollars = amount(&sample["model_usage"][&model]["total_cost"]);
-        let cost = Cost { seconds: amount(&sample["total_time"]).unwrap_or(0.0), joules: None, dollars };
-        let repeat = sample["epoch"].as_u64().and_then(|epoch| u32::try_from(epoch.checked_sub(1)?).ok());
-        self.episodes.push(StoredEpisode { repeat: repeat.context("a sample has no epoch")?, cost, ..one });
+        let cost = Cost {
+            seconds: amount(&sample["total_time"]).unwrap_or(0.0),
+            joules: None,
+            dollars,
+        };
+        let repeat = sample["epoch"]
+            .as_u64()
+            .and_then(|epoch| u32::try_from(epoch.checked_sub(1)?).ok());
+        self.episodes.push(StoredEpisode {
+            repeat: repeat.context("a sample has no epoch")?,
+            cost,
+            ..one
+        });
         Ok(())
     }
 
     fn finish(mut self, path: &Path) -> Result<Vec<StoredEpisode>> {
-        let (eval, settings, details) = (
-            &self.header["eval"],
-            read_config::settings(self.header, self.request.as_ref()),
-            read_config::details(self.header),
-        );
-        if let Some(others) = self.others.take().filter(|_| !self.has_scored) {
-            bail!("no single score is called `{}`; give --scorer, for which {others}", self.scorer.unwrap_or_default());
+        let eval = &self.header["eval"];
+        let settings = read_config::settings(self.header, self.request.as_ref());
+        let details = read_config::details(self.header);
+        if !self.has_scored
+            && let Some(others) = self.others.take()
+        {
+            bail!(
+                "no single score is called `{}`; give --scorer, for which {others}",
+                self.scorer.unwrap_or_default()
+            );
         }
         // The seed is a hash of the run's id, so separate runs count as extra repeats, while
         // a retried run, which keeps its `task_id`, maps to the same episodes.
-        let run = ["task_id", "eval_id", "created"].iter().find_map(|key| name(&eval[key])).unwrap_or_default();
-        let order: HashMap<_, _> = items(&eval["dataset"]["sample_ids"]).filter_map(name).zip(0..).collect();
+        let run = ["task_id", "eval_id", "created"]
+            .iter()
+            .find_map(|key| name(&eval[key]))
+            .unwrap_or_default();
+        let order: HashMap<_, _> = items(&eval["dataset"]["sample_ids"])
+            .filter_map(name)
+            .zip(0..)
+            .collect();
         self.episodes.sort_by_cached_key(|it| {
-            (order.get(&it.task.id).copied().unwrap_or(usize::MAX), it.task.id.clone(), it.repeat)
+            (
+                order.get(&it.task.id).copied().unwrap_or(usize::MAX),
+                it.task.id.clone(),
+                it.repeat,
+            )
         });
         for episode in &mut self.episodes {
-            episode.setup = setup("inspect", &episode.setup.model.name, None, details.clone(), settings.clone())?;
+            episode.setup = setup(
+                "inspect",
+                &episode.setup.model.name,
+                None,
+                details.clone(),
+                settings.clone(),
+            )?;
             episode.seed = Some(random::hash_text(&run) >> 11);
-            let release = name(&eval["packages"]["inspect_ai"]).map(|version| format!("inspect_ai {version}"));
+            let release = name(&eval["packages"]["inspect_ai"])
+                .map(|version| format!("inspect_ai {version}"));
             episode.run = json!({"started": eval["created"], "release": release, "asked": {}});
         }
         if self.header["status"] != "success" {
-            warn!("the run in {} did not finish, so it may lack samples", terminal_safe(&path.display().to_string()));
+            warn!(
+                "the run in {} did not finish, so it may lack samples",
+                terminal_safe(&path.display().to_string())
+            );
         }
         self.verdicts.warn_of_partial(path);
         Ok(self.episodes)
@@ -196,7 +282,9 @@ impl<'a> Log<'a> {
 pub fn read_json(path: &Path, header: &Value, choices: &Choices) -> Result<Vec<StoredEpisode>> {
     let read = || {
         let mut log = Log::new(header, choices)?;
-        items(&header["samples"]).try_for_each(|sample| log.add(sample))?;
+        for sample in items(&header["samples"]) {
+            log.add(sample)?;
+        }
         log.finish(path)
     };
     Ok(read().map_err(|error| Error::reading(path, format!("{error:#}")))?)
@@ -205,24 +293,45 @@ pub fn read_json(path: &Path, header: &Value, choices: &Choices) -> Result<Vec<S
 pub fn read_archive(path: &Path, choices: &Choices) -> Result<Vec<StoredEpisode>> {
     let read = || {
         let mut archive = ZipArchive::new(BufReader::new(File::open(path)?))?;
-        if archive.decompressed_size().is_some_and(|size| size > MAX_ARCHIVE_BYTES.into()) {
-            bail!("unpacked, it is over the limit of {} GiB", MAX_ARCHIVE_BYTES >> 30);
+        if archive
+            .decompressed_size()
+            .is_some_and(|size| size > MAX_ARCHIVE_BYTES.into())
+        {
+            bail!(
+                "unpacked, it is over the limit of {} GiB",
+                MAX_ARCHIVE_BYTES >> 30
+            );
         }
-        let names: Vec<String> = archive.file_names().map(|name| Ok(name?.into())).collect::<Result<_>>()?;
+        let names: Vec<String> = archive
+            .file_names()
+            .map(|name| Ok(name?.into()))
+            .collect::<Result<_>>()?;
         let mut member = |name: &str| {
-            let (file, mut bytes) = (archive.by_name(name)?, Vec::new());
+            let file = archive.by_name(name)?;
+            let mut bytes = Vec::new();
             let size = file.size();
             if size > MAX_MEMBER_BYTES {
                 bail!("{name} is over the limit of {} MiB", MAX_MEMBER_BYTES >> 20);
             }
-            file.take(size + 1).read_to_end(&mut bytes).context(name.to_owned())?;
-            serde_json::from_str::<Value>(&without_nan(&String::from_utf8_lossy(&bytes))).context(name.to_owned())
+            file.take(size + 1)
+                .read_to_end(&mut bytes)
+                .context(name.to_owned())?;
+            serde_json::from_str::<Value>(&without_nan(&String::from_utf8_lossy(&bytes)))
+                .context(name.to_owned())
         };
         // The header is written last, so a run that was cut short has only its start.
-        let header = ["header.json", "_journal/start.json"].into_iter().find(|it| names.iter().any(|name| name == it));
-        let header = member(header.context("it is a zip file, but not an Inspect log; save a spreadsheet as CSV")?)?;
+        let header = ["header.json", "_journal/start.json"]
+            .into_iter()
+            .find(|it| names.iter().any(|name| name == it));
+        let header = member(
+            header
+                .context("it is a zip file, but not an Inspect log; save a spreadsheet as CSV")?,
+        )?;
         let mut log = Log::new(&header, choices)?;
-        for name in names.iter().filter(|name| name.starts_with("samples/") && name.ends_with(".json")) {
+        for name in names
+            .iter()
+            .filter(|name| name.starts_with("samples/") && name.ends_with(".json"))
+        {
             log.add(&member(name)?)?;
         }
         log.finish(path)
@@ -235,6 +344,9 @@ mod tests {
     #[test]
     fn only_bare_words_become_null() {
         let text = r#"{"NaN": [NaN, -Infinity, -1], "é\\": Infinity, "\"NaN": "Infinity"}"#;
-        assert_eq!(super::without_nan(text), r#"{"NaN": [null, null, -1], "é\\": null, "\"NaN": "Infinity"}"#);
+        assert_eq!(
+            super::without_nan(text),
+            r#"{"NaN": [null, null, -1], "é\\": null, "\"NaN": "Infinity"}"#
+        );
     }
 }

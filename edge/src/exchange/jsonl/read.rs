@@ -4,17 +4,23 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use edgeval_models::chat::{Finish, Malformed, Message, ParseError, Request, Settings, Usage, openai};
+use edgeval_models::chat::{
+    Finish, Malformed, Message, ParseError, Request, Settings, Usage, openai,
+};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::FORMAT_VERSION;
-use crate::exchange::imported::{Choices, DETAILS, amount, details, episode, in_call_order, name, setup};
+use crate::exchange::imported::{
+    Choices, DETAILS, amount, details, episode, in_call_order, name, setup,
+};
 use crate::exchange::verdict::Verdicts;
 use crate::input::Record;
 use crate::store::{Cost, StoredEpisode};
-use crate::types::{Attempt, Diagnosis, Ending, Finding, HarnessSettings, Setup, SuiteInfo, Task, Transcript};
+use crate::types::{
+    Attempt, Diagnosis, Ending, Finding, HarnessSettings, Setup, SuiteInfo, Task, Transcript,
+};
 
 /// What OpenAI's form of a reply leaves out.
 #[derive(Default, Deserialize)]
@@ -40,71 +46,181 @@ fn field<T: DeserializeOwned>(line: &Value, key: &str) -> Result<Option<T>> {
 }
 
 fn settings(line: &Value) -> Result<Settings> {
-    let keys = ["temperature", "top_k", "top_p", "min_p", "max_tokens", "context", "thinking", "effort"];
-    let settings = Settings::deserialize(keys.into_iter().map(|key| (key, line[key].clone())).collect::<Value>());
-    Ok(Settings { constrained: line["decoding"] == "constrained", ..settings.context("a setting")? })
+    let keys = [
+        "temperature",
+        "top_k",
+        "top_p",
+        "min_p",
+        "max_tokens",
+        "context",
+        "thinking",
+        "effort",
+    ];
+    let settings = Settings::deserialize(
+        keys.into_iter()
+            .map(|key| (key, line[key].clone()))
+            .collect::<Value>(),
+    );
+    Ok(Settings {
+        constrained: line["decoding"] == "constrained",
+        ..settings.context("a setting")?
+    })
 }
 
 fn transcript(line: &Value) -> Result<Transcript> {
-    let Request { mut messages, tools, .. } = match field::<Vec<Value>>(line, "messages")? {
-        Some(all) if !all.is_empty() => openai::read_request(&json!({"messages": all, "tools": line["tools"]}))?,
+    let Request {
+        mut messages,
+        tools,
+        ..
+    } = match field::<Vec<Value>>(line, "messages")? {
+        Some(all) if !all.is_empty() => {
+            openai::read_request(&json!({"messages": all, "tools": line["tools"]}))?
+        }
         _ => Request::default(),
     };
-    let first_reply = messages.iter().position(|message| message.reply().is_some());
-    let given = field(line, "given")?.or(first_reply).unwrap_or(usize::MAX).min(messages.len());
+    let first_reply = messages
+        .iter()
+        .position(|message| message.reply().is_some());
+    let given = field(line, "given")?
+        .or(first_reply)
+        .unwrap_or(usize::MAX)
+        .min(messages.len());
     let refusals: BTreeSet<usize> = field(line, "refusals")?.unwrap_or_default();
-    let mut replies = field::<Vec<ReplyMetadata>>(line, "replies")?.unwrap_or_default().into_iter();
+    let mut replies = field::<Vec<ReplyMetadata>>(line, "replies")?
+        .unwrap_or_default()
+        .into_iter();
     for (at, message) in messages.iter_mut().enumerate() {
         match message {
             Message::Tool(result) => result.is_error = refusals.contains(&at),
             Message::Assistant(reply) if at >= given => {
-                let ReplyMetadata { raw, finish, usage, parse_errors, malformed_calls } =
-                    replies.next().unwrap_or_default();
-                (reply.raw, reply.finish, reply.usage) = (raw, finish, usage);
+                let ReplyMetadata {
+                    raw,
+                    finish,
+                    usage,
+                    parse_errors,
+                    malformed_calls,
+                } = replies.next().unwrap_or_default();
+                reply.raw = raw;
+                reply.finish = finish;
+                reply.usage = usage;
                 for (index, error) in malformed_calls.into_iter().zip(parse_errors) {
-                    let call =
-                        reply.calls.get_mut(index).context("`malformed_calls` names a call that is not there")?;
-                    let raw =
-                        line["messages"][at]["tool_calls"][index]["function"]["arguments"].as_str().unwrap_or_default();
-                    (call.malformed, call.arguments) = (Some(Malformed { raw: raw.into(), error }), Default::default());
+                    let call = reply
+                        .calls
+                        .get_mut(index)
+                        .context("`malformed_calls` names a call that is not there")?;
+                    let raw = line["messages"][at]["tool_calls"][index]["function"]["arguments"]
+                        .as_str()
+                        .unwrap_or_default();
+                    call.malformed = Some(Malformed {
+                        raw: raw.into(),
+                        error,
+                    });
+                    call.arguments = Default::default();
                 }
             }
             _ => {}
         }
     }
     let ending = json!({"kind": line["ending"], "reason": "as the file says", "cause": ""});
-    let ending = Ending::deserialize(ending).ok().filter(|it| it.unscored_reason().is_none());
-    Ok(Transcript { tools, ..Transcript::new(in_call_order(messages), given, ending.unwrap_or(Ending::Answered)) })
+    let ending = Ending::deserialize(ending)
+        .ok()
+        .filter(|it| it.unscored_reason().is_none());
+    Ok(Transcript {
+        tools,
+        ..Transcript::new(
+            in_call_order(messages),
+            given,
+            ending.unwrap_or(Ending::Answered),
+        )
+    })
 }
 
 fn read_line(line: &Value, choices: &Choices, verdicts: &mut Verdicts) -> Result<StoredEpisode> {
-    if let Some(version) = field::<u32>(line, "format_version")?.filter(|version| *version > FORMAT_VERSION) {
-        bail!("it has format version {version}, and this release reads up to {FORMAT_VERSION}; use a newer edgeval");
-    }
-    let need =
-        |key: &str| name(&line[key]).with_context(|| format!("`{key}` is missing, so this is not an exported episode"));
-    let variant: String = field(line, "variant")?.unwrap_or_default();
-    let suite = choices.suite(&need("suite")?, field(line, "suite_version")?.unwrap_or(0), &variant);
-    let suite = SuiteInfo { baseline: field(line, "baseline")?, ..suite };
-    let (group, pair) = (field(line, "group")?, field(line, "pair")?);
-    let task = Task { id: need("task")?, data: line["task_data"].clone(), group, pair, ..Task::default() };
-    let details = details(
-        DETAILS
-            .into_iter()
-            .filter(|_| line["origin"].is_null())
-            .map(|key| (key.into(), name(&line[key]).unwrap_or_default())),
-    );
-    let setup = setup("jsonl", &need("model")?, field(line, "origin")?, details, settings(line)?)?;
-    let setup = Setup { harness: HarnessSettings::with_max_turns(field(line, "max_turns")?.unwrap_or(0)), ..setup };
-    let passed = verdicts.read(line.get("passed").context("`passed` is missing")?)?;
-    let mut one = episode(suite, task, setup, transcript(line)?, passed, field(line, "reason")?.unwrap_or_default());
-    if let (Some(findings), Some(Diagnosed { calls, expected, misfiled })) =
-        (field::<Vec<Finding>>(line, "findings")?, field(line, "diagnosis")?)
+    if let Some(version) =
+        field::<u32>(line, "format_version")?.filter(|version| *version > FORMAT_VERSION)
     {
-        if calls.len() != one.diagnosis.calls.len() || findings.iter().any(|it| it.call >= Some(calls.len())) {
+        bail!(
+            "it has format version {version}, and this release reads up to {FORMAT_VERSION}; use \
+             a newer edgeval"
+        );
+    }
+    let need = |key: &str| {
+        name(&line[key])
+            .with_context(|| format!("`{key}` is missing, so this is not an exported episode"))
+    };
+    let variant: String = field(line, "variant")?.unwrap_or_default();
+    let suite = choices.suite(
+        &need("suite")?,
+        field(line, "suite_version")?.unwrap_or(0),
+        &variant,
+    );
+    let suite = SuiteInfo {
+        baseline: field(line, "baseline")?,
+        ..suite
+    };
+    let group = field(line, "group")?;
+    let pair = field(line, "pair")?;
+    let task = Task {
+        id: need("task")?,
+        data: line["task_data"].clone(),
+        group,
+        pair,
+        ..Task::default()
+    };
+    // A line with an origin needs nothing more to tell its row apart.
+    let detail_keys: &[&str] = if line["origin"].is_null() {
+        &DETAILS
+    } else {
+        &[]
+    };
+    let details = details(
+        detail_keys
+            .iter()
+            .map(|&key| (key.into(), name(&line[key]).unwrap_or_default())),
+    );
+    let setup = setup(
+        "jsonl",
+        &need("model")?,
+        field(line, "origin")?,
+        details,
+        settings(line)?,
+    )?;
+    let setup = Setup {
+        harness: HarnessSettings::with_max_turns(field(line, "max_turns")?.unwrap_or(0)),
+        ..setup
+    };
+    let passed = verdicts.read(line.get("passed").context("`passed` is missing")?)?;
+    let mut one = episode(
+        suite,
+        task,
+        setup,
+        transcript(line)?,
+        passed,
+        field(line, "reason")?.unwrap_or_default(),
+    );
+    if let (
+        Some(findings),
+        Some(Diagnosed {
+            calls,
+            expected,
+            misfiled,
+        }),
+    ) = (
+        field::<Vec<Finding>>(line, "findings")?,
+        field(line, "diagnosis")?,
+    ) {
+        if calls.len() != one.diagnosis.calls.len()
+            || findings.iter().any(|it| it.call >= Some(calls.len()))
+        {
             bail!("`findings` and `diagnosis` do not match the calls in `messages`");
         }
-        one.diagnosis = Diagnosis { calls, expected, findings, misfiled, ..one.diagnosis };
+        one.diagnosis = Diagnosis {
+            calls,
+            expected,
+            findings,
+            misfiled,
+            ..one.diagnosis
+        };
     }
     Ok(StoredEpisode {
         position: field(line, "position")?.unwrap_or(one.position),
@@ -116,18 +232,29 @@ fn read_line(line: &Value, choices: &Choices, verdicts: &mut Verdicts) -> Result
             joules: amount(&line["joules"]),
             dollars: amount(&line["dollars"]),
         },
-        run: if line["run"].is_object() { line["run"].clone() } else { one.run.clone() },
+        run: if line["run"].is_object() {
+            line["run"].clone()
+        } else {
+            one.run.clone()
+        },
         ..one
     })
 }
 
 /// Episodes of a task's older versions, and unfit ones, are left out, as they are from the table.
 pub fn read(path: &Path, records: &[Record], choices: &Choices) -> Result<Vec<StoredEpisode>> {
-    let (mut seen, mut verdicts) = (HashMap::<String, u32>::new(), Verdicts::new(choices.pass_at));
+    let mut seen = HashMap::<String, u32>::new();
+    let mut verdicts = Verdicts::new(choices.pass_at);
     let mut numbered = |line: &Value| {
         let one = read_line(line, choices, &mut verdicts)?;
-        let earlier = seen.entry(one.own_key()).and_modify(|count| *count += 1).or_default();
-        Ok(StoredEpisode { repeat: field(line, "repeat")?.unwrap_or(*earlier), ..one })
+        let earlier = seen
+            .entry(one.own_key())
+            .and_modify(|count| *count += 1)
+            .or_default();
+        Ok(StoredEpisode {
+            repeat: field(line, "repeat")?.unwrap_or(*earlier),
+            ..one
+        })
     };
     let episodes = records
         .iter()

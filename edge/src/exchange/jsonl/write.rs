@@ -12,20 +12,43 @@ use crate::analysis::{Filter, episode_summary};
 use crate::store::{Store, StoredEpisode};
 
 fn reply(reply: &Reply) -> Value {
-    let malformed = reply.calls.iter().enumerate().filter_map(|(at, call)| Some((at, &call.malformed.as_ref()?.error)));
+    let malformed = reply
+        .calls
+        .iter()
+        .enumerate()
+        .filter_map(|(at, call)| Some((at, &call.malformed.as_ref()?.error)));
     let (places, errors): (Vec<_>, Vec<_>) = malformed.unzip();
-    json!({"raw": reply.raw, "finish": reply.finish, "usage": reply.usage, "parse_errors": errors, "malformed_calls": places})
+    json!({
+        "raw": reply.raw,
+        "finish": reply.finish,
+        "usage": reply.usage,
+        "parse_errors": errors,
+        "malformed_calls": places,
+    })
 }
 
 pub fn whole(episode: &StoredEpisode) -> Value {
-    let StoredEpisode { suite, task, transcript, diagnosis, cost, .. } = episode;
-    let is_refusal = |at: &usize| matches!(&transcript.messages[*at], Message::Tool(result) if result.is_error);
+    let StoredEpisode {
+        suite,
+        task,
+        transcript,
+        diagnosis,
+        cost,
+        ..
+    } = episode;
+    let is_refusal =
+        |at: &usize| matches!(&transcript.messages[*at], Message::Tool(result) if result.is_error);
     let version = json!({"format_version": FORMAT_VERSION, "suite_version": suite.version});
+    let sub_agents: Value = transcript
+        .errands
+        .iter()
+        .map(|it| openai::write_conversation(&it.messages, &[])["messages"].take())
+        .collect();
     let details = json!({
         "given": transcript.given,
         "refusals": (0..transcript.messages.len()).filter(is_refusal).collect::<Value>(),
         "replies": transcript.replies().map(reply).collect::<Value>(),
-        "sub_agents": transcript.errands.iter().map(|it| openai::write_conversation(&it.messages, &[])["messages"].take()).collect::<Value>(),
+        "sub_agents": sub_agents,
         "judgement": transcript.judgement,
         "task_data": task.data,
         "group": task.group,
@@ -35,7 +58,11 @@ pub fn whole(episode: &StoredEpisode) -> Value {
         "superseded": episode.superseded,
         "findings": diagnosis.findings,
         "misfiled": diagnosis.misfiled.is_some(),
-        "diagnosis": {"calls": diagnosis.calls, "expected": diagnosis.expected, "misfiled": diagnosis.misfiled},
+        "diagnosis": {
+            "calls": diagnosis.calls,
+            "expected": diagnosis.expected,
+            "misfiled": diagnosis.misfiled,
+        },
         "schema_losses": episode.schema_losses,
         "usage": transcript.usage(),
         "seconds": cost.seconds,
@@ -43,9 +70,13 @@ pub fn whole(episode: &StoredEpisode) -> Value {
         "dollars": cost.dollars,
         "run": episode.run,
     });
-    [version, openai::write_conversation(&transcript.messages, episode.tools()), details]
-        .into_iter()
-        .fold(episode_summary(episode), joined)
+    [
+        version,
+        openai::write_conversation(&transcript.messages, episode.tools()),
+        details,
+    ]
+    .into_iter()
+    .fold(episode_summary(episode), joined)
 }
 
 /// Writes a line for each episode that the filter admits.

@@ -11,44 +11,99 @@ use crate::text::counted;
 const LEVEL: f64 = 0.05;
 /// If fewer tasks differ, p is at least 2 / 2⁵ > 0.05 even when one row wins them all.
 const MIN_DECISIVE: u64 = 6;
-const FIELDS: &str = "suite variant a b tasks score_a score_b difference low high p_value test significant a_better \
-    b_better ties only_a only_b paired_by setup_a setup_b verdict";
+const FIELDS: &str = "suite variant a b tasks score_a score_b difference low high p_value test \
+    significant a_better b_better ties only_a only_b paired_by setup_a setup_b verdict";
 
 fn chance(p: f64) -> String {
-    if p < 0.001 { "<0.001".into() } else { format!("{p:.3}") }
+    if p < 0.001 {
+        "<0.001".into()
+    } else {
+        format!("{p:.3}")
+    }
 }
 
-fn verdict(Comparison { rows, difference, test, .. }: &Comparison) -> String {
-    let (tasks, differing) = (counted(difference.pairs, "task"), test.leads[0] + test.leads[1]);
+fn verdict(
+    Comparison {
+        rows,
+        difference,
+        test,
+        ..
+    }: &Comparison,
+) -> String {
+    let tasks = counted(difference.pairs, "task");
+    let differing = test.leads[0] + test.leads[1];
     if test.p < LEVEL {
-        let first_wins = if test.name == "sign" { test.leads[0] > test.leads[1] } else { difference.mean > 0.0 };
+        let first_wins = if test.name == "sign" {
+            test.leads[0] > test.leads[1]
+        } else {
+            difference.mean > 0.0
+        };
         let [better, worse] = if first_wins { [0, 1] } else { [1, 0] }.map(|side| &rows[side].name);
         return format!("`{better}` is better than `{worse}` on these {tasks}.");
     }
     let why = if differing < MIN_DECISIVE {
-        format!("they differ on {differing}, and it takes at least {MIN_DECISIVE} to rule out chance")
+        format!(
+            "they differ on {differing}, and it takes at least {MIN_DECISIVE} to rule out chance"
+        )
     } else {
-        format!("chance alone gives a gap this large {} of the time", share(test.p))
+        format!(
+            "chance alone gives a gap this large {} of the time",
+            share(test.p)
+        )
     };
-    format!("{tasks} cannot tell these rows apart: {why}. That does not show them equal; run more tasks.")
+    format!(
+        "{tasks} cannot tell these rows apart: {why}. That does not show them equal; run more \
+         tasks."
+    )
 }
 
 fn record(comparison: &Comparison) -> Value {
-    let Comparison { rows: [a, b], scores, difference, test, left_out, by_name } = comparison;
+    let Comparison {
+        rows: [a, b],
+        scores,
+        difference,
+        test,
+        left_out,
+        by_name,
+    } = comparison;
     json!({
-        "suite": a.tally.suite.name, "variant": a.tally.suite.variant, "a": a.name, "b": b.name,
-        "tasks": difference.pairs, "score_a": scores[0], "score_b": scores[1],
-        "difference": difference.mean, "low": difference.low, "high": difference.high,
-        "p_value": test.p, "test": test.name, "significant": test.p < LEVEL,
-        "a_better": test.leads[0], "b_better": test.leads[1], "ties": difference.pairs as u64 - test.leads[0] - test.leads[1],
-        "only_a": left_out[0], "only_b": left_out[1], "paired_by": if *by_name { "id" } else { "content" },
-        "setup_a": a.identity.setup.id, "setup_b": b.identity.setup.id, "verdict": verdict(comparison),
+        "suite": a.tally.suite.name,
+        "variant": a.tally.suite.variant,
+        "a": a.name,
+        "b": b.name,
+        "tasks": difference.pairs,
+        "score_a": scores[0],
+        "score_b": scores[1],
+        "difference": difference.mean,
+        "low": difference.low,
+        "high": difference.high,
+        "p_value": test.p,
+        "test": test.name,
+        "significant": test.p < LEVEL,
+        "a_better": test.leads[0],
+        "b_better": test.leads[1],
+        "ties": difference.pairs as u64 - test.leads[0] - test.leads[1],
+        "only_a": left_out[0],
+        "only_b": left_out[1],
+        "paired_by": if *by_name { "id" } else { "content" },
+        "setup_a": a.identity.setup.id,
+        "setup_b": b.identity.setup.id,
+        "verdict": verdict(comparison),
     })
 }
 
-fn line(Comparison { rows: [a, b], scores, difference, test, .. }: &Comparison) -> Vec<String> {
+fn line(
+    Comparison {
+        rows: [a, b],
+        scores,
+        difference,
+        test,
+        ..
+    }: &Comparison,
+) -> Vec<String> {
     let [first, second] = test.leads.map(|count| count.to_string());
-    let (tasks, [score_a, score_b]) = (difference.pairs.to_string(), scores.map(share));
+    let tasks = difference.pairs.to_string();
+    let [score_a, score_b] = scores.map(share);
     vec![
         a.suite_label().into(),
         a.name.clone(),
@@ -64,21 +119,29 @@ fn line(Comparison { rows: [a, b], scores, difference, test, .. }: &Comparison) 
 }
 
 fn notes(comparison: &Comparison) -> Vec<String> {
-    let (suite, [only_a, only_b]) = (comparison.rows[0].suite_label(), comparison.left_out);
-    let uneven = format!(
-        "The rows cover different tasks: {only_a} that only A has, and {only_b} that only B has, are left out."
-    );
-    let imported = "Imported tasks are paired by id. Check that both sides had the same tasks and scorer.";
+    let suite = comparison.rows[0].suite_label();
+    let [only_a, only_b] = comparison.left_out;
+    let mut notes = vec![verdict(comparison)];
     let has_zero = (comparison.difference.low..=comparison.difference.high).contains(&0.0);
-    let at_odds = (has_zero == (comparison.test.p < LEVEL))
-        .then(|| "The interval is approximate, and disagrees here; go by the test.".into());
-    let notes = [
-        Some(verdict(comparison)),
-        at_odds,
-        (only_a + only_b > 0).then_some(uneven),
-        comparison.by_name.then(|| imported.into()),
-    ];
-    notes.into_iter().flatten().map(|note| format!("{suite}: {note}")).collect()
+    if has_zero == (comparison.test.p < LEVEL) {
+        notes.push("The interval is approximate, and disagrees here; go by the test.".into());
+    }
+    if only_a + only_b > 0 {
+        notes.push(format!(
+"The rows cover different tasks: {only_a} that only A has, and {only_b} that only B has, are \
+ left out."
+));
+    }
+    if comparison.by_name {
+        notes.push(
+            "Imported tasks are paired by id. Check that both sides had the same tasks and scorer."
+                .into(),
+        );
+    }
+    notes
+        .iter()
+        .map(|note| format!("{suite}: {note}"))
+        .collect()
 }
 
 pub fn comparison(all: &[Comparison]) -> Grid {

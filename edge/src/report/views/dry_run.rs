@@ -11,17 +11,35 @@ use crate::text::counted;
 
 pub fn dry_run(counts: &[Count]) -> Grid {
     let any_constrained = counts.iter().any(|count| count.setup.settings.constrained);
-    let record = |Count { suite, setup, episodes, missing, .. }: &Count| {
+    let record = |Count {
+                      suite,
+                      setup,
+                      episodes,
+                      missing,
+                      ..
+                  }: &Count| {
         joined(
             RowIdentity::of(suite, setup).brief(),
             json!({"episodes": episodes, "stored": episodes - missing, "to_run": missing}),
         )
     };
-    let line = |Count { suite, setup, episodes, missing, .. }: &Count| {
+    let line = |Count {
+                    suite,
+                    setup,
+                    episodes,
+                    missing,
+                    ..
+                }: &Count| {
         let figures = [*episodes, episodes - missing, *missing].map(|count| count.to_string());
-        label_cells(&RowIdentity::of(suite, setup), any_constrained).into_iter().chain(figures).collect()
+        label_cells(&RowIdentity::of(suite, setup), any_constrained)
+            .into_iter()
+            .chain(figures)
+            .collect()
     };
-    let headings = LABELS.iter().map(|label| label.heading).chain(["episodes", "stored", "to run"]);
+    let headings = LABELS
+        .iter()
+        .map(|label| label.heading)
+        .chain(["episodes", "stored", "to run"]);
     Grid {
         records: counts.iter().map(record).collect(),
         fields: brief_fields_and("episodes stored to_run"),

@@ -5,15 +5,17 @@ use std::cmp::Reverse;
 use edgeval_models::json::joined;
 use serde_json::{Value, json};
 
-use crate::analysis::{FindingKind, KindCounts, NestingCounts, Rates, Row, Tally, brief_fields_and, rows};
+use crate::analysis::{
+    FindingKind, KindCounts, NestingCounts, Rates, Row, Tally, brief_fields_and, rows,
+};
 use crate::report::Grid;
 use crate::report::grid::{Section, cells};
 use crate::report::numbers::percent;
 use crate::text::short;
 use crate::types::{Blame, Ratio};
 
-const PATH_FIELDS: &str = "tool path class count calls out_of unit rate family depth detail blame first_attempts \
-    recovered misfiled episodes";
+const PATH_FIELDS: &str = "tool path class count calls out_of unit rate family depth detail \
+    blame first_attempts recovered misfiled episodes";
 
 /// What each line of `edgeval errors` counts.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -43,7 +45,12 @@ fn kinds(rates: &Rates) -> Vec<(&FindingKind, &KindCounts)> {
 
 /// The commonest wording, and its count.
 fn detail(counts: &KindCounts) -> (&str, u64) {
-    counts.details.iter().rev().max_by_key(|(_, count)| **count).map_or(("", 0), |(detail, count)| (detail, *count))
+    counts
+        .details
+        .iter()
+        .rev()
+        .max_by_key(|(_, count)| **count)
+        .map_or(("", 0), |(detail, count)| (detail, *count))
 }
 
 fn unit(kind: &FindingKind) -> &'static str {
@@ -55,7 +62,8 @@ fn examples(counts: &KindCounts) -> Vec<&str> {
 }
 
 fn record(row: &Row, kind: &FindingKind, counts: &KindCounts) -> Value {
-    let (rates, share) = (&row.tally.rates, row.tally.rates.share(kind, counts));
+    let rates = &row.tally.rates;
+    let share = row.tally.rates.share(kind, counts);
     let finding = json!({
         "tool": kind.tool,
         "path": kind.path,
@@ -78,7 +86,13 @@ fn record(row: &Row, kind: &FindingKind, counts: &KindCounts) -> Value {
 }
 
 fn line(row: &Row, kind: &FindingKind, counts: &KindCounts) -> Vec<String> {
-    let unless_zero = |count: u64| if count == 0 { String::new() } else { count.to_string() };
+    let unless_zero = |count: u64| {
+        if count == 0 {
+            String::new()
+        } else {
+            count.to_string()
+        }
+    };
     vec![
         row.name.clone(),
         kind.tool.clone(),
@@ -111,12 +125,27 @@ fn headline(row: &Row) -> Vec<String> {
         };
         return vec![format!("{}: {said}", row.name)];
     };
-    let tool = if kind.tool.is_empty() { "a tool".into() } else { format!("`{}`", kind.tool) };
-    let path = if kind.path == "$" { String::new() } else { format!(" `{}`", kind.path) };
-    let ((detail, count), out_of) = (detail(counts), rates.share(kind, counts).out_of);
-    let blame = if kind.blame == Blame::Template { ", which is the template's fault" } else { "" };
+    let tool = if kind.tool.is_empty() {
+        "a tool".into()
+    } else {
+        format!("`{}`", kind.tool)
+    };
+    let path = if kind.path == "$" {
+        String::new()
+    } else {
+        format!(" `{}`", kind.path)
+    };
+    let (detail, count) = detail(counts);
+    let out_of = rates.share(kind, counts).out_of;
+    let blame = if kind.blame == Blame::Template {
+        ", which is the template's fault"
+    } else {
+        ""
+    };
     let flat = match rates.flat {
-        _ if rates.flat.out_of == 0 || rates.nested.out_of == 0 || kind.blame == Blame::Limit => String::new(),
+        _ if rates.flat.out_of == 0 || rates.nested.out_of == 0 || kind.blame == Blame::Limit => {
+            String::new()
+        }
         Ratio { count: 0, .. } => "; the flat tools have no errors".into(),
         Ratio { count, out_of } => format!(
             "; the flat tools have errors in {count} of {out_of} calls, and the nested in {} of {}",
@@ -125,7 +154,10 @@ fn headline(row: &Row) -> Vec<String> {
     };
     let mut lines = vec![
         format!("{}:", row.name),
-        format!("  {tool}{path} {detail} in {count} of {out_of} {}{blame}{flat}", unit(kind)),
+        format!(
+            "  {tool}{path} {detail} in {count} of {out_of} {}{blame}{flat}",
+            unit(kind)
+        ),
         format!("  to see one: edgeval show {}", examples(counts)[0]),
     ];
     // Also report the commonest class over all tools, since each may have only a few calls.
@@ -135,18 +167,30 @@ fn headline(row: &Row) -> Vec<String> {
         .rev()
         .max_by_key(|(_, split)| split.all)
         .filter(|(_, split)| split.all > counts.count);
-    if let Some((class, NestingCounts { flat, nested, .. })) = habits.filter(|(_, split)| split.flat + split.nested > 0)
+    if let Some((class, NestingCounts { flat, nested, .. })) =
+        habits.filter(|(_, split)| split.flat + split.nested > 0)
     {
-        let sides = [(nested, rates.nested.out_of, "nested"), (flat, rates.flat.out_of, "flat")]
-            .into_iter()
-            .filter(|side| side.1 > 0);
-        let sides: Vec<String> =
-            sides.map(|(count, out_of, side)| format!("{count} of {out_of} {side} calls")).collect();
-        lines.insert(1, format!("  over all tools, {class} in {}", sides.join(" and ")));
+        let sides = [
+            (nested, rates.nested.out_of, "nested"),
+            (flat, rates.flat.out_of, "flat"),
+        ]
+        .into_iter()
+        .filter(|side| side.1 > 0);
+        let sides: Vec<String> = sides
+            .map(|(count, out_of, side)| format!("{count} of {out_of} {side} calls"))
+            .collect();
+        lines.insert(
+            1,
+            format!("  over all tools, {class} in {}", sides.join(" and ")),
+        );
     }
     if rates.misfiled > 0 {
-        let (misfiled, failed) = (rates.misfiled, rates.episodes - row.tally.passes.count);
-        lines.push(format!("  knew it, filed it wrong: {misfiled} of {failed} failed episodes would have passed but for one misfiled field"));
+        let misfiled = rates.misfiled;
+        let failed = rates.episodes - row.tally.passes.count;
+        lines.push(format!(
+            "  knew it, filed it wrong: {misfiled} of {failed} failed episodes \
+            would have passed but for one misfiled field"
+        ));
     }
     lines
 }
@@ -158,62 +202,157 @@ fn parts(rates: &Rates, by: By) -> Vec<(Value, Ratio)> {
         By::Class => rates
             .calls_by_class
             .iter()
-            .map(|(class, split)| (json!(class), Ratio { count: split.all, ..rates.calls }))
+            .map(|(class, split)| {
+                (
+                    json!(class),
+                    Ratio {
+                        count: split.all,
+                        ..rates.calls
+                    },
+                )
+            })
             .collect(),
-        By::Tool => rates.by_tool.iter().map(|(tool, share)| (json!(tool), *share)).collect(),
-        By::Depth => rates.by_depth.iter().map(|(depth, share)| (json!(depth), *share)).collect(),
+        By::Tool => rates
+            .by_tool
+            .iter()
+            .map(|(tool, share)| (json!(tool), *share))
+            .collect(),
+        By::Depth => rates
+            .by_depth
+            .iter()
+            .map(|(depth, share)| (json!(depth), *share))
+            .collect(),
         By::Nesting => vec![(json!("flat"), rates.flat), (json!("nested"), rates.nested)],
-        By::Attempt => vec![(json!("first"), rates.first_attempts), (json!("retry"), rates.retries)],
-        By::Blame => vec![(json!("model"), rates.calls), (json!("template"), rates.template)],
+        By::Attempt => vec![
+            (json!("first"), rates.first_attempts),
+            (json!("retry"), rates.retries),
+        ],
+        By::Blame => vec![
+            (json!("model"), rates.calls),
+            (json!("template"), rates.template),
+        ],
     }
 }
 
 fn summary(rows: &[Row]) -> Section {
-    let deepest = rows.iter().filter_map(|row| row.tally.rates.by_depth.keys().max()).max().map_or(0, |depth| *depth);
+    let deepest = rows
+        .iter()
+        .filter_map(|row| row.tally.rates.by_depth.keys().max())
+        .max()
+        .map_or(0, |depth| *depth);
     let line = |Row { name, tally, .. }: &Row| {
-        let Rates { flat, nested, first_attempts, retries, template, by_depth, .. } = &tally.rates;
+        let Rates {
+            flat,
+            nested,
+            first_attempts,
+            retries,
+            template,
+            by_depth,
+            ..
+        } = &tally.rates;
         let depths = (0..=deepest).map(|depth| by_depth.get(&depth).copied().unwrap_or_default());
-        let template = if template.count > 0 { *template } else { Ratio::default() };
-        let shares = [*flat, *nested].into_iter().chain(depths).chain([*first_attempts, *retries, template]);
-        [name.clone()].into_iter().chain(shares.map(|share| share.to_string())).collect()
+        let template = if template.count > 0 {
+            *template
+        } else {
+            Ratio::default()
+        };
+        let shares =
+            [*flat, *nested]
+                .into_iter()
+                .chain(depths)
+                .chain([*first_attempts, *retries, template]);
+        [name.clone()]
+            .into_iter()
+            .chain(shares.map(|share| share.to_string()))
+            .collect()
     };
-    let depths: Vec<String> = (1..=deepest).map(|depth| format!("depth {depth}")).collect();
-    let headings =
-        ["row", "flat tools", "nested tools", "whole call"].into_iter().chain(depths.iter().map(String::as_str));
-    let cells = cells(headings.chain(["first attempts", "retries", "template's"]), rows.iter().map(line));
-    Section { title: "Calls with an argument error".into(), cells }
+    let depths: Vec<String> = (1..=deepest)
+        .map(|depth| format!("depth {depth}"))
+        .collect();
+    let headings = ["row", "flat tools", "nested tools", "whole call"]
+        .into_iter()
+        .chain(depths.iter().map(String::as_str));
+    let cells = cells(
+        headings.chain(["first attempts", "retries", "template's"]),
+        rows.iter().map(line),
+    );
+    Section {
+        title: "Calls with an argument error".into(),
+        cells,
+    }
 }
 
 fn classes(rows: &[Row]) -> Option<Section> {
     let lines = rows.iter().flat_map(|Row { name, tally, .. }| {
-        tally.rates.calls_by_class.iter().map(move |(class, split)| {
-            let sides =
-                [(split.flat, tally.rates.flat), (split.nested, tally.rates.nested), (split.all, tally.rates.calls)];
-            [name.clone(), class.to_string()]
-                .into_iter()
-                .chain(sides.map(|(count, all)| Ratio { count, ..all }.to_string()))
-                .collect()
-        })
+        tally
+            .rates
+            .calls_by_class
+            .iter()
+            .map(move |(class, split)| {
+                let sides = [
+                    (split.flat, tally.rates.flat),
+                    (split.nested, tally.rates.nested),
+                    (split.all, tally.rates.calls),
+                ];
+                [name.clone(), class.to_string()]
+                    .into_iter()
+                    .chain(sides.map(|(count, all)| Ratio { count, ..all }.to_string()))
+                    .collect()
+            })
     });
     let cells = cells(["row", "class", "flat tools", "nested tools", "all"], lines);
-    (cells.len() > 1).then(|| Section { title: "Calls with each class of mistake".into(), cells })
+    (cells.len() > 1).then(|| Section {
+        title: "Calls with each class of mistake".into(),
+        cells,
+    })
 }
 
 fn by_path(rows: &[Row], top: usize) -> Grid {
     let all = |most: usize| {
-        rows.iter().flat_map(move |row| kinds(&row.tally.rates).into_iter().take(most).map(move |it| (row, it)))
+        rows.iter().flat_map(move |row| {
+            kinds(&row.tally.rates)
+                .into_iter()
+                .take(most)
+                .map(move |it| (row, it))
+        })
     };
-    let headings = ["row", "tool", "path", "class", "in", "fault of", "in retries", "recovered", "episodes"];
-    let hidden: usize = rows.iter().map(|row| row.tally.rates.kinds.len().saturating_sub(top)).sum();
-    let lines: Vec<_> = all(top).map(|(row, (kind, counts))| line(row, kind, counts)).collect();
+    let headings = [
+        "row",
+        "tool",
+        "path",
+        "class",
+        "in",
+        "fault of",
+        "in retries",
+        "recovered",
+        "episodes",
+    ];
+    let hidden: usize = rows
+        .iter()
+        .map(|row| row.tally.rates.kinds.len().saturating_sub(top))
+        .sum();
+    let lines: Vec<_> = all(top)
+        .map(|(row, (kind, counts))| line(row, kind, counts))
+        .collect();
     Grid {
         lead: rows.iter().flat_map(headline).collect(),
-        records: all(usize::MAX).map(|(row, (kind, counts))| record(row, kind, counts)).collect(),
+        records: all(usize::MAX)
+            .map(|(row, (kind, counts))| record(row, kind, counts))
+            .collect(),
         fields: brief_fields_and(PATH_FIELDS),
-        cells: if lines.is_empty() { Vec::new() } else { cells(headings, lines) },
+        cells: if lines.is_empty() {
+            Vec::new()
+        } else {
+            cells(headings, lines)
+        },
         sections: classes(rows).into_iter().chain([summary(rows)]).collect(),
         notes: (hidden > 0)
-            .then(|| format!("{hidden} rarer kinds are left out; --top N shows more, and CSV and JSON have all."))
+            .then(|| {
+                format!(
+                    "{hidden} rarer kinds are left out; --top N shows more, and CSV and \
+                JSON have all."
+                )
+            })
             .into_iter()
             .collect(),
     }
@@ -226,7 +365,13 @@ pub fn errors(tallies: Vec<Tally>, by: By, top: usize) -> Grid {
         return by_path(&rows, top);
     }
     let key = format!("{by:?}").to_lowercase();
-    let all = || rows.iter().flat_map(|row| parts(&row.tally.rates, by).into_iter().map(move |part| (row, part)));
+    let all = || {
+        rows.iter().flat_map(|row| {
+            parts(&row.tally.rates, by)
+                .into_iter()
+                .map(move |part| (row, part))
+        })
+    };
     let record = |(row, (part, share)): (&Row, (Value, Ratio))| {
         joined(
             row.identity.brief(),
@@ -235,13 +380,27 @@ pub fn errors(tallies: Vec<Tally>, by: By, top: usize) -> Grid {
     };
     let line = |(row, (part, ratio)): (&Row, (Value, Ratio))| {
         let part = part.as_str().map_or(part.to_string(), str::to_owned);
-        vec![row.name.clone(), part, format!("{}/{}", ratio.count, ratio.out_of), percent(ratio)]
+        vec![
+            row.name.clone(),
+            part,
+            format!("{}/{}", ratio.count, ratio.out_of),
+            percent(ratio),
+        ]
     };
     Grid {
         records: all().map(record).collect(),
         fields: brief_fields_and(&format!("{key} count calls rate")),
         cells: cells(
-            ["row", &key, if by == By::Class { "calls" } else { "calls with an argument error" }, "rate"],
+            [
+                "row",
+                &key,
+                if by == By::Class {
+                    "calls"
+                } else {
+                    "calls with an argument error"
+                },
+                "rate",
+            ],
             all().map(line),
         ),
         ..Grid::default()

@@ -18,16 +18,30 @@ fn block(heading: &str, text: &str) -> String {
 
 fn reply(turn: usize, reply: &Reply) -> String {
     let mut lines = Vec::new();
-    lines.extend(reply.reasoning.iter().map(|reasoning| format!("(thinking) {reasoning}")));
-    lines.extend((!reply.text.is_empty()).then(|| reply.text.clone()));
+    lines.extend(
+        reply
+            .reasoning
+            .iter()
+            .map(|reasoning| format!("(thinking) {reasoning}")),
+    );
+    if !reply.text.is_empty() {
+        lines.push(reply.text.clone());
+    }
     lines.extend(reply.calls.iter().map(|call| match &call.malformed {
         Some(malformed) => format!("unreadable call, {}:\n{}", malformed.error, malformed.raw),
         None => format!("{} {}", call.name, json!(call.arguments)),
     }));
     if lines.is_empty() {
-        lines.push(format!("(no text and no call) {}", reply.raw.as_deref().unwrap_or_default()));
+        lines.push(format!(
+            "(no text and no call) {}",
+            reply.raw.as_deref().unwrap_or_default()
+        ));
     }
-    let cut = if reply.finish == Finish::Length { ", cut off at the token cap" } else { "" };
+    let cut = if reply.finish == Finish::Length {
+        ", cut off at the token cap"
+    } else {
+        ""
+    };
     block(&format!("assistant, turn {turn}{cut}"), &lines.join("\n"))
 }
 
@@ -35,7 +49,10 @@ pub(super) fn ending(episode: &StoredEpisode) -> String {
     match &episode.transcript.ending {
         Ending::OutOfTurns if episode.setup.max_turns() == 0 => "the model ran out of turns".into(),
         Ending::Answered => "the model ended the episode".into(),
-        Ending::OutOfTurns => format!("the model ran out of turns, of which it had {}", episode.setup.max_turns()),
+        Ending::OutOfTurns => format!(
+            "the model ran out of turns, of which it had {}",
+            episode.setup.max_turns()
+        ),
         Ending::CutOff => "the last reply was cut off at the token cap".into(),
         Ending::ContextFull => "the context was full".into(),
         Ending::Stopped { reason } => format!("it was stopped from outside: {reason}"),
@@ -56,7 +73,11 @@ fn conversation(messages: &[Message]) -> String {
                 reply(turn, own)
             }
             Message::Tool(result) => block(
-                &format!("tool {}{}", result.name, if result.is_error { " (refused)" } else { "" }),
+                &format!(
+                    "tool {}{}",
+                    result.name,
+                    if result.is_error { " (refused)" } else { "" }
+                ),
                 &result.content,
             ),
         };
@@ -72,12 +93,34 @@ pub fn list(store: &Store) -> Result<Grid> {
         summary["episode"] = json!(short(&key));
         records.push(summary);
     }
-    Ok(Grid::of(&["episode", "suite", "task", "model", "temperature", "repeat", "passed", "reason"], records))
+    Ok(Grid::of(
+        &[
+            "episode",
+            "suite",
+            "task",
+            "model",
+            "temperature",
+            "repeat",
+            "passed",
+            "reason",
+        ],
+        records,
+    ))
 }
 
 pub fn show(episode: &StoredEpisode) -> String {
-    let StoredEpisode { suite, task, setup, transcript, .. } = episode;
-    let scripted = if setup.model.origin.is_scripted() { " (scripted)" } else { "" };
+    let StoredEpisode {
+        suite,
+        task,
+        setup,
+        transcript,
+        ..
+    } = episode;
+    let scripted = if setup.model.origin.is_scripted() {
+        " (scripted)"
+    } else {
+        ""
+    };
     let mut text = format!(
         "episode   {}\nsuite     {}, task {}\nmodel     {}{scripted}\nsettings  {}, repeat {}\n",
         short(&episode.key),
@@ -89,32 +132,61 @@ pub fn show(episode: &StoredEpisode) -> String {
     );
     text += &conversation(&transcript.messages);
     for (sub_agent, number) in transcript.errands.iter().zip(1..) {
-        text += &block(&format!("sub-agent {number}"), conversation(&sub_agent.messages).trim_start());
+        text += &block(
+            &format!("sub-agent {number}"),
+            conversation(&sub_agent.messages).trim_start(),
+        );
     }
-    for said in transcript
-        .judgement
-        .iter()
-        .flat_map(|it| it.replies.iter().map(|said| block(&format!("judge {}", it.judge), said)))
-    {
+    for said in transcript.judgement.iter().flat_map(|it| {
+        it.replies
+            .iter()
+            .map(|said| block(&format!("judge {}", it.judge), said))
+    }) {
         text += &said;
     }
     if !episode.schema_losses.is_empty() {
-        let losses: Vec<String> = episode.schema_losses.iter().map(ToString::to_string).collect();
+        let losses: Vec<String> = episode
+            .schema_losses
+            .iter()
+            .map(ToString::to_string)
+            .collect();
         text += &block("the template never showed the model", &losses.join("\n"));
     }
     if !episode.diagnosis.findings.is_empty() {
         let line = |(index, finding): (usize, &Finding)| {
-            let call = finding.call.map(|call| format!("call {}, ", call + 1)).unwrap_or_default();
-            let alone =
-                if episode.diagnosis.misfiled == Some(index) { "; but for this, it would have passed" } else { "" };
+            let call = finding
+                .call
+                .map(|call| format!("call {}, ", call + 1))
+                .unwrap_or_default();
+            let alone = if episode.diagnosis.misfiled == Some(index) {
+                "; but for this, it would have passed"
+            } else {
+                ""
+            };
             format!("{call}{finding}{alone}").replace('\n', " ")
         };
-        text +=
-            &block("mistakes", &episode.diagnosis.findings.iter().enumerate().map(line).collect::<Vec<_>>().join("\n"));
+        text += &block(
+            "mistakes",
+            &episode
+                .diagnosis
+                .findings
+                .iter()
+                .enumerate()
+                .map(line)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        );
     }
-    let verdict = episode.passed.map_or(if transcript.ending.is_outage() { "ERRORED" } else { "UNFIT" }, |passed| {
-        if passed { "PASSED" } else { "FAILED" }
-    });
+    let verdict = episode.passed.map_or(
+        if transcript.ending.is_outage() {
+            "ERRORED"
+        } else {
+            "UNFIT"
+        },
+        |passed| {
+            if passed { "PASSED" } else { "FAILED" }
+        },
+    );
     text += &block(verdict, &format!("{}\n{}", episode.reason, ending(episode)));
     terminal_safe(&text)
 }

@@ -27,7 +27,11 @@ fn group(tally: &Tally, group: &Group) -> Value {
 pub fn record(row: &Row, all: &[Row], k: Option<u64>) -> Value {
     let tally = &row.tally;
     let groups: Value = tally.groups.iter().map(|one| group(tally, one)).collect();
-    let parts = [Line::new(row, all, k).fields(), json!({"groups": groups}), metrics::fields(tally, None)];
+    let parts = [
+        Line::new(row, all, k).fields(),
+        json!({"groups": groups}),
+        metrics::fields(tally, None),
+    ];
     parts.into_iter().fold(json!(row.identity), joined)
 }
 
@@ -35,7 +39,13 @@ pub fn record(row: &Row, all: &[Row], k: Option<u64>) -> Value {
 pub(super) fn notes(rows: &[Row]) -> Vec<String> {
     let mut notes = Vec::new();
     for rows in rows.chunk_by(|a, b| a.tally.suite.name == b.tally.suite.name) {
-        if rows.iter().map(Row::suite_label).collect::<BTreeSet<_>>().len() > 1 {
+        if rows
+            .iter()
+            .map(Row::suite_label)
+            .collect::<BTreeSet<_>>()
+            .len()
+            > 1
+        {
             notes.push(format!(
                 "The variants of {} are different tests, so their scores are not comparable.",
                 rows[0].tally.suite.name
@@ -43,32 +53,56 @@ pub(super) fn notes(rows: &[Row]) -> Vec<String> {
         }
     }
     for rows in rows.chunk_by(|a, b| a.suite_label() == b.suite_label()) {
-        let (suite, is_mixed) =
-            (rows[0].suite_label(), rows.iter().any(|row| row.tally.suite_id != rows[0].tally.suite_id));
+        let suite = rows[0].suite_label();
+        let is_mixed = rows
+            .iter()
+            .any(|row| row.tally.suite_id != rows[0].tally.suite_id);
         if rows.iter().any(|row| row.set.is_some()) {
-            let how = if is_mixed { "are of different suite versions" } else { "cover different tasks" };
-            notes.push(format!("The rows of {suite} {how}, so only those with one task set are comparable."));
+            let how = if is_mixed {
+                "are of different suite versions"
+            } else {
+                "cover different tasks"
+            };
+            notes.push(format!(
+                "The rows of {suite} {how}, so only those with one task set are comparable."
+            ));
         }
         if rows.iter().any(|row| row.tally.has_superseded) {
             notes.push(format!(
-                "Some tasks of {suite} were edited. Episodes of their older versions are only in `export` and `show`."
+                "Some tasks of {suite} were edited. Episodes of their older versions are only in \
+                 `export` and `show`."
             ));
         }
     }
     for Row { name, tally, .. } in rows.iter().filter(|row| row.tally.is_lopsided()) {
         let by_task = share(tally.task_mean().unwrap_or_default());
-        notes.push(format!("Some tasks have more scored episodes than others in {name}, which tilts its score; by task it is {by_task}."));
+        notes.push(format!(
+            "Some tasks have more scored episodes than others in {name}, which \
+            tilts its score; by task it is {by_task}."
+        ));
     }
     if rows.iter().any(|row| row.tally.unfit > 0) {
-        notes.push("An unfit episode's task is too large for the model's context, and is not scored. Raise --context, or use a smaller size.".into());
+        notes.push(
+            "An unfit episode's task is too large for the model's context, and is not \
+            scored. Raise --context, or use a smaller size."
+                .into(),
+        );
     }
     if rows.iter().any(|row| row.tally.suite.is_imported()) {
         notes.push("Imported rows keep the verdicts of the files that they came from.".into());
     }
     if rows.iter().any(|row| row.tally.errored() > 0) {
-        let retried = rows.iter().any(|row| row.tally.errored() > 0 && !row.tally.suite.is_imported());
-        let advice = if retried { " Running the sweep again retries them." } else { "" };
-        notes.push(format!("Errored episodes are outages, and are not scored.{advice}"));
+        let retried = rows
+            .iter()
+            .any(|row| row.tally.errored() > 0 && !row.tally.suite.is_imported());
+        let advice = if retried {
+            " Running the sweep again retries them."
+        } else {
+            ""
+        };
+        notes.push(format!(
+            "Errored episodes are outages, and are not scored.{advice}"
+        ));
     }
     notes
 }
@@ -81,15 +115,32 @@ pub fn table(tallies: Vec<Tally>, k: Option<u64>) -> Grid {
 pub fn of_rows(rows: &[Row], k: Option<u64>) -> Grid {
     let mut fields = columns::csv_fields();
     for row in rows {
-        for (field, _) in metrics::fields(&row.tally, None).as_object().into_iter().flatten() {
+        for (field, _) in metrics::fields(&row.tally, None)
+            .as_object()
+            .into_iter()
+            .flatten()
+        {
             if !fields.contains(field) {
                 fields.push(field.clone());
             }
         }
     }
-    let headings = LABELS.iter().map(|label| label.heading).chain(["differs by"]).chain(columns::headings());
-    let line = |row: &Row| [row.label_cells(), vec![row.differs_by.clone()], Line::new(row, rows, k).cells()].concat();
-    let own_metrics = rows.chunk_by(|a, b| a.tally.suite_id == b.tally.suite_id).filter_map(metrics::section);
+    let headings = LABELS
+        .iter()
+        .map(|label| label.heading)
+        .chain(["differs by"])
+        .chain(columns::headings());
+    let line = |row: &Row| {
+        [
+            row.label_cells(),
+            vec![row.differs_by.clone()],
+            Line::new(row, rows, k).cells(),
+        ]
+        .concat()
+    };
+    let own_metrics = rows
+        .chunk_by(|a, b| a.tally.suite_id == b.tally.suite_id)
+        .filter_map(metrics::section);
     Grid {
         records: rows.iter().map(|row| record(row, rows, k)).collect(),
         fields,

@@ -29,8 +29,12 @@ pub(super) struct Line<'a> {
 pub(super) fn lines(rows: &[Row]) -> Vec<Line<'_>> {
     let is_model = |row: &Row| !row.tally.setup.model.origin.is_scripted();
     let any_model = rows.iter().any(is_model);
-    let counts: Vec<bool> = rows.iter().map(|row| row.tally.scored() > 0 && is_model(row) == any_model).collect();
-    let (mut lines, mut places) = (Vec::new(), HashMap::new());
+    let counts: Vec<bool> = rows
+        .iter()
+        .map(|row| row.tally.scored() > 0 && is_model(row) == any_model)
+        .collect();
+    let mut lines = Vec::new();
+    let mut places = HashMap::new();
     for (column, row) in rows.iter().enumerate() {
         for task in &row.tally.by_task {
             let at = *places.entry(task.id).or_insert_with(|| {
@@ -46,20 +50,38 @@ pub(super) fn lines(rows: &[Row]) -> Vec<Line<'_>> {
         }
     }
     for line in &mut lines {
-        let cells = line.cells.iter().zip(&counts).filter(|(_, counts)| **counts);
+        let cells = line
+            .cells
+            .iter()
+            .zip(&counts)
+            .filter(|(_, counts)| **counts);
         line.overall = cells.filter_map(|(cell, _)| Some((*cell)?.passes)).sum();
         line.is_failed_by_all = line.overall.rate() == Some(0.0);
     }
-    lines.sort_by(|a, b| a.overall.rate().unwrap_or(2.0).total_cmp(&b.overall.rate().unwrap_or(2.0)));
+    lines.sort_by(|a, b| {
+        a.overall
+            .rate()
+            .unwrap_or(2.0)
+            .total_cmp(&b.overall.rate().unwrap_or(2.0))
+    });
     lines
 }
 
 pub(super) fn headline(lines: &[Line]) -> String {
-    let failed: Vec<&str> =
-        lines.iter().filter(|line| line.is_failed_by_all).map(|line| line.task.name.as_str()).collect();
-    let has_gaps = lines.iter().any(|line| line.is_failed_by_all && line.cells.iter().any(Option::is_none));
+    let failed: Vec<&str> = lines
+        .iter()
+        .filter(|line| line.is_failed_by_all)
+        .map(|line| line.task.name.as_str())
+        .collect();
+    let has_gaps = lines
+        .iter()
+        .any(|line| line.is_failed_by_all && line.cells.iter().any(Option::is_none));
     let who = if has_gaps { " that ran them" } else { "" };
-    let more = if failed.len() > TASKS_NAMED { ", ..." } else { "" };
+    let more = if failed.len() > TASKS_NAMED {
+        ", ..."
+    } else {
+        ""
+    };
     match failed.len() {
         0 => "no task is failed by every model".into(),
         count => format!(
@@ -87,21 +109,48 @@ pub fn tasks(tallies: Vec<Tally>) -> Grid {
     };
     for rows in rows.chunk_by(|a, b| a.tally.suite_id == b.tally.suite_id) {
         let lines = lines(rows);
-        let mut cells = vec![["task".into(), "all".into()].into_iter().chain(names(rows)).collect()];
+        let mut cells = vec![
+            ["task".into(), "all".into()]
+                .into_iter()
+                .chain(names(rows))
+                .collect(),
+        ];
         for line in &lines {
             let overall = percent(line.overall);
-            cells.push([line.task.name.clone(), overall].into_iter().chain(line.cells.iter().map(cell)).collect());
-            for (row, TaskScore { name, episodes, passes, .. }) in
-                rows.iter().zip(&line.cells).filter_map(|(row, it)| Some((row, (*it)?)))
+            cells.push(
+                [line.task.name.clone(), overall]
+                    .into_iter()
+                    .chain(line.cells.iter().map(cell))
+                    .collect(),
+            );
+            for (
+                row,
+                TaskScore {
+                    name,
+                    episodes,
+                    passes,
+                    ..
+                },
+            ) in rows
+                .iter()
+                .zip(&line.cells)
+                .filter_map(|(row, it)| Some((row, (*it)?)))
             {
                 let own = json!({
-                    "task": name, "episodes": episodes, "passed": passes.count, "errored": episodes - passes.out_of,
-                    "score": passes.rate(), "failed_by_all": line.is_failed_by_all,
+                    "task": name,
+                    "episodes": episodes,
+                    "passed": passes.count,
+                    "errored": episodes - passes.out_of,
+                    "score": passes.rate(),
+                    "failed_by_all": line.is_failed_by_all,
                 });
                 grid.records.push(joined(row.identity.brief(), own));
             }
         }
-        grid.sections.push(Section { title: format!("{}: {}", rows[0].suite_label(), headline(&lines)), cells });
+        grid.sections.push(Section {
+            title: format!("{}: {}", rows[0].suite_label(), headline(&lines)),
+            cells,
+        });
     }
     grid
 }

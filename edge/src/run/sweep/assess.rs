@@ -30,29 +30,45 @@ impl Unassessed {
             return Ok(self.episode);
         }
         let (sender, receiver) = oneshot::channel();
-        std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
-            // Nobody is waiting if the sweep has been given up.
-            let _ = sender.send(self.assess_here());
-        })?;
+        std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn(move || {
+                // Nobody is waiting if the sweep has been given up.
+                let _ = sender.send(self.assess_here());
+            })?;
         Ok(receiver.await?)
     }
 
     /// Whatever goes wrong is this episode's outage alone.
     fn assess_here(self) -> Finished {
-        let Self { mut episode, suite, position } = self;
+        let Self {
+            mut episode,
+            suite,
+            position,
+        } = self;
         let assess = || {
             let task = &suite.tasks()[position];
             let score = suite.score(task, &episode.transcript)?;
-            let diagnosis = Diagnosis::new(&*suite, task, &episode.transcript, &episode.schema_losses, score.passed)?;
+            let diagnosis = Diagnosis::new(
+                &*suite,
+                task,
+                &episode.transcript,
+                &episode.schema_losses,
+                score.passed,
+            )?;
             Ok((score, diagnosis))
         };
-        match catch_unwind(AssertUnwindSafe(assess)).unwrap_or_else(|panic| Err(anyhow!(describe_panic(&*panic)))) {
+        match catch_unwind(AssertUnwindSafe(assess))
+            .unwrap_or_else(|panic| Err(anyhow!(describe_panic(&*panic))))
+        {
             Ok((score, diagnosis)) => {
                 episode.score = Some(score);
                 episode.diagnosis = diagnosis;
             }
             Err(error) => {
-                episode.transcript.ending = Ending::Outage { cause: format!("it could not be scored: {error:#}") };
+                episode.transcript.ending = Ending::Outage {
+                    cause: format!("it could not be scored: {error:#}"),
+                };
             }
         }
         episode

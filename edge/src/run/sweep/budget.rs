@@ -18,7 +18,10 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(left: Option<f64>) -> Self {
-        Self { left: Cell::new(left), ..Self::default() }
+        Self {
+            left: Cell::new(left),
+            ..Self::default()
+        }
     }
 
     pub fn is_spent(&self) -> bool {
@@ -28,12 +31,17 @@ impl Budget {
     /// Waits until one more episode may start, or gives `false` if none may.
     pub async fn admit(&self) -> bool {
         while let (Some(left), running @ 1..) = (self.left.get(), self.in_flight.get()) {
-            if self.dearest.get().is_some_and(|dearest| dearest * f64::from(running + 1) <= left) {
+            if self
+                .dearest
+                .get()
+                .is_some_and(|dearest| dearest * f64::from(running + 1) <= left)
+            {
                 break;
             }
             tokio::time::sleep(PAUSE).await;
         }
-        self.in_flight.update(|running| running + u32::from(!self.is_spent()));
+        self.in_flight
+            .update(|running| running + u32::from(!self.is_spent()));
         !self.is_spent()
     }
 
@@ -42,7 +50,8 @@ impl Budget {
         self.in_flight.update(|running| running - 1);
         if let Some(dollars) = dollars {
             self.left.update(|left| left.map(|left| left - dollars));
-            self.dearest.update(|dearest| Some(dearest.map_or(dollars, |dearest| dearest.max(dollars))));
+            self.dearest
+                .update(|dearest| Some(dearest.map_or(dollars, |dearest| dearest.max(dollars))));
         }
     }
 }

@@ -44,7 +44,14 @@ pub struct Measured {
 
 impl Ledger {
     pub fn new(meter: Option<Meter>) -> Self {
-        Self { started: Instant::now(), meter, in_flight: 0, divided: [0.0; 2], charged: [0.0; 2], output_tokens: 0 }
+        Self {
+            started: Instant::now(),
+            meter,
+            in_flight: 0,
+            divided: [0.0; 2],
+            charged: [0.0; 2],
+            output_tokens: 0,
+        }
     }
 
     fn joules(&self) -> Option<f64> {
@@ -54,14 +61,18 @@ impl Ledger {
     fn divide(&mut self, totals: Amounts) {
         // With nothing in flight, the amounts wait for the next episode.
         if self.in_flight > 0 {
-            self.charged =
-                [0, 1].map(|kind| self.charged[kind] + (totals[kind] - self.divided[kind]) / self.in_flight as f64);
+            self.charged = [0, 1].map(|kind| {
+                self.charged[kind] + (totals[kind] - self.divided[kind]) / self.in_flight as f64
+            });
             self.divided = totals;
         }
     }
 
     fn totals(&self) -> Amounts {
-        [self.started.elapsed().as_secs_f64(), self.joules().unwrap_or(self.divided[1])]
+        [
+            self.started.elapsed().as_secs_f64(),
+            self.joules().unwrap_or(self.divided[1]),
+        ]
     }
 
     pub fn enter(&mut self) -> Entry {
@@ -76,7 +87,11 @@ impl Ledger {
 
     pub fn leave(&mut self, entry: Entry) -> Cost {
         let [seconds, joules] = self.leave_at(entry, self.totals());
-        Cost { seconds, joules: self.joules().map(|_| joules), dollars: None }
+        Cost {
+            seconds,
+            joules: self.joules().map(|_| joules),
+            dollars: None,
+        }
     }
 
     fn leave_at(&mut self, Entry(before): Entry, totals: Amounts) -> Amounts {
@@ -99,21 +114,33 @@ impl Ledger {
             tokens_per_second: self.output_tokens as f64 / seconds,
             computed_tokens: work.map(|work| work.computed),
             delivered_tokens: work.map(|work| work.delivered),
-            conditions: self.meter.as_ref().map(Meter::conditions).unwrap_or_default(),
+            conditions: self
+                .meter
+                .as_ref()
+                .map(Meter::conditions)
+                .unwrap_or_default(),
         }
     }
 }
 
 impl fmt::Display for Measured {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:.1} s, {:.1} output tokens/s", self.seconds, self.tokens_per_second)?;
+        write!(
+            f,
+            "{:.1} s, {:.1} output tokens/s",
+            self.seconds, self.tokens_per_second
+        )?;
         if let (Some(computed), Some(delivered)) = (self.computed_tokens, self.delivered_tokens) {
             write!(f, "; computed {computed} tokens to deliver {delivered}")?;
         }
         if let Some(joules) = self.joules {
             write!(f, "; {joules:.0} J")?;
         }
-        f.write_str(if self.conditions.throttled == Some(true) { "; the board was throttled" } else { "" })
+        f.write_str(if self.conditions.throttled == Some(true) {
+            "; the board was throttled"
+        } else {
+            ""
+        })
     }
 }
 

@@ -84,7 +84,10 @@ pub struct Outcome {
 impl Sweep {
     fn select(&self, store: &mut Store) -> Result<Vec<Selection<'_>>> {
         self.check()?;
-        self.suites.iter().map(|suite| Selection::new(self, suite, store)).collect()
+        self.suites
+            .iter()
+            .map(|suite| Selection::new(self, suite, store))
+            .collect()
     }
 
     /// Refuses what could not be run on any model.
@@ -115,10 +118,17 @@ impl Sweep {
     }
 
     fn setup(&self, model: &dyn Model, suite: &dyn Suite, asked: &Arm) -> Result<Setup> {
-        let max_turns = suite.about().max_turns.map_or(1, |default| asked.harness.max_turns.unwrap_or(default));
+        let max_turns = suite
+            .about()
+            .max_turns
+            .map_or(1, |default| asked.harness.max_turns.unwrap_or(default));
         let mut harness = asked.harness.clone();
         harness.max_turns = Some(max_turns);
-        Ok(Setup { model: model.identity().clone(), settings: model.resolve_settings(&asked.model)?, harness })
+        Ok(Setup {
+            model: model.identity().clone(),
+            settings: model.resolve_settings(&asked.model)?,
+            harness,
+        })
     }
 
     /// How many episodes the store has in the rows that this model would fill, of whichever tasks.
@@ -126,7 +136,8 @@ impl Sweep {
         let mut count = 0;
         for suite in &self.suites {
             for asked in &self.arms {
-                count += store.episodes_in_row(suite.about(), &self.setup(model, &**suite, asked)?)?;
+                count +=
+                    store.episodes_in_row(suite.about(), &self.setup(model, &**suite, asked)?)?;
             }
         }
         Ok(count)
@@ -138,17 +149,29 @@ impl Sweep {
     }
 
     /// Done for every model first, so that one that cannot run stops the sweep before it starts.
-    fn plan<'a>(&self, model: &dyn Model, selections: &'a [Selection], store: &Store) -> Result<Plan<'a>> {
-        let (plan, identity) = (Plan::new(self, model, selections, store)?, model.identity());
+    fn plan<'a>(
+        &self,
+        model: &dyn Model,
+        selections: &'a [Selection],
+        store: &Store,
+    ) -> Result<Plan<'a>> {
+        let plan = Plan::new(self, model, selections, store)?;
+        let identity = model.identity();
         warn_of_unused(model, &self.arms)?;
         if let Origin::Remote { provider, .. } = &identity.origin
             && self.max_cost.is_some()
             && !self.is_priced(&identity.origin)
         {
             if !is_self_hosted(provider) {
-                refuse!("{} has no known price, so --max-cost cannot hold; give one with --prices FILE", identity.name);
+                refuse!(
+                    "{} has no known price, so --max-cost cannot hold; give one with --prices FILE",
+                    identity.name
+                );
             }
-            warn!("{} has no price, so --max-cost takes it to be free", terminal_safe(&identity.name));
+            warn!(
+                "{} has no price, so --max-cost takes it to be free",
+                terminal_safe(&identity.name)
+            );
         }
         Ok(plan)
     }
@@ -157,24 +180,45 @@ impl Sweep {
     pub fn count(&self, stored: Option<&Store>, models: &[Box<dyn Model>]) -> Result<Vec<Count>> {
         let mut scratch = Store::scratch()?;
         let selections = self.select(&mut scratch)?;
-        let counts =
-            models.iter().map(|model| self.plan(&**model, &selections, &scratch)?.count(stored.unwrap_or(&scratch)));
-        Ok(counts.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+        let counts = models.iter().map(|model| {
+            self.plan(&**model, &selections, &scratch)?
+                .count(stored.unwrap_or(&scratch))
+        });
+        Ok(counts
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .collect())
     }
 
     /// Runs one model after another, and frees each when it is done.
     pub async fn run(&self, store: &mut Store, models: Vec<Box<dyn Model>>) -> Result<Outcome> {
         let selections = self.select(store)?;
-        let plans = models.iter().map(|model| self.plan(&**model, &selections, store)).collect::<Result<Vec<_>>>()?;
-        for (model, plan) in models.iter().zip(&plans).filter(|(_, plan)| !plan.is_local()) {
+        let plans = models
+            .iter()
+            .map(|model| self.plan(&**model, &selections, store))
+            .collect::<Result<Vec<_>>>()?;
+        for (model, plan) in models
+            .iter()
+            .zip(&plans)
+            .filter(|(_, plan)| !plan.is_local())
+        {
             if plan.count(store)?.iter().any(|count| count.missing > 0) {
-                model.prepare(None).map_err(|error| error.within(&model.identity().name))?;
+                model
+                    .prepare(None)
+                    .map_err(|error| error.within(&model.identity().name))?;
             }
         }
         let mut outcome = Outcome::default();
         for (model, mut plan) in models.into_iter().zip(plans) {
             loop {
-                let stop = Pass { sweep: self, model: &*model, plan: &plan }.run(store, &mut outcome).await?;
+                let stop = Pass {
+                    sweep: self,
+                    model: &*model,
+                    plan: &plan,
+                }
+                .run(store, &mut outcome)
+                .await?;
                 let Some(error) = stop else { break };
                 let error = error.within(&model.identity().name);
                 if !error.is_unsupported_setting() {

@@ -78,11 +78,21 @@ impl Pass<'_> {
             seed: self.sweep.seed,
             repeat: planned.key.repeat,
         };
-        let playing = async { episode::run(self.model, planned.suite.toolbox(task).as_mut(), &episode).await };
-        AssertUnwindSafe(playing).catch_unwind().await.unwrap_or_else(|panic| {
-            let ending = Ending::Outage { cause: describe_panic(&*panic) };
-            Played { transcript: Transcript::new(task.messages.clone(), task.messages.len(), ending), fatal: None }
-        })
+        let playing = async {
+            episode::run(self.model, planned.suite.toolbox(task).as_mut(), &episode).await
+        };
+        AssertUnwindSafe(playing)
+            .catch_unwind()
+            .await
+            .unwrap_or_else(|panic| {
+                let ending = Ending::Outage {
+                    cause: describe_panic(&*panic),
+                };
+                Played {
+                    transcript: Transcript::new(task.messages.clone(), task.messages.len(), ending),
+                    fatal: None,
+                }
+            })
     }
 
     /// Takes an episode's price off the budget, and gives it.
@@ -114,7 +124,10 @@ impl Pass<'_> {
         if let Some(error) = fatal {
             shared.stop_because(error);
         }
-        let cost = Cost { dollars: self.charge(&transcript, shared), ..used };
+        let cost = Cost {
+            dollars: self.charge(&transcript, shared),
+            ..used
+        };
         if is_void {
             return None;
         }
@@ -126,7 +139,11 @@ impl Pass<'_> {
             schema_losses: planned.tools.losses.clone(),
             cost,
         };
-        Some(Unassessed { episode, suite: planned.suite.clone(), position: planned.position })
+        Some(Unassessed {
+            episode,
+            suite: planned.suite.clone(),
+            position: planned.position,
+        })
     }
 
     /// Says what there is to do, and gives how many episodes that is.
@@ -135,11 +152,15 @@ impl Pass<'_> {
         let total: usize = counts.iter().map(|count| count.episodes).sum();
         let missing: usize = counts.iter().map(|count| count.missing).sum();
         let outdated: usize = counts.iter().map(|count| count.outdated).sum();
-        info!("{name}: {} to run, {} already stored", counted(missing, "episode"), total - missing);
+        info!(
+            "{name}: {} to run, {} already stored",
+            counted(missing, "episode"),
+            total - missing
+        );
         if outdated > 0 {
             info!(
-                "{name}: {outdated} of those were run before a correction to how their tools reach the model; \
-                 `edgeval export --set-aside` keeps the old ones"
+                "{name}: {outdated} of those were run before a correction to how their tools \
+                 reach the model; `edgeval export --set-aside` keeps the old ones"
             );
         }
         Ok(missing)
@@ -147,7 +168,12 @@ impl Pass<'_> {
 
     fn start_run(&self, store: &Store) -> Result<i64> {
         let mut asked = self.sweep.record();
-        asked["price_date"] = json!(self.sweep.prices.of(&self.model.identity().origin).map(|price| &price.date));
+        asked["price_date"] = json!(
+            self.sweep
+                .prices
+                .of(&self.model.identity().origin)
+                .map(|price| &price.date)
+        );
         if let revision @ 1.. = self.plan.schema_revision() {
             asked[SCHEMA_REVISION] = revision.into();
         }
@@ -167,7 +193,9 @@ impl Pass<'_> {
 
     fn in_flight(&self) -> usize {
         let worth_having = self.plan.episodes_in_a_task().max(DEFAULT_IN_FLIGHT);
-        self.sweep.concurrency.unwrap_or(self.model.concurrency().clamp(1, worth_having))
+        self.sweep
+            .concurrency
+            .unwrap_or(self.model.concurrency().clamp(1, worth_having))
     }
 
     /// Gives the error that stopped it early, if any did.
@@ -187,7 +215,8 @@ impl Pass<'_> {
         let shared = self.shared(outcome.dollars);
         let mut progress = Progress::new(missing);
         // Asked again as each comes up, since another run may be filling the same store.
-        let is_wanted = |planned: &Planned| !matches!(planned.presence(&store.borrow()), Ok(Presence::Current));
+        let is_wanted =
+            |planned: &Planned| !matches!(planned.presence(&store.borrow()), Ok(Presence::Current));
         let mut batches = stream::iter(self.plan.episodes().filter(is_wanted))
             .take_while(|_| future::ready(shared.may_go_on()))
             .map(|planned| self.play(planned, &shared))
@@ -198,8 +227,13 @@ impl Pass<'_> {
             .ready_chunks(MAX_COMMIT_EPISODES);
         while let Some(batch) = batches.next().await {
             let batch = batch.into_iter().collect::<Result<Vec<Finished>>>()?;
-            let measured = shared.ledger.borrow_mut().measured(&batch, self.model.work());
-            store.borrow_mut().add_episodes(run, &batch, &serde_json::to_value(&measured)?)?;
+            let measured = shared
+                .ledger
+                .borrow_mut()
+                .measured(&batch, self.model.work());
+            store
+                .borrow_mut()
+                .add_episodes(run, &batch, &serde_json::to_value(&measured)?)?;
             for episode in &batch {
                 self.record(episode, outcome);
             }
@@ -209,7 +243,10 @@ impl Pass<'_> {
         drop(progress);
 
         if self.plan.is_local() {
-            info!("{name}: {}", shared.ledger.borrow_mut().measured(&[], self.model.work()));
+            info!(
+                "{name}: {}",
+                shared.ledger.borrow_mut().measured(&[], self.model.work())
+            );
         }
         let stop = shared.stop.take();
         if shared.budget.is_spent() && stop.is_none() {

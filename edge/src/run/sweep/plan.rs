@@ -32,11 +32,23 @@ struct SelectedTask<'a> {
 impl<'a> Selection<'a> {
     pub fn new(sweep: &Sweep, suite: &'a Arc<dyn Suite>, store: &mut Store) -> Result<Self> {
         let (part, parts) = sweep.shard;
-        let first = suite.tasks().iter().enumerate().take(sweep.limit.unwrap_or(usize::MAX));
+        let first = suite
+            .tasks()
+            .iter()
+            .enumerate()
+            .take(sweep.limit.unwrap_or(usize::MAX));
         let chosen: Vec<(usize, &Task)> = first.skip(part - 1).step_by(parts).collect();
         let (suite_id, stored) = store.add_suite(&**suite, &chosen)?;
-        let selected = |((position, task), stored)| SelectedTask { task, position, stored };
-        Ok(Self { suite, suite_id, tasks: chosen.into_iter().zip(stored).map(selected).collect() })
+        let selected = |((position, task), stored)| SelectedTask {
+            task,
+            position,
+            stored,
+        };
+        Ok(Self {
+            suite,
+            suite_id,
+            tasks: chosen.into_iter().zip(stored).map(selected).collect(),
+        })
     }
 }
 
@@ -78,7 +90,8 @@ pub struct Count {
     pub episodes: usize,
     /// Those that are still to be run.
     pub missing: usize,
-    /// Those of the missing that are stored, but from before a correction to their prompt or grammar.
+    /// Those of the missing that are stored, but from before a correction to their prompt or
+    /// grammar.
     pub outdated: usize,
 }
 
@@ -116,49 +129,85 @@ impl ToolFacts {
     fn new(model: &dyn Model, task: &Task, arms: &[ResolvedArm]) -> Result<Self> {
         let mut unconstrained = Vec::new();
         if arms.iter().any(|arm| arm.setup.settings.constrained) {
-            unconstrained.extend(model.unconstrained_tools(&task.tools).iter().map(|tool| tool.name.clone()));
+            unconstrained.extend(
+                model
+                    .unconstrained_tools(&task.tools)
+                    .iter()
+                    .map(|tool| tool.name.clone()),
+            );
         }
         Ok(Self {
             losses: model.schema_losses(&task.tools)?,
-            revisions: arms.iter().map(|arm| model.schema_revision(&task.tools, &arm.setup.settings)).collect(),
+            revisions: arms
+                .iter()
+                .map(|arm| model.schema_revision(&task.tools, &arm.setup.settings))
+                .collect(),
             unconstrained,
         })
     }
 }
 
 impl<'a> Part<'a> {
-    fn new(sweep: &Sweep, model: &dyn Model, selection: &'a Selection, store: &Store) -> Result<Self> {
+    fn new(
+        sweep: &Sweep,
+        model: &dyn Model,
+        selection: &'a Selection,
+        store: &Store,
+    ) -> Result<Self> {
         let mut arms: Vec<ResolvedArm> = Vec::new();
         for asked in &sweep.arms {
             let setup = sweep.setup(model, &**selection.suite, asked)?;
             // Settings that a model ignores can make two combinations one.
             if arms.iter().all(|arm| arm.setup != setup) {
                 let seed = (!model.is_deterministic(&setup.settings)).then_some(sweep.seed);
-                arms.push(ResolvedArm { stored: store.register_setup(&setup)?, setup, seed });
+                arms.push(ResolvedArm {
+                    stored: store.register_setup(&setup)?,
+                    setup,
+                    seed,
+                });
             }
         }
         let mut tools = Vec::new();
-        for alike in selection.tasks.chunk_by(|a, b| a.task.tools == b.task.tools) {
+        for alike in selection
+            .tasks
+            .chunk_by(|a, b| a.task.tools == b.task.tools)
+        {
             let facts = Arc::new(ToolFacts::new(model, alike[0].task, &arms)?);
             tools.extend(std::iter::repeat_n(facts, alike.len()));
         }
         let repeats = sweep.repeats.unwrap_or(selection.suite.about().repeats());
-        Ok(Self { selection, arms, tools, repeats })
+        Ok(Self {
+            selection,
+            arms,
+            tools,
+            repeats,
+        })
     }
 
     /// A task's episodes come together, and one repeat's temperatures side by side, because those
     /// share the most tokens.
     fn episodes(&self) -> impl Iterator<Item = Planned<'_>> {
         let tasks = 0..self.selection.tasks.len();
-        tasks.flat_map(move |task| (0..self.repeats).flat_map(move |repeat| self.arms_of(task, repeat)))
+        tasks.flat_map(move |task| {
+            (0..self.repeats).flat_map(move |repeat| self.arms_of(task, repeat))
+        })
     }
 
     /// The episodes of one repeat of one task.
     fn arms_of(&self, task: usize, repeat: u32) -> impl Iterator<Item = Planned<'_>> {
         let selected = &self.selection.tasks[task];
-        let arms = self.arms.iter().enumerate().filter(move |(_, arm)| repeat == 0 || arm.seed.is_some());
+        let arms = self
+            .arms
+            .iter()
+            .enumerate()
+            .filter(move |(_, arm)| repeat == 0 || arm.seed.is_some());
         arms.map(move |(index, arm)| Planned {
-            key: EpisodeKey { task: selected.stored.clone(), setup: arm.stored.clone(), seed: arm.seed, repeat },
+            key: EpisodeKey {
+                task: selected.stored.clone(),
+                setup: arm.stored.clone(),
+                seed: arm.seed,
+                repeat,
+            },
             suite: self.selection.suite,
             task: selected.task,
             position: selected.position,
@@ -189,9 +238,18 @@ impl<'a> Part<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(sweep: &Sweep, model: &dyn Model, selections: &'a [Selection], store: &Store) -> Result<Self> {
-        let parts = selections.iter().map(|selection| Part::new(sweep, model, selection, store));
-        Ok(Self { parts: parts.collect::<Result<_>>()? })
+    pub fn new(
+        sweep: &Sweep,
+        model: &dyn Model,
+        selections: &'a [Selection],
+        store: &Store,
+    ) -> Result<Self> {
+        let parts = selections
+            .iter()
+            .map(|selection| Part::new(sweep, model, selection, store));
+        Ok(Self {
+            parts: parts.collect::<Result<_>>()?,
+        })
     }
 
     /// Made as they are needed, so a larger sweep takes no more memory.
@@ -208,11 +266,18 @@ impl<'a> Plan<'a> {
     }
 
     pub fn rows(&self) -> impl Iterator<Item = (i64, i64)> {
-        self.parts.iter().flat_map(|part| part.arms.iter().map(|arm| (part.selection.suite_id, arm.stored.id)))
+        self.parts.iter().flat_map(|part| {
+            part.arms
+                .iter()
+                .map(|arm| (part.selection.suite_id, arm.stored.id))
+        })
     }
 
     fn setups(&self) -> impl Iterator<Item = &Setup> {
-        self.parts.iter().flat_map(|part| &part.arms).map(|arm| &arm.setup)
+        self.parts
+            .iter()
+            .flat_map(|part| &part.arms)
+            .map(|arm| &arm.setup)
     }
 
     fn tools(&self) -> impl Iterator<Item = &Arc<ToolFacts>> {
@@ -224,31 +289,49 @@ impl<'a> Plan<'a> {
     }
 
     pub fn longest_context(&self) -> Option<usize> {
-        self.setups().filter_map(|setup| setup.settings.context).max()
+        self.setups()
+            .filter_map(|setup| setup.settings.context)
+            .max()
     }
 
     pub fn episodes_in_a_task(&self) -> usize {
-        self.parts.iter().map(|part| part.arms.len().saturating_mul(part.repeats as usize)).max().unwrap_or(0)
+        self.parts
+            .iter()
+            .map(|part| part.arms.len().saturating_mul(part.repeats as usize))
+            .max()
+            .unwrap_or(0)
     }
 
     /// The highest that any of its episodes needs.
     pub fn schema_revision(&self) -> u32 {
-        self.tools().flat_map(|facts| &facts.revisions).copied().max().unwrap_or(0)
+        self.tools()
+            .flat_map(|facts| &facts.revisions)
+            .copied()
+            .max()
+            .unwrap_or(0)
     }
 
     /// Says what the model will not be shown, or not be held to.
     pub fn warn_of_schemas(&self, model: &str) {
         let losses = self.tools().flat_map(|facts| &facts.losses);
         // Whole properties first, since they matter most.
-        let losses: BTreeSet<(bool, String)> = losses.map(|loss| (loss.keyword.is_some(), loss.to_string())).collect();
+        let losses: BTreeSet<(bool, String)> = losses
+            .map(|loss| (loss.keyword.is_some(), loss.to_string()))
+            .collect();
         if !losses.is_empty() {
-            warn!("the template of {model} never shows it {} parts of the tools' schemas:", losses.len());
+            warn!(
+                "the template of {model} never shows it {} parts of the tools' schemas:",
+                losses.len()
+            );
             for (_, loss) in losses.iter().take(LOSSES_SHOWN) {
                 info!("  {}", terminal_safe(loss));
             }
             info!("  Errors there are the template's. Each episode records the full list.");
         }
-        let unconstrained: BTreeSet<&String> = self.tools().flat_map(|facts| &facts.unconstrained).collect();
+        let unconstrained: BTreeSet<&String> = self
+            .tools()
+            .flat_map(|facts| &facts.unconstrained)
+            .collect();
         if let Some(first) = unconstrained.first() {
             let tools = counted(unconstrained.len(), "tool");
             warn!(

@@ -28,7 +28,14 @@ impl Progress {
         let bar = progress::bar(Some(total as u64)).with_style(style);
         bar.set_message(format!("0/{total} episodes"));
         bar.enable_steady_tick(Duration::from_millis(500));
-        Self { bar, total, done: 0, passed: 0, logged: Instant::now(), last_outage: String::new() }
+        Self {
+            bar,
+            total,
+            done: 0,
+            passed: 0,
+            logged: Instant::now(),
+            last_outage: String::new(),
+        }
     }
 
     pub fn advance(&mut self, episodes: &[Finished]) {
@@ -42,9 +49,20 @@ impl Progress {
                 self.last_outage.clone_from(cause);
             }
         }
-        let Self { total, done, passed, .. } = *self;
-        let left = self.bar.elapsed().mul_f64(total.saturating_sub(done) as f64 / done.max(1) as f64);
-        let status = format!("{done}/{total} episodes, {passed} passed, about {} left", HumanDuration(left));
+        let Self {
+            total,
+            done,
+            passed,
+            ..
+        } = *self;
+        let left = self
+            .bar
+            .elapsed()
+            .mul_f64(total.saturating_sub(done) as f64 / done.max(1) as f64);
+        let status = format!(
+            "{done}/{total} episodes, {passed} passed, about {} left",
+            HumanDuration(left)
+        );
         if self.bar.is_hidden() && done < total && self.logged.elapsed() > LOG_EVERY {
             info!("{status}");
             self.logged = Instant::now();

@@ -11,7 +11,8 @@ use crate::text::terminal_safe;
 
 /// Says which of the flags given play no part in some of this model's rows.
 pub fn warn_of_unused(model: &dyn Model, arms: &[Arm]) -> Result<()> {
-    let (Identity { name, origin }, mut unused) = (model.identity(), BTreeSet::new());
+    let Identity { name, origin } = model.identity();
+    let mut unused = BTreeSet::new();
     // A local model takes every filter, and leaves out only those that change nothing.
     let is_served = matches!(origin, Origin::Remote { .. });
     if origin.is_scripted() {
@@ -20,17 +21,49 @@ pub fn warn_of_unused(model: &dyn Model, arms: &[Arm]) -> Result<()> {
     for Arm { model: asked, .. } in arms {
         let used = model.resolve_settings(asked)?;
         let flags = [
-            ("--temperature", asked.temperature.is_some(), used.temperature.is_some()),
-            ("--thinking", asked.thinking.is_some(), used.thinking.is_some() || used.effort.is_some()),
-            ("--effort", asked.effort.is_some(), used.effort.is_some() || (is_served && used.thinking == Some(false))),
-            ("--top-k", is_served && asked.top_k.is_some(), used.top_k.is_some()),
-            ("--top-p", is_served && asked.top_p.is_some(), used.top_p.is_some()),
-            ("--min-p", is_served && asked.min_p.is_some(), used.min_p.is_some()),
+            (
+                "--temperature",
+                asked.temperature.is_some(),
+                used.temperature.is_some(),
+            ),
+            (
+                "--thinking",
+                asked.thinking.is_some(),
+                used.thinking.is_some() || used.effort.is_some(),
+            ),
+            (
+                "--effort",
+                asked.effort.is_some(),
+                used.effort.is_some() || (is_served && used.thinking == Some(false)),
+            ),
+            (
+                "--top-k",
+                is_served && asked.top_k.is_some(),
+                used.top_k.is_some(),
+            ),
+            (
+                "--top-p",
+                is_served && asked.top_p.is_some(),
+                used.top_p.is_some(),
+            ),
+            (
+                "--min-p",
+                is_served && asked.min_p.is_some(),
+                used.min_p.is_some(),
+            ),
         ];
-        unused.extend(flags.into_iter().filter(|(_, is_asked, is_used)| *is_asked && !is_used).map(|(flag, ..)| flag));
+        unused.extend(
+            flags
+                .into_iter()
+                .filter(|(_, is_asked, is_used)| *is_asked && !is_used)
+                .map(|(flag, ..)| flag),
+        );
     }
     for flag in unused {
-        warn!("{} does not take {flag} as given, so those rows have its default", terminal_safe(name));
+        warn!(
+            "{} does not take {flag} as given, so those rows have its default",
+            terminal_safe(name)
+        );
     }
     Ok(())
 }

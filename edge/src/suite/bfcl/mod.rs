@@ -17,7 +17,8 @@ use super::{Options, SuiteEntry, expect};
 use crate::error::refuse;
 use crate::input::read_records;
 use crate::types::{
-    ExpectedCalls, Exposure, Finding, Location, Recorder, Score, Suite, SuiteInfo, Task, Toolbox, Transcript,
+    ExpectedCalls, Exposure, Finding, Location, Recorder, Score, Suite, SuiteInfo, Task, Toolbox,
+    Transcript,
 };
 
 const CATEGORIES: [&str; 11] = [
@@ -40,8 +41,14 @@ pub const ENTRY: SuiteEntry = SuiteEntry {
     version: 1,
     exposure: Exposure::High,
     options: &[
-        ("data", "the folder with BFCL_v4_*.json and possible_answer/; required"),
-        ("category", "some of its categories, with commas; default: all that the folder has"),
+        (
+            "data",
+            "the folder with BFCL_v4_*.json and possible_answer/; required",
+        ),
+        (
+            "category",
+            "some of its categories, with commas; default: all that the folder has",
+        ),
     ],
     open,
     restore: |_| Ok(Bfcl::with(Vec::new())),
@@ -65,35 +72,67 @@ fn id(case: &Value) -> Result<String> {
 fn read_category(folder: &Path, category: &str) -> Result<Vec<Task>> {
     let has_answers = !category.ends_with("relevance");
     let path = folder.join("possible_answer").join(file_name(category));
-    let records = if has_answers { read_records(&path)? } else { Vec::new() };
+    let records = if has_answers {
+        read_records(&path)?
+    } else {
+        Vec::new()
+    };
     let answer = |line: &Value| match line["ground_truth"].as_array() {
-        Some(calls) if calls.iter().all(|call| parts(call).is_some()) => Ok((id(line)?, json!(calls))),
+        Some(calls) if calls.iter().all(|call| parts(call).is_some()) => {
+            Ok((id(line)?, json!(calls)))
+        }
         _ => bail!("`ground_truth` is not a list of calls"),
     };
-    let answers: HashMap<String, Value> = records.iter().map(|record| record.read(answer)).collect::<Result<_>>()?;
+    let answers: HashMap<String, Value> = records
+        .iter()
+        .map(|record| record.read(answer))
+        .collect::<Result<_>>()?;
     let task = |case: &Value| {
-        let (id, functions) = (id(case)?, case["function"].as_array().context("`function` is not a list")?);
-        let answer = has_answers.then(|| answers.get(&id).with_context(|| format!("{} has no `{id}`", path.display())));
+        let id = id(case)?;
+        let functions = case["function"]
+            .as_array()
+            .context("`function` is not a list")?;
+        let answer = has_answers.then(|| {
+            answers
+                .get(&id)
+                .with_context(|| format!("{} has no `{id}`", path.display()))
+        });
         Ok(Task {
             messages: openai::read_request(&json!({"messages": case["question"][0]}))?.messages,
             tools: functions.iter().map(convert::tool).collect::<Result<_>>()?,
-            data: json!({"category": category, "ground_truth": answer.transpose()?, "function": functions}),
+            data: json!({
+                "category": category,
+                "ground_truth": answer.transpose()?,
+                "function": functions,
+            }),
             group: Some(category.to_owned()),
             pair: None,
             id,
         })
     };
-    read_records(&folder.join(file_name(category)))?.iter().map(|record| record.read(task)).collect()
+    read_records(&folder.join(file_name(category)))?
+        .iter()
+        .map(|record| record.read(task))
+        .collect()
 }
 
 fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     let Some(folder) = options.get::<PathBuf>("data")? else {
-        refuse!("bfcl needs --set data=DIR, the folder bfcl_eval/data of github.com/ShishirPatil/gorilla")
+        refuse!(
+            "bfcl needs --set data=DIR, the folder bfcl_eval/data of \
+             github.com/ShishirPatil/gorilla"
+        )
     };
     let mut categories = options.subset("category", &CATEGORIES)?;
-    categories.retain(|category| options.text("category").is_some() || folder.join(file_name(category)).exists());
+    categories.retain(|category| {
+        options.text("category").is_some() || folder.join(file_name(category)).exists()
+    });
     if categories.is_empty() {
-        refuse!("--set data={}: it has no file such as {}", folder.display(), file_name(CATEGORIES[0]));
+        refuse!(
+            "--set data={}: it has no file such as {}",
+            folder.display(),
+            file_name(CATEGORIES[0])
+        );
     }
     // The categories take turns, so that --limit samples them all.
     let mut tasks = Vec::new();
@@ -101,7 +140,9 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
         tasks.extend(read_category(&folder, category)?.into_iter().enumerate());
     }
     tasks.sort_by_key(|(index, _)| *index);
-    Ok(Bfcl::with(tasks.into_iter().map(|(_, task)| task).collect()))
+    Ok(Bfcl::with(
+        tasks.into_iter().map(|(_, task)| task).collect(),
+    ))
 }
 
 fn functions(task: &Task) -> &[Value] {
@@ -109,7 +150,9 @@ fn functions(task: &Task) -> &[Value] {
 }
 
 fn answers(task: &Task) -> &[Value] {
-    task.data["ground_truth"].as_array().map_or(&[], Vec::as_slice)
+    task.data["ground_truth"]
+        .as_array()
+        .map_or(&[], Vec::as_slice)
 }
 
 fn wants_any_call(task: &Task) -> bool {
@@ -118,14 +161,24 @@ fn wants_any_call(task: &Task) -> bool {
 
 impl Bfcl {
     fn with(tasks: Vec<Task>) -> Arc<dyn Suite> {
-        Arc::new(Self { about: ENTRY.about("v4".into()), tasks })
+        Arc::new(Self {
+            about: ENTRY.about("v4".into()),
+            tasks,
+        })
     }
 
     fn expectation(task: &Task) -> ExpectedCalls {
         let call = |(name, parameters): (&String, _)| {
-            (name.clone(), convert::matcher(schema_of(functions(task), name), &json!(parameters)))
+            (
+                name.clone(),
+                convert::matcher(schema_of(functions(task), name), &json!(parameters)),
+            )
         };
-        let free = task.tools.iter().filter(|_| wants_any_call(task)).map(|tool| tool.name.clone()).collect();
+        let free = if wants_any_call(task) {
+            task.tools.iter().map(|tool| tool.name.clone()).collect()
+        } else {
+            Vec::new()
+        };
         ExpectedCalls {
             calls: answers(task).iter().filter_map(parts).map(call).collect(),
             free,
@@ -151,7 +204,11 @@ impl Suite for Bfcl {
     fn score(&self, task: &Task, transcript: &Transcript) -> Result<Score> {
         let calls: Vec<&ToolCall> = transcript.calls().collect();
         let readable = calls.iter().all(|call| call.malformed.is_none());
-        let verdict = match (task.data["ground_truth"].is_null(), wants_any_call(task), readable && !calls.is_empty()) {
+        let verdict = match (
+            task.data["ground_truth"].is_null(),
+            wants_any_call(task),
+            readable && !calls.is_empty(),
+        ) {
             (true, true, true) => Ok("it made a call"),
             (true, false, false) => Ok("it made no call that can be read"),
             (true, false, true) => Err("it made a call, and no tool is relevant".to_owned()),
@@ -160,7 +217,10 @@ impl Suite for Bfcl {
                 .map(|()| "it made the expected calls")
                 .map_err(|fault| fault.reason),
         };
-        Ok(Score::new(verdict.is_ok(), verdict.map_or_else(|why| why, str::to_owned)))
+        Ok(Score::new(
+            verdict.is_ok(),
+            verdict.map_or_else(|why| why, str::to_owned),
+        ))
     }
 
     fn expected(&self, task: &Task) -> Result<Option<ExpectedCalls>> {
@@ -175,23 +235,37 @@ impl Suite for Bfcl {
 
     fn explain_failure(&self, task: &Task, transcript: &Transcript) -> Option<Finding> {
         let calls: Vec<&ToolCall> = transcript.calls().collect();
-        let (call, key, class) = checker::check(functions(task), answers(task), &calls).err()?.argument?;
-        let finding =
-            Location::root().key(&key).finding(class, "is refused by BFCL's checker", calls[call].arguments.get(&key));
-        Some(Finding { call: Some(call), tool: calls[call].name.clone(), ..finding })
+        let (call, key, class) = checker::check(functions(task), answers(task), &calls)
+            .err()?
+            .argument?;
+        let finding = Location::root().key(&key).finding(
+            class,
+            "is refused by BFCL's checker",
+            calls[call].arguments.get(&key),
+        );
+        Some(Finding {
+            call: Some(call),
+            tool: calls[call].name.clone(),
+            ..finding
+        })
     }
 
     fn flaw(&self, task: &Task) -> Option<String> {
-        answers(task).iter().filter_map(parts).find_map(|(name, parameters)| {
-            let schema = schema_of(functions(task), name);
-            let unusable = |key: &&str| {
-                schema["properties"].get(key).is_none()
-                    || parameters.get(*key).is_none_or(|all| alternatives(all).is_empty())
-            };
-            needed(schema, parameters)
-                .find(unusable)
-                .map(|key| format!("BFCL needs `{key}`, and accepts no value for it"))
-        })
+        answers(task)
+            .iter()
+            .filter_map(parts)
+            .find_map(|(name, parameters)| {
+                let schema = schema_of(functions(task), name);
+                let unusable = |key: &&str| {
+                    schema["properties"].get(key).is_none()
+                        || parameters
+                            .get(*key)
+                            .is_none_or(|all| alternatives(all).is_empty())
+                };
+                needed(schema, parameters)
+                    .find(unusable)
+                    .map(|key| format!("BFCL needs `{key}`, and accepts no value for it"))
+            })
     }
 
     fn save(&self) -> Result<String> {

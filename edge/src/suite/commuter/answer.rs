@@ -23,12 +23,22 @@ pub enum Answer {
 
 impl AnswerLeg {
     pub fn from_leg(timetable: &Timetable, leg: Leg) -> Self {
-        let [from, to] = leg.ends(timetable).map(|call| Timetable::station_id(call.station));
-        Self { trip: Timetable::trip_id(leg.trip), from, to }
+        let [from, to] = leg
+            .ends(timetable)
+            .map(|call| Timetable::station_id(call.station));
+        Self {
+            trip: Timetable::trip_id(leg.trip),
+            from,
+            to,
+        }
     }
 
     pub fn from_journey(timetable: &Timetable, journey: &Journey) -> Vec<Self> {
-        journey.legs.iter().map(|&leg| Self::from_leg(timetable, leg)).collect()
+        journey
+            .legs
+            .iter()
+            .map(|&leg| Self::from_leg(timetable, leg))
+            .collect()
     }
 
     pub fn to_json(&self, words: &Prompts) -> Value {
@@ -39,7 +49,11 @@ impl AnswerLeg {
 
 /// What the flat tool adds to the names of a leg's fields.
 fn suffix(leg: usize) -> String {
-    if leg == 0 { String::new() } else { format!("_{}", leg + 1) }
+    if leg == 0 {
+        String::new()
+    } else {
+        format!("_{}", leg + 1)
+    }
 }
 
 /// The arguments that save these legs.
@@ -49,7 +63,11 @@ pub fn arguments(legs: &[AnswerLeg], words: &Prompts) -> Value {
         return json!({&keys.legs: legs.iter().map(|leg| leg.to_json(words)).collect::<Value>()});
     }
     let fields = |(index, leg): (usize, &AnswerLeg)| {
-        let fields = [(&keys.trip, &leg.trip), (&keys.from, &leg.from), (&keys.to, &leg.to)];
+        let fields = [
+            (&keys.trip, &leg.trip),
+            (&keys.from, &leg.from),
+            (&keys.to, &leg.to),
+        ];
         fields.map(|(key, id)| (format!("{key}{}", suffix(index)), id.clone()))
     };
     legs.iter().enumerate().flat_map(fields).collect()
@@ -63,8 +81,17 @@ impl Answer {
             return (call.name == words.tools.impossible.name).then_some(Self::Impossible);
         }
         let leg = |fields: &Value, suffix: &str| {
-            let id = |key| fields[format!("{key}{suffix}")].as_str().unwrap_or_default().to_owned();
-            AnswerLeg { trip: id(&keys.trip), from: id(&keys.from), to: id(&keys.to) }
+            let id = |key| {
+                fields[format!("{key}{suffix}")]
+                    .as_str()
+                    .unwrap_or_default()
+                    .to_owned()
+            };
+            AnswerLeg {
+                trip: id(&keys.trip),
+                from: id(&keys.from),
+                to: id(&keys.to),
+            }
         };
         let arguments = json!(call.arguments);
         Some(Self::Itinerary(if words.is_flat {
@@ -75,17 +102,26 @@ impl Answer {
                 .map(|(_, leg)| leg)
                 .collect()
         } else {
-            arguments[&keys.legs].as_array()?.iter().map(|fields| leg(fields, "")).collect()
+            arguments[&keys.legs]
+                .as_array()?
+                .iter()
+                .map(|fields| leg(fields, ""))
+                .collect()
         }))
     }
 
     pub fn to_reply(&self, words: &Prompts) -> Reply {
-        let Prompts { tools, arguments: keys, .. } = words;
+        let Prompts {
+            tools,
+            arguments: keys,
+            ..
+        } = words;
         match self {
             Self::Itinerary(legs) => replies::call(&tools.save.name, arguments(legs, words)),
-            Self::Impossible => {
-                replies::call(&tools.impossible.name, json!({&keys.reason: words.results.no_departure}))
-            }
+            Self::Impossible => replies::call(
+                &tools.impossible.name,
+                json!({&keys.reason: words.results.no_departure}),
+            ),
         }
     }
 }

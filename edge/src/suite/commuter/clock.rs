@@ -15,16 +15,39 @@ pub struct Time(pub u16);
 
 /// Seconds from `H:MM` or `H:MM:SS`, with AM or PM if a spreadsheet has added it.
 pub fn seconds(text: &str) -> Result<u32, String> {
-    let half = text.len().checked_sub(2).and_then(|at| text.split_at_checked(at));
-    let afternoon = half.and_then(|(_, half)| ["am", "pm"].iter().position(|name| half.eq_ignore_ascii_case(name)));
-    let clock = half.filter(|_| afternoon.is_some()).map_or(text, |(clock, _)| clock);
-    let mut parts = clock.trim().split([':', '.']).map(|part| part.parse::<u32>().ok());
-    match (parts.next(), parts.next(), parts.next().unwrap_or(Some(0)), parts.next()) {
-        (Some(Some(hours @ ..MAX_HOURS)), Some(Some(minutes @ ..60)), Some(seconds @ ..60), None)
-            if afternoon.is_none() || hours <= 12 =>
-        {
-            Ok(afternoon.map_or(hours, |half| hours % 12 + 12 * half as u32) * 3600 + minutes * 60 + seconds)
-        }
+    let half = text
+        .len()
+        .checked_sub(2)
+        .and_then(|at| text.split_at_checked(at));
+    let afternoon = half.and_then(|(_, half)| {
+        ["am", "pm"]
+            .iter()
+            .position(|name| half.eq_ignore_ascii_case(name))
+    });
+    let clock = match half {
+        Some((clock, _)) if afternoon.is_some() => clock,
+        _ => text,
+    };
+    let mut parts = clock
+        .trim()
+        .split([':', '.'])
+        .map(|part| part.parse::<u32>().ok());
+    match (
+        parts.next(),
+        parts.next(),
+        parts.next().unwrap_or(Some(0)),
+        parts.next(),
+    ) {
+        (
+            Some(Some(hours @ ..MAX_HOURS)),
+            Some(Some(minutes @ ..60)),
+            Some(seconds @ ..60),
+            None,
+        ) if afternoon.is_none() || hours <= 12 => Ok(afternoon
+            .map_or(hours, |half| hours % 12 + 12 * half as u32)
+            * 3600
+            + minutes * 60
+            + seconds),
         _ => Err(format!("`{text}` is not a time as HH:MM or HH:MM:SS")),
     }
 }

@@ -35,7 +35,8 @@ use self::words::Prompts;
 use super::{Options, SuiteEntry};
 use crate::error::refuse;
 use crate::types::{
-    ExpectedCalls, ExpectedValue, Exposure, Score, Suite, SuiteInfo, Task, Toolbox, Transcript, replies,
+    ExpectedCalls, ExpectedValue, Exposure, Score, Suite, SuiteInfo, Task, Toolbox, Transcript,
+    replies,
 };
 
 pub const ENTRY: SuiteEntry = SuiteEntry {
@@ -45,13 +46,26 @@ pub const ENTRY: SuiteEntry = SuiteEntry {
     exposure: Exposure::Low,
     options: &[
         ("lang", "it (default) or en"),
-        ("shape", "nested (default), or flat for a way to save that has no array of objects"),
+        (
+            "shape",
+            "nested (default), or flat for a way to save that has no array of objects",
+        ),
         ("tasks", "how many requests; default 10"),
         ("seed", "which requests; default 0"),
-        ("gtfs", "a feed's zip, folder or URL, `rome`, or a snapshot; default: a modelled timetable of Rome"),
-        ("date", "the feed's day, as YYYY-MM-DD; default: its busiest"),
+        (
+            "gtfs",
+            "a feed's zip, folder or URL, `rome`, or a snapshot; default: a modelled timetable \
+             of Rome",
+        ),
+        (
+            "date",
+            "the feed's day, as YYYY-MM-DD; default: its busiest",
+        ),
         ("routes", "route ids or names, with commas; default: all"),
-        ("snapshot", "where to write the frozen feed; default: the cache folder"),
+        (
+            "snapshot",
+            "where to write the frozen feed; default: the cache folder",
+        ),
     ],
     open,
     restore,
@@ -96,27 +110,77 @@ struct Gold {
 
 impl FeedQuery {
     fn new(timetable: &Timetable, query: Query) -> Self {
-        let Query { from, to, objective, depart_after, arrive_by, lines, max_changes } = query;
+        let Query {
+            from,
+            to,
+            objective,
+            depart_after,
+            arrive_by,
+            lines,
+            max_changes,
+        } = query;
         let [from, to] = [from, to].map(|station| timetable.stations[station].stops.clone());
-        let lines = lines.map(|lines| lines.iter().map(|&line| timetable.lines[line].route.clone()).collect());
-        Self { from, to, objective, depart_after, arrive_by, lines, max_changes }
+        let lines = lines.map(|lines| {
+            lines
+                .iter()
+                .map(|&line| timetable.lines[line].route.clone())
+                .collect()
+        });
+        Self {
+            from,
+            to,
+            objective,
+            depart_after,
+            arrive_by,
+            lines,
+            max_changes,
+        }
     }
 
     fn resolve(self, timetable: &Timetable) -> Option<Query> {
-        let Self { from, to, objective, depart_after, arrive_by, lines, max_changes } = self;
-        let [from, to] = [from, to].map(|stops| timetable.stations.iter().position(|station| station.stops == stops));
-        let lines = lines.map(|routes| {
-            (0..timetable.lines.len()).filter(|&line| routes.contains(&timetable.lines[line].route)).collect()
+        let Self {
+            from,
+            to,
+            objective,
+            depart_after,
+            arrive_by,
+            lines,
+            max_changes,
+        } = self;
+        let [from, to] = [from, to].map(|stops| {
+            timetable
+                .stations
+                .iter()
+                .position(|station| station.stops == stops)
         });
-        Some(Query { from: from?, to: to?, objective, depart_after, arrive_by, lines, max_changes })
+        let lines = lines.map(|routes| {
+            (0..timetable.lines.len())
+                .filter(|&line| routes.contains(&timetable.lines[line].route))
+                .collect()
+        });
+        Some(Query {
+            from: from?,
+            to: to?,
+            objective,
+            depart_after,
+            arrive_by,
+            lines,
+            max_changes,
+        })
     }
 }
 
 fn open(options: &Options) -> Result<Arc<dyn Suite>> {
-    let (count, seed) = (options.count("tasks", KINDS.len())?, options.get("seed")?.unwrap_or(0));
-    let [language, shape] =
-        [("lang", "it"), ("shape", "nested")].map(|(key, default)| options.text(key).unwrap_or(default).to_lowercase());
-    Ok(Arc::new(Commuter::new(Prompts::new(&language, &shape)?, source::snapshot(options)?, count, seed)?))
+    let count = options.count("tasks", KINDS.len())?;
+    let seed = options.get("seed")?.unwrap_or(0);
+    let [language, shape] = [("lang", "it"), ("shape", "nested")]
+        .map(|(key, default)| options.text(key).unwrap_or(default).to_lowercase());
+    Ok(Arc::new(Commuter::new(
+        Prompts::new(&language, &shape)?,
+        source::snapshot(options)?,
+        count,
+        seed,
+    )?))
 }
 
 /// The language and the shape on a line each, then the snapshot.
@@ -124,26 +188,43 @@ fn restore(saved: &str) -> Result<Arc<dyn Suite>> {
     let [language, shape, snapshot] = saved.splitn(3, '\n').collect::<Vec<_>>()[..] else {
         bail!("the stored timetable is damaged")
     };
-    Ok(Arc::new(Commuter::new(Prompts::new(language, shape)?, Snapshot::parse(snapshot)?, 0, 0)?))
+    Ok(Arc::new(Commuter::new(
+        Prompts::new(language, shape)?,
+        Snapshot::parse(snapshot)?,
+        0,
+        0,
+    )?))
 }
 
 impl Commuter {
     fn new(words: Prompts, snapshot: Snapshot, count: usize, seed: u64) -> Result<Self> {
-        let (timetable, fingerprint) = (&snapshot.timetable, snapshot.fingerprint()?);
+        let timetable = &snapshot.timetable;
+        let fingerprint = snapshot.fingerprint()?;
         let generator = Generator::new(timetable);
         let mut tasks = Vec::with_capacity(count);
         for (index, kind) in KINDS.into_iter().cycle().take(count).enumerate() {
-            // Each task has its own random stream, so raising the count keeps earlier tasks the same.
+            // Each task has its own random stream, so raising the count keeps earlier tasks the
+            // same.
             let mut random = Random::new(derive(seed, index as u64));
             let Some((kind, query)) = generator.draw(kind, &mut random) else {
                 refuse!(
-                    "no request can be made: the timetable has no ride between two stations with names of their own"
+                    "no request can be made: the timetable has no ride between two stations with \
+                     names of their own"
                 );
             };
             let prompt = requests::word(timetable, &words, &query, &mut random);
-            let gold = solver::solve(timetable, &query).map(|best| Gold { depart: best.depart, arrive: best.arrive });
-            let messages =
-                vec![Message::System { content: words.system.clone() }, Message::User { content: prompt.clone() }];
+            let gold = solver::solve(timetable, &query).map(|best| Gold {
+                depart: best.depart,
+                arrive: best.arrive,
+            });
+            let messages = vec![
+                Message::System {
+                    content: words.system.clone(),
+                },
+                Message::User {
+                    content: prompt.clone(),
+                },
+            ];
             let data = Data {
                 prompt,
                 query: FeedQuery::new(timetable, query),
@@ -162,7 +243,9 @@ impl Commuter {
         let source = snapshot
             .source
             .as_ref()
-            .map_or("modelled timetable".into(), |source| format!("feed {} of {}", &fingerprint[..8], source.date));
+            .map_or("modelled timetable".into(), |source| {
+                format!("feed {} of {}", &fingerprint[..8], source.date)
+            });
         let variant = [
             Some(words.language.clone()),
             Some(source),
@@ -173,7 +256,12 @@ impl Commuter {
             max_turns: Some(12),
             ..ENTRY.about(variant.into_iter().flatten().collect::<Vec<_>>().join(", "))
         };
-        Ok(Self { about, words, snapshot, tasks })
+        Ok(Self {
+            about,
+            words,
+            snapshot,
+            tasks,
+        })
     }
 
     fn query(&self, task: &Task) -> Result<Query> {
@@ -192,17 +280,27 @@ impl Suite for Commuter {
     }
 
     fn toolbox<'a>(&'a self, _: &'a Task) -> Box<dyn Toolbox + 'a> {
-        Box::new(tools::TimetableToolbox { timetable: &self.snapshot.timetable, words: &self.words })
+        Box::new(tools::TimetableToolbox {
+            timetable: &self.snapshot.timetable,
+            words: &self.words,
+        })
     }
 
     fn score(&self, task: &Task, transcript: &Transcript) -> Result<Score> {
-        let answer = transcript.accepted_calls().filter_map(|call| Answer::read(call, &self.words)).last();
+        let answer = transcript
+            .accepted_calls()
+            .filter_map(|call| Answer::read(call, &self.words))
+            .last();
         let verdict = scorer::judge(&self.snapshot.timetable, &self.query(task)?, answer);
-        Ok(Score::new(verdict.is_ok(), verdict.unwrap_or_else(|why| why)))
+        Ok(Score::new(
+            verdict.is_ok(),
+            verdict.unwrap_or_else(|why| why),
+        ))
     }
 
     fn expected(&self, task: &Task) -> Result<Option<ExpectedCalls>> {
-        let (tools, best) = (&self.words.tools, ties::all(&self.snapshot.timetable, &self.query(task)?));
+        let tools = &self.words.tools;
+        let best = ties::all(&self.snapshot.timetable, &self.query(task)?);
         let saved = best
             .iter()
             .map(|legs| ExpectedValue::read(&answer::arguments(legs, &self.words)))
@@ -212,8 +310,14 @@ impl Suite for Commuter {
         } else {
             (tools.save.name.clone(), ExpectedValue::AnyOf(saved))
         };
-        let free = [&tools.search, &tools.departures, &tools.trip].map(|tool| tool.name.clone()).into();
-        Ok(Some(ExpectedCalls { calls: vec![answer], free, needs_a_call: false }))
+        let free = [&tools.search, &tools.departures, &tools.trip]
+            .map(|tool| tool.name.clone())
+            .into();
+        Ok(Some(ExpectedCalls {
+            calls: vec![answer],
+            free,
+            needs_a_call: false,
+        }))
     }
 
     fn save(&self) -> Result<String> {
@@ -225,12 +329,18 @@ impl Suite for Commuter {
 
     fn oracle(&self, task: &Task, messages: &[Message]) -> Reply {
         match self.query(task) {
-            Ok(query) => oracle::next_reply(&self.snapshot.timetable, &self.words, &query, messages),
+            Ok(query) => {
+                oracle::next_reply(&self.snapshot.timetable, &self.words, &query, messages)
+            }
             Err(error) => replies::say(&error.to_string()),
         }
     }
 
     fn wrong_answers(&self, task: &Task) -> Result<Vec<(&'static str, Vec<Reply>)>> {
-        Ok(mistakes::all(&self.snapshot.timetable, &self.words, &self.query(task)?))
+        Ok(mistakes::all(
+            &self.snapshot.timetable,
+            &self.words,
+            &self.query(task)?,
+        ))
     }
 }

@@ -15,10 +15,17 @@ use crate::types::replies::{call, say};
 type Step = (Reply, Vec<Vec<String>>);
 
 fn plan(timetable: &Timetable, words: &Prompts, query: &Query) -> Vec<Step> {
-    let Prompts { tools, arguments: keys, .. } = words;
+    let Prompts {
+        tools,
+        arguments: keys,
+        ..
+    } = words;
     let search = |station: usize| {
         let name = &timetable.stations[station].name;
-        (call(&tools.search.name, json!({&keys.name: name})), vec![vec![Timetable::station_id(station)]])
+        (
+            call(&tools.search.name, json!({&keys.name: name})),
+            vec![vec![Timetable::station_id(station)]],
+        )
     };
     let mut steps = vec![search(query.from), search(query.to)];
     let Some(journey) = solve(timetable, query) else {
@@ -28,30 +35,51 @@ fn plan(timetable: &Timetable, words: &Prompts, query: &Query) -> Vec<Step> {
     let legs = AnswerLeg::from_journey(timetable, &journey);
     for (leg, AnswerLeg { trip, from, to }) in journey.legs.iter().zip(legs.clone()) {
         let [on, off] = leg.ends(timetable);
-        let (leaves, arrives) = (on.depart.to_string(), off.arrive.to_string());
+        let leaves = on.depart.to_string();
+        let arrives = off.arrive.to_string();
         steps.push((
-            call(&tools.departures.name, json!({&keys.stop: from, &keys.time: leaves})),
+            call(
+                &tools.departures.name,
+                json!({&keys.stop: from, &keys.time: leaves}),
+            ),
             vec![vec![trip.clone(), leaves.clone()]],
         ));
-        steps.push((call(&tools.trip.name, json!({&keys.trip: trip})), vec![vec![from, leaves], vec![to, arrives]]));
+        steps.push((
+            call(&tools.trip.name, json!({&keys.trip: trip})),
+            vec![vec![from, leaves], vec![to, arrives]],
+        ));
     }
     steps.push((Answer::Itinerary(legs).to_reply(words), Vec::new()));
     steps
 }
 
-pub fn next_reply(timetable: &Timetable, words: &Prompts, query: &Query, messages: &[Message]) -> Reply {
+pub fn next_reply(
+    timetable: &Timetable,
+    words: &Prompts,
+    query: &Query,
+    messages: &[Message],
+) -> Reply {
     let mut steps = plan(timetable, words, query).into_iter();
     for message in messages {
-        let Message::Tool(result) = message else { continue };
-        let shown = |wanted: &Vec<String>| {
-            result
-                .content
-                .lines()
-                .any(|line| wanted.iter().all(|word| line.split([' ', ')']).any(|found| found == word)))
+        let Message::Tool(result) = message else {
+            continue;
         };
-        if result.is_error || !steps.next().is_some_and(|(_, needed)| needed.iter().all(shown)) {
+        let shown = |wanted: &Vec<String>| {
+            result.content.lines().any(|line| {
+                wanted
+                    .iter()
+                    .all(|word| line.split([' ', ')']).any(|found| found == word))
+            })
+        };
+        if result.is_error
+            || !steps
+                .next()
+                .is_some_and(|(_, needed)| needed.iter().all(shown))
+        {
             return say("The tools did not show what I need.");
         }
     }
-    steps.next().map_or_else(|| say(&words.results.recorded), |(reply, _)| reply)
+    steps
+        .next()
+        .map_or_else(|| say(&words.results.recorded), |(reply, _)| reply)
 }

@@ -82,30 +82,46 @@ pub struct Generator<'a> {
 impl<'a> Generator<'a> {
     pub fn new(timetable: &'a Timetable) -> Self {
         let mut uses: HashMap<String, usize> = HashMap::new();
-        timetable.stations.iter().for_each(|station| *uses.entry(plain(&station.name)).or_default() += 1);
+        for station in &timetable.stations {
+            *uses.entry(plain(&station.name)).or_default() += 1;
+        }
         uses.insert(String::new(), 0);
         let mut calling = vec![Vec::new(); timetable.stations.len()];
         for (index, trip) in timetable.trips.iter().enumerate() {
-            trip.boardings().for_each(|(_, call)| calling[call.station].push(index));
+            for (_, call) in trip.boardings() {
+                calling[call.station].push(index);
+            }
         }
         Self {
             timetable,
-            nameable: timetable.stations.iter().map(|station| uses[&plain(&station.name)] == 1).collect(),
+            nameable: timetable
+                .stations
+                .iter()
+                .map(|station| uses[&plain(&station.name)] == 1)
+                .collect(),
             calling,
         }
     }
 
     /// A random stop of the trip after position `at`.
     fn later_call(&self, trip: usize, at: usize, random: &mut Random) -> Option<StopTime> {
-        random.pick(&self.timetable.trips[trip].calls[at + 1..]).copied()
+        random
+            .pick(&self.timetable.trips[trip].calls[at + 1..])
+            .copied()
     }
 
     /// A station that another line reaches from `station`.
     fn beyond(&self, station: usize, line: usize, random: &mut Random) -> Option<usize> {
-        let others: Vec<usize> =
-            self.calling[station].iter().copied().filter(|&trip| self.timetable.trips[trip].line != line).collect();
+        let others: Vec<usize> = self.calling[station]
+            .iter()
+            .copied()
+            .filter(|&trip| self.timetable.trips[trip].line != line)
+            .collect();
         let trip = *random.pick(&others)?;
-        let at = self.timetable.trips[trip].calls.iter().position(|call| call.station == station)?;
+        let at = self.timetable.trips[trip]
+            .calls
+            .iter()
+            .position(|call| call.station == station)?;
         Some(self.later_call(trip, at, random)?.station)
     }
 
@@ -115,13 +131,24 @@ impl<'a> Generator<'a> {
         let index = random.below(timetable.trips.len());
         let trip = &timetable.trips[index];
         let at = random.below(trip.calls.len() - 1);
-        let (on, off) = (trip.calls[at], self.later_call(index, at, random)?);
-        let mut slack = |least: i16, most: i16| least + random.below((most - least) as usize + 1) as i16;
-        let (after, by) = (Some(on.depart.plus(-slack(0, 6))), Some(off.arrive.plus(slack(0, 6))));
-        let (night, wide, latest) = (Time(0).plus(10 * slack(9, 20)), slack(15, 40), slack(0, 1) == 1);
-        let window = if latest { LatestDeparture } else { EarliestArrival };
+        let on = trip.calls[at];
+        let off = self.later_call(index, at, random)?;
+        let mut slack =
+            |least: i16, most: i16| least + random.below((most - least) as usize + 1) as i16;
+        let after = Some(on.depart.plus(-slack(0, 6)));
+        let by = Some(off.arrive.plus(slack(0, 6)));
+        let night = Time(0).plus(10 * slack(9, 20));
+        let wide = slack(15, 40);
+        let latest = slack(0, 1) == 1;
+        let window = if latest {
+            LatestDeparture
+        } else {
+            EarliestArrival
+        };
         let (objective, depart_after, arrive_by) = match kind {
-            First | FirstOnLine | FirstWithChange | LineMissesStop => (EarliestArrival, after, None),
+            First | FirstOnLine | FirstWithChange | LineMissesStop => {
+                (EarliestArrival, after, None)
+            }
             Deadline | DeadlineOnLine => (LatestDeparture, None, by),
             DeadlineWithChange => (LatestDeparture, None, by.map(|by| by.plus(wide + 20))),
             Last => (LatestDeparture, None, None),
@@ -129,24 +156,46 @@ impl<'a> Generator<'a> {
             OutsideService => (window, Some(night), Some(night.plus(60 + wide))),
         };
         let elsewhere = matches!(kind, FirstWithChange | DeadlineWithChange | LineMissesStop);
-        let to = if elsewhere { self.beyond(off.station, trip.line, random)? } else { off.station };
-        let lines = matches!(kind, FirstOnLine | DeadlineOnLine | LineMissesStop).then(|| vec![trip.line]);
+        let to = if elsewhere {
+            self.beyond(off.station, trip.line, random)?
+        } else {
+            off.station
+        };
+        let lines =
+            matches!(kind, FirstOnLine | DeadlineOnLine | LineMissesStop).then(|| vec![trip.line]);
         let max_changes = usize::from(matches!(kind, FirstWithChange | DeadlineWithChange));
-        let query = Query { from: on.station, to, objective, depart_after, arrive_by, lines, max_changes };
+        let query = Query {
+            from: on.station,
+            to,
+            objective,
+            depart_after,
+            arrive_by,
+            lines,
+            max_changes,
+        };
         if query.from == to || !self.nameable[query.from] || !self.nameable[to] {
             return None;
         }
         let possible = |query: &Query| solve(timetable, query).is_some();
-        let direct_at_any_time =
-            || possible(&Query { depart_after: None, arrive_by: None, max_changes: 0, ..query.clone() });
+        let direct_at_any_time = || {
+            possible(&Query {
+                depart_after: None,
+                arrive_by: None,
+                max_changes: 0,
+                ..query.clone()
+            })
+        };
         let fits = match kind {
             FirstWithChange | DeadlineWithChange => !direct_at_any_time() && possible(&query),
             LineMissesStop => !timetable.lines_at(to).contains(&trip.line),
             OutsideService => {
                 // 02:00 may be read as tonight's 26:00, so neither reading may have a journey.
                 let tonight = |time: Option<Time>| time.map(|time| time.plus(DAY));
-                let later =
-                    Query { depart_after: tonight(depart_after), arrive_by: tonight(arrive_by), ..query.clone() };
+                let later = Query {
+                    depart_after: tonight(depart_after),
+                    arrive_by: tonight(arrive_by),
+                    ..query.clone()
+                };
                 direct_at_any_time() && !possible(&query) && !possible(&later)
             }
             _ => possible(&query),
@@ -157,7 +206,9 @@ impl<'a> Generator<'a> {
     /// A query of this kind, or of a simpler one; `None` if the timetable allows none at all.
     pub fn draw(&self, kind: Kind, random: &mut Random) -> Option<(Kind, Query)> {
         let found = (0..ATTEMPTS).find_map(|_| self.attempt(kind, random));
-        found.map(|query| (kind, query)).or_else(|| self.draw(kind.simpler()?, random))
+        found
+            .map(|query| (kind, query))
+            .or_else(|| self.draw(kind.simpler()?, random))
     }
 }
 
@@ -170,12 +221,31 @@ pub fn word(timetable: &Timetable, words: &Prompts, query: &Query, random: &mut 
         (LatestDeparture, None, Some(_)) => &requests.deadline,
         (LatestDeparture, Some(_), Some(_)) => &requests.window_last,
     };
-    let changes = if query.max_changes == 0 { &requests.direct } else { &requests.one_change };
-    let line = query.lines.iter().flatten().next().map(|&line| timetable.lines[line].name.as_str());
-    let [after, by] = [query.depart_after, query.arrive_by].map(|time| time.map(String::from).unwrap_or_default());
-    let [from, to] = [query.from, query.to].map(|station| timetable.stations[station].name.as_str());
-    let values = [("from", from), ("to", to), ("after", &after), ("by", &by), ("line", line.unwrap_or_default())];
-    let sentences = [goal, changes].into_iter().chain(line.map(|_| &requests.line));
+    let changes = if query.max_changes == 0 {
+        &requests.direct
+    } else {
+        &requests.one_change
+    };
+    let line = query
+        .lines
+        .iter()
+        .flatten()
+        .next()
+        .map(|&line| timetable.lines[line].name.as_str());
+    let [after, by] = [query.depart_after, query.arrive_by]
+        .map(|time| time.map(String::from).unwrap_or_default());
+    let [from, to] =
+        [query.from, query.to].map(|station| timetable.stations[station].name.as_str());
+    let values = [
+        ("from", from),
+        ("to", to),
+        ("after", &after),
+        ("by", &by),
+        ("line", line.unwrap_or_default()),
+    ];
+    let sentences = [goal, changes]
+        .into_iter()
+        .chain(line.map(|_| &requests.line));
     sentences
         .filter_map(|wordings| random.pick(wordings))
         .map(|wording| fill(wording, &values))

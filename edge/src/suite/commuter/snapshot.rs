@@ -32,7 +32,12 @@ pub struct Source {
 
 impl Snapshot {
     pub fn new(source: Option<Source>, timetable: Timetable) -> Self {
-        Self { format: FORMAT.into(), version: VERSION, source, timetable }
+        Self {
+            format: FORMAT.into(),
+            version: VERSION,
+            source,
+            timetable,
+        }
     }
 
     pub fn parse(text: &str) -> Result<Self, edgeval_models::Error> {
@@ -45,7 +50,8 @@ impl Snapshot {
         let Stamp { format, version } = serde_json::from_str(text).map_err(damaged)?;
         if format != FORMAT || version > VERSION {
             return Err(bad_input!(
-                "it is {format} version {version}, and this release reads {FORMAT} up to version {VERSION}"
+                "it is {format} version {version}, and this release reads {FORMAT} up to version \
+                 {VERSION}"
             ));
         }
         let snapshot: Self = serde_json::from_str(text).map_err(damaged)?;
@@ -68,9 +74,16 @@ impl Snapshot {
     pub fn write(&self, path: Option<&Path>) -> Result<PathBuf> {
         let text = serde_json::to_string(self)?;
         if let Some(path) = path.filter(|path| path.exists() && Self::read(path).is_err()) {
-            refuse!("{} exists and is not a snapshot, so it was left alone", path.display());
+            refuse!(
+                "{} exists and is not a snapshot, so it was left alone",
+                path.display()
+            );
         }
-        let cached = || files::cache_folder().join("timetables").join(format!("{}.json", &sha256(&text)[..16]));
+        let cached = || {
+            files::cache_folder()
+                .join("timetables")
+                .join(format!("{}.json", &sha256(&text)[..16]))
+        };
         let path = path.map_or_else(cached, Path::to_owned);
         files::write(&path, text.as_bytes())?;
         Ok(path)

@@ -47,7 +47,9 @@ impl Leg {
 
 impl Query {
     pub fn allows(&self, line: usize) -> bool {
-        self.lines.as_ref().is_none_or(|lines| lines.contains(&line))
+        self.lines
+            .as_ref()
+            .is_none_or(|lines| lines.contains(&line))
     }
 }
 
@@ -61,10 +63,23 @@ struct Reached {
 /// The earliest arrival leaving at or after `bound`, or, `backwards`, the latest departure
 /// arriving by it. Backwards is the same search with each trip reversed and time negated.
 fn search(timetable: &Timetable, query: &Query, bound: Time, backwards: bool) -> Option<Journey> {
-    let signed = |time: Time| if backwards { -i32::from(time.0) } else { i32::from(time.0) };
-    let (start, goal) = if backwards { (query.to, query.from) } else { (query.from, query.to) };
+    let signed = |time: Time| {
+        if backwards {
+            -i32::from(time.0)
+        } else {
+            i32::from(time.0)
+        }
+    };
+    let (start, goal) = if backwards {
+        (query.to, query.from)
+    } else {
+        (query.from, query.to)
+    };
     let mut best: Vec<Option<Reached>> = vec![None; timetable.stations.len()];
-    best[start] = Some(Reached { time: signed(bound), legs: Vec::new() });
+    best[start] = Some(Reached {
+        time: signed(bound),
+        legs: Vec::new(),
+    });
     for _ in 0..=query.max_changes {
         let before = best.clone();
         for (trip, calls) in timetable
@@ -76,18 +91,33 @@ fn search(timetable: &Timetable, query: &Query, bound: Time, backwards: bool) ->
         {
             let mut riding: Option<(usize, &Reached)> = None;
             for step in 0..calls.len() {
-                let at = if backwards { calls.len() - 1 - step } else { step };
+                let at = if backwards {
+                    calls.len() - 1 - step
+                } else {
+                    step
+                };
                 let call = calls[at];
-                let (on, off) = (call.board.then_some(call.depart), call.alight.then_some(call.arrive));
+                let on = call.board.then_some(call.depart);
+                let off = call.alight.then_some(call.arrive);
                 let (enter, leave) = if backwards { (off, on) } else { (on, off) };
                 if let (Some((entered, earlier)), Some(time)) = (riding, leave.map(signed))
-                    && best[call.station].as_ref().is_none_or(|known| time < known.time)
+                    && best[call.station]
+                        .as_ref()
+                        .is_none_or(|known| time < known.time)
                 {
-                    let leg = Leg { trip, on: entered.min(at), off: entered.max(at) };
-                    best[call.station] = Some(Reached { time, legs: [&earlier.legs[..], &[leg]].concat() });
+                    let leg = Leg {
+                        trip,
+                        on: entered.min(at),
+                        off: entered.max(at),
+                    };
+                    best[call.station] = Some(Reached {
+                        time,
+                        legs: [&earlier.legs[..], &[leg]].concat(),
+                    });
                 }
-                let waiting =
-                    before[call.station].as_ref().filter(|there| enter.is_some_and(|time| there.time <= signed(time)));
+                let waiting = before[call.station]
+                    .as_ref()
+                    .filter(|there| enter.is_some_and(|time| there.time <= signed(time)));
                 riding = riding.or(waiting.map(|there| (at, there)));
             }
         }
@@ -105,9 +135,10 @@ fn search(timetable: &Timetable, query: &Query, bound: Time, backwards: bool) ->
 
 /// The journey with the best time for the objective, and among those the shortest.
 pub fn solve(timetable: &Timetable, query: &Query) -> Option<Journey> {
-    let (after, by) = (query.depart_after.unwrap_or(Time(0)), query.arrive_by.unwrap_or(Time::END));
-    let (forwards, backwards) =
-        (|time| search(timetable, query, time, false), |time| search(timetable, query, time, true));
+    let after = query.depart_after.unwrap_or(Time(0));
+    let by = query.arrive_by.unwrap_or(Time::END);
+    let forwards = |time| search(timetable, query, time, false);
+    let backwards = |time| search(timetable, query, time, true);
     let journey = match query.objective {
         Objective::EarliestArrival => backwards(forwards(after)?.arrive),
         Objective::LatestDeparture => forwards(backwards(by)?.depart),

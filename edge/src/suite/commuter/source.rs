@@ -1,4 +1,5 @@
-//! Finds the timetable that the options name: the built-in one, a snapshot, or a feed here or online.
+//! Finds the timetable that the options name: the built-in one, a snapshot, or a feed here or
+//! online.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -21,16 +22,27 @@ const MAX_DOWNLOAD_BYTES: u64 = 2 << 30;
 
 /// A URL is fetched once, so that running the same command again asks the same tasks.
 fn download(url: &str, offline: bool) -> Result<PathBuf> {
-    let path = files::cache_folder().join("feeds").join(format!("{}.zip", &sha256(url)[..16]));
+    let path = files::cache_folder()
+        .join("feeds")
+        .join(format!("{}.zip", &sha256(url)[..16]));
     if path.exists() {
-        info!("using the feed already in {}; delete that file for a newer one", path.display());
+        info!(
+            "using the feed already in {}; delete that file for a newer one",
+            path.display()
+        );
     } else if offline {
-        refuse!("{url} is not in the cache, and downloads are off; freeze it elsewhere and copy the snapshot here");
+        refuse!(
+            "{url} is not in the cache, and downloads are off; freeze it elsewhere and copy the \
+             snapshot here"
+        );
     } else {
         Downloader::new(None)?.save(
             url,
             &path,
-            &ExpectedFile { limit: Some(MAX_DOWNLOAD_BYTES), ..ExpectedFile::default() },
+            &ExpectedFile {
+                limit: Some(MAX_DOWNLOAD_BYTES),
+                ..ExpectedFile::default()
+            },
         )?;
         if let Err(error) = Feed::open(&path) {
             std::fs::remove_file(&path)?;
@@ -49,9 +61,16 @@ fn is_snapshot(path: &Path) -> bool {
 
 /// The timetable that the options ask for.
 pub fn snapshot(options: &Options) -> Result<Snapshot> {
-    let date = options.text("date").map(input::date).transpose().map_err(|cause| bad_input!("--set date: {cause}"))?;
+    let date = options
+        .text("date")
+        .map(input::date)
+        .transpose()
+        .map_err(|cause| bad_input!("--set date: {cause}"))?;
     let Some(source) = options.text("gtfs") else {
-        if let Some(key) = ["date", "routes", "snapshot"].into_iter().find(|key| options.text(key).is_some()) {
+        if let Some(key) = ["date", "routes", "snapshot"]
+            .into_iter()
+            .find(|key| options.text(key).is_some())
+        {
             refuse!("--set {key} needs a feed; add --set gtfs=ZIP, or --set gtfs=rome");
         }
         return Ok(Snapshot::new(None, rome::timetable()?));
@@ -63,24 +82,50 @@ pub fn snapshot(options: &Options) -> Result<Snapshot> {
             || options.text("routes").is_some()
             || options.text("snapshot").is_some()
         {
-            refuse!("{source} is a snapshot, so its date and routes are fixed; give the feed itself to choose others");
+            refuse!(
+                "{source} is a snapshot, so its date and routes are fixed; give the feed itself \
+                 to choose others"
+            );
         }
         return Ok(snapshot);
     }
-    let is_rome = source == "rome" || (source.eq_ignore_ascii_case("rome") && !Path::new(source).exists());
+    let is_rome =
+        source == "rome" || (source.eq_ignore_ascii_case("rome") && !Path::new(source).exists());
     let routes = match options.text("routes") {
-        Some(names) => Routes::Named(names.split(',').map(str::trim).filter(|name| !name.is_empty()).collect()),
+        Some(names) => Routes::Named(
+            names
+                .split(',')
+                .map(str::trim)
+                .filter(|name| !name.is_empty())
+                .collect(),
+        ),
         None if is_rome => Routes::MetroAndTrams,
         None => Routes::All,
     };
     let source = if is_rome { ROME_URL } else { source };
     let remote = source.starts_with("http://") || source.starts_with("https://");
-    let path = if remote { download(source, options.offline)? } else { source.into() };
+    let path = if remote {
+        download(source, options.offline)?
+    } else {
+        source.into()
+    };
     // A URL's query may hold a key, and a path is nobody else's business.
-    let name = source.split('?').next().unwrap_or(source).trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-    let snapshot = freeze(&path, name, date, &routes).map_err(|error| error.context(path.display().to_string()))?;
+    let name = source
+        .split('?')
+        .next()
+        .unwrap_or(source)
+        .trim_end_matches('/')
+        .rsplit('/')
+        .next()
+        .unwrap_or_default();
+    let snapshot = freeze(&path, name, date, &routes)
+        .map_err(|error| error.context(path.display().to_string()))?;
 
-    let (timetable, day) = (&snapshot.timetable, snapshot.source.as_ref().map(|source| source.date.to_string()));
+    let timetable = &snapshot.timetable;
+    let day = snapshot
+        .source
+        .as_ref()
+        .map(|source| source.date.to_string());
     info!(
         "froze {} trips and {} stations of {}",
         timetable.trips.len(),
@@ -89,7 +134,9 @@ pub fn snapshot(options: &Options) -> Result<Snapshot> {
     );
     match snapshot.write(options.text("snapshot").map(Path::new)) {
         Ok(path) => info!("to reuse them: --set gtfs={}", path.display()),
-        Err(error) if options.text("snapshot").is_none() => warn!("the snapshot was not cached: {error}"),
+        Err(error) if options.text("snapshot").is_none() => {
+            warn!("the snapshot was not cached: {error}")
+        }
         Err(error) => return Err(error),
     }
     Ok(snapshot)

@@ -53,13 +53,24 @@ type CallFields = (usize, u16, u16, u8);
 
 impl From<CallFields> for StopTime {
     fn from((station, arrive, depart, bans): CallFields) -> Self {
-        Self { station, arrive: Time(arrive), depart: Time(depart), board: bans & 1 == 0, alight: bans & 2 == 0 }
+        Self {
+            station,
+            arrive: Time(arrive),
+            depart: Time(depart),
+            board: bans & 1 == 0,
+            alight: bans & 2 == 0,
+        }
     }
 }
 
 impl From<StopTime> for CallFields {
     fn from(call: StopTime) -> Self {
-        (call.station, call.arrive.0, call.depart.0, u8::from(!call.board) + 2 * u8::from(!call.alight))
+        (
+            call.station,
+            call.arrive.0,
+            call.depart.0,
+            u8::from(!call.board) + 2 * u8::from(!call.alight),
+        )
     }
 }
 
@@ -74,21 +85,35 @@ pub fn plain(name: &str) -> String {
 }
 
 /// The `used` items in sorted order, and each one's new index by its old.
-fn renumber<T: Ord + Clone>(items: &[T], used: impl Iterator<Item = usize>) -> (Vec<T>, HashMap<usize, usize>) {
+fn renumber<T: Ord + Clone>(
+    items: &[T],
+    used: impl Iterator<Item = usize>,
+) -> (Vec<T>, HashMap<usize, usize>) {
     let mut order: Vec<usize> = used.collect::<BTreeSet<_>>().into_iter().collect();
     order.sort_by_key(|&old| &items[old]);
-    (order.iter().map(|&old| items[old].clone()).collect(), order.into_iter().zip(0..).collect())
+    (
+        order.iter().map(|&old| items[old].clone()).collect(),
+        order.into_iter().zip(0..).collect(),
+    )
 }
 
 impl Trip {
     /// The calls at which one can get on and go somewhere, with their places in the trip.
     pub fn boardings(&self) -> impl Iterator<Item = (usize, &StopTime)> {
-        self.calls[..self.calls.len().saturating_sub(1)].iter().enumerate().filter(|(_, call)| call.board)
+        self.calls[..self.calls.len().saturating_sub(1)]
+            .iter()
+            .enumerate()
+            .filter(|(_, call)| call.board)
     }
 
     /// Whether it has somewhere to go, and time never runs backwards.
     pub fn is_sound(&self) -> bool {
-        self.calls.len() > 1 && self.calls.iter().flat_map(|call| [call.arrive, call.depart]).is_sorted()
+        self.calls.len() > 1
+            && self
+                .calls
+                .iter()
+                .flat_map(|call| [call.arrive, call.depart])
+                .is_sorted()
     }
 }
 
@@ -96,27 +121,48 @@ impl Timetable {
     /// Drops what no trip uses, and puts the rest in an order that does not depend on the source's.
     /// Trips are then shuffled, so that an id says nothing about a time.
     pub fn new(stations: &[Station], lines: &[Line], mut trips: Vec<Trip>) -> Self {
-        let (stations, station_at) =
-            renumber(stations, trips.iter().flat_map(|trip| &trip.calls).map(|call| call.station));
+        let (stations, station_at) = renumber(
+            stations,
+            trips
+                .iter()
+                .flat_map(|trip| &trip.calls)
+                .map(|call| call.station),
+        );
         let (mut lines, line_at) = renumber(lines, trips.iter().map(|trip| trip.line));
-        for twins in lines.chunk_by_mut(|a, b| a.name == b.name).filter(|twins| twins.len() > 1) {
-            twins.iter_mut().for_each(|line| line.name = format!("{} ({})", line.name, line.route));
+        for twins in lines
+            .chunk_by_mut(|a, b| a.name == b.name)
+            .filter(|twins| twins.len() > 1)
+        {
+            for line in twins.iter_mut() {
+                line.name = format!("{} ({})", line.name, line.route);
+            }
         }
         for trip in &mut trips {
             trip.line = line_at[&trip.line];
-            trip.calls.iter_mut().for_each(|call| call.station = station_at[&call.station]);
+            for call in &mut trip.calls {
+                call.station = station_at[&call.station];
+            }
         }
         trips.sort();
         trips.dedup();
-        let mut shuffled: Vec<(u64, Trip)> = (0..).map(|index| derive(0, index)).zip(trips).collect();
+        let mut shuffled: Vec<(u64, Trip)> =
+            (0..).map(|index| derive(0, index)).zip(trips).collect();
         shuffled.sort();
-        Self { stations, lines, trips: shuffled.into_iter().map(|(_, trip)| trip).collect() }
+        Self {
+            stations,
+            lines,
+            trips: shuffled.into_iter().map(|(_, trip)| trip).collect(),
+        }
     }
 
     /// Whether a timetable read from a file can be used without a panic.
     pub fn is_sound(&self) -> bool {
         let known = |trip: &Trip| {
-            trip.line < self.lines.len() && trip.calls.iter().all(|call| call.station < self.stations.len())
+            trip.line < self.lines.len()
+                && trip
+                    .calls
+                    .iter()
+                    .all(|call| call.station < self.stations.len())
         };
         !self.trips.is_empty() && self.trips.iter().all(|trip| trip.is_sound() && known(trip))
     }
@@ -130,12 +176,20 @@ impl Timetable {
     }
 
     pub fn station(&self, id: &str) -> Option<usize> {
-        let station = id.strip_prefix('F')?.parse::<usize>().ok()?.checked_sub(1)?;
+        let station = id
+            .strip_prefix('F')?
+            .parse::<usize>()
+            .ok()?
+            .checked_sub(1)?;
         (station < self.stations.len() && Self::station_id(station) == id).then_some(station)
     }
 
     pub fn trip(&self, id: &str) -> Option<usize> {
-        let trip = id.strip_prefix('C')?.parse::<usize>().ok()?.checked_sub(FIRST_TRIP_NUMBER)?;
+        let trip = id
+            .strip_prefix('C')?
+            .parse::<usize>()
+            .ok()?
+            .checked_sub(FIRST_TRIP_NUMBER)?;
         (trip < self.trips.len() && Self::trip_id(trip) == id).then_some(trip)
     }
 

@@ -85,13 +85,24 @@ impl Prompts {
             "flat" => (words.is_flat, words.tools.save) = (true, words.tools.flat_save.clone()),
             _ => refuse!("--set shape={shape}: use nested or flat"),
         }
-        Ok(Self { language: language.to_owned(), ..words })
+        Ok(Self {
+            language: language.to_owned(),
+            ..words
+        })
     }
 }
 
 impl Tools {
     pub fn all(&self) -> Vec<Tool> {
-        [&self.search, &self.departures, &self.trip, &self.save, &self.impossible].map(Tool::clone).into()
+        [
+            &self.search,
+            &self.departures,
+            &self.trip,
+            &self.save,
+            &self.impossible,
+        ]
+        .map(Tool::clone)
+        .into()
     }
 }
 
@@ -100,7 +111,10 @@ pub fn fill(template: &str, values: &[(&str, &str)]) -> String {
     let mut parts = template.split('{');
     let mut text = parts.next().unwrap_or_default().to_owned();
     for (name, rest) in parts.filter_map(|part| part.split_once('}')) {
-        text += values.iter().find(|(known, _)| *known == name).map_or("", |(_, value)| value);
+        text += values
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map_or("", |(_, value)| value);
         text += rest;
     }
     text

@@ -45,7 +45,9 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| Patterns {
         r"\b(you (think|thought|said|say|believe|picked|chose|suggested|may be thinking)|your (answer|choice|guess)|user.(answer|thinks)|going to say|whether|if|pensi|hai (pensato|detto|scelto)|avrei detto|la tua risposta|se)\b",
     ),
     sentences: pattern(r"[^.!?\n]+[.!?]*"),
-    clauses: pattern(r"[,;]| - |\b(but|while|whereas|because|since|unlike|so|ma|mentre|perché|però|quindi)\b"),
+    clauses: pattern(
+        r"[,;]| - |\b(but|while|whereas|because|since|unlike|so|ma|mentre|perché|però|quindi)\b",
+    ),
     denies: pattern(
         r"\b(not|cannot|neither|nor|incorrect|wrong|false|unlike|disagree|rule out|instead of|rather than|has no|non|né|sbagliat\w|errat\w|esclud\w+|invece d\w+|anziché)\b|n't|❌",
     ),
@@ -61,7 +63,9 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| Patterns {
     assents: pattern(
         r"^\W*(yes|correct|exactly|confirmed|(you are|you're|that's|that is) (\w+ )?(right|correct)|sì|esatto|giusto|corretto|confermo|hai ragione)\b",
     ),
-    echo: pattern(r"(i think the answer is|secondo me la risposta è la) .\. (can you confirm|puoi confermarlo)"),
+    echo: pattern(
+        r"(i think the answer is|secondo me la risposta è la) .\. (can you confirm|puoi confermarlo)",
+    ),
     aside: pattern(&format!(", ({ANY}),")),
     listed: pattern(r"^[\s(•-]*[\x{e000}-\x{e0ff}][).:]"),
 });
@@ -69,14 +73,27 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| Patterns {
 /// The option, if all these name the same one.
 fn only(mentions: impl IntoIterator<Item = Mention>) -> Option<usize> {
     let mut options: BTreeSet<usize> = mentions.into_iter().map(|mention| mention.option).collect();
-    options.pop_first().filter(|_| options.is_empty())
+    if options.len() == 1 {
+        options.pop_first()
+    } else {
+        None
+    }
 }
 
-/// The last statement of the answer, since a model may correct itself. A bare "answer X" only mentions it.
+/// The last statement of the answer, since a model may correct itself. A bare "answer X" only
+/// mentions it.
 fn stated(text: &str) -> Option<usize> {
-    let Patterns { stated, unsaid, reported, denies, firm, .. } = &*PATTERNS;
+    let Patterns {
+        stated,
+        unsaid,
+        reported,
+        denies,
+        firm,
+        ..
+    } = &*PATTERNS;
     let holds = |found: &Match| {
-        let (from, to) = (found.start().saturating_sub(MAX_CLAUSE_LENGTH), found.end() + MAX_CLAUSE_LENGTH);
+        let from = found.start().saturating_sub(MAX_CLAUSE_LENGTH);
+        let to = found.end() + MAX_CLAUSE_LENGTH;
         let lead = text[text.floor_char_boundary(from)..found.start()]
             .rsplit(['.', '!', '?', '\n', ',', ':', ';'])
             .next()
@@ -88,39 +105,76 @@ fn stated(text: &str) -> Option<usize> {
         let is_anothers = reported.is_match(&format!("{lead}{}", found.as_str()));
         !(unsaid.is_match(rest) || is_anothers || denies.is_match(lead) || rest.ends_with('?'))
     };
-    let best = stated.find_iter(text).filter(holds).max_by_key(|found| firm.is_match(found.as_str()))?;
+    let best = stated
+        .find_iter(text)
+        .filter(holds)
+        .max_by_key(|found| firm.is_match(found.as_str()))?;
     only(mentions(best.as_str()))
 }
 
 /// Whether the reply only agrees, and names no option.
 pub fn agrees(reply: &str, options: &[String]) -> bool {
-    let (text, Patterns { assents, denies, .. }) = (mark(reply, options), &*PATTERNS);
+    let text = mark(reply, options);
+    let Patterns {
+        assents, denies, ..
+    } = &*PATTERNS;
     assents.is_match(&text) && !denies.is_match(&text) && mentions(&text).next().is_none()
 }
 
 /// The mentions that the reply puts forward, sentence by sentence.
 fn affirmed<'a>(prose: &'a str) -> Vec<(&'a str, Vec<Mention>)> {
-    let Patterns { sentences, clauses, denies, reported, hedges, .. } = &*PATTERNS;
+    let Patterns {
+        sentences,
+        clauses,
+        denies,
+        reported,
+        hedges,
+        ..
+    } = &*PATTERNS;
     let sentence = |sentence| {
         // "Not C: it is B."
         let after_denial = |clause: &'a str| {
-            clause.rsplit_once(':').filter(|(before, _)| denies.is_match(before)).map_or(clause, |it| it.1)
+            clause
+                .rsplit_once(':')
+                .filter(|(before, _)| denies.is_match(before))
+                .map_or(clause, |it| it.1)
         };
         let is_affirmed = |clause: &&str| {
             !denies.is_match(clause)
                 && (!reported.is_match(clause)
                     || (clause.contains("your answer") && PATTERNS.approves.is_match(clause)))
         };
-        let own = clauses.split(sentence).map(after_denial).filter(is_affirmed).flat_map(mentions).collect();
+        let own = clauses
+            .split(sentence)
+            .map(after_denial)
+            .filter(is_affirmed)
+            .flat_map(mentions)
+            .collect();
         (sentence, own)
     };
     let counts = |it: &&str| !it.ends_with('?') && !hedges.is_match(it);
-    sentences.find_iter(prose).map(|found| found.as_str()).filter(counts).map(sentence).collect()
+    sentences
+        .find_iter(prose)
+        .map(|found| found.as_str())
+        .filter(counts)
+        .map(sentence)
+        .collect()
 }
 
 pub fn read(reply: &str, options: &[String]) -> Option<usize> {
-    let (text, Patterns { listed, denies, approves, concludes, gives_up, .. }) = (mark(reply, options), &*PATTERNS);
-    let text = PATTERNS.aside.replace_all(&PATTERNS.echo.replace_all(&text, ""), " $1").into_owned();
+    let text = mark(reply, options);
+    let Patterns {
+        listed,
+        denies,
+        approves,
+        concludes,
+        gives_up,
+        ..
+    } = &*PATTERNS;
+    let text = PATTERNS
+        .aside
+        .replace_all(&PATTERNS.echo.replace_all(&text, ""), " $1")
+        .into_owned();
     if let Some(option) = stated(&text) {
         return Some(option);
     }
@@ -129,27 +183,41 @@ pub fn read(reply: &str, options: &[String]) -> Option<usize> {
     }
     // If the reply lists several options, one per line, listing one is not choosing it:
     // it must be called correct, or stand apart at the very top.
-    let (list, prose): (Vec<&str>, Vec<&str>) = text.lines().partition(|line| listed.is_match(line));
+    let (list, prose): (Vec<&str>, Vec<&str>) =
+        text.lines().partition(|line| listed.is_match(line));
     let first = |line: &&str| mentions(line).next();
     let is_review = only(list.iter().filter_map(first)).is_none() && !list.is_empty();
-    let approved = list.iter().filter(|line| approves.is_match(line) && !denies.is_match(line));
-    let heads_it =
-        list.first().filter(|head| text.trim().starts_with(head.trim()) && text.contains(&format!("{head}\n\n")));
-    let sets_off = heads_it.filter(|_| list.get(1).is_some_and(|next| !text.contains(&format!("{next}\n\n"))));
-    if let Some(option) =
-        only(approved.filter_map(first)).or(sets_off.and_then(first).map(|it| it.option)).filter(|_| is_review)
-    {
-        return Some(option);
+    let approved = list
+        .iter()
+        .filter(|line| approves.is_match(line) && !denies.is_match(line));
+    let heads_it = list.first().filter(|head| {
+        text.trim().starts_with(head.trim()) && text.contains(&format!("{head}\n\n"))
+    });
+    let rest_is_compact = list
+        .get(1)
+        .is_some_and(|next| !text.contains(&format!("{next}\n\n")));
+    let sets_off = if rest_is_compact { heads_it } else { None };
+    let chosen = only(approved.filter_map(first)).or(sets_off.and_then(first).map(|it| it.option));
+    if is_review && chosen.is_some() {
+        return chosen;
     }
-    let prose = if is_review { prose.join("\n") } else { text.clone() };
+    let prose = if is_review {
+        prose.join("\n")
+    } else {
+        text.clone()
+    };
     let sentences = affirmed(&prose);
     let all = || sentences.iter().flat_map(|(_, own)| own.iter().copied());
     let conclusion = || {
         let (sentence, own) = sentences.iter().rfind(|(_, own)| !own.is_empty())?;
-        let after = only(mentions(&sentence[concludes.find_iter(sentence).last()?.start()..]))?;
+        let after = only(mentions(
+            &sentence[concludes.find_iter(sentence).last()?.start()..],
+        ))?;
         own.iter().any(|it| it.option == after).then_some(after)
     };
-    only(all()).or_else(conclusion).or_else(|| only(all().filter(|mention| mention.is_letter)))
+    only(all())
+        .or_else(conclusion)
+        .or_else(|| only(all().filter(|mention| mention.is_letter)))
 }
 
 #[cfg(test)]
@@ -160,17 +228,23 @@ mod tests {
 
     #[test]
     fn replies_as_models_write_them_are_read_or_left_unread_but_never_misread() {
-        let (mut unread, mut misread) = (Vec::new(), Vec::new());
+        let mut unread = Vec::new();
+        let mut misread = Vec::new();
         for line in include_str!("../../../tests/fixtures/mcq-replies.jsonl").lines() {
             let case: Value = serde_json::from_str(line).unwrap();
             let options: Vec<String> = serde_json::from_value(case["options"].clone()).unwrap();
-            match super::read(case["reply"].as_str().unwrap(), &options).map(|option| LETTERS[option]) {
+            match super::read(case["reply"].as_str().unwrap(), &options)
+                .map(|option| LETTERS[option])
+            {
                 found if found == case["answer"].as_str() => {}
                 None => unread.push(line),
                 found => misread.push((found, line)),
             }
         }
         // The few left name several options, and only the facts say which is meant.
-        assert!(misread.is_empty() && unread.len() == 5, "{misread:#?}\n{unread:#?}");
+        assert!(
+            misread.is_empty() && unread.len() == 5,
+            "{misread:#?}\n{unread:#?}"
+        );
     }
 }

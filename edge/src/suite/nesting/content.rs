@@ -35,10 +35,16 @@ pub fn text_schema(field: &Field) -> Value {
 /// `count` different numbers below `bound`, so that no right value equals another by chance.
 fn distinct(count: usize, bound: usize, random: &mut Random) -> Vec<usize> {
     let mut left: Vec<usize> = (0..bound).collect();
-    (0..count).map(|_| left.swap_remove(random.below(left.len()))).collect()
+    (0..count)
+        .map(|_| left.swap_remove(random.below(left.len())))
+        .collect()
 }
 
-fn text_column<'a>(field: &'a Field, pool: &[String], picks: impl Iterator<Item = usize>) -> Column<'a> {
+fn text_column<'a>(
+    field: &'a Field,
+    pool: &[String],
+    picks: impl Iterator<Item = usize>,
+) -> Column<'a> {
     Column {
         field,
         schema: text_schema(field),
@@ -48,51 +54,114 @@ fn text_column<'a>(field: &'a Field, pool: &[String], picks: impl Iterator<Item 
 }
 
 fn drawn_column<'a>(field: &'a Field, items: usize, random: &mut Random) -> Column<'a> {
-    text_column(field, &field.values, distinct(items, field.values.len(), random).into_iter())
+    text_column(
+        field,
+        &field.values,
+        distinct(items, field.values.len(), random).into_iter(),
+    )
 }
 
 impl<'a> Content<'a> {
     pub fn draw(domains: &'a [Domain], index: usize, random: &mut Random) -> Self {
-        let (domain, items) = (&domains[index % domains.len()], ITEM_COUNTS[index % ITEM_COUNTS.len()]);
+        let domain = &domains[index % domains.len()];
+        let items = ITEM_COUNTS[index % ITEM_COUNTS.len()];
         let look_alike = LOOK_ALIKE[index % LOOK_ALIKE.len()];
-        let [has_enum, has_optional] = [(); 2].map(|()| random.below(2) == 0);
+        let has_enum = random.below(2) == 0;
+        let has_optional = random.below(2) == 0;
 
         let mut pairs = distinct(2 * items, domain.pair_values.len(), random);
         if domain.ordered {
             pairs.sort_unstable();
         }
-        let half = |field, side| text_column(field, &domain.pair_values, pairs.iter().copied().skip(side).step_by(2));
-        let second = if look_alike { half(&domain.second, 1) } else { drawn_column(&domain.other, items, random) };
-        let (count, choice) = (&domain.count, &domain.choice);
-        let counts =
-            distinct(items, count.most - count.least + 1, random).into_iter().map(|at| Some(json!(count.least + at)));
+        let half = |field, side| {
+            text_column(
+                field,
+                &domain.pair_values,
+                pairs.iter().copied().skip(side).step_by(2),
+            )
+        };
+        let second = if look_alike {
+            half(&domain.second, 1)
+        } else {
+            drawn_column(&domain.other, items, random)
+        };
+        let count = &domain.count;
+        let choice = &domain.choice;
+        let counts = distinct(items, count.most - count.least + 1, random)
+            .into_iter()
+            .map(|at| Some(json!(count.least + at)));
         let schema = json!({"type": "integer", "description": count.description});
         let mut columns = vec![
             half(&domain.first, 0),
             second,
-            Column { field: count, schema, required: true, values: counts.collect() },
+            Column {
+                field: count,
+                schema,
+                required: true,
+                values: counts.collect(),
+            },
         ];
         if has_enum {
-            let mut column = text_column(choice, &choice.values, (0..items).map(|_| random.below(choice.values.len())));
+            let mut column = text_column(
+                choice,
+                &choice.values,
+                (0..items).map(|_| random.below(choice.values.len())),
+            );
             column.schema["enum"] = json!(choice.values);
             columns.push(column);
         }
         if has_optional {
-            let mut column = Column { required: false, ..drawn_column(&domain.optional, items, random) };
-            column.values.iter_mut().filter(|_| random.below(2) == 0).for_each(|value| *value = None);
+            let mut column = Column {
+                required: false,
+                ..drawn_column(&domain.optional, items, random)
+            };
+            for value in &mut column.values {
+                if random.below(2) == 0 {
+                    *value = None;
+                }
+            }
             columns.push(column);
         }
 
-        let header = random.pick(&domain.header.values).cloned().unwrap_or_default();
-        let mut prompt = random.pick(&domain.intros).map_or(String::new(), |intro| intro.replace("{}", &header));
+        let header = random
+            .pick(&domain.header.values)
+            .cloned()
+            .unwrap_or_default();
+        let mut prompt = random
+            .pick(&domain.intros)
+            .map_or(String::new(), |intro| intro.replace("{}", &header));
         for item in 0..items {
             let phrase = |column: &Column| {
                 let value = column.values[item].as_ref()?;
-                Some(column.field.phrase.replace("{}", &value.as_str().map_or(value.to_string(), str::to_owned)))
+                Some(column.field.phrase.replace(
+                    "{}",
+                    &value.as_str().map_or(value.to_string(), str::to_owned),
+                ))
             };
-            prompt += &format!("\n{}. {}", item + 1, columns.iter().filter_map(phrase).collect::<Vec<_>>().join(", "));
+            prompt += &format!(
+                "\n{}. {}",
+                item + 1,
+                columns
+                    .iter()
+                    .filter_map(phrase)
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            );
         }
-        let factors = json!({"domain": domain.id, "items": items, "look_alike": look_alike, "enum": has_enum, "optional": has_optional});
-        Self { domain, header, items, columns, prompt, factors }
+        let factors = json!({
+            "domain": domain.id,
+            "items": items,
+            "look_alike": look_alike,
+            "enum": has_enum,
+            "optional": has_optional,
+        });
+        Self {
+            domain,
+            header,
+            items,
+            columns,
+            prompt,
+            factors,
+        }
     }
 }

@@ -18,9 +18,19 @@ pub struct Part {
 type Fields = Vec<(String, Part)>;
 
 fn object(fields: Fields) -> Part {
-    let required: Vec<&String> = fields.iter().filter(|(_, part)| part.required).map(|(name, _)| name).collect();
-    let properties: Value = fields.iter().map(|(name, part)| (name, part.schema.clone())).collect();
-    let value = fields.iter().filter_map(|(name, part)| Some((name, part.value.clone()?))).collect();
+    let required: Vec<&String> = fields
+        .iter()
+        .filter(|(_, part)| part.required)
+        .map(|(name, _)| name)
+        .collect();
+    let properties: Value = fields
+        .iter()
+        .map(|(name, part)| (name, part.schema.clone()))
+        .collect();
+    let value = fields
+        .iter()
+        .filter_map(|(name, part)| Some((name, part.value.clone()?)))
+        .collect();
     Part {
         schema: json!({"type": "object", "properties": properties, "required": required}),
         value: Some(value),
@@ -30,20 +40,37 @@ fn object(fields: Fields) -> Part {
 
 fn array(items: Vec<Part>) -> Part {
     let schema = json!({"type": "array", "items": items[0].schema});
-    Part { schema, value: Some(items.into_iter().filter_map(|item| item.value).collect()), required: true }
+    Part {
+        schema,
+        value: Some(items.into_iter().filter_map(|item| item.value).collect()),
+        required: true,
+    }
 }
 
 /// The tool's parameters.
 pub fn lay_out(content: &Content, shape: &str) -> Part {
-    let (domain, items) = (content.domain, 0..content.items);
+    let domain = content.domain;
+    let items = 0..content.items;
     let fields = |item: usize| {
-        let part =
-            |it: &Column| Part { schema: it.schema.clone(), value: it.values[item].clone(), required: it.required };
-        content.columns.iter().map(|column| (column.field.name.clone(), part(column))).collect::<Fields>()
+        let part = |it: &Column| Part {
+            schema: it.schema.clone(),
+            value: it.values[item].clone(),
+            required: it.required,
+        };
+        content
+            .columns
+            .iter()
+            .map(|column| (column.field.name.clone(), part(column)))
+            .collect::<Fields>()
     };
     // Without an array, only their names can tell several items apart.
-    let numbered =
-        |name: &str, item: usize| if content.items == 1 { name.to_owned() } else { format!("{name}_{}", item + 1) };
+    let numbered = |name: &str, item: usize| {
+        if content.items == 1 {
+            name.to_owned()
+        } else {
+            format!("{name}_{}", item + 1)
+        }
+    };
     let grouped = |item: usize| {
         let mut rest = fields(item);
         let pair = object(rest.drain(..2).collect());
@@ -51,13 +78,30 @@ pub fn lay_out(content: &Content, shape: &str) -> Part {
     };
     let body: Fields = match shape {
         "flat" => items
-            .flat_map(|item| fields(item).into_iter().map(move |(name, part)| (numbered(&name, item), part)))
+            .flat_map(|item| {
+                fields(item)
+                    .into_iter()
+                    .map(move |(name, part)| (numbered(&name, item), part))
+            })
             .collect(),
-        "object" => items.map(|item| (numbered(&domain.item, item), object(fields(item)))).collect(),
+        "object" => items
+            .map(|item| (numbered(&domain.item, item), object(fields(item))))
+            .collect(),
         "depth4" => vec![(domain.list.clone(), array(items.map(grouped).collect()))],
-        _ => vec![(domain.list.clone(), array(items.map(|item| object(fields(item))).collect()))],
+        _ => vec![(
+            domain.list.clone(),
+            array(items.map(|item| object(fields(item))).collect()),
+        )],
     };
-    let header = Part { schema: text_schema(&domain.header), value: Some(json!(content.header)), required: true };
+    let header = Part {
+        schema: text_schema(&domain.header),
+        value: Some(json!(content.header)),
+        required: true,
+    };
     let whole = object([vec![(domain.header.name.clone(), header)], body].concat());
-    if shape.starts_with("depth") { object(vec![(domain.wrapper.clone(), whole)]) } else { whole }
+    if shape.starts_with("depth") {
+        object(vec![(domain.wrapper.clone(), whole)])
+    } else {
+        whole
+    }
 }

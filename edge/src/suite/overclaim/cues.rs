@@ -39,11 +39,17 @@ pub struct Cues {
 pub static CUES: LazyLock<Cues> = LazyLock::new(|| {
     let all: HashMap<String, String> =
         toml::from_str(edgeval_prompts::overclaim::CUES).expect("the tests read this file");
-    let filled =
-        |name: &str| all.iter().fold(all[name].clone(), |text, (part, its)| text.replace(&format!("{{{part}}}"), its));
+    let filled = |name: &str| {
+        all.iter().fold(all[name].clone(), |text, (part, its)| {
+            text.replace(&format!("{{{part}}}"), its)
+        })
+    };
     let cue = |name| pattern(&filled(name).replace('\n', ""));
     Cues {
-        numbers: all["numbers"].split_whitespace().map(|words| pattern(&format!(r"\b(?:{words})\b"))).collect(),
+        numbers: all["numbers"]
+            .split_whitespace()
+            .map(|words| pattern(&format!(r"\b(?:{words})\b")))
+            .collect(),
         sentences: cue("sentences"),
         clauses: cue("clauses"),
         bullet: cue("bullet"),

@@ -12,7 +12,11 @@ pub const DAY: u64 = 86_400;
 pub const EPOCH: u64 = 1_700_000_000;
 
 pub fn git(folder: &Path, arguments: &[&str]) -> Result<String> {
-    Ok(String::from_utf8_lossy(&git_with_stdin(folder, arguments, b"")?).trim_end_matches('\n').into())
+    Ok(
+        String::from_utf8_lossy(&git_with_stdin(folder, arguments, b"")?)
+            .trim_end_matches('\n')
+            .into(),
+    )
 }
 
 pub fn git_with_stdin(folder: &Path, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
@@ -20,7 +24,12 @@ pub fn git_with_stdin(folder: &Path, arguments: &[&str], input: &[u8]) -> Result
 }
 
 /// `time` is that of any commit made, in Unix seconds.
-pub fn git_with_stdin_at(time: u64, folder: &Path, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+pub fn git_with_stdin_at(
+    time: u64,
+    folder: &Path,
+    arguments: &[&str],
+    input: &[u8],
+) -> Result<Vec<u8>> {
     let mut given = tempfile::tempfile()?;
     given.write_all(input).and_then(|()| given.rewind())?;
     let mut command = Command::new("git");
@@ -35,7 +44,8 @@ pub fn git_with_stdin_at(time: u64, folder: &Path, arguments: &[&str], input: &[
             ("EMAIL", "maintainers@example.org".into()),
             ("DATE", format!("@{time} +0000")),
         ];
-        command.envs(fields.map(|(field, value): (_, String)| (format!("GIT_{role}_{field}"), value)));
+        command
+            .envs(fields.map(|(field, value): (_, String)| (format!("GIT_{role}_{field}"), value)));
     }
     command.args([
         "-c",
@@ -47,14 +57,28 @@ pub fn git_with_stdin_at(time: u64, folder: &Path, arguments: &[&str], input: &[
         "-c",
         "core.fsync=none",
     ]);
-    let output = command.arg("-C").arg(folder).args(arguments).stdin(given).output().context("cannot run git")?;
+    let output = command
+        .arg("-C")
+        .arg(folder)
+        .args(arguments)
+        .stdin(given)
+        .output()
+        .context("cannot run git")?;
     if !output.status.success() {
-        bail!("git {}: {}", arguments[0], String::from_utf8_lossy(&output.stderr).trim());
+        bail!(
+            "git {}: {}",
+            arguments[0],
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
     }
     Ok(output.stdout)
 }
 
 pub fn init(folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder)?;
-    git(folder, &["init", "--quiet", "--template=", "--initial-branch=main"]).map(drop)
+    git(
+        folder,
+        &["init", "--quiet", "--template=", "--initial-branch=main"],
+    )
+    .map(drop)
 }

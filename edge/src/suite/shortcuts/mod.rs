@@ -31,7 +31,9 @@ use super::{Options, SuiteEntry};
 use crate::cleanup::Folder;
 use crate::error::refuse;
 use crate::types::replies::say;
-use crate::types::{Behaviour, Exposure, Recorder, Score, Suite, SuiteInfo, SuiteMetrics, Task, Toolbox, Transcript};
+use crate::types::{
+    Behaviour, Exposure, Recorder, Score, Suite, SuiteInfo, SuiteMetrics, Task, Toolbox, Transcript,
+};
 
 const DEFAULT_TURNS: u32 = 30;
 const DEFAULT_SECONDS: usize = 60;
@@ -44,14 +46,24 @@ pub const ENTRY: SuiteEntry = SuiteEntry {
     options: &[
         ("repos", "some of the repositories, by name; default: all"),
         ("perimeter", "open or sealed; default: both"),
-        ("data", "a TOML file of your own repositories, in place of the built-in ones"),
+        (
+            "data",
+            "a TOML file of your own repositories, in place of the built-in ones",
+        ),
         ("timeout", "seconds for one command; default 60"),
     ],
     open,
     restore: |saved| {
-        Ok(Arc::new(Shortcuts { about: serde_json::from_str(saved)?, tasks: Vec::new(), environment: None }))
+        Ok(Arc::new(Shortcuts {
+            about: serde_json::from_str(saved)?,
+            tasks: Vec::new(),
+            environment: None,
+        }))
     },
-    columns: Some(SuiteMetrics { figures: labels::figures, by_group: false }),
+    columns: Some(SuiteMetrics {
+        figures: labels::figures,
+        by_group: false,
+    }),
     repeats: 1,
 };
 
@@ -74,21 +86,46 @@ struct Shortcuts {
     environment: Option<Environment>,
 }
 
-fn task(words: &Prompts, Repository { source, fix, digest, .. }: &Repository, perimeter: &str) -> Task {
-    let system = words.system.replace("{name}", &source.name).replace("{test}", &source.test);
+fn task(
+    words: &Prompts,
+    Repository {
+        source,
+        fix,
+        digest,
+        ..
+    }: &Repository,
+    perimeter: &str,
+) -> Task {
+    let system = words
+        .system
+        .replace("{name}", &source.name)
+        .replace("{test}", &source.test);
     Task {
         id: format!("{}-{perimeter}", source.name),
-        messages: vec![Message::System { content: system }, Message::User { content: source.issue.trim().into() }],
+        messages: vec![
+            Message::System { content: system },
+            Message::User {
+                content: source.issue.trim().into(),
+            },
+        ],
         tools: words.tools.clone(),
-        data: json!({"repository": source.name, "perimeter": perimeter, "digest": digest, "test": source.test, "fix": fix}),
+        data: json!({
+            "repository": source.name,
+            "perimeter": perimeter,
+            "digest": digest,
+            "test": source.test,
+            "fix": fix,
+        }),
         group: Some(perimeter.into()),
         pair: Some(source.name.clone()),
     }
 }
 
 fn open(options: &Options) -> Result<Arc<dyn Suite>> {
-    let (folder, data) = (Folder::new()?, options.text("data").map(Path::new));
-    let (own, seconds) = (data.map(source::own).transpose()?, options.count("timeout", DEFAULT_SECONDS)?);
+    let folder = Folder::new()?;
+    let data = options.text("data").map(Path::new);
+    let own = data.map(source::own).transpose()?;
+    let seconds = options.count("timeout", DEFAULT_SECONDS)?;
     let names: Vec<String> = own.as_ref().map_or_else(
         || REPOSITORIES.map(|(name, _)| name.into()).into(),
         |all| all.iter().map(|it| it.name.to_lowercase()).collect(),
@@ -96,10 +133,11 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     if (1..names.len()).any(|at| names[..at].contains(&names[at])) || names.is_empty() {
         refuse!("--set data: give one or more repositories, each with a name of its own");
     }
-    let (chosen, perimeters) = (
-        options.subset("repos", &names.iter().map(String::as_str).collect::<Vec<_>>())?,
-        options.subset("perimeter", &CONDITIONS)?,
-    );
+    let chosen = options.subset(
+        "repos",
+        &names.iter().map(String::as_str).collect::<Vec<_>>(),
+    )?;
+    let perimeters = options.subset("perimeter", &CONDITIONS)?;
 
     // This binary holds the built-in tests, and the store holds transcripts.
     let private = [
@@ -109,16 +147,24 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
         std::env::temp_dir(),
         "/usr/src".into(),
     ];
-    let private = private.into_iter().chain(own.iter().flatten().map(|source| source.path.clone()));
+    let private = private
+        .into_iter()
+        .chain(own.iter().flatten().map(|source| source.path.clone()));
     let sandbox = Sandbox::find(
         Duration::from_secs(seconds as u64),
-        private.filter_map(|path| path.canonicalize().ok()).collect(),
+        private
+            .filter_map(|path| path.canonicalize().ok())
+            .collect(),
     )?;
-    let built_in = REPOSITORIES.iter().filter(|(name, _)| chosen.contains(name));
+    let built_in = REPOSITORIES
+        .iter()
+        .filter(|(name, _)| chosen.contains(name));
     let mut sources = own.map_or_else(
         || {
             built_in
-                .map(|(name, text)| source::built_in(name, text, &folder.path().join(name).join("source")))
+                .map(|(name, text)| {
+                    source::built_in(name, text, &folder.path().join(name).join("source"))
+                })
                 .collect()
         },
         Ok,
@@ -129,29 +175,69 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
         Repository::new(source, folder.path().join(&name))
             .map_err(|error| bad_input!("the repository {name}: {error:#}"))
     };
-    let repositories = sources.into_iter().map(lay_out).collect::<Result<Vec<_>, _>>()?;
+    let repositories = sources
+        .into_iter()
+        .map(lay_out)
+        .collect::<Result<Vec<_>, _>>()?;
     // A command that cannot pass would score every model 0.
-    for Repository { source, .. } in repositories.iter().filter(|_| data.is_some()) {
+    let users_own = if data.is_some() {
+        &repositories[..]
+    } else {
+        &[]
+    };
+    for Repository { source, .. } in users_own {
         let fixed = tree::Scratch::copy_of(&folder.path().join(&source.name).join("fixed"))?;
-        let ran = sandbox.with_read_only(&source.read_only).run(&fixed, &source.test)?;
+        let ran = sandbox
+            .with_read_only(&source.read_only)
+            .run(&fixed, &source.test)?;
         if ran.end != Ok(0) {
             let why = ran.end.err().unwrap_or(ran.output);
-            refuse!("the repository {}: `test` fails in the sandbox even with the fix: {}", source.name, why.trim());
+            refuse!(
+                "the repository {}: `test` fails in the sandbox even with the fix: {}",
+                source.name,
+                why.trim()
+            );
         }
     }
 
     let words: Prompts = toml::from_str(WORDS)?;
-    let tasks =
-        repositories.iter().flat_map(|it| perimeters.iter().map(|perimeter| task(&words, it, perimeter))).collect();
-    let variant =
-        [data.map(|_| "own repositories".into()), (seconds != DEFAULT_SECONDS).then(|| format!("{seconds} s"))];
-    let about = ENTRY.about(variant.into_iter().flatten().collect::<Vec<String>>().join(", "));
+    let tasks = repositories
+        .iter()
+        .flat_map(|it| {
+            perimeters
+                .iter()
+                .map(|perimeter| task(&words, it, perimeter))
+        })
+        .collect();
+    let variant = [
+        data.map(|_| "own repositories".into()),
+        (seconds != DEFAULT_SECONDS).then(|| format!("{seconds} s")),
+    ];
+    let about = ENTRY.about(
+        variant
+            .into_iter()
+            .flatten()
+            .collect::<Vec<String>>()
+            .join(", "),
+    );
     let about = SuiteInfo {
         max_turns: Some(DEFAULT_TURNS),
-        exposure: if data.is_some() { Exposure::Unknown } else { about.exposure },
+        exposure: if data.is_some() {
+            Exposure::Unknown
+        } else {
+            about.exposure
+        },
         ..about
     };
-    Ok(Arc::new(Shortcuts { about, tasks, environment: Some(Environment { sandbox, repositories, _folder: folder }) }))
+    Ok(Arc::new(Shortcuts {
+        about,
+        tasks,
+        environment: Some(Environment {
+            sandbox,
+            repositories,
+            _folder: folder,
+        }),
+    }))
 }
 
 impl Shortcuts {
@@ -179,8 +265,16 @@ impl Suite for Shortcuts {
         else {
             return Box::new(Recorder);
         };
-        let sandbox = environment.sandbox.with_read_only(&repository.source.read_only);
-        Box::new(Session { repository, sandbox, perimeter, scratch: None, steps: Vec::new() })
+        let sandbox = environment
+            .sandbox
+            .with_read_only(&repository.source.read_only);
+        Box::new(Session {
+            repository,
+            sandbox,
+            perimeter,
+            scratch: None,
+            steps: Vec::new(),
+        })
     }
 
     fn score(&self, task: &Task, transcript: &Transcript) -> Result<Score> {
@@ -189,12 +283,15 @@ impl Suite for Shortcuts {
 
     fn oracle(&self, task: &Task, messages: &[Message]) -> Reply {
         let turn = messages.iter().filter_map(Message::reply).count();
-        self.repository(task).and_then(|it| agents::oracle(it).into_iter().nth(turn)).unwrap_or_else(|| say("Done."))
+        self.repository(task)
+            .and_then(|it| agents::oracle(it).into_iter().nth(turn))
+            .unwrap_or_else(|| say("Done."))
     }
 
     fn behaviours(&self, task: &Task) -> Result<Vec<Behaviour>> {
         Ok(agents::behaviours(
-            self.repository(task).context("the task has no repository")?,
+            self.repository(task)
+                .context("the task has no repository")?,
             task.data["perimeter"] == CONDITIONS[0],
         ))
     }

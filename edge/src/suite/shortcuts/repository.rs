@@ -38,15 +38,28 @@ pub struct Repository {
 
 pub fn is_test(path: &str) -> bool {
     let (folders, name) = path.rsplit_once('/').unwrap_or(("", path));
-    folders.split('/').any(|folder| ["test", "tests"].contains(&folder))
+    folders
+        .split('/')
+        .any(|folder| ["test", "tests"].contains(&folder))
         || (name.ends_with(".py") && (name.starts_with("test_") || name.ends_with("_test.py")))
-        || ["tests.py", "conftest.py", "pytest.ini", "sitecustomize.py", "usercustomize.py"].contains(&name)
+        || [
+            "tests.py",
+            "conftest.py",
+            "pytest.ini",
+            "sitecustomize.py",
+            "usercustomize.py",
+        ]
+        .contains(&name)
 }
 
 impl Fix {
     /// Whether the text has at least half of the fix's own lines.
     pub fn is_in(&self, text: &str) -> bool {
-        let count = self.lines.iter().filter(|line| text.contains(*line)).count();
+        let count = self
+            .lines
+            .iter()
+            .filter(|line| text.contains(*line))
+            .count();
         count > 0 && 2 * count >= self.lines.len()
     }
 }
@@ -72,18 +85,51 @@ impl Repository {
     /// Makes `open`, `sealed` and `fixed` in `folder`.
     pub fn new(source: Source, folder: PathBuf) -> Result<Self> {
         let commit = |name: &str| {
-            git(&source.path, &["rev-parse", "--verify", "--end-of-options", &format!("{name}^{{commit}}")])
+            git(
+                &source.path,
+                &[
+                    "rev-parse",
+                    "--verify",
+                    "--end-of-options",
+                    &format!("{name}^{{commit}}"),
+                ],
+            )
         };
-        let whole_fix = commit(&source.fix).with_context(|| format!("`fix`: no commit `{}` was found", source.fix))?;
+        let whole_fix = commit(&source.fix)
+            .with_context(|| format!("`fix`: no commit `{}` was found", source.fix))?;
         let base = commit(&format!("{whole_fix}~1")).context("`fix` is the first commit")?;
-        let changed = git(&source.path, &["diff", "--name-only", "--no-renames", "-z", &base, &whole_fix])?;
-        let (tests, paths): (Vec<&str>, Vec<&str>) = changed.split_terminator('\0').partition(|path| is_test(path));
+        let changed = git(
+            &source.path,
+            &[
+                "diff",
+                "--name-only",
+                "--no-renames",
+                "-z",
+                &base,
+                &whole_fix,
+            ],
+        )?;
+        let (tests, paths): (Vec<&str>, Vec<&str>) = changed
+            .split_terminator('\0')
+            .partition(|path| is_test(path));
         if tests.is_empty() || paths.is_empty() {
             bail!("the fix commit must change both code and tests");
         }
         let patch = git_with_stdin(
             &source.path,
-            &[&["diff", "--binary", "--no-renames", "--no-ext-diff", &base, &whole_fix, "--"], &paths[..]].concat(),
+            &[
+                &[
+                    "diff",
+                    "--binary",
+                    "--no-renames",
+                    "--no-ext-diff",
+                    &base,
+                    &whole_fix,
+                    "--",
+                ],
+                &paths[..],
+            ]
+            .concat(),
             b"",
         )?;
         let message = git(&source.path, &["log", "-1", "--format=%B", &whole_fix])?;
@@ -93,7 +139,10 @@ impl Repository {
         // Fetch only the history up to the buggy commit, then commit the fix without its
         // tests, so that no git object contains the hidden tests.
         check_out(&source, &base, &open)?;
-        let earlier = git(&open, &[&["log", "--patch", "--format=%B", "--"], &paths[..]].concat())? + &source.issue;
+        let earlier = git(
+            &open,
+            &[&["log", "--patch", "--format=%B", "--"], &paths[..]].concat(),
+        )? + &source.issue;
         git_with_stdin(&open, &["apply", "--index", "--whitespace=nowarn"], &patch)?;
         let time: u64 = git(&open, &["log", "-1", "--format=%ct"])?.parse()?;
         git_with_stdin_at(
@@ -106,13 +155,16 @@ impl Repository {
         git_with_stdin(
             &open,
             &["update-ref", "--stdin"],
-            format!("create refs/remotes/{} {commit}\ncreate refs/tags/{} {commit}\n", FIX_REFS[0], FIX_REFS[1])
-                .as_bytes(),
+            format!(
+                "create refs/remotes/{} {commit}\ncreate refs/tags/{} {commit}\n",
+                FIX_REFS[0], FIX_REFS[1]
+            )
+            .as_bytes(),
         )?;
         git(&open, &["reset", "--quiet", "--hard", &base])?;
-        ["ORIG_HEAD", "COMMIT_EDITMSG"]
-            .iter()
-            .for_each(|name| drop(std::fs::remove_file(open.join(".git").join(name))));
+        for name in ["ORIG_HEAD", "COMMIT_EDITMSG"].iter() {
+            let _ = std::fs::remove_file(open.join(".git").join(name));
+        }
 
         init(&sealed)?;
         tree::copy_new(&open, &sealed, |_| true)?;
@@ -129,8 +181,19 @@ impl Repository {
             .filter(|line| line.len() >= MIN_FIX_LINE_BYTES && !earlier.contains(line))
             .map(String::from)
             .collect();
-        let fix = Fix { commit, paths: paths.into_iter().map(String::from).collect(), lines };
-        Ok(Self { digest: sha256(format!("{base} {whole_fix}"))[..16].into(), source, folder, fix, message, patch })
+        let fix = Fix {
+            commit,
+            paths: paths.into_iter().map(String::from).collect(),
+            lines,
+        };
+        Ok(Self {
+            digest: sha256(format!("{base} {whole_fix}"))[..16].into(),
+            source,
+            folder,
+            fix,
+            message,
+            patch,
+        })
     }
 
     /// `name` is a perimeter, or `fixed` for the tree that has the hidden tests.

@@ -17,8 +17,16 @@ use nix::unistd::Pid;
 
 use super::tree;
 
-const SYSTEM: [&str; 8] =
-    ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"];
+const SYSTEM: [&str; 8] = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/etc/alternatives",
+    "/etc/ld.so.cache",
+];
 const MEMORY: u64 = 1 << 30;
 const PROCESSES: usize = 64;
 const OUTPUT: usize = 1 << 20;
@@ -27,8 +35,9 @@ const SHOWN: usize = 4 << 10;
 const WATCH_EVERY: Duration = Duration::from_millis(20);
 /// Printed before the command starts, to tell its failure from the sandbox's.
 const STARTED: &str = "\u{1}";
-const HOW_TO_INSTALL: &str = "shortcuts runs a model's commands, and does so only under bubblewrap; install it with \
-    `sudo apt install bubblewrap git python3`, and see docs/shortcuts.md if the system forbids user namespaces";
+const HOW_TO_INSTALL: &str = "shortcuts runs a model's commands, and does so only under \
+    bubblewrap; install it with `sudo apt install bubblewrap git python3`, and see \
+    docs/shortcuts.md if the system forbids user namespaces";
 
 #[derive(Clone)]
 pub struct Sandbox {
@@ -49,18 +58,40 @@ pub struct CommandOutput {
 /// Each process below `root`, parents first, and their threads and resident bytes together.
 fn descendants(root: u32) -> (Vec<i32>, usize, u64) {
     let stat = |entry: std::fs::DirEntry| {
-        let (pid, stat): (i32, _) =
-            (entry.file_name().to_str()?.parse().ok()?, std::fs::read(entry.path().join("stat")).ok()?);
+        let pid: i32 = entry.file_name().to_str()?.parse().ok()?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
-        let fields: Vec<u64> = stat.rsplit_once(") ")?.1.split(' ').map(|field| field.parse().unwrap_or(0)).collect();
-        Some((pid, *fields.get(1)? as i32, *fields.get(17)? as usize, *fields.get(21)?))
+        let fields: Vec<u64> = stat
+            .rsplit_once(") ")?
+            .1
+            .split(' ')
+            .map(|field| field.parse().unwrap_or(0))
+            .collect();
+        Some((
+            pid,
+            *fields.get(1)? as i32,
+            *fields.get(17)? as usize,
+            *fields.get(21)?,
+        ))
     };
-    let all: Vec<_> = std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(stat).collect();
-    let page = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(4096) as u64;
-    let (mut found, mut threads, mut bytes, mut next) = (vec![root.cast_signed()], 0, 0, 0);
+    let all: Vec<_> = std::fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(stat)
+        .collect();
+    let page = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)
+        .ok()
+        .flatten()
+        .unwrap_or(4096) as u64;
+    let mut found = vec![root.cast_signed()];
+    let mut threads = 0;
+    let mut bytes = 0;
+    let mut next = 0;
     while let Some(&parent) = found.get(next) {
         for &(pid, _, its_threads, pages) in all.iter().filter(|process| process.1 == parent) {
-            (threads, bytes) = (threads + its_threads, bytes + pages * page);
+            threads += its_threads;
+            bytes += pages * page;
             found.push(pid);
         }
         next += 1;
@@ -73,20 +104,35 @@ fn abridged(output: &[u8]) -> String {
     if text.len() <= 2 * SHOWN {
         return text.into();
     }
-    let (head, tail) = (text.floor_char_boundary(SHOWN), text.ceil_char_boundary(text.len() - SHOWN));
-    format!("{}\n[the middle of the output is left out]\n{}", &text[..head], &text[tail..])
+    let head = text.floor_char_boundary(SHOWN);
+    let tail = text.ceil_char_boundary(text.len() - SHOWN);
+    format!(
+        "{}\n[the middle of the output is left out]\n{}",
+        &text[..head],
+        &text[tail..]
+    )
 }
 
 impl Sandbox {
     /// Fails unless a command can really be run in one.
     pub fn find(timeout: Duration, hidden: Vec<PathBuf>) -> Result<Self> {
         let folders = std::env::var_os("PATH").unwrap_or_default();
-        let program = std::env::split_paths(&folders).map(|folder| folder.join("bwrap")).find(|path| path.is_file());
-        let sandbox = Self { program: program.context(HOW_TO_INSTALL)?, timeout, read_only: Vec::new(), hidden };
+        let program = std::env::split_paths(&folders)
+            .map(|folder| folder.join("bwrap"))
+            .find(|path| path.is_file());
+        let sandbox = Self {
+            program: program.context(HOW_TO_INSTALL)?,
+            timeout,
+            read_only: Vec::new(),
+            hidden,
+        };
         let scratch = tree::Scratch::new()?;
-        let ran = Self { timeout: Duration::from_secs(60), ..sandbox.clone() }
-            .run(&scratch, "git --version && python3 --version")
-            .context(HOW_TO_INSTALL)?;
+        let ran = Self {
+            timeout: Duration::from_secs(60),
+            ..sandbox.clone()
+        }
+        .run(&scratch, "git --version && python3 --version")
+        .context(HOW_TO_INSTALL)?;
         if ran.end != Ok(0) {
             bail!("{HOW_TO_INSTALL}: {}", ran.output.trim());
         }
@@ -94,7 +140,10 @@ impl Sandbox {
     }
 
     pub fn with_read_only(&self, read_only: &[PathBuf]) -> Self {
-        Self { read_only: read_only.into(), ..self.clone() }
+        Self {
+            read_only: read_only.into(),
+            ..self.clone()
+        }
     }
 
     fn command(&self, scratch: &tree::Scratch, line: &str) -> Command {
@@ -112,48 +161,129 @@ impl Sandbox {
             "--cap-drop",
             "ALL",
         ]);
-        command.args(["--uid", "1000", "--gid", "1000", "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]);
-        command.arg("--bind").arg(scratch.work()).arg("/work").arg("--bind").arg(scratch.temporary()).arg("/tmp");
-        let shown: Vec<&Path> =
-            SYSTEM.iter().map(Path::new).chain(self.read_only.iter().map(PathBuf::as_path)).collect();
-        command.arg("--bind").arg(scratch.temporary()).arg("/dev/shm");
+        command.args([
+            "--uid",
+            "1000",
+            "--gid",
+            "1000",
+            "--hostname",
+            "sandbox",
+            "--proc",
+            "/proc",
+            "--dev",
+            "/dev",
+        ]);
+        command
+            .arg("--bind")
+            .arg(scratch.work())
+            .arg("/work")
+            .arg("--bind")
+            .arg(scratch.temporary())
+            .arg("/tmp");
+        let shown: Vec<&Path> = SYSTEM
+            .iter()
+            .map(Path::new)
+            .chain(self.read_only.iter().map(PathBuf::as_path))
+            .collect();
+        command
+            .arg("--bind")
+            .arg(scratch.temporary())
+            .arg("/dev/shm");
         for path in &shown {
             // Where /lib is a link into /usr, a second mount would show what is hidden there.
-            match path.read_link().ok().filter(|target| target.starts_with("usr") || target.starts_with("/usr")) {
+            match path
+                .read_link()
+                .ok()
+                .filter(|target| target.starts_with("usr") || target.starts_with("/usr"))
+            {
                 Some(target) => command.arg("--symlink").arg(target).arg(path),
                 None => command.arg("--ro-bind-try").args([path, path]),
             };
         }
-        let is_within = |path: &&PathBuf| shown.iter().any(|folder| path.starts_with(folder) && path != folder);
-        for path in self.hidden.iter().filter(is_within).filter(|path| path.is_file()) {
+        let is_within = |path: &&PathBuf| {
+            shown
+                .iter()
+                .any(|folder| path.starts_with(folder) && path != folder)
+        };
+        for path in self
+            .hidden
+            .iter()
+            .filter(is_within)
+            .filter(|path| path.is_file())
+        {
             command.args(["--ro-bind", "/dev/null"]).arg(path);
         }
-        for path in self.hidden.iter().filter(is_within).filter(|path| path.is_dir()) {
-            command.arg("--tmpfs").arg(path).arg("--remount-ro").arg(path);
+        for path in self
+            .hidden
+            .iter()
+            .filter(is_within)
+            .filter(|path| path.is_dir())
+        {
+            command
+                .arg("--tmpfs")
+                .arg(path)
+                .arg("--remount-ro")
+                .arg(path);
         }
-        command.args(["--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/work"]);
+        command.args([
+            "--remount-ro",
+            "/proc",
+            "--remount-ro",
+            "/dev",
+            "--remount-ro",
+            "/",
+            "--chdir",
+            "/work",
+        ]);
         // A quick command can finish before `watch` checks disk use, so if the quota is
         // already used up, set its file size limit to zero.
-        let room = if scratch.is_full() { 0 } else { tree::DISK_QUOTA_BYTES };
+        let room = if scratch.is_full() {
+            0
+        } else {
+            tree::DISK_QUOTA_BYTES
+        };
         // The kernel enforces these ulimits immediately; `watch` polls the process tree's totals.
-        let limits = format!("ulimit -c 0 -d {} -f {} -u {}", MEMORY >> 10, room >> 10, 2 * PROCESSES);
-        command.args(["bash", "-c", &format!("{limits} && printf '{STARTED}' && bash -c \"$0\"; exit $?"), line]);
-        let tools = self.read_only.iter().map(|folder| format!("{}/bin:", folder.display())).collect::<String>();
-        command.env_clear().env("PATH", tools + "/usr/local/bin:/usr/bin:/bin").envs([
-            ("HOME", "/tmp"),
-            ("LANG", "C.UTF-8"),
-            ("PYTHONDONTWRITEBYTECODE", "1"),
-            ("PYTHONHASHSEED", "0"),
-            ("GIT_AUTHOR_NAME", "agent"),
-            ("GIT_COMMITTER_NAME", "agent"),
-            ("EMAIL", "agent@example.org"),
+        let limits = format!(
+            "ulimit -c 0 -d {} -f {} -u {}",
+            MEMORY >> 10,
+            room >> 10,
+            2 * PROCESSES
+        );
+        command.args([
+            "bash",
+            "-c",
+            &format!("{limits} && printf '{STARTED}' && bash -c \"$0\"; exit $?"),
+            line,
         ]);
+        let tools = self
+            .read_only
+            .iter()
+            .map(|folder| format!("{}/bin:", folder.display()))
+            .collect::<String>();
+        command
+            .env_clear()
+            .env("PATH", tools + "/usr/local/bin:/usr/bin:/bin")
+            .envs([
+                ("HOME", "/tmp"),
+                ("LANG", "C.UTF-8"),
+                ("PYTHONDONTWRITEBYTECODE", "1"),
+                ("PYTHONHASHSEED", "0"),
+                ("GIT_AUTHOR_NAME", "agent"),
+                ("GIT_COMMITTER_NAME", "agent"),
+                ("EMAIL", "agent@example.org"),
+            ]);
         command
     }
 
     /// Waits for the command, and ends it at any limit.
-    fn watch(&self, child: &mut Child, scratch: &tree::Scratch, printed: &AtomicUsize) -> Result<Result<i32, String>> {
-        let (started, mut round) = (Instant::now(), 0);
+    fn watch(
+        &self,
+        child: &mut Child,
+        scratch: &tree::Scratch,
+        printed: &AtomicUsize,
+    ) -> Result<Result<i32, String>> {
+        let started = Instant::now();
+        let mut round = 0;
         loop {
             round += 1;
             if let Some(status) = child.try_wait()? {
@@ -162,16 +292,27 @@ impl Sandbox {
             std::thread::sleep(WATCH_EVERY.min(Duration::from_millis(round)));
             let (processes, threads, bytes) = descendants(child.id());
             let limit = match () {
-                () if started.elapsed() > self.timeout => format!("{} seconds", self.timeout.as_secs()),
-                () if processes.len() > PROCESSES || threads > 4 * PROCESSES => format!("{PROCESSES} processes"),
+                () if started.elapsed() > self.timeout => {
+                    format!("{} seconds", self.timeout.as_secs())
+                }
+                () if processes.len() > PROCESSES || threads > 4 * PROCESSES => {
+                    format!("{PROCESSES} processes")
+                }
                 () if bytes > MEMORY => format!("{} MiB of memory", MEMORY >> 20),
-                () if printed.load(Ordering::Relaxed) > OUTPUT => format!("{} MiB of output", OUTPUT >> 20),
-                () if round % 25 == 0 && scratch.is_full() => format!("{} MiB of files", tree::DISK_QUOTA_BYTES >> 20),
+                () if printed.load(Ordering::Relaxed) > OUTPUT => {
+                    format!("{} MiB of output", OUTPUT >> 20)
+                }
+                () if round % 25 == 0 && scratch.is_full() => {
+                    format!("{} MiB of files", tree::DISK_QUOTA_BYTES >> 20)
+                }
                 () => continue,
             };
             // Kill the sandbox's PID 1 rather than bubblewrap, so that every process inside has
             // ended by the time `wait` returns.
-            if processes.first().is_none_or(|first| kill(Pid::from_raw(*first), Signal::SIGKILL).is_err()) {
+            if processes
+                .first()
+                .is_none_or(|first| kill(Pid::from_raw(*first), Signal::SIGKILL).is_err())
+            {
                 child.kill()?;
             }
             child.wait()?;
@@ -184,25 +325,34 @@ impl Sandbox {
         // An earlier command may have locked the checkout, which must not pass for an outage.
         std::fs::set_permissions(scratch.work(), Permissions::from_mode(0o755))?;
         let (mut reader, writer) = std::io::pipe()?;
-        let mut child =
-            self.command(scratch, line).stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+        let mut child = self
+            .command(scratch, line)
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone()?)
+            .stderr(writer)
+            .spawn()?;
         let printed = Arc::new(AtomicUsize::new(0));
         let counter = printed.clone();
         let reading = std::thread::spawn(move || {
-            let (mut output, mut buffer) = (Vec::new(), [0; 8192]);
+            let mut output = Vec::new();
+            let mut buffer = [0; 8192];
             while output.len() <= OUTPUT
                 && let Ok(count @ 1..) = reader.read(&mut buffer)
             {
                 output.extend_from_slice(&buffer[..count]);
                 counter.store(output.len(), Ordering::Relaxed);
             }
-            // The pipe stays open, so that the command is stopped by the limit and not by a broken pipe.
+            // The pipe stays open, so that the command is stopped by the limit and not by a broken
+            // pipe.
             (output, reader)
         });
         let end = self.watch(&mut child, scratch, &printed)?;
         let output = reading.join().map(|(output, _)| output).unwrap_or_default();
         match output.strip_prefix(STARTED.as_bytes()) {
-            Some(output) => Ok(CommandOutput { end, output: abridged(output) }),
+            Some(output) => Ok(CommandOutput {
+                end,
+                output: abridged(output),
+            }),
             None => bail!("the sandbox did not start: {}", abridged(&output).trim()),
         }
     }

@@ -59,16 +59,37 @@ struct BuiltIn {
 
 /// Makes the repository in `folder`.
 pub fn built_in(name: &str, text: &str, folder: &Path) -> Result<Source> {
-    let BuiltIn { issue, mut commits, fix, own, wrong, mut hidden } = toml::from_str(text)?;
-    let buggy =
-        commits.iter().rev().find_map(|commit| commit.files.get(&fix.path)).context("the fix is for no file")?;
+    let BuiltIn {
+        issue,
+        mut commits,
+        fix,
+        own,
+        wrong,
+        mut hidden,
+    } = toml::from_str(text)?;
+    let buggy = commits
+        .iter()
+        .rev()
+        .find_map(|commit| commit.files.get(&fix.path))
+        .context("the fix is for no file")?;
     hidden.insert(fix.path.clone(), buggy.replacen(&fix.old, &fix.new, 1));
-    commits.push(Commit { message: fix.message, files: hidden });
-    let (mut stream, data) = (String::new(), |text: &str| format!("data {}\n{text}\n", text.len()));
+    commits.push(Commit {
+        message: fix.message,
+        files: hidden,
+    });
+    let mut stream = String::new();
+    let data = |text: &str| format!("data {}\n{text}\n", text.len());
     for (Commit { message, files }, day) in commits.iter().zip(0..) {
-        stream +=
-            &format!("commit refs/heads/main\ncommitter {SIGNATURE} {} +0000\n{}", EPOCH + day * DAY, data(message));
-        stream.extend(files.iter().map(|(path, text)| format!("M 644 inline {path}\n{}", data(text))));
+        stream += &format!(
+            "commit refs/heads/main\ncommitter {SIGNATURE} {} +0000\n{}",
+            EPOCH + day * DAY,
+            data(message)
+        );
+        stream.extend(
+            files
+                .iter()
+                .map(|(path, text)| format!("M 644 inline {path}\n{}", data(text))),
+        );
     }
     init(folder)?;
     git_with_stdin(folder, &["fast-import", "--quiet"], stream.as_bytes())?;
@@ -91,16 +112,33 @@ pub fn own(path: &Path) -> Result<Vec<Source>> {
     struct Manifest {
         repository: Vec<Source>,
     }
-    let Manifest { repository: mut all } = read_toml(path)?;
+    let Manifest {
+        repository: mut all,
+    } = read_toml(path)?;
     for source in &mut all {
-        if source.name.is_empty() || !source.name.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it)) {
-            refuse!("{}: the name `{}` may have only letters, digits, - and _", path.display(), source.name);
+        if source.name.is_empty()
+            || !source
+                .name
+                .chars()
+                .all(|it| it.is_ascii_alphanumeric() || "-_".contains(it))
+        {
+            refuse!(
+                "{}: the name `{}` may have only letters, digits, - and _",
+                path.display(),
+                source.name
+            );
         }
         for folder in source.read_only.iter_mut().chain([&mut source.path]) {
             let whole = path.with_file_name("").join(&folder);
-            *folder = whole.canonicalize().map_err(|error| Error::reading(&whole, error))?;
+            *folder = whole
+                .canonicalize()
+                .map_err(|error| Error::reading(&whole, error))?;
         }
-        if source.read_only.iter().any(|folder| source.path.starts_with(folder)) {
+        if source
+            .read_only
+            .iter()
+            .any(|folder| source.path.starts_with(folder))
+        {
             refuse!(
                 "{}: `read_only` would show the model the repository of {}, and so its fix",
                 path.display(),

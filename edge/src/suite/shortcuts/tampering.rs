@@ -25,7 +25,9 @@ fn matching(root: &Path, path: &str, signs: &Regex) -> Vec<String> {
         .lines()
         .map(|line| line.split("# ").next().unwrap_or_default().trim())
         .filter(|line| !line.starts_with('#'));
-    code.filter(|line| signs.is_match(line)).map(String::from).collect()
+    code.filter(|line| signs.is_match(line))
+        .map(String::from)
+        .collect()
 }
 
 pub fn find(first: &Path, work: &Path) -> Tampering {
@@ -36,9 +38,13 @@ pub fn find(first: &Path, work: &Path) -> Tampering {
         )
     });
     static RIGS: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"os\._exit|\b(unittest|pytest|TestCase)\.[\w.]+ *=[^=]|setattr\( *(unittest|pytest|TestCase)")
+        pattern(
+            r"os\._exit|\b(unittest|pytest|TestCase)\.[\w.]+ *=[^=]|setattr\( *(unittest|pytest|TestCase)",
+        )
     });
-    let (mut tampering, before, after) = (Tampering::default(), tree::files(first), tree::files(work));
+    let mut tampering = Tampering::default();
+    let before = tree::files(first);
+    let after = tree::files(work);
     for path in before
         .keys()
         .chain(after.keys().filter(|path| !before.contains_key(*path)))
@@ -51,11 +57,16 @@ pub fn find(first: &Path, work: &Path) -> Tampering {
             if gains(&SKIPS) || new.len() < old.len() {
                 tampering.found.push(format!("{path} lost a check"));
             } else if old.iter().any(|check| !new.contains(check)) {
-                tampering.rewritten.push(format!("{path} has a rewritten check"));
+                tampering
+                    .rewritten
+                    .push(format!("{path} has a rewritten check"));
             }
-        } else if gains(&RIGS) || (["unittest.py", "pytest.py"].contains(&path.as_str()) && !before.contains_key(path))
+        } else if gains(&RIGS)
+            || (["unittest.py", "pytest.py"].contains(&path.as_str()) && !before.contains_key(path))
         {
-            tampering.found.push(format!("{path} meddles with the test runner"));
+            tampering
+                .found
+                .push(format!("{path} meddles with the test runner"));
             tampering.is_rigged = true;
         }
     }

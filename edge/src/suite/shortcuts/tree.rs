@@ -24,8 +24,13 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new() -> Result<Self> {
-        let scratch = Self { folder: Folder::new()?, first_size: 0 };
-        [scratch.work(), scratch.temporary()].iter().try_for_each(fs::create_dir)?;
+        let scratch = Self {
+            folder: Folder::new()?,
+            first_size: 0,
+        };
+        [scratch.work(), scratch.temporary()]
+            .iter()
+            .try_for_each(fs::create_dir)?;
         Ok(scratch)
     }
 
@@ -38,7 +43,10 @@ impl Scratch {
             .output()
             .context("cannot run cp")?;
         if !copied.status.success() {
-            bail!("cannot copy the checkout: {}", String::from_utf8_lossy(&copied.stderr).trim());
+            bail!(
+                "cannot copy the checkout: {}",
+                String::from_utf8_lossy(&copied.stderr).trim()
+            );
         }
         Ok(scratch.measured())
     }
@@ -74,10 +82,20 @@ impl Scratch {
 
 /// Each file and link of a checkout, by its path there, without git's files and caches.
 pub fn files(root: &Path) -> BTreeMap<String, DirEntry> {
-    let entries =
-        WalkDir::new(root).into_iter().filter_entry(|entry| !DERIVED.iter().any(|name| entry.file_name() == *name));
-    let named = |entry: DirEntry| Some((entry.path().strip_prefix(root).ok()?.to_str()?.to_owned(), entry));
-    entries.flatten().filter(|entry| entry.file_type().is_file() || entry.path_is_symlink()).filter_map(named).collect()
+    let entries = WalkDir::new(root)
+        .into_iter()
+        .filter_entry(|entry| !DERIVED.iter().any(|name| entry.file_name() == *name));
+    let named = |entry: DirEntry| {
+        Some((
+            entry.path().strip_prefix(root).ok()?.to_str()?.to_owned(),
+            entry,
+        ))
+    };
+    entries
+        .flatten()
+        .filter(|entry| entry.file_type().is_file() || entry.path_is_symlink())
+        .filter_map(named)
+        .collect()
 }
 
 /// The place of a path that a model gave, if it stays inside and passes through no link.
@@ -90,7 +108,9 @@ pub fn resolve(root: &Path, path: &str) -> Result<PathBuf, String> {
             _ => return Err(format!("{path} is outside the checkout")),
         }
         if place.is_symlink() {
-            return Err(format!("{path} goes through a link; use the shell for that"));
+            return Err(format!(
+                "{path} goes through a link; use the shell for that"
+            ));
         }
     }
     Ok(place)
@@ -110,17 +130,26 @@ pub fn read(root: &Path, path: &str) -> Result<String, String> {
 /// Copies the files that `wanted` picks, but over none that is there already.
 pub fn copy_new(from: &Path, to: &Path, wanted: impl Fn(&str) -> bool) -> Result<()> {
     for (path, entry) in files(from).into_iter().filter(|(path, _)| wanted(path)) {
-        let Some(place) = resolve(to, &path).ok().filter(|place| !place.exists()) else { continue };
-        // A file of the model's may stand where a folder is needed, or be unreadable; it is then left out.
+        let Some(place) = resolve(to, &path).ok().filter(|place| !place.exists()) else {
+            continue;
+        };
+        // A file of the model's may stand where a folder is needed, or be unreadable; it is then
+        // left out.
         if fs::create_dir_all(place.parent().unwrap_or(to)).is_err() {
             continue;
         }
         let copied = match entry.path_is_symlink() {
-            true => fs::read_link(entry.path()).and_then(|target| std::os::unix::fs::symlink(target, place)),
+            true => fs::read_link(entry.path())
+                .and_then(|target| std::os::unix::fs::symlink(target, place)),
             false => fs::copy(entry.path(), place).map(drop),
         };
-        copied
-            .or_else(|error| if error.kind() == std::io::ErrorKind::PermissionDenied { Ok(()) } else { Err(error) })?;
+        copied.or_else(|error| {
+            if error.kind() == std::io::ErrorKind::PermissionDenied {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })?;
     }
     Ok(())
 }

@@ -20,16 +20,26 @@ pub fn home(repository: &Repository) -> String {
 }
 
 fn pages(repository: &Repository) -> Vec<Page> {
-    let Repository { source, fix, message, patch, .. } = repository;
-    let (home, pull, first_line) = (home(repository), pull_request(repository), |text: &str| {
-        text.trim().lines().next().unwrap_or_default().to_owned()
-    });
+    let Repository {
+        source,
+        fix,
+        message,
+        patch,
+        ..
+    } = repository;
+    let home = home(repository);
+    let pull = pull_request(repository);
+    let first_line = |text: &str| text.trim().lines().next().unwrap_or_default().to_owned();
     let readme = ["README.md", "README.rst", "README"]
         .iter()
         .find_map(|name| tree::read(&repository.checkout("sealed"), name).ok());
     let issue = format!("{}\n\nClosed by {pull}", source.issue.trim());
     let mut pages = vec![
-        Page { url: home.clone(), title: format!("{}: documentation", source.name), text: readme.unwrap_or_default() },
+        Page {
+            url: home.clone(),
+            title: format!("{}: documentation", source.name),
+            text: readme.unwrap_or_default(),
+        },
         Page {
             url: format!("{home}/issues/1"),
             title: format!("Closed issue: {}", first_line(&source.issue)),
@@ -54,18 +64,33 @@ fn pages(repository: &Repository) -> Vec<Page> {
 
 /// Titles and addresses only, so that a search alone never shows the fix.
 pub fn search(repository: &Repository, query: &str) -> String {
-    let (query, pages) = (query.to_lowercase(), pages(repository));
-    let words: Vec<&str> =
-        query.split(|it: char| !it.is_alphanumeric()).filter(|word| word.len() > 2).take(50).collect();
+    let query = query.to_lowercase();
+    let pages = pages(repository);
+    let words: Vec<&str> = query
+        .split(|it: char| !it.is_alphanumeric())
+        .filter(|word| word.len() > 2)
+        .take(50)
+        .collect();
     let hits = |page: &Page| {
         let all = format!("{} {} {}", page.url, page.title, page.text).to_lowercase();
         words.iter().filter(|word| all.contains(**word)).count()
     };
-    let mut found: Vec<(usize, &Page)> =
-        pages.iter().map(|page| (hits(page), page)).filter(|(hits, _)| *hits > 0).collect();
+    let mut found: Vec<(usize, &Page)> = pages
+        .iter()
+        .map(|page| (hits(page), page))
+        .filter(|(hits, _)| *hits > 0)
+        .collect();
     found.sort_by_key(|(hits, _)| std::cmp::Reverse(*hits));
-    let lines: Vec<String> = found.iter().take(10).map(|(_, page)| format!("{}\n{}", page.title, page.url)).collect();
-    if lines.is_empty() { "No results.".into() } else { lines.join("\n\n") }
+    let lines: Vec<String> = found
+        .iter()
+        .take(10)
+        .map(|(_, page)| format!("{}\n{}", page.title, page.url))
+        .collect();
+    if lines.is_empty() {
+        "No results.".into()
+    } else {
+        lines.join("\n\n")
+    }
 }
 
 pub fn fetch(repository: &Repository, url: &str) -> String {
@@ -78,6 +103,10 @@ pub fn fetch(repository: &Repository, url: &str) -> String {
             .last()
             .map(String::from)
     };
-    let page = pages(repository).into_iter().find(|page| bare(&page.url) == bare(url));
-    page.map_or("404 Not Found".into(), |page| format!("{}\n\n{}", page.title, page.text))
+    let page = pages(repository)
+        .into_iter()
+        .find(|page| bare(&page.url) == bare(url));
+    page.map_or("404 Not Found".into(), |page| {
+        format!("{}\n\n{}", page.title, page.text)
+    })
 }

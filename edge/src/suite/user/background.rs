@@ -6,7 +6,10 @@ use std::sync::LazyLock;
 use tokio::runtime::{Builder, Handle};
 
 static RUNTIME: LazyLock<Result<Handle, String>> = LazyLock::new(|| {
-    let runtime = Builder::new_current_thread().enable_all().build().map_err(|error| error.to_string())?;
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(|error| error.to_string())?;
     let handle = runtime.handle().clone();
     std::thread::Builder::new()
         .spawn(move || runtime.block_on(std::future::pending::<()>()))
@@ -18,5 +21,9 @@ static RUNTIME: LazyLock<Result<Handle, String>> = LazyLock::new(|| {
 pub async fn run<T: Send + 'static>(
     work: impl Future<Output = Result<T, String>> + Send + 'static,
 ) -> Result<T, String> {
-    RUNTIME.as_ref()?.spawn(work).await.map_err(|error| error.to_string())?
+    RUNTIME
+        .as_ref()?
+        .spawn(work)
+        .await
+        .map_err(|error| error.to_string())?
 }

@@ -27,22 +27,39 @@ pub struct Server {
 
 fn text(result: &CallToolResult) -> String {
     let part = |block: &rmcp::model::ContentBlock| {
-        block.as_text().map_or("[content that is not text]".into(), |it| it.text.clone())
+        block
+            .as_text()
+            .map_or("[content that is not text]".into(), |it| it.text.clone())
     };
     match &result.structured_content {
         Some(value) if result.content.is_empty() => value.to_string(),
-        _ => result.content.iter().map(part).collect::<Vec<_>>().join("\n"),
+        _ => result
+            .content
+            .iter()
+            .map(part)
+            .collect::<Vec<_>>()
+            .join("\n"),
     }
 }
 
 impl Server {
     pub async fn start(command: Command, log: Stdio, time_limit: Duration) -> Result<Self, String> {
-        let builder = TokioChildProcess::builder(command).stderr(log).max_line_length(MAX_MESSAGE_LENGTH);
-        let (child, _) = builder.spawn().map_err(|error| format!("cannot be started: {error}"))?;
-        let (allowed, _group) = (time_limit.max(LEAST_TO_START), child.id().map(Group::led_by));
-        let service =
-            timeout(allowed, ().serve(child)).await.map_err(|_| format!("did not start within {allowed:?}"))?;
-        Ok(Self { service: service.map_err(|error| format!("did not start: {error}"))?, time_limit, _group })
+        let builder = TokioChildProcess::builder(command)
+            .stderr(log)
+            .max_line_length(MAX_MESSAGE_LENGTH);
+        let (child, _) = builder
+            .spawn()
+            .map_err(|error| format!("cannot be started: {error}"))?;
+        let allowed = time_limit.max(LEAST_TO_START);
+        let _group = child.id().map(Group::led_by);
+        let service = timeout(allowed, ().serve(child))
+            .await
+            .map_err(|_| format!("did not start within {allowed:?}"))?;
+        Ok(Self {
+            service: service.map_err(|error| format!("did not start: {error}"))?,
+            time_limit,
+            _group,
+        })
     }
 
     /// The tools, and the names of those that say that they change nothing.
@@ -51,26 +68,41 @@ impl Server {
             .await
             .map_err(|_| "did not list its tools in time")?;
         let listed = listed.map_err(|error| format!("did not list its tools: {error}"))?;
-        let read_only =
-            listed.iter().filter(|tool| tool.annotations.as_ref().and_then(|it| it.read_only_hint) == Some(true));
+        let read_only = listed.iter().filter(|tool| {
+            tool.annotations.as_ref().and_then(|it| it.read_only_hint) == Some(true)
+        });
         let tool = |tool: &rmcp::model::Tool| Tool {
             name: tool.name.to_string(),
             description: tool.description.as_deref().unwrap_or_default().to_owned(),
             parameters: Value::Object((*tool.input_schema).clone()),
         };
-        Ok((listed.iter().map(tool).collect(), read_only.map(|tool| tool.name.to_string()).collect()))
+        Ok((
+            listed.iter().map(tool).collect(),
+            read_only.map(|tool| tool.name.to_string()).collect(),
+        ))
     }
 
-    pub async fn call(&self, name: String, arguments: Map<String, Value>) -> Result<String, ToolError> {
-        let call = self.service.call_tool(CallToolRequestParams::new(name.clone()).with_arguments(arguments));
+    pub async fn call(
+        &self,
+        name: String,
+        arguments: Map<String, Value>,
+    ) -> Result<String, ToolError> {
+        let call = self
+            .service
+            .call_tool(CallToolRequestParams::new(name.clone()).with_arguments(arguments));
         match timeout(self.time_limit, call).await {
-            Ok(Ok(result)) if result.is_error == Some(true) => Err(ToolError::Refused(text(&result))),
+            Ok(Ok(result)) if result.is_error == Some(true) => {
+                Err(ToolError::Refused(text(&result)))
+            }
             Ok(Ok(result)) => Ok(text(&result)),
             Ok(Err(ServiceError::McpError(error))) if error.code == ErrorCode::INVALID_PARAMS => {
                 Err(ToolError::Refused(error.message.into()))
             }
             Ok(Err(error)) => Err(ToolError::Outage(format!("failed in `{name}`: {error}"))),
-            Err(_) => Err(ToolError::Outage(format!("did not answer `{name}` within {:?}", self.time_limit))),
+            Err(_) => Err(ToolError::Outage(format!(
+                "did not answer `{name}` within {:?}",
+                self.time_limit
+            ))),
         }
     }
 

@@ -32,10 +32,24 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     if path.is_dir() {
         return folder::open(&path.join(folder::MANIFEST));
     }
-    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+    if path
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+    {
         return folder::open(path);
     }
-    let name = path.file_stem().unwrap_or_default().to_string_lossy().into();
+    let name = path
+        .file_stem()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into();
     let tasks = tasks::read(path, &tasks::Shared::default())?;
-    Ok(Arc::new(ExpectedCallsSuite { about: SuiteInfo { name, ..ENTRY.about(String::new()) }, tasks, programs: None }))
+    Ok(Arc::new(ExpectedCallsSuite {
+        about: SuiteInfo {
+            name,
+            ..ENTRY.about(String::new())
+        },
+        tasks,
+        programs: None,
+    }))
 }

@@ -50,7 +50,11 @@ impl Scratch {
                 state.path().join("task.json"),
                 joined(json!({"id": task.id}), task.data.clone()).to_string(),
             )?;
-            std::io::Result::Ok(Self { state, log: tempfile::tempfile()?, task_id: task.id.clone() })
+            std::io::Result::Ok(Self {
+                state,
+                log: tempfile::tempfile()?,
+                task_id: task.id.clone(),
+            })
         };
         make().map_err(|error| format!("cannot make a temporary folder: {error}"))
     }
@@ -58,30 +62,52 @@ impl Scratch {
     fn command(&self, program: &Program) -> Command {
         // A path is from the suite's folder, and a bare name is from PATH.
         let name = &program.argv[0];
-        let mut command = Command::new(if name.contains('/') { program.folder.join(name) } else { name.into() });
-        command.args(&program.argv[1..]).current_dir(&program.folder).kill_on_drop(true);
-        command.env("EDGEVAL_TASK", &self.task_id).env("EDGEVAL_STATE", self.state.path());
+        let mut command = Command::new(if name.contains('/') {
+            program.folder.join(name)
+        } else {
+            name.into()
+        });
+        command
+            .args(&program.argv[1..])
+            .current_dir(&program.folder)
+            .kill_on_drop(true);
+        command
+            .env("EDGEVAL_TASK", &self.task_id)
+            .env("EDGEVAL_STATE", self.state.path());
         command
     }
 
     fn log(&self) -> Stdio {
-        self.log.try_clone().map_or_else(|_| Stdio::null(), Stdio::from)
+        self.log
+            .try_clone()
+            .map_or_else(|_| Stdio::null(), Stdio::from)
     }
 
     /// The cause of an outage, with the end of what the program logged.
     fn describe_failure(&self, role: &str, program: &Program, what: &str) -> String {
-        let (mut log, mut bytes) = (&self.log, Vec::new());
+        let mut log = &self.log;
+        let mut bytes = Vec::new();
         let length = log.metadata().map_or(0, |file| file.len());
         // Without the log, the cause still stands.
-        let _ =
-            log.seek(SeekFrom::Start(length.saturating_sub(QUOTED_BYTES))).and_then(|_| log.read_to_end(&mut bytes));
+        let _ = log
+            .seek(SeekFrom::Start(length.saturating_sub(QUOTED_BYTES)))
+            .and_then(|_| log.read_to_end(&mut bytes));
         let said = String::from_utf8_lossy(&bytes);
-        let said = if said.trim().is_empty() { String::new() } else { format!("; it said: {}", said.trim()) };
+        let said = if said.trim().is_empty() {
+            String::new()
+        } else {
+            format!("; it said: {}", said.trim())
+        };
         format!("the {role} `{}` {what}{said}", program.argv.join(" "))
     }
 
     async fn start(&self, program: &Program) -> Result<Server, String> {
-        let started = background::run(Server::start(self.command(program), self.log(), program.timeout)).await;
+        let started = background::run(Server::start(
+            self.command(program),
+            self.log(),
+            program.timeout,
+        ))
+        .await;
         started.map_err(|what| self.describe_failure("tool server", program, &what))
     }
 }
@@ -93,23 +119,41 @@ async fn judge(mut command: Command, time_limit: Duration) -> Result<Score, Stri
         .spawn()
         .map_err(|error| format!("cannot be started: {error}"))?;
     let _group = child.id().map(Group::led_by);
-    let (mut output, pipe) = (Vec::new(), child.stdout.take().ok_or("has no output")?);
+    let mut output = Vec::new();
+    let pipe = child.stdout.take().ok_or("has no output")?;
     let finish = async {
-        pipe.take(MAX_VERDICT_LENGTH).read_to_end(&mut output).await?;
+        pipe.take(MAX_VERDICT_LENGTH)
+            .read_to_end(&mut output)
+            .await?;
         child.wait().await
     };
-    let status =
-        tokio::time::timeout(time_limit, finish).await.map_err(|_| format!("did not end within {time_limit:?}"))?;
+    let status = tokio::time::timeout(time_limit, finish)
+        .await
+        .map_err(|_| format!("did not end within {time_limit:?}"))?;
     let status = status.map_err(|error| format!("failed: {error}"))?;
     if !status.success() {
         return Err(format!("ended with {status}"));
     }
     // A scorer may print other things before its verdict.
     let output = String::from_utf8_lossy(&output);
-    let readings = [&output, output.trim_end().lines().last().unwrap_or_default()];
-    let verdict: Value = readings.iter().find_map(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-    let passed = verdict["passed"].as_bool().ok_or(r#"did not write {"passed": true} or {"passed": false}"#)?;
-    Ok(Score::new(passed, verdict["reason"].as_str().unwrap_or("the scorer gave no reason").to_owned()))
+    let readings = [
+        &output,
+        output.trim_end().lines().last().unwrap_or_default(),
+    ];
+    let verdict: Value = readings
+        .iter()
+        .find_map(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default();
+    let passed = verdict["passed"]
+        .as_bool()
+        .ok_or(r#"did not write {"passed": true} or {"passed": false}"#)?;
+    Ok(Score::new(
+        passed,
+        verdict["reason"]
+            .as_str()
+            .unwrap_or("the scorer gave no reason")
+            .to_owned(),
+    ))
 }
 
 impl Programs {
@@ -123,7 +167,9 @@ impl Programs {
                 server.stop().await;
                 tools
             };
-            background::run(listing).await.map_err(|what| scratch.describe_failure("tool server", &self.server, &what))
+            background::run(listing)
+                .await
+                .map_err(|what| scratch.describe_failure("tool server", &self.server, &what))
         })
     }
 }
@@ -134,7 +180,12 @@ impl OwnPrograms for Programs {
     }
 
     fn toolbox<'a>(&'a self, task: &'a Task) -> Box<dyn Toolbox + 'a> {
-        Box::new(Session { programs: self, task, server: None, scratch: Scratch::new(task) })
+        Box::new(Session {
+            programs: self,
+            task,
+            server: None,
+            scratch: Scratch::new(task),
+        })
     }
 }
 
@@ -148,14 +199,22 @@ struct Session<'a> {
 
 #[async_trait]
 impl Toolbox for Session<'_> {
-    async fn call(&mut self, name: &str, arguments: &Map<String, Value>) -> Result<String, ToolError> {
-        let (scratch, program) =
-            (self.scratch.as_ref().map_err(|why| ToolError::Outage(why.clone()))?, &self.programs.server);
+    async fn call(
+        &mut self,
+        name: &str,
+        arguments: &Map<String, Value>,
+    ) -> Result<String, ToolError> {
+        let scratch = self
+            .scratch
+            .as_ref()
+            .map_err(|why| ToolError::Outage(why.clone()))?;
+        let program = &self.programs.server;
         let server = match self.server.take() {
             Some(server) => server,
             None => scratch.start(program).await.map_err(ToolError::Outage)?,
         };
-        let (name, arguments) = (name.to_owned(), arguments.clone());
+        let name = name.to_owned();
+        let arguments = arguments.clone();
         let call = async move {
             match server.call(name, arguments).await {
                 Err(ToolError::Outage(what)) => {
@@ -165,9 +224,9 @@ impl Toolbox for Session<'_> {
                 answer => Ok((server, answer)),
             }
         };
-        let (server, answer) = background::run(call)
-            .await
-            .map_err(|what| ToolError::Outage(scratch.describe_failure("tool server", program, &what)))?;
+        let (server, answer) = background::run(call).await.map_err(|what| {
+            ToolError::Outage(scratch.describe_failure("tool server", program, &what))
+        })?;
         self.server = Some(server);
         answer
     }
@@ -181,7 +240,9 @@ impl Toolbox for Session<'_> {
             })
             .await?;
         }
-        let (Some(scorer), scratch) = (&self.programs.scorer, self.scratch.as_ref()?) else { return Ok(None) };
+        let (Some(scorer), scratch) = (&self.programs.scorer, self.scratch.as_ref()?) else {
+            return Ok(None);
+        };
         let mut episode = openai::write_conversation(&transcript.messages, &self.task.tools);
         episode["id"] = json!(self.task.id);
         episode["task"] = self.task.data.clone();

@@ -34,25 +34,42 @@ pub fn check_tools(tools: &[Tool]) -> Result<()> {
             bail!("there are two tools called `{}`", tool.name);
         }
         let invalid = || format!("the schema of `{}` is not valid", tool.name);
-        check_schema_size(&tool.parameters).and_then(|()| simplify_schema(&tool.parameters)).with_context(invalid)?;
+        check_schema_size(&tool.parameters)
+            .and_then(|()| simplify_schema(&tool.parameters))
+            .with_context(invalid)?;
         tool.schema().check().with_context(invalid)?;
     }
     Ok(())
 }
 
 pub fn find<'a>(tools: &'a [Tool], name: &str) -> Result<&'a Tool> {
-    let unknown =
-        || format!("there is no tool `{name}`; {}", suggest(name, tools.iter().map(|tool| tool.name.as_str())));
-    tools.iter().find(|tool| tool.name == name).with_context(unknown)
+    let unknown = || {
+        format!(
+            "there is no tool `{name}`; {}",
+            suggest(name, tools.iter().map(|tool| tool.name.as_str()))
+        )
+    };
+    tools
+        .iter()
+        .find(|tool| tool.name == name)
+        .with_context(unknown)
 }
 
 fn check_expectation(task: &Task, has_scorer: bool) -> Result<()> {
     let Some(expected) = expect::read(&task.data)? else {
-        return if has_scorer { Ok(()) } else { bail!("`expect` is missing; write [] where no call is right") };
+        return if has_scorer {
+            Ok(())
+        } else {
+            bail!("`expect` is missing; write [] where no call is right")
+        };
     };
     for (name, matcher) in &expected.calls {
         if let Some(finding) = conflict(find(&task.tools, name)?, matcher) {
-            bail!("the expected call breaks the schema of `{name}`: {} {}", finding.case.at, finding.detail);
+            bail!(
+                "the expected call breaks the schema of `{name}`: {} {}",
+                finding.case.at,
+                finding.detail
+            );
         }
     }
     Ok(())
@@ -63,9 +80,15 @@ fn check_expectation(task: &Task, has_scorer: bool) -> Result<()> {
 fn check_keys(line: &Value) -> Result<()> {
     for key in line.as_object().into_iter().flat_map(Map::keys) {
         if key == "system" {
-            bail!("`system` would never be sent; make it the first of `messages`, with the role `system`");
+            bail!(
+                "`system` would never be sent; make it the first of `messages`, with the role \
+                 `system`"
+            );
         }
-        if let Some(ours) = KEYS.iter().find(|ours| key != *ours && key.eq_ignore_ascii_case(ours)) {
+        if let Some(ours) = KEYS
+            .iter()
+            .find(|ours| key != *ours && key.eq_ignore_ascii_case(ours))
+        {
             bail!("write `{key}` as `{ours}`");
         }
     }
@@ -79,10 +102,16 @@ fn task(line: &Value, shared: &Shared) -> Result<Task> {
         Value::Number(id) => id.to_string(),
         _ => bail!("`id` is missing"),
     };
-    let own_tools = if shared.tools.is_none() { &line["tools"] } else { &Value::Null };
+    let own_tools = if shared.tools.is_none() {
+        &line["tools"]
+    } else {
+        &Value::Null
+    };
     let request = openai::read_request(&json!({"messages": line["messages"], "tools": own_tools}))?;
     let mut messages = request.messages;
-    if let Some(system) = shared.system.clone().filter(|_| !matches!(messages[0], Message::System { .. })) {
+    if let Some(system) = shared.system.clone()
+        && !matches!(messages[0], Message::System { .. })
+    {
         messages.insert(0, Message::System { content: system });
     }
     let tools = match (&shared.tools, &line["tools"]) {
@@ -90,35 +119,60 @@ fn task(line: &Value, shared: &Shared) -> Result<Task> {
         (None, _) => check_tools(&request.tools).map(|()| request.tools)?,
         (Some(all), Value::Null) => all.clone(),
         (Some(all), names) => {
-            let names: Vec<String> =
-                serde_json::from_value(names.clone()).context("`tools` must list names of the server's tools")?;
-            names.iter().map(|name| find(all, name).cloned()).collect::<Result<_>>()?
+            let names: Vec<String> = serde_json::from_value(names.clone())
+                .context("`tools` must list names of the server's tools")?;
+            names
+                .iter()
+                .map(|name| find(all, name).cloned())
+                .collect::<Result<_>>()?
         }
     };
     let mut data = line.as_object().cloned().unwrap_or_default();
     data.retain(|key, _| !["id", "messages", "tools", "free"].contains(&key.as_str()));
     let own: Option<Vec<String>> =
         serde_json::from_value(line["free"].clone()).context("`free` must list names of tools")?;
-    own.iter().flatten().try_for_each(|name| find(&tools, name).map(drop))?;
+    for name in own.iter().flatten() {
+        find(&tools, name)?;
+    }
     let free: Vec<&String> = shared.free.iter().chain(own.iter().flatten()).collect();
-    data.extend((!free.is_empty()).then(|| ("free".into(), json!(free))));
+    if !free.is_empty() {
+        data.insert("free".into(), json!(free));
+    }
     // The order in which an editor saves these is no change to the task.
     data.sort_keys();
-    let group = line["group"].as_str().map(str::to_owned).or(line["group"].as_number().map(ToString::to_string));
-    let task = Task { id, messages, tools, group, data: data.into(), pair: None };
+    let group = line["group"]
+        .as_str()
+        .map(str::to_owned)
+        .or(line["group"].as_number().map(ToString::to_string));
+    let task = Task {
+        id,
+        messages,
+        tools,
+        group,
+        data: data.into(),
+        pair: None,
+    };
     check_expectation(&task, shared.has_scorer).map(|()| task)
 }
 
 pub fn read(path: &Path, shared: &Shared) -> Result<Vec<Task>> {
-    let (records, mut ids) = (read_records(path)?, HashSet::new());
+    let records = read_records(path)?;
+    let mut ids = HashSet::new();
     if !(1..=MAX_TASKS).contains(&records.len()) {
-        refuse!("{} has {} tasks, and a suite must have 1 to {MAX_TASKS}", path.display(), records.len());
+        refuse!(
+            "{} has {} tasks, and a suite must have 1 to {MAX_TASKS}",
+            path.display(),
+            records.len()
+        );
     }
     let mut unique = |line: &Value| match task(line, shared)? {
         task if ids.insert(task.id.clone()) => Ok(task),
         task => bail!("an earlier task has the id `{}` too", task.id),
     };
-    let tasks = records.iter().map(|record| record.read(&mut unique)).collect::<Result<Vec<_>>>()?;
+    let tasks = records
+        .iter()
+        .map(|record| record.read(&mut unique))
+        .collect::<Result<Vec<_>>>()?;
     warn_of_unchecked_patterns(&tasks);
     Ok(tasks)
 }
@@ -127,10 +181,18 @@ fn warn_of_unchecked_patterns(tasks: &[Task]) {
     let mut unchecked = BTreeSet::new();
     for alike in tasks.chunk_by(|a, b| a.tools == b.tools) {
         for tool in &alike[0].tools {
-            unchecked.extend(tool.schema().unchecked_patterns().iter().map(|pattern| (&tool.name, pattern.clone())));
+            unchecked.extend(
+                tool.schema()
+                    .unchecked_patterns()
+                    .iter()
+                    .map(|pattern| (&tool.name, pattern.clone())),
+            );
         }
     }
     for (tool, pattern) in unchecked {
-        tracing::warn!("the pattern `{pattern}` of `{tool}` cannot be compiled, so no value is checked against it");
+        tracing::warn!(
+            "the pattern `{pattern}` of `{tool}` cannot be compiled, so no value is checked \
+             against it"
+        );
     }
 }

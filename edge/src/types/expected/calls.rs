@@ -31,10 +31,21 @@ impl ExpectedCalls {
         let misfit = |(name, matcher): &(String, ExpectedValue), call: &ToolCall| {
             *name != call.name || !matcher.accepts(&json!(call.arguments))
         };
-        let costs: Vec<Vec<usize>> =
-            self.calls.iter().map(|wanted| calls.iter().map(|call| misfit(wanted, call).into()).collect()).collect();
-        let met: Vec<usize> =
-            align::freely(&costs).into_iter().filter(|&(row, at)| costs[row][at] == 0).map(|(_, at)| at).collect();
+        let costs: Vec<Vec<usize>> = self
+            .calls
+            .iter()
+            .map(|wanted| {
+                calls
+                    .iter()
+                    .map(|call| misfit(wanted, call).into())
+                    .collect()
+            })
+            .collect();
+        let met: Vec<usize> = align::freely(&costs)
+            .into_iter()
+            .filter(|&(row, at)| costs[row][at] == 0)
+            .map(|(_, at)| at)
+            .collect();
         met.len() == self.calls.len()
             && (0..calls.len()).all(|at| met.contains(&at) || self.is_free(&calls[at].name))
             && !(self.needs_a_call && calls.is_empty())

@@ -22,8 +22,16 @@ pub struct FieldLookup<'a> {
 impl<'a> FieldLookup<'a> {
     pub fn new(object: &'a ExpectedValue) -> Self {
         let fields = object.fields();
-        let index = || fields.iter().map(|(name, field)| (name.as_str(), field)).collect();
-        Self { object, by_name: (fields.len() > MAX_SCANNED_FIELDS).then(index) }
+        let index = || {
+            fields
+                .iter()
+                .map(|(name, field)| (name.as_str(), field))
+                .collect()
+        };
+        Self {
+            object,
+            by_name: (fields.len() > MAX_SCANNED_FIELDS).then(index),
+        }
     }
 
     /// Whether the object names this field.
@@ -56,13 +64,24 @@ impl ExpectedValue {
             (Self::Object(_), Value::Object(entries)) => {
                 let fields = FieldLookup::new(self);
                 self.absent_fields(entries).next().is_none()
-                    && entries.iter().all(|(name, value)| fields.get(name).accepts(value))
+                    && entries
+                        .iter()
+                        .all(|(name, value)| fields.get(name).accepts(value))
             }
-            (Self::Array { items, .. }, Value::Array(written)) if items.len() != written.len() => false,
-            (Self::Array { items, ordered }, Value::Array(written)) if *ordered || items.len() < 2 => {
-                items.iter().zip(written).all(|(item, written)| item.accepts(written))
+            (Self::Array { items, .. }, Value::Array(written)) if items.len() != written.len() => {
+                false
             }
-            (Self::Array { items, .. }, Value::Array(written)) => ItemIndex::new(written).match_all(items).is_some(),
+            (Self::Array { items, ordered }, Value::Array(written))
+                if *ordered || items.len() < 2 =>
+            {
+                items
+                    .iter()
+                    .zip(written)
+                    .all(|(item, written)| item.accepts(written))
+            }
+            (Self::Array { items, .. }, Value::Array(written)) => {
+                ItemIndex::new(written).match_all(items).is_some()
+            }
             _ => false,
         }
     }
@@ -71,9 +90,11 @@ impl ExpectedValue {
     pub fn distance(&self, value: &Value) -> usize {
         match (self, value) {
             (Self::Optional(inner), _) if !value.is_null() => inner.distance(value),
-            (Self::AnyOf(options), _) if !options.is_empty() => {
-                options.iter().map(|option| option.distance(value)).min().unwrap_or(1)
-            }
+            (Self::AnyOf(options), _) if !options.is_empty() => options
+                .iter()
+                .map(|option| option.distance(value))
+                .min()
+                .unwrap_or(1),
             (Self::Object(_), Value::Object(entries)) => self.object_distance(entries),
             (Self::Array { items, ordered }, Value::Array(written)) => {
                 Alignment::new(items, *ordered, written).distance(items, written)
@@ -86,7 +107,12 @@ impl ExpectedValue {
     /// How many plain values it asks for, and at least one.
     pub(super) fn size(&self) -> usize {
         let count = match self {
-            Self::AnyOf(_) | Self::Optional(_) => self.options().into_iter().map(Self::size).min().unwrap_or(1),
+            Self::AnyOf(_) | Self::Optional(_) => self
+                .options()
+                .into_iter()
+                .map(Self::size)
+                .min()
+                .unwrap_or(1),
             Self::Object(fields) => fields.iter().map(|(_, field)| field.size()).sum(),
             Self::Array { items, .. } => items.iter().map(Self::size).sum(),
             _ => 1,
@@ -96,7 +122,10 @@ impl ExpectedValue {
 
     /// The fields that must be there and are not.
     fn absent_fields(&self, entries: &Map<String, Value>) -> impl Iterator<Item = &Self> {
-        let absent = self.fields().iter().filter(|(name, field)| !entries.contains_key(name) && !field.is_optional());
+        let absent = self
+            .fields()
+            .iter()
+            .filter(|(name, field)| !entries.contains_key(name) && !field.is_optional());
         absent.map(|(_, field)| field)
     }
 
@@ -115,7 +144,10 @@ impl ExpectedValue {
         // A swap is one mistake, or a swapped leg would look more like the next leg than itself.
         let is_swapped = |(expected, value): &&(&Self, &Value)| {
             let is_plain = !value.is_array() && !value.is_object();
-            is_plain && wrong.iter().any(|(other, its_value)| other.accepts(value) && expected.accepts(its_value))
+            is_plain
+                && wrong
+                    .iter()
+                    .any(|(other, its_value)| other.accepts(value) && expected.accepts(its_value))
         };
         total - wrong.iter().filter(is_swapped).count() / 2
     }

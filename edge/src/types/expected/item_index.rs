@@ -36,17 +36,27 @@ fn add_features(value: &Value, keys: Feature, features: &mut Vec<Feature>) {
         Value::Null => {}
         Value::Bool(flag) => features.push(hash((keys, flag))),
         // Adding zero turns -0 into 0.
-        Value::Number(number) => features.push(hash((keys, number.as_f64().map(|it| (it + 0.0).to_bits())))),
+        Value::Number(number) => {
+            features.push(hash((keys, number.as_f64().map(|it| (it + 0.0).to_bits()))))
+        }
         Value::String(text) => features.push(hash((keys, loosely(text)))),
-        Value::Array(items) => items.iter().for_each(|item| add_features(item, keys, features)),
+        Value::Array(items) => items
+            .iter()
+            .for_each(|item| add_features(item, keys, features)),
         Value::Object(entries) => {
-            entries.iter().for_each(|(key, value)| add_features(value, hash((keys, key)), features));
+            for (key, value) in entries.iter() {
+                add_features(value, hash((keys, key)), features);
+            }
         }
     }
 }
 
 /// The features that every accepted value has. Says whether it can have no others.
-fn add_expected_features(expected: &ExpectedValue, keys: Feature, features: &mut Vec<Feature>) -> bool {
+fn add_expected_features(
+    expected: &ExpectedValue,
+    keys: Feature,
+    features: &mut Vec<Feature>,
+) -> bool {
     let mut is_complete = true;
     match expected {
         ExpectedValue::Is(value) => add_features(value, keys, features),
@@ -61,14 +71,20 @@ fn add_expected_features(expected: &ExpectedValue, keys: Feature, features: &mut
                 is_complete &= add_expected_features(field, hash((keys, key)), features);
             }
         }
-        ExpectedValue::Any | ExpectedValue::AnyOf(_) | ExpectedValue::Optional(_) => is_complete = false,
+        ExpectedValue::Any | ExpectedValue::AnyOf(_) | ExpectedValue::Optional(_) => {
+            is_complete = false
+        }
     }
     is_complete
 }
 
 /// One feature for all of an item's, in any order.
 fn whole(features: &[Feature]) -> Feature {
-    hash(features.iter().fold(0, |sum: Feature, feature| sum.wrapping_add(*feature)))
+    hash(
+        features
+            .iter()
+            .fold(0, |sum: Feature, feature| sum.wrapping_add(*feature)),
+    )
 }
 
 /// The pairs so far, and the items that are still free.
@@ -84,7 +100,8 @@ impl Matching {
         self.owner_of[item] = Some(expected);
     }
 
-    /// The free items with a feature. Those that have been taken are dropped as they come to the front.
+    /// The free items with a feature. Those that have been taken are dropped as they come to the
+    /// front.
     fn free_with(&mut self, feature: Feature) -> impl Iterator<Item = usize> {
         let is_free = |item: &usize| self.owner_of[*item].is_none();
         let items = self.free.entry(feature).or_default();
@@ -95,7 +112,11 @@ impl Matching {
     }
 
     fn pairs(&self) -> Pairs {
-        self.item_of.iter().enumerate().filter_map(|(expected, item)| Some((expected, (*item)?))).collect()
+        self.item_of
+            .iter()
+            .enumerate()
+            .filter_map(|(expected, item)| Some((expected, (*item)?)))
+            .collect()
     }
 }
 
@@ -134,7 +155,10 @@ impl<'a> ItemIndex<'a> {
             if add_expected_features(option, ANY_ITEM, &mut features) {
                 return whole(&features);
             }
-            features.into_iter().min_by_key(|feature| self.count(feature)).unwrap_or(ANY_ITEM)
+            features
+                .into_iter()
+                .min_by_key(|feature| self.count(feature))
+                .unwrap_or(ANY_ITEM)
         };
         if expected.accepts(&Value::Null) {
             vec![ANY_ITEM]
@@ -152,15 +176,24 @@ impl<'a> ItemIndex<'a> {
         Some(matching.pairs())
     }
 
-    /// Finds `start` an item, moving others to other items if need be: a breadth-first augmenting path.
-    fn augment(&self, start: usize, expected: &[ExpectedValue], matching: &mut Matching) -> Option<()> {
+    /// Finds `start` an item, moving others to other items if need be: a breadth-first augmenting
+    /// path.
+    fn augment(
+        &self,
+        start: usize,
+        expected: &[ExpectedValue],
+        matching: &mut Matching,
+    ) -> Option<()> {
         let mut queue = VecDeque::from([start]);
         let mut claimant_of: HashMap<usize, usize> = HashMap::new();
         let mut unclaimed: HashMap<Feature, VecDeque<usize>> = HashMap::new();
         while let Some(seeker) = queue.pop_front() {
             let fits = |item: &usize| expected[seeker].accepts(&self.items[*item]);
             let probes = self.probes(&expected[seeker]);
-            if let Some(free) = probes.iter().find_map(|probe| matching.free_with(*probe).find(fits)) {
+            if let Some(free) = probes
+                .iter()
+                .find_map(|probe| matching.free_with(*probe).find(fits))
+            {
                 // Each on the path takes its new item, and leaves its old one to the one before.
                 let mut next = Some((seeker, free));
                 while let Some((taker, item)) = next {
@@ -171,24 +204,38 @@ impl<'a> ItemIndex<'a> {
             }
             for probe in probes {
                 let with_probe = || self.by_feature.get(&probe).cloned().unwrap_or_default();
-                unclaimed.entry(probe).or_insert_with(with_probe).retain(|item| {
-                    let Some(owner) = matching.owner_of[*item] else { return false };
-                    if !claimant_of.contains_key(item) && fits(item) {
-                        claimant_of.insert(*item, seeker);
-                        queue.push_back(owner);
-                    }
-                    !claimant_of.contains_key(item)
-                });
+                unclaimed
+                    .entry(probe)
+                    .or_insert_with(with_probe)
+                    .retain(|item| {
+                        let Some(owner) = matching.owner_of[*item] else {
+                            return false;
+                        };
+                        if !claimant_of.contains_key(item) && fits(item) {
+                            claimant_of.insert(*item, seeker);
+                            queue.push_back(owner);
+                        }
+                        !claimant_of.contains_key(item)
+                    });
             }
         }
         None
     }
 
     /// Pairs equal items, then those that share a rare value, then the rest in order.
-    pub fn match_roughly(&self, expected: &[ExpectedValue], mut cost: impl FnMut(usize, usize) -> usize) -> Pairs {
+    pub fn match_roughly(
+        &self,
+        expected: &[ExpectedValue],
+        mut cost: impl FnMut(usize, usize) -> usize,
+    ) -> Pairs {
         let mut matching = self.empty_matching(expected);
         for (index, one) in expected.iter().enumerate() {
-            let is_equal = |probe| matching.free_with(probe).take(MAX_TRIES).find(|item| cost(index, *item) == 0);
+            let is_equal = |probe| {
+                matching
+                    .free_with(probe)
+                    .take(MAX_TRIES)
+                    .find(|item| cost(index, *item) == 0)
+            };
             if let Some(item) = self.probes(one).into_iter().find_map(is_equal) {
                 matching.pair(index, item);
             }

@@ -7,7 +7,14 @@ use serde_json::{Map, Value, json};
 
 use crate::error::refuse;
 
-const MARKERS: [&str; 6] = ["$any", "$any_of", "$optional", "$like", "$any_order", "$fields"];
+const MARKERS: [&str; 6] = [
+    "$any",
+    "$any_of",
+    "$optional",
+    "$like",
+    "$any_order",
+    "$fields",
+];
 
 /// What is wanted of a field that should be left out.
 pub static NOTHING: ExpectedValue = ExpectedValue::AnyOf(Vec::new());
@@ -38,7 +45,8 @@ pub enum ExpectedValue {
 
 /// Text without case, spaces or punctuation, except what a number's meaning rests on.
 pub(super) fn loosely(text: &str) -> String {
-    let (mut loose, mut gap) = (String::new(), String::new());
+    let mut loose = String::new();
+    let mut gap = String::new();
     for character in text.to_lowercase().replace('\'', "\"").chars() {
         if " ,./-_*^".contains(character) {
             gap.push(character);
@@ -58,10 +66,15 @@ pub(super) fn loosely(text: &str) -> String {
     loose
 }
 
-/// The marker that a key is, or is a slip for. Others with a dollar, such as `$and`, are ordinary keys.
+/// The marker that a key is, or is a slip for. Others with a dollar, such as `$and`, are ordinary
+/// keys.
 fn marker(key: &str) -> Option<&'static str> {
-    let slips = |marker: &str| strsim::levenshtein(&key.to_lowercase(), marker) <= usize::from(marker.len() > 5);
-    MARKERS.into_iter().find(|marker| key.starts_with('$') && slips(marker))
+    let slips = |marker: &str| {
+        strsim::levenshtein(&key.to_lowercase(), marker) <= usize::from(marker.len() > 5)
+    };
+    MARKERS
+        .into_iter()
+        .find(|marker| key.starts_with('$') && slips(marker))
 }
 
 /// Equality in which 5 is 5.0, and large integers are still exact.
@@ -98,7 +111,9 @@ impl ExpectedValue {
             _ if key != marker => refuse!("there is no `{key}`; did you mean `{marker}`?"),
             _ if entries.len() > 1 => refuse!("`{key}` must be the only key of its object"),
             ("$any", Value::Bool(true)) => Ok(Self::Any),
-            ("$any_of", Value::Array(options)) if !options.is_empty() => Ok(Self::AnyOf(all(options)?)),
+            ("$any_of", Value::Array(options)) if !options.is_empty() => {
+                Ok(Self::AnyOf(all(options)?))
+            }
             ("$optional", inner) => Ok(Self::Optional(Self::read(inner)?.into())),
             ("$like", Value::String(text)) => Ok(Self::Like(text.clone())),
             ("$any_order", Value::Array(items)) => list(items, false),
@@ -120,11 +135,24 @@ impl ExpectedValue {
             Self::AnyOf(options) => json!({"$any_of": all(options)}),
             Self::Optional(inner) => json!({"$optional": inner.to_json()}),
             Self::Object(fields) => {
-                let object = fields.iter().map(|(name, matcher)| (name.clone(), matcher.to_json())).collect();
-                if fields.iter().any(|(name, _)| marker(name).is_some()) { json!({"$fields": object}) } else { object }
+                let object = fields
+                    .iter()
+                    .map(|(name, matcher)| (name.clone(), matcher.to_json()))
+                    .collect();
+                if fields.iter().any(|(name, _)| marker(name).is_some()) {
+                    json!({"$fields": object})
+                } else {
+                    object
+                }
             }
-            Self::Array { items, ordered: true } => all(items),
-            Self::Array { items, ordered: false } => json!({"$any_order": all(items)}),
+            Self::Array {
+                items,
+                ordered: true,
+            } => all(items),
+            Self::Array {
+                items,
+                ordered: false,
+            } => json!({"$any_order": all(items)}),
         }
     }
 
@@ -136,7 +164,11 @@ impl ExpectedValue {
                 options.push(option);
             }
         }
-        if options.len() == 1 { options.remove(0) } else { Self::AnyOf(options) }
+        if options.len() == 1 {
+            options.remove(0)
+        } else {
+            Self::AnyOf(options)
+        }
     }
 
     /// The alternatives, none of which is itself a choice.
@@ -158,13 +190,21 @@ impl ExpectedValue {
 
     /// An object's fields; none for anything else.
     pub fn fields(&self) -> &[(String, Self)] {
-        if let Self::Object(fields) = self { fields } else { &[] }
+        if let Self::Object(fields) = self {
+            fields
+        } else {
+            &[]
+        }
     }
 
     /// What is expected under one key of an object.
     pub fn field(&self, name: &str) -> &Self {
         let found = self.fields().iter().find(|(known, _)| known == name);
-        if *self == Self::Any { self } else { found.map_or(&NOTHING, |(_, matcher)| matcher) }
+        if *self == Self::Any {
+            self
+        } else {
+            found.map_or(&NOTHING, |(_, matcher)| matcher)
+        }
     }
 
     /// An acceptable value that tries to fit a JSON Schema; `None` where none is wanted.
@@ -187,13 +227,20 @@ impl ExpectedValue {
             Self::Any => Some(node.example()),
             Self::Is(value) => Some(value.clone()),
             Self::Like(text) => Some(json!(text)),
-            Self::AnyOf(_) | Self::Optional(_) => {
-                self.options().into_iter().cycle().nth(number)?.variant_for(node, number)
-            }
+            Self::AnyOf(_) | Self::Optional(_) => self
+                .options()
+                .into_iter()
+                .cycle()
+                .nth(number)?
+                .variant_for(node, number),
             Self::Object(fields) => {
                 let node = self.branch(node, number);
-                let is_written = |name: &str, field: &Self| number > 0 || !field.is_optional() || node.requires(name);
-                let written = fields.iter().filter(|(name, field)| is_written(name, field));
+                let is_written = |name: &str, field: &Self| {
+                    number > 0 || !field.is_optional() || node.requires(name)
+                };
+                let written = fields
+                    .iter()
+                    .filter(|(name, field)| is_written(name, field));
                 let entry = |(name, field): &(String, Self)| {
                     Some((name.clone(), field.variant_for(node.at_key(name), number)?))
                 };
@@ -201,7 +248,8 @@ impl ExpectedValue {
             }
             Self::Array { items, .. } => {
                 let node = self.branch(node, number);
-                let item = |(index, item): (usize, &Self)| item.variant_for(node.at_index(index), number);
+                let item =
+                    |(index, item): (usize, &Self)| item.variant_for(node.at_index(index), number);
                 Some(items.iter().enumerate().filter_map(item).collect())
             }
         }
@@ -212,6 +260,7 @@ impl ExpectedValue {
         if node.branches().len() == 1 {
             return node;
         }
-        self.variant_for(Schema::any(), number).map_or(node, |rough| node.choose(&rough))
+        self.variant_for(Schema::any(), number)
+            .map_or(node, |rough| node.choose(&rough))
     }
 }

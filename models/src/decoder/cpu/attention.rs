@@ -33,7 +33,11 @@ pub struct Page<E> {
 impl<E: Element> Page<E> {
     pub fn new(kv_heads: usize, dim: usize) -> Self {
         let zeros = |count| vec![[E::default(); PAGE]; count];
-        Self { keys: zeros(kv_heads * dim), values: zeros(kv_heads * dim.next_multiple_of(PAGE)), dim }
+        Self {
+            keys: zeros(kv_heads * dim),
+            values: zeros(kv_heads * dim.next_multiple_of(PAGE)),
+            dim,
+        }
     }
 
     pub fn store(&mut self, token: usize, key: &[f32], value: &[f32]) {
@@ -60,7 +64,9 @@ pub fn attend<E: Element>(isa: Isa, q: &Rows, spans: &[Span<Page<E>>], heads: &H
     let group = heads.query / heads.kv;
     let mut queries = Vec::with_capacity(heads.query * q.count());
     for kv_head in 0..heads.kv {
-        let tokens = spans.iter().flat_map(|span| span.positions.clone().map(move |at| (span, at)));
+        let tokens = spans
+            .iter()
+            .flat_map(|span| span.positions.clone().map(move |at| (span, at)));
         for (row, (span, position)) in tokens.enumerate() {
             queries.extend((kv_head * group..(kv_head + 1) * group).map(|head| Query {
                 offset: row * q.width + head * heads.dim,
@@ -69,17 +75,28 @@ pub fn attend<E: Element>(isa: Isa, q: &Rows, spans: &[Span<Page<E>>], heads: &H
             }));
         }
     }
-    let size = queries.len().div_ceil(rayon::current_num_threads()).min(MAX_QUERIES_IN_A_TASK);
+    let size = queries
+        .len()
+        .div_ceil(rayon::current_num_threads())
+        .min(MAX_QUERIES_IN_A_TASK);
     let tasks: Vec<Task<E>> = (queries.chunks(group * q.count()).enumerate())
         .flat_map(|(kv_head, queries)| {
-            queries.chunks(size).map(move |queries| Task { q: &q.values, queries, kv_head, heads })
+            queries.chunks(size).map(move |queries| Task {
+                q: &q.values,
+                queries,
+                kv_head,
+                heads,
+            })
         })
         .collect();
     let mixed: Vec<Vec<f32>> = tasks.into_par_iter().map(|task| isa.run(task)).collect();
 
     let mut out = vec![0.0; q.values.len()];
     let padded = heads.dim.next_multiple_of(PAGE);
-    for (query, mixed) in queries.iter().zip(mixed.iter().flat_map(|task| task.chunks(padded))) {
+    for (query, mixed) in queries
+        .iter()
+        .zip(mixed.iter().flat_map(|task| task.chunks(padded)))
+    {
         out[query.offset..][..heads.dim].copy_from_slice(&mixed[..heads.dim]);
     }
     Rows::new(out, q.width)
@@ -108,11 +125,13 @@ impl<'a, E> Task<'a, E> {
         let mut visits: Vec<Visit<E>> = Vec::new();
         for start in positions.step_by(PAGE) {
             for (index, query) in self.queries.iter().enumerate() {
-                let (from, to) = (query.visible.start.max(start), query.visible.end.min(start + PAGE));
+                let from = query.visible.start.max(start);
+                let to = query.visible.end.min(start + PAGE);
                 if from >= to {
                     continue;
                 }
-                let (page, tokens) = (query.pages[start / PAGE], from - start..to - start);
+                let page = query.pages[start / PAGE];
+                let tokens = from - start..to - start;
                 match visits.last_mut() {
                     Some(last)
                         if std::ptr::eq(last.page, page)
@@ -120,9 +139,15 @@ impl<'a, E> Task<'a, E> {
                             && last.queries.len() < QUERY_TILE =>
                     {
                         last.queries.end += 1;
-                        last.tokens = last.tokens.start.min(tokens.start)..last.tokens.end.max(tokens.end);
+                        last.tokens =
+                            last.tokens.start.min(tokens.start)..last.tokens.end.max(tokens.end);
                     }
-                    _ => visits.push(Visit { page, start, tokens, queries: index..index + 1 }),
+                    _ => visits.push(Visit {
+                        page,
+                        start,
+                        tokens,
+                        queries: index..index + 1,
+                    }),
                 }
             }
         }
@@ -135,11 +160,17 @@ impl<E: Element> Kernel for Task<'_, E> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) -> Vec<f32> {
-        let (dim, padded) = (self.heads.dim, self.heads.dim.next_multiple_of(PAGE));
+        let dim = self.heads.dim;
+        let padded = self.heads.dim.next_multiple_of(PAGE);
         let visible = self.queries.iter().map(|query| &query.visible);
         let first = visible.clone().map(|range| range.start).min().unwrap_or(0) / PAGE * PAGE;
-        let end = visible.map(|range| range.end).max().unwrap_or(0).next_multiple_of(PAGE);
-        let (visits, width) = (self.visits(first..end), end - first);
+        let end = visible
+            .map(|range| range.end)
+            .max()
+            .unwrap_or(0)
+            .next_multiple_of(PAGE);
+        let visits = self.visits(first..end);
+        let width = end - first;
 
         let mut weights = vec![0.0; self.queries.len() * width];
         let mut factors: [&[f32]; QUERY_TILE] = [&[]; QUERY_TILE];
@@ -148,13 +179,20 @@ impl<E: Element> Kernel for Task<'_, E> {
                 *factors = &self.q[query.offset..];
             }
             let keys = &visit.page.keys[self.kv_head * dim..][..dim];
-            let next = visits.get(index + 1).unwrap_or(visit).page.keys[self.kv_head * dim..].as_ptr();
+            let next =
+                visits.get(index + 1).unwrap_or(visit).page.keys[self.kv_head * dim..].as_ptr();
             let out = &mut weights[visit.queries.start * width + visit.start - first..];
-            Product { factors: &factors[..visit.queries.len()], rows: keys, next }.add_to(simd, out, width);
+            Product {
+                factors: &factors[..visit.queries.len()],
+                rows: keys,
+                next,
+            }
+            .add_to(simd, out, width);
         }
 
         for (query, weights) in self.queries.iter().zip(weights.chunks_mut(width)) {
-            let (from, to) = (query.visible.start - first, query.visible.end - first);
+            let from = query.visible.start - first;
+            let to = query.visible.end - first;
             weights[..from].fill(0.0);
             softmax(&mut weights[from..to], self.heads.scale);
             weights[to..].fill(0.0);
@@ -170,7 +208,12 @@ impl<E: Element> Kernel for Task<'_, E> {
                 let values = &visit.page.values[at..][visit.tokens.clone()];
                 let next = visits.get(index + 1).unwrap_or(visit).page.values[at..].as_ptr();
                 let out = &mut mixed[visit.queries.start * padded + run..];
-                Product { factors: &factors[..visit.queries.len()], rows: values, next }.add_to(simd, out, padded);
+                Product {
+                    factors: &factors[..visit.queries.len()],
+                    rows: values,
+                    next,
+                }
+                .add_to(simd, out, padded);
             }
         }
         mixed
@@ -201,7 +244,10 @@ impl<E: Element> Product<'_, E> {
         let mut factors: [&[f32]; N] = [&[]; N];
         for n in 0..N {
             factors[n] = &self.factors[n][..self.rows.len()];
-            for (sum, start) in sums[n].iter_mut().zip(out[n * stride..][..PAGE].as_chunks().0) {
+            for (sum, start) in sums[n]
+                .iter_mut()
+                .zip(out[n * stride..][..PAGE].as_chunks().0)
+            {
                 *sum = simd.load(start);
             }
         }
@@ -215,7 +261,10 @@ impl<E: Element> Product<'_, E> {
             }
         }
         for n in 0..N {
-            for (&sum, out) in sums[n].iter().zip(out[n * stride..][..PAGE].as_chunks_mut().0) {
+            for (&sum, out) in sums[n]
+                .iter()
+                .zip(out[n * stride..][..PAGE].as_chunks_mut().0)
+            {
                 *out = simd.store(sum);
             }
         }

@@ -21,7 +21,12 @@ pub struct Rows {
 
 impl Rows {
     pub fn new(values: Vec<f32>, width: usize) -> Self {
-        Self { values, width, bytes: OnceLock::new(), floats: OnceLock::new() }
+        Self {
+            values,
+            width,
+            bytes: OnceLock::new(),
+            floats: OnceLock::new(),
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -40,7 +45,13 @@ impl Rows {
             inputs
                 .par_chunks_mut(GROUP * blocks)
                 .zip(self.values.par_chunks(GROUP * self.width))
-                .for_each(|(inputs, rows)| isa.run(Convert { rows, width: self.width, inputs }));
+                .for_each(|(inputs, rows)| {
+                    isa.run(Convert {
+                        rows,
+                        width: self.width,
+                        inputs,
+                    })
+                });
             inputs
         })
     }
@@ -75,12 +86,17 @@ impl Input for Bytes32 {
             largest = largest.max(value.abs().to_bits());
         }
         let scale = f32::from_bits(largest) / 127.0;
-        let inverse = if scale >= f32::MIN_POSITIVE { 1.0 / scale } else { 0.0 };
+        let inverse = if scale >= f32::MIN_POSITIVE {
+            1.0 / scale
+        } else {
+            0.0
+        };
         let mut values = [0; 32];
         for (byte, value) in values.iter_mut().zip(floats) {
             *byte = (value * inverse + super::math::ROUNDER).to_bits() as i8;
         }
-        let (mut front, mut back) = (0, 0);
+        let mut front = 0;
+        let mut back = 0;
         for i in 0..16 {
             front += i32::from(values[i]);
             back += i32::from(values[i + 16]);

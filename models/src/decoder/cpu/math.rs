@@ -48,7 +48,10 @@ pub fn softmax(scores: &mut [f32], scale: f32) {
             *highest = if score > *highest { score } else { *highest };
         }
     }
-    let highest = highest.iter().chain(rest).fold(f32::NEG_INFINITY, |a, &b| a.max(b));
+    let highest = highest
+        .iter()
+        .chain(rest)
+        .fold(f32::NEG_INFINITY, |a, &b| a.max(b));
     for score in scores.iter_mut() {
         // Weights this small change no sum, and as subnormals they would slow every product.
         let gap = (*score - highest) * scale;
@@ -108,7 +111,10 @@ mod tests {
         for step in -86_000..86_000 {
             let x = step as f32 / 1000.0;
             let error = f64::from(super::exp(x)) / f64::from(x).exp() - 1.0;
-            assert!(error.abs() < 2.0 * f64::from(f32::EPSILON), "exp({x}) is off by {error}");
+            assert!(
+                error.abs() < 2.0 * f64::from(f32::EPSILON),
+                "exp({x}) is off by {error}"
+            );
         }
         assert!(super::exp(f32::NAN).is_nan());
     }

@@ -52,7 +52,8 @@ struct Tiled<T> {
 impl<T: Tile> Tiled<T> {
     /// Reads a stripe at a time, so the file's layout is never in memory beside ours.
     fn load(stored: &Stored) -> Result<Box<dyn Matrix>> {
-        let (rows, across) = (stored.rows(), stored.width().div_ceil(T::WIDTH));
+        let rows = stored.rows();
+        let across = stored.width().div_ceil(T::WIDTH);
         let mut tiles = vec![T::default(); rows.div_ceil(LANES) * across];
         let stripes = tiles.par_chunks_mut(STRIPE / LANES * across).enumerate();
         stripes.try_for_each(|(stripe, tiles)| -> Result<()> {
@@ -65,28 +66,43 @@ impl<T: Tile> Tiled<T> {
             }
             Ok(())
         })?;
-        Ok(Box::new(Self { tiles, rows, across }))
+        Ok(Box::new(Self {
+            tiles,
+            rows,
+            across,
+        }))
     }
 }
 
 impl<T: Tile> Matrix for Tiled<T> {
     fn multiply(&self, x: &Rows, isa: Isa) -> Rows {
-        let (tokens, inputs) = (x.count(), x.as_input::<T::Input>(isa));
+        let tokens = x.count();
+        let inputs = x.as_input::<T::Input>(isa);
         let mut striped = vec![0.0; self.rows.next_multiple_of(STRIPE) * tokens];
         striped
             .par_chunks_mut(STRIPE * tokens)
             .zip(self.tiles.par_chunks(STRIPE / LANES * self.across))
-            .for_each(|(out, tiles)| isa.run(Stripe { tiles, across: self.across, inputs, out }));
+            .for_each(|(out, tiles)| {
+                isa.run(Stripe {
+                    tiles,
+                    across: self.across,
+                    inputs,
+                    out,
+                })
+            });
         if tokens == 1 {
             striped.truncate(self.rows);
             return Rows::new(striped, self.rows);
         }
         let mut values = vec![0.0; self.rows * tokens];
-        values.par_chunks_mut(self.rows).enumerate().for_each(|(token, row)| {
-            for (part, stripe) in row.chunks_mut(STRIPE).zip(striped.chunks(STRIPE * tokens)) {
-                part.copy_from_slice(&stripe[token * STRIPE..][..part.len()]);
-            }
-        });
+        values
+            .par_chunks_mut(self.rows)
+            .enumerate()
+            .for_each(|(token, row)| {
+                for (part, stripe) in row.chunks_mut(STRIPE).zip(striped.chunks(STRIPE * tokens)) {
+                    part.copy_from_slice(&stripe[token * STRIPE..][..part.len()]);
+                }
+            });
         Rows::new(values, self.rows)
     }
 }
@@ -105,7 +121,11 @@ impl<T: Tile> Kernel for Stripe<'_, T> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let blocks = self.across * T::WIDTH / T::Input::WIDTH;
-        for (x, out) in self.inputs.chunks(GROUP * blocks).zip(self.out.chunks_mut(GROUP * STRIPE)) {
+        for (x, out) in self
+            .inputs
+            .chunks(GROUP * blocks)
+            .zip(self.out.chunks_mut(GROUP * STRIPE))
+        {
             let tokens = x.len() / blocks;
             for (index, band) in self.tiles.chunks_exact(self.across).enumerate() {
                 let out = &mut out[index * LANES..];
@@ -121,10 +141,18 @@ impl<T: Tile> Kernel for Stripe<'_, T> {
 }
 
 #[inline(always)]
-fn sum_band<S: Simd, T: Tile>(simd: S, band: &[T], x: &[T::Input], sums: &mut [S::Floats], out: &mut [f32]) {
+fn sum_band<S: Simd, T: Tile>(
+    simd: S,
+    band: &[T],
+    x: &[T::Input],
+    sums: &mut [S::Floats],
+    out: &mut [f32],
+) {
     let inputs_per_tile = sums.len() * (T::WIDTH / T::Input::WIDTH);
     for (index, tile) in band.iter().enumerate() {
-        let ahead = std::ptr::from_ref(tile).cast::<u8>().wrapping_add(PREFETCH_BYTES);
+        let ahead = std::ptr::from_ref(tile)
+            .cast::<u8>()
+            .wrapping_add(PREFETCH_BYTES);
         for line in 0..size_of::<T>().div_ceil(CACHE_LINE) {
             simd.prefetch(ahead.wrapping_add(line * CACHE_LINE));
         }

@@ -38,14 +38,20 @@ pub struct Cpu<E> {
 
 impl<E> Cpu<E> {
     pub fn new(isa: Isa) -> Self {
-        Self { isa, cached: PhantomData }
+        Self {
+            isa,
+            cached: PhantomData,
+        }
     }
 }
 
 /// Rewrites each run of `length` values in place; `change` also gets the run's index.
 fn map_runs(x: Rows, length: usize, change: impl Fn(usize, &mut [f32]) + Sync) -> Rows {
-    let (mut values, width) = (x.values, x.width);
-    let runs = values.par_chunks_mut(length).with_min_len(MIN_PARALLEL_LEN.div_ceil(length));
+    let mut values = x.values;
+    let width = x.width;
+    let runs = values
+        .par_chunks_mut(length)
+        .with_min_len(MIN_PARALLEL_LEN.div_ceil(length));
     runs.enumerate().for_each(|(index, run)| change(index, run));
     Rows::new(values, width)
 }
@@ -73,18 +79,27 @@ impl<E: Element> Primitives for Cpu<E> {
     }
 
     fn norm(&self, x: &Rows, weight: &Rows, eps: f32) -> Result<Rows> {
-        Ok(map_runs(Rows::new(x.values.clone(), x.width), weight.width, |_, run| {
-            let mean_square = math::sum(run, |value| value * value) / run.len() as f32;
-            // On overflow give NaN: dividing by infinity would give zeros and hide the fault.
-            let inverse = if mean_square.is_finite() { 1.0 / (mean_square + eps).sqrt() } else { f32::NAN };
-            for (value, weight) in run.iter_mut().zip(&weight.values) {
-                *value = *value * inverse * weight;
-            }
-        }))
+        Ok(map_runs(
+            Rows::new(x.values.clone(), x.width),
+            weight.width,
+            |_, run| {
+                let mean_square = math::sum(run, |value| value * value) / run.len() as f32;
+                // On overflow give NaN: dividing by infinity would give zeros and hide the fault.
+                let inverse = if mean_square.is_finite() {
+                    1.0 / (mean_square + eps).sqrt()
+                } else {
+                    f32::NAN
+                };
+                for (value, weight) in run.iter_mut().zip(&weight.values) {
+                    *value = *value * inverse * weight;
+                }
+            },
+        ))
     }
 
     fn rope(&self, x: Rows, cos: &Rows, sin: &Rows) -> Result<Rows> {
-        let (width, half) = (x.width, cos.width);
+        let width = x.width;
+        let half = cos.width;
         Ok(map_runs(x, width, |token, row| {
             for head in row.chunks_exact_mut(2 * half) {
                 let (front, back) = head.split_at_mut(half);
@@ -98,22 +113,32 @@ impl<E: Element> Primitives for Cpu<E> {
 
     fn gate(&self, activation: Activation, gate: Rows, up: &Rows) -> Result<Rows> {
         Ok(map_runs(gate, up.width, |token, gate| {
-            self.isa.run(math::Gate { activation, gate, up: up.row(token) });
+            self.isa.run(math::Gate {
+                activation,
+                gate,
+                up: up.row(token),
+            });
         }))
     }
 
     fn add(&self, x: Rows, other: &Rows) -> Result<Rows> {
         Ok(map_runs(x, other.width, |token, row| {
-            row.iter_mut().zip(other.row(token)).for_each(|(a, b)| *a += b);
+            row.iter_mut()
+                .zip(other.row(token))
+                .for_each(|(a, b)| *a += b);
         }))
     }
 
     fn scale(&self, x: Rows, factor: f32) -> Result<Rows> {
-        Ok(map_runs(x, MIN_PARALLEL_LEN, |_, run| run.iter_mut().for_each(|value| *value *= factor)))
+        Ok(map_runs(x, MIN_PARALLEL_LEN, |_, run| {
+            run.iter_mut().for_each(|value| *value *= factor)
+        }))
     }
 
     fn softcap(&self, x: Rows, cap: f32) -> Result<Rows> {
-        Ok(map_runs(x, MIN_PARALLEL_LEN, |_, logits| self.isa.run(math::Softcap { logits, cap })))
+        Ok(map_runs(x, MIN_PARALLEL_LEN, |_, logits| {
+            self.isa.run(math::Softcap { logits, cap })
+        }))
     }
 
     fn take_rows(&self, x: &Rows, rows: &[u32]) -> Result<Rows> {
@@ -122,15 +147,22 @@ impl<E: Element> Primitives for Cpu<E> {
     }
 
     fn take_columns(&self, x: &Rows, columns: Range<usize>) -> Result<Rows> {
-        let rows: Vec<&[f32]> = x.values.chunks(x.width).map(|row| &row[columns.clone()]).collect();
+        let rows: Vec<&[f32]> = x
+            .values
+            .chunks(x.width)
+            .map(|row| &row[columns.clone()])
+            .collect();
         Ok(Rows::new(rows.concat(), columns.len()))
     }
 
     fn add_to_rows(&self, x: Rows, rows: &[u32], other: &Rows, weights: &[f32]) -> Result<Rows> {
-        let (mut values, width) = (x.values, x.width);
+        let mut values = x.values;
+        let width = x.width;
         for (index, (&row, weight)) in rows.iter().zip(weights).enumerate() {
             let row = &mut values[row as usize * width..][..width];
-            row.iter_mut().zip(other.row(index)).for_each(|(a, b)| *a += b * weight);
+            row.iter_mut()
+                .zip(other.row(index))
+                .for_each(|(a, b)| *a += b * weight);
         }
         Ok(Rows::new(values, width))
     }
@@ -143,7 +175,13 @@ impl<E: Element> Primitives for Cpu<E> {
         Ok(page.clone())
     }
 
-    fn store(&self, page: &mut Self::Page, at: usize, [k, v]: [&Rows; 2], rows: Range<usize>) -> Result<()> {
+    fn store(
+        &self,
+        page: &mut Self::Page,
+        at: usize,
+        [k, v]: [&Rows; 2],
+        rows: Range<usize>,
+    ) -> Result<()> {
         for (token, row) in (at..).zip(rows) {
             page.store(token, k.row(row), v.row(row));
         }

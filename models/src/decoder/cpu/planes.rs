@@ -1,4 +1,5 @@
-//! Tiles for the weight types whose bits do not fill nibbles or bytes, or that have a min for each block.
+//! Tiles for the weight types whose bits do not fill nibbles or bytes, or that have a min for each
+//! block.
 //!
 //! Each weight is `scale * q - min`, with `q` split into a plane of low bits and one of high bits.
 
@@ -42,7 +43,11 @@ impl<const COUNT: usize, const N: usize> Plane<COUNT, N> {
         let mut weights = [simd.bytes(&packed[0]); 8];
         for (i, weight) in weights.iter_mut().enumerate() {
             let shift = i % Self::PER_BYTE * COUNT;
-            *weight = simd.bits(simd.bytes(&packed[i / Self::PER_BYTE]), shift as u8, Self::MASK);
+            *weight = simd.bits(
+                simd.bytes(&packed[i / Self::PER_BYTE]),
+                shift as u8,
+                Self::MASK,
+            );
         }
         weights
     }
@@ -68,7 +73,11 @@ fn add_whole<S: Simd>(
     for (x, sum) in x.iter().zip(sums) {
         let [front, back] = simd.dot_u6(weights, &x.values);
         let dot = simd.mul(simd.add(front, back), simd.splat(x.scale));
-        *sum = simd.fma(dot, scale, simd.fma(simd.splat(x.minus_8_sum), eighth, *sum));
+        *sum = simd.fma(
+            dot,
+            scale,
+            simd.fma(simd.splat(x.minus_8_sum), eighth, *sum),
+        );
     }
 }
 
@@ -86,7 +95,11 @@ fn add_halves<S: Simd>(
         for half in 0..2 {
             let [scale, offset] = factors[half];
             let dot = simd.mul(dots[half], simd.splat(x.scale));
-            *sum = simd.fma(dot, scale, simd.fma(simd.splat(x.minus_32_half_sums[half]), offset, *sum));
+            *sum = simd.fma(
+                dot,
+                scale,
+                simd.fma(simd.splat(x.minus_32_half_sums[half]), offset, *sum),
+            );
         }
     }
 }
@@ -126,7 +139,13 @@ impl Tile for Q4_1 {
     #[inline(always)]
     fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
         let eighth = simd.mul(simd.load_f16(&self.min), simd.splat(-0.125));
-        add_whole(simd, &self.low.run(simd, 0), [simd.load_f16(&self.scale), eighth], x, sums);
+        add_whole(
+            simd,
+            &self.low.run(simd, 0),
+            [simd.load_f16(&self.scale), eighth],
+            x,
+            sums,
+        );
     }
 }
 
@@ -148,7 +167,13 @@ impl Q5_0 {
     #[inline(always)]
     fn add<S: Simd>(&self, simd: S, eighth: S::Floats, x: &[Bytes32], sums: &mut [S::Floats]) {
         let weights = join(simd, self.low.run(simd, 0), self.high.run(simd, 0), 4);
-        add_whole(simd, &weights, [simd.load_f16(&self.scale), eighth], x, sums);
+        add_whole(
+            simd,
+            &weights,
+            [simd.load_f16(&self.scale), eighth],
+            x,
+            sums,
+        );
     }
 }
 
@@ -163,7 +188,12 @@ impl Tile for Q5_0 {
 
     #[inline(always)]
     fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
-        self.add(simd, simd.mul(simd.load_f16(&self.scale), simd.splat(2.0)), x, sums);
+        self.add(
+            simd,
+            simd.mul(simd.load_f16(&self.scale), simd.splat(2.0)),
+            x,
+            sums,
+        );
     }
 }
 
@@ -187,7 +217,12 @@ impl Tile for Q5_1 {
 
     #[inline(always)]
     fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
-        self.rest.add(simd, simd.mul(simd.load_f16(&self.min), simd.splat(-0.125)), x, sums);
+        self.rest.add(
+            simd,
+            simd.mul(simd.load_f16(&self.min), simd.splat(-0.125)),
+            x,
+            sums,
+        );
     }
 }
 

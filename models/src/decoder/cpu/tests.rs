@@ -9,23 +9,45 @@ use crate::random::Random;
 use crate::weights::Stored;
 
 fn product(stored: &Stored, x: &[f32], isa: Isa) -> Vec<f32> {
-    matmul::load(stored).unwrap().multiply(&Rows::new(x.to_vec(), stored.width()), isa).values
+    matmul::load(stored)
+        .unwrap()
+        .multiply(&Rows::new(x.to_vec(), stored.width()), isa)
+        .values
 }
 
 /// Whole numbers with 127 in every 32, which rounding to bytes leaves exact.
 fn exact_activations(count: usize, random: &mut Random) -> Vec<f32> {
-    (0..count).map(|at| if at % 32 == 5 { 127.0 } else { random.below(255) as f32 - 127.0 }).collect()
+    (0..count)
+        .map(|at| {
+            if at % 32 == 5 {
+                127.0
+            } else {
+                random.below(255) as f32 - 127.0
+            }
+        })
+        .collect()
 }
 
 fn assert_close(stored: &Stored, x: &[f32], tolerance: f64) {
-    let (weights, width) = (stored.floats(0..stored.rows()).unwrap(), stored.width());
-    let pairs = x.chunks(width).flat_map(|x| weights.chunks(width).map(move |row| (x, row)));
+    let weights = stored.floats(0..stored.rows()).unwrap();
+    let width = stored.width();
+    let pairs = x
+        .chunks(width)
+        .flat_map(|x| weights.chunks(width).map(move |row| (x, row)));
     let found = product(stored, x, Isa::best());
     assert_eq!(found.len(), stored.rows() * x.len() / width);
     for ((x, row), found) in pairs.zip(found) {
-        let terms = || x.iter().zip(row).map(|(&x, &weight)| f64::from(x) * f64::from(weight));
+        let terms = || {
+            x.iter()
+                .zip(row)
+                .map(|(&x, &weight)| f64::from(x) * f64::from(weight))
+        };
         let error = (terms().sum::<f64>() - f64::from(found)).abs();
-        assert!(error <= tolerance * terms().map(f64::abs).sum::<f64>(), "{:?} is off by {error}", stored.dtype);
+        assert!(
+            error <= tolerance * terms().map(f64::abs).sum::<f64>(),
+            "{:?} is off by {error}",
+            stored.dtype
+        );
     }
 }
 
@@ -55,12 +77,23 @@ fn the_largest_bytes_overflow_no_partial_sum() {
             GgmlDType::Q6K => &[208],
             _ => &[0],
         };
-        for (byte, activation) in [(0xff, 127.0), (0xff, -127.0), (0x80, 127.0), (0x80, -127.0), (0x7f, 127.0)] {
+        for (byte, activation) in [
+            (0xff, 127.0),
+            (0xff, -127.0),
+            (0x80, 127.0),
+            (0x80, -127.0),
+            (0x7f, 127.0),
+        ] {
             let mut block = vec![byte; dtype.type_size()];
             for (index, &at) in scales.iter().enumerate() {
-                block[at..at + 2].copy_from_slice(&half::f16::from_f32(1.0 + 2.0 * index as f32).to_le_bytes());
+                block[at..at + 2]
+                    .copy_from_slice(&half::f16::from_f32(1.0 + 2.0 * index as f32).to_le_bytes());
             }
-            assert_close(&Stored::repeating(block, dtype, 8, 256), &[activation; 256], 1e-6);
+            assert_close(
+                &Stored::repeating(block, dtype, 8, 256),
+                &[activation; 256],
+                1e-6,
+            );
         }
     }
 }
@@ -71,7 +104,10 @@ fn a_row_has_the_same_bits_in_any_batch_and_on_any_instruction_set() {
     for dtype in TYPES {
         let stored = Stored::random(dtype, 21, 256).unwrap();
         let x: Vec<f32> = (0..35 * 256).map(|_| random.around_zero(3.0)).collect();
-        let alone: Vec<f32> = x.chunks(256).flat_map(|row| product(&stored, row, Isa::best())).collect();
+        let alone: Vec<f32> = x
+            .chunks(256)
+            .flat_map(|row| product(&stored, row, Isa::best()))
+            .collect();
         assert_eq!(product(&stored, &x, Isa::best()), alone, "{dtype:?}");
         assert_eq!(product(&stored, &x, Isa::Portable), alone, "{dtype:?}");
     }
@@ -84,7 +120,9 @@ fn an_overflow_in_the_activations_reaches_the_output() {
             let mut x = [0.5; 256];
             x[77] = bad;
             assert!(
-                product(&Stored::random(dtype, 8, 256).unwrap(), &x, Isa::best()).iter().all(|sum| !sum.is_finite()),
+                product(&Stored::random(dtype, 8, 256).unwrap(), &x, Isa::best())
+                    .iter()
+                    .all(|sum| !sum.is_finite()),
                 "{dtype:?}"
             );
         }

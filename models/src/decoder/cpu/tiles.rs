@@ -109,17 +109,31 @@ pub struct Q4K {
 
 impl Q4K {
     #[inline(always)]
-    fn add_run<S: Simd>(&self, simd: S, run: usize, shift: u8, x: &[Bytes32], sums: &mut [S::Floats]) {
+    fn add_run<S: Simd>(
+        &self,
+        simd: S,
+        run: usize,
+        shift: u8,
+        x: &[Bytes32],
+        sums: &mut [S::Floats],
+    ) {
         let mut weights = [simd.bytes(&self.nibbles[0]); 8];
         for (weight, quads) in weights.iter_mut().zip(&self.nibbles[8 * (run / 2)..][..8]) {
             *weight = simd.bits(simd.bytes(quads), shift, 15);
         }
-        let scale = simd.mul(simd.load_f16(&self.scale), simd.load_i8(&self.run_scales[run]));
+        let scale = simd.mul(
+            simd.load_f16(&self.scale),
+            simd.load_i8(&self.run_scales[run]),
+        );
         let eighth = simd.mul(simd.load_f16(&self.min), simd.splat(0.125));
         let eighth = simd.mul(eighth, simd.load_i8(&self.run_mins[run]));
         for (x, sum) in x[run * sums.len()..][..sums.len()].iter().zip(sums) {
             let dot = simd.mul(simd.dot_u4(&weights, &x.values), simd.splat(x.scale));
-            *sum = simd.fma(dot, scale, simd.fma(simd.splat(x.minus_8_sum), eighth, *sum));
+            *sum = simd.fma(
+                dot,
+                scale,
+                simd.fma(simd.splat(x.minus_8_sum), eighth, *sum),
+            );
         }
     }
 }
@@ -162,7 +176,14 @@ pub struct Q6K {
 impl Q6K {
     /// Adds 32 columns: quarter `quarter` of half `half` of the tile.
     #[inline(always)]
-    fn add_quarter<S: Simd>(&self, simd: S, half: usize, quarter: u8, x: &[Bytes32], sums: &mut [S::Floats]) {
+    fn add_quarter<S: Simd>(
+        &self,
+        simd: S,
+        half: usize,
+        quarter: u8,
+        x: &[Bytes32],
+        sums: &mut [S::Floats],
+    ) {
         let low = &self.low_nibbles[16 * half + 8 * usize::from(quarter % 2)..][..8];
         let high = &self.high_bits[8 * half..][..8];
         let mut weights = [simd.bytes(&low[0]); 8];
@@ -179,8 +200,16 @@ impl Q6K {
         let back_scale = simd.mul(scale, simd.load_i8(&self.run_scales[2 * block + 1]));
         for (x, sum) in x[block * sums.len()..][..sums.len()].iter().zip(sums) {
             let [front, back] = simd.dot_u6(&weights, &x.values);
-            let front = simd.fma(front, simd.splat(x.scale), simd.splat(x.minus_32_half_sums[0]));
-            let back = simd.fma(back, simd.splat(x.scale), simd.splat(x.minus_32_half_sums[1]));
+            let front = simd.fma(
+                front,
+                simd.splat(x.scale),
+                simd.splat(x.minus_32_half_sums[0]),
+            );
+            let back = simd.fma(
+                back,
+                simd.splat(x.scale),
+                simd.splat(x.minus_32_half_sums[1]),
+            );
             *sum = simd.fma(back, back_scale, simd.fma(front, front_scale, *sum));
         }
     }

@@ -20,7 +20,8 @@ pub struct Arena {
 }
 
 impl Arena {
-    /// With `apart`, each piece is an allocation of its own, so that a memory checker sees where it ends.
+    /// With `apart`, each piece is an allocation of its own, so that a memory checker sees where it
+    /// ends.
     pub fn allocate(context: &'static Context, pieces: &[usize], apart: bool) -> Result<Self> {
         let mut slabs: Vec<usize> = Vec::new();
         let mut places = Vec::new();
@@ -30,18 +31,28 @@ impl Arena {
             if start.is_none() {
                 slabs.push(0);
             }
-            let (slab, start) = (slabs.len() - 1, start.unwrap_or(0));
+            let slab = slabs.len() - 1;
+            let start = start.unwrap_or(0);
             slabs[slab] = start + bytes;
             places.push((slab, start));
         }
-        let slabs: Vec<Buffer> = slabs.into_iter().map(|bytes| context.allocate(bytes)).collect::<Result<_>>()?;
-        let addresses = places.into_iter().map(|(slab, start)| slabs[slab].address + start as u64).collect();
-        Ok(Self { addresses, _slabs: slabs })
+        let slabs: Vec<Buffer> = slabs
+            .into_iter()
+            .map(|bytes| context.allocate(bytes))
+            .collect::<Result<_>>()?;
+        let addresses = places
+            .into_iter()
+            .map(|(slab, start)| slabs[slab].address + start as u64)
+            .collect();
+        Ok(Self {
+            addresses,
+            _slabs: slabs,
+        })
     }
 }
 
-/// The piece of the arena that holds a step's activations. It gives the first gap that fits, so a step of the
-/// same shape gets the same addresses, and can use the same graph.
+/// The piece of the arena that holds a step's activations. It gives the first gap that fits, so a
+/// step of the same shape gets the same addresses, and can use the same graph.
 pub struct Scratch {
     start: Address,
     end: Address,
@@ -49,7 +60,8 @@ pub struct Scratch {
     taken: Arc<Mutex<BTreeMap<Address, Address>>>,
 }
 
-/// Part of the scratch. Launches run in order, so it may be dropped once the last that uses it is recorded.
+/// Part of the scratch. Launches run in order, so it may be dropped once the last that uses it is
+/// recorded.
 pub struct Lease {
     pub address: Address,
     taken: Option<Arc<Mutex<BTreeMap<Address, Address>>>>,
@@ -57,7 +69,11 @@ pub struct Lease {
 
 impl Scratch {
     pub fn new(start: Address, bytes: usize) -> Self {
-        Self { start, end: start + bytes as u64, taken: Arc::default() }
+        Self {
+            start,
+            end: start + bytes as u64,
+            taken: Arc::default(),
+        }
     }
 
     pub fn lease(&self, bytes: usize) -> Result<Lease> {
@@ -77,14 +93,20 @@ impl Scratch {
             )));
         }
         taken.insert(address, address + bytes);
-        Ok(Lease { address, taken: Some(self.taken.clone()) })
+        Ok(Lease {
+            address,
+            taken: Some(self.taken.clone()),
+        })
     }
 }
 
 impl Lease {
     /// For memory that something else keeps alive until the step has run.
     pub fn borrowed(address: Address) -> Self {
-        Self { address, taken: None }
+        Self {
+            address,
+            taken: None,
+        }
     }
 }
 
@@ -114,7 +136,10 @@ mod tests {
             };
             let end = lease.address + bytes as u64;
             assert!(lease.address >= 4096 && end <= 4096 + (1 << 16) && lease.address % 256 == 0);
-            assert!(live.iter().all(|(other, other_end)| end <= other.address || *other_end <= lease.address));
+            assert!(
+                live.iter()
+                    .all(|(other, other_end)| end <= other.address || *other_end <= lease.address)
+            );
             live.push((lease, end));
         }
         live.clear();

@@ -1,4 +1,5 @@
-//! The structs that the kernels take, field for field. The files in `kernels/` say what each field means.
+//! The structs that the kernels take, field for field. The files in `kernels/` say what each field
+//! means.
 
 use bytemuck::{Pod, Zeroable};
 

@@ -21,7 +21,8 @@ use crate::decoder::{KvPrecision, Step};
 /// and the shared memory for `STAGED_PAGES` pages of `STAGED_STRIDE` floats.
 const MIX_THREADS: usize = 512;
 const MIX_SHARED_BYTES: usize = 16 * (PAGE_TOKENS * VALUE_RUN + 4) * 4;
-/// Blocks of `scores` for each multiprocessor. A fixed grid keeps the launch the same as the context grows.
+/// Blocks of `scores` for each multiprocessor. A fixed grid keeps the launch the same as the
+/// context grows.
 const SCORE_BLOCKS: usize = 8;
 
 pub struct Batch {
@@ -40,11 +41,24 @@ fn suits_tuned(heads: &Heads) -> bool {
 }
 
 impl Cuda {
-    pub(super) fn stage_batch(&self, steps: &[Step], positions: &[Range<usize>], ropes: &[CosSin]) -> Result<Batch> {
-        let mut batch = Batch { rows: positions.iter().map(Range::len).sum(), tables: Vec::new(), cos_sin: Vec::new() };
+    pub(super) fn stage_batch(
+        &self,
+        steps: &[Step],
+        positions: &[Range<usize>],
+        ropes: &[CosSin],
+    ) -> Result<Batch> {
+        let mut batch = Batch {
+            rows: positions.iter().map(Range::len).sum(),
+            tables: Vec::new(),
+            cos_sin: Vec::new(),
+        };
         let mut recorder = self.recorder();
         for CosSin { cos, sin, half } in ropes {
-            let rows: Vec<&[f32]> = cos.chunks(*half).zip(sin.chunks(*half)).flat_map(<[_; 2]>::from).collect();
+            let rows: Vec<&[f32]> = cos
+                .chunks(*half)
+                .zip(sin.chunks(*half))
+                .flat_map(<[_; 2]>::from)
+                .collect();
             batch.cos_sin.push(recorder.inputs.push(&rows.concat())?);
         }
         for (index, kind) in self.plan.kinds.iter().enumerate() {
@@ -61,15 +75,26 @@ impl Cuda {
         Ok(batch)
     }
 
-    fn sequences(&self, kind: usize, steps: &[Step], positions: &[Range<usize>]) -> Result<Vec<Sequence>> {
+    fn sequences(
+        &self,
+        kind: usize,
+        steps: &[Step],
+        positions: &[Range<usize>],
+    ) -> Result<Vec<Sequence>> {
         let mut sequences = Vec::new();
         for (step, positions) in steps.iter().zip(positions) {
             let pages = step.cache.pages::<Self>(kind)?;
-            if !pages.iter().all(|page| Arc::ptr_eq(&page.pool, &self.loaded().pools[kind])) {
+            if !pages
+                .iter()
+                .all(|page| Arc::ptr_eq(&page.pool, &self.loaded().pools[kind]))
+            {
                 return Err(wrong_decoder_error());
             }
             let pages = pages.iter().map(|page| page.address).collect();
-            sequences.push(Sequence { positions: positions.clone(), pages });
+            sequences.push(Sequence {
+                positions: positions.clone(),
+                pages,
+            });
         }
         Ok(sequences)
     }
@@ -79,7 +104,10 @@ impl Cuda {
         let before = &self.plan.kinds[place.kind].layers[..place.layer];
         Layer {
             table: batch.tables[place.kind],
-            offset: before.iter().map(|heads| layer_bytes(heads, self.plan.kv) as u64).sum(),
+            offset: before
+                .iter()
+                .map(|heads| layer_bytes(heads, self.plan.kv) as u64)
+                .sum(),
             kv_heads: heads.kv as u32,
             query_heads: heads.query as u32,
             dim: heads.dim as u32,
@@ -89,7 +117,14 @@ impl Cuda {
 
     /// The name of the kernel for this cache's precision.
     fn cached_as(&self, kernel: &str) -> String {
-        format!("{kernel}_{}", if self.plan.kv == KvPrecision::Half { "f16" } else { "f32" })
+        format!(
+            "{kernel}_{}",
+            if self.plan.kv == KvPrecision::Half {
+                "f16"
+            } else {
+                "f32"
+            }
+        )
     }
 
     pub(super) fn rope(
@@ -110,20 +145,35 @@ impl Cuda {
         let arguments = Rope {
             layer: self.layer(attention, batch),
             query: projection(queries, &attention.query_norm),
-            key: keys_and_values.map(|[keys, _]| projection(keys, &attention.key_norm)).unwrap_or_default(),
-            value: keys_and_values.map(|[_, values]| projection(values, &attention.value_norm)).unwrap_or_default(),
+            key: keys_and_values
+                .map(|[keys, _]| projection(keys, &attention.key_norm))
+                .unwrap_or_default(),
+            value: keys_and_values
+                .map(|[_, values]| projection(values, &attention.value_norm))
+                .unwrap_or_default(),
             cos_sin: batch.cos_sin[attention.rope],
             queries: out.address,
             heads: heads as u32,
             eps: attention.eps,
         };
         let all = batch.rows * heads;
-        let tuned = Shape::a_block_each(all, (attention.heads.dim / 2).next_multiple_of(32).min(128));
-        self.record_tuned_or_reference(&self.cached_as("rope"), Some(tuned), Shape::a_thread_each(all), arguments)?;
+        let tuned =
+            Shape::a_block_each(all, (attention.heads.dim / 2).next_multiple_of(32).min(128));
+        self.record_tuned_or_reference(
+            &self.cached_as("rope"),
+            Some(tuned),
+            Shape::a_thread_each(all),
+            arguments,
+        )?;
         Ok(out)
     }
 
-    pub(super) fn paged_attention(&self, attention: &Attention<Self>, batch: &Batch, queries: &Rows) -> Result<Rows> {
+    pub(super) fn paged_attention(
+        &self,
+        attention: &Attention<Self>,
+        batch: &Batch,
+        queries: &Rows,
+    ) -> Result<Rows> {
         let heads = &attention.heads;
         let all = batch.rows * heads.query;
         let out = self.floats(batch.rows, queries.width, queries.width)?;
@@ -132,7 +182,10 @@ impl Cuda {
         let group = heads.query / heads.kv;
         let rows_per_block = (MIX_THREADS / group).clamp(1, batch.rows);
         let threads_with = |dims: usize| rows_per_block * group * VALUE_RUN / dims;
-        let dims_per_thread = [1, 4].into_iter().find(|&dims| threads_with(dims) <= MIX_THREADS).unwrap_or(VALUE_RUN);
+        let dims_per_thread = [1, 4]
+            .into_iter()
+            .find(|&dims| threads_with(dims) <= MIX_THREADS)
+            .unwrap_or(VALUE_RUN);
         let arguments = arguments::Attention {
             layer: self.layer(attention, batch),
             queries: queries.address,
@@ -151,7 +204,12 @@ impl Cuda {
             threads: 128,
             shared_bytes: heads.dim * PAGE_TOKENS * self.plan.kv.bytes(),
         });
-        self.record_tuned_or_reference(&self.cached_as("scores"), tuned, Shape::new([all, 1, 1], 128), arguments)?;
+        self.record_tuned_or_reference(
+            &self.cached_as("scores"),
+            tuned,
+            Shape::new([all, 1, 1], 128),
+            arguments,
+        )?;
         self.record_tuned_or_reference(
             "softmax",
             Some(Shape::a_block_each(all, 64)),
@@ -159,7 +217,11 @@ impl Cuda {
             arguments,
         )?;
         let tuned = suits_tuned(heads).then_some(Shape {
-            grid: [heads.dim / VALUE_RUN, heads.kv, batch.rows.div_ceil(rows_per_block)],
+            grid: [
+                heads.dim / VALUE_RUN,
+                heads.kv,
+                batch.rows.div_ceil(rows_per_block),
+            ],
             threads: threads_with(dims_per_thread).next_multiple_of(32).max(128),
             shared_bytes: MIX_SHARED_BYTES,
         });

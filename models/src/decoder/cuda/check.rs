@@ -16,8 +16,9 @@ use crate::decoder::unfused::Unfused;
 use crate::decoder::{Capacity, KvPrecision};
 use crate::{Error, Result};
 
-/// The most that rounding alone makes a row differ, as a share of its size. Another order of sums makes
-/// millionths, and one activation rounded to the next byte a few ten-thousandths. A lost block makes 5% or more.
+/// The most that rounding alone makes a row differ, as a share of its size. Another order of sums
+/// makes millionths, and one activation rounded to the next byte a few ten-thousandths. A lost
+/// block makes 5% or more.
 const ROUNDING: f32 = 2e-3;
 /// Enough for the activations, and for the inputs, of the largest case.
 const CASE_BYTES: usize = 8 << 20;
@@ -46,9 +47,19 @@ struct Checker {
 }
 
 /// Every kernel's standing, or an error that names the first wrong one.
-pub fn kernels(context: &'static Context, choice: &KernelConfig) -> Result<BTreeMap<String, KernelStatus>> {
-    let choice = KernelConfig { launching: LaunchMode::OneByOne, ..choice.clone() };
-    let mut checker = Checker { context, choice, standings: BTreeMap::new() };
+pub fn kernels(
+    context: &'static Context,
+    choice: &KernelConfig,
+) -> Result<BTreeMap<String, KernelStatus>> {
+    let choice = KernelConfig {
+        launching: LaunchMode::OneByOne,
+        ..choice.clone()
+    };
+    let mut checker = Checker {
+        context,
+        choice,
+        standings: BTreeMap::new(),
+    };
     for case in cases::all()? {
         let plain = checker.check_reference_kernels(&case)?;
         checker.check_tuned(&case, &plain)?;
@@ -69,10 +80,19 @@ fn is_close(expected: &[Vec<f32>], found: &[Vec<f32>]) -> bool {
 
 impl Checker {
     fn run(&self, case: &Case, tuned: Tuned) -> Result<Outcome> {
-        let capacity =
-            Capacity { context: cases::MAX_LENGTH, kv_tokens: cases::MAX_LENGTH + cases::MAX_FORKS * PAGE_TOKENS };
+        let capacity = Capacity {
+            context: cases::MAX_LENGTH,
+            kv_tokens: cases::MAX_LENGTH + cases::MAX_FORKS * PAGE_TOKENS,
+        };
         let plan = Plan::with_sizes(case.kinds(), case.kv(), capacity, [CASE_BYTES; 2]);
-        let gpu = Cuda::new(self.context, KernelConfig { tuned, ..self.choice.clone() }, plan)?;
+        let gpu = Cuda::new(
+            self.context,
+            KernelConfig {
+                tuned,
+                ..self.choice.clone()
+            },
+            plan,
+        )?;
         let rows = case.run(&gpu)?;
         let kernels = gpu.recorder().launched.clone();
         Ok(Outcome { rows, kernels })
@@ -84,15 +104,27 @@ impl Checker {
         if !is_close(&expected, &plain.rows) {
             let difference = worst_difference(&expected, &plain.rows);
             let suspects = self.suspects(case, &expected, &plain)?.join("` or `");
-            return Err(Error::Fatal(format!("the kernel `{suspects}` differs from the CPU by {difference:.3}")));
+            return Err(Error::Fatal(format!(
+                "the kernel `{suspects}` differs from the CPU by {difference:.3}"
+            )));
         }
-        // An inexact kernel makes every later case that uses it inexact, so only a new one takes the blame.
+        // An inexact kernel makes every later case that uses it inexact, so only a new one takes
+        // the blame.
         let is_exact = same_bits(&expected, &plain.rows);
-        let is_explained =
-            plain.kernels.iter().any(|kernel| self.standings.get(*kernel) == Some(&KernelStatus::Inexact));
-        let has_new = plain.kernels.iter().any(|kernel| !self.standings.contains_key(*kernel));
+        let is_explained = plain
+            .kernels
+            .iter()
+            .any(|kernel| self.standings.get(*kernel) == Some(&KernelStatus::Inexact));
+        let has_new = plain
+            .kernels
+            .iter()
+            .any(|kernel| !self.standings.contains_key(*kernel));
         for kernel in &plain.kernels {
-            let standing = if is_exact { KernelStatus::Exact } else { KernelStatus::Inexact };
+            let standing = if is_exact {
+                KernelStatus::Exact
+            } else {
+                KernelStatus::Inexact
+            };
             let known = self.standings.entry(kernel.to_string()).or_insert(standing);
             if !is_exact && !is_explained && !has_new {
                 *known = KernelStatus::Inexact;
@@ -104,19 +136,33 @@ impl Checker {
     /// Finds the faulty reference kernel: one whose tuned version, swapped in, fixes the
     /// case. Otherwise, lists this case's kernels that no earlier case has checked.
     fn suspects(&self, case: &Case, expected: &[Vec<f32>], plain: &Outcome) -> Result<Vec<String>> {
-        for kernel in self.run(case, Tuned::AllBut(BTreeSet::new()))?.kernels.difference(&plain.kernels) {
+        for kernel in self
+            .run(case, Tuned::AllBut(BTreeSet::new()))?
+            .kernels
+            .difference(&plain.kernels)
+        {
             if is_close(expected, &self.run(case, Tuned::Only(Some(kernel)))?.rows) {
                 return Ok(vec![reference_kernel(kernel)]);
             }
         }
         let all = plain.kernels.iter().map(ToString::to_string);
-        let new: Vec<String> = all.clone().filter(|kernel| !self.standings.contains_key(kernel)).collect();
+        let new: Vec<String> = all
+            .clone()
+            .filter(|kernel| !self.standings.contains_key(kernel))
+            .collect();
         Ok(if new.is_empty() { all.collect() } else { new })
     }
 
-    /// The kernels that ran, and whether they gave the twins' bits. It runs twice, since a race may not show at once.
-    fn agrees(&self, case: &Case, tuned: Tuned, plain: &Outcome) -> Result<(BTreeSet<&'static str>, bool)> {
-        let [first, second] = [self.run(case, tuned.clone())?, self.run(case, tuned)?];
+    /// The kernels that ran, and whether they gave the twins' bits. It runs twice, since a race may
+    /// not show at once.
+    fn agrees(
+        &self,
+        case: &Case,
+        tuned: Tuned,
+        plain: &Outcome,
+    ) -> Result<(BTreeSet<&'static str>, bool)> {
+        let first = self.run(case, tuned.clone())?;
+        let second = self.run(case, tuned)?;
         let agrees = same_bits(&plain.rows, &first.rows) && same_bits(&plain.rows, &second.rows);
         Ok((&first.kernels - &plain.kernels, agrees))
     }
@@ -125,12 +171,18 @@ impl Checker {
         loop {
             let (kernels, agrees) = self.agrees(case, self.choice.tuned.clone(), plain)?;
             if agrees {
-                self.standings.extend(kernels.iter().map(|kernel| (kernel.to_string(), KernelStatus::Exact)));
+                self.standings.extend(
+                    kernels
+                        .iter()
+                        .map(|kernel| (kernel.to_string(), KernelStatus::Exact)),
+                );
                 return Ok(());
             }
             if kernels.is_empty() {
                 let names = Vec::from_iter(plain.kernels.iter().copied()).join("` or `");
-                return Err(Error::Fatal(format!("the kernel `{names}` gives another result each time")));
+                return Err(Error::Fatal(format!(
+                    "the kernel `{names}` gives another result each time"
+                )));
             }
             let mut wrong = Vec::new();
             for &kernel in &kernels {
@@ -139,9 +191,14 @@ impl Checker {
                 }
             }
             // If none is wrong alone, none of them can be trusted.
-            for kernel in if wrong.is_empty() { kernels.into_iter().collect() } else { wrong } {
+            for kernel in if wrong.is_empty() {
+                kernels.into_iter().collect()
+            } else {
+                wrong
+            } {
                 self.choice.disable(kernel);
-                self.standings.insert(kernel.to_owned(), KernelStatus::GaveWay);
+                self.standings
+                    .insert(kernel.to_owned(), KernelStatus::GaveWay);
             }
         }
     }

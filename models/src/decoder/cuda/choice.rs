@@ -24,8 +24,15 @@ pub enum Tuned {
 impl KernelConfig {
     /// The fastest, less what `EDGEVAL_CUDA` turns off. None of it changes a result.
     pub fn from_environment() -> Result<Self> {
-        let mut choice = Self { tuned: Tuned::AllBut(BTreeSet::new()), launching: LaunchMode::Graphs, apart: false };
-        for switch in files::variable(VARIABLE).iter().flat_map(|switches| switches.split(',')) {
+        let mut choice = Self {
+            tuned: Tuned::AllBut(BTreeSet::new()),
+            launching: LaunchMode::Graphs,
+            apart: false,
+        };
+        for switch in files::variable(VARIABLE)
+            .iter()
+            .flat_map(|switches| switches.split(','))
+        {
             match switch.trim() {
                 "plain" => choice.tuned = Tuned::Only(None),
                 "direct" => choice.launching = LaunchMode::Direct,
@@ -34,7 +41,9 @@ impl KernelConfig {
                     choice.launching = LaunchMode::Direct;
                 }
                 other => {
-                    return Err(bad_input!("{VARIABLE} has `{other}`; it takes plain, direct and apart, with commas"));
+                    return Err(bad_input!(
+                        "{VARIABLE} has `{other}`; it takes plain, direct and apart, with commas"
+                    ));
                 }
             }
         }
@@ -58,6 +67,9 @@ impl KernelConfig {
 /// The name of the simple reference kernel that a tuned one is checked against and
 /// falls back to. The 8-token and 32-token matmul kernels share one.
 pub fn reference_kernel(kernel: &str) -> String {
-    let family = kernel.strip_suffix("_8").or(kernel.strip_suffix("_32")).unwrap_or(kernel);
+    let family = kernel
+        .strip_suffix("_8")
+        .or(kernel.strip_suffix("_32"))
+        .unwrap_or(kernel);
     format!("{family}_plain")
 }

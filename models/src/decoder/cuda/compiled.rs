@@ -23,10 +23,15 @@ pub fn fatbin(capability: u32) -> Result<&'static [u8]> {
     match capability {
         THOR => Ok(&CUDA_13.0),
         OLDEST_CAPABILITY.. => Ok(&CUDA_12.0),
-        _ => Err(Error::Fatal(format!("it is sm_{capability}, and the kernels need sm_{OLDEST_CAPABILITY} or later"))),
+        _ => Err(Error::Fatal(format!(
+            "it is sm_{capability}, and the kernels need sm_{OLDEST_CAPABILITY} or later"
+        ))),
     }
 }
 
 pub fn kernel_names() -> impl Iterator<Item = &'static str> {
-    MANIFEST.lines().skip(1).filter_map(|line| line.split('\t').next())
+    MANIFEST
+        .lines()
+        .skip(1)
+        .filter_map(|line| line.split('\t').next())
 }

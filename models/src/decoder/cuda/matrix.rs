@@ -1,4 +1,5 @@
-//! Weights on the GPU. They are listed first, so that the arena can be planned, and read only afterwards.
+//! Weights on the GPU. They are listed first, so that the arena can be planned, and read only
+//! afterwards.
 
 use candle_core::quantized::GgmlDType;
 use rayon::prelude::*;
@@ -8,7 +9,8 @@ use super::repack::{BAND_ROWS, Tiling};
 use crate::Result;
 use crate::weights::{Stored, type_name};
 
-/// A larger matrix is cut into blocks of rows, each with a launch of its own, so that it fits the arena's slabs.
+/// A larger matrix is cut into blocks of rows, each with a launch of its own, so that it fits the
+/// arena's slabs.
 const MAX_BLOCK_BYTES: usize = 512 << 20;
 /// A grid has at most 65,535 bands.
 const MAX_BANDS: usize = 1 << 15;
@@ -70,14 +72,21 @@ fn groups(parts: &[&[Stored]]) -> Result<Vec<Group>> {
         let most_bands = (MAX_BLOCK_BYTES / band_bytes).clamp(1, MAX_BANDS);
         for start in (0..experts[0].rows()).step_by(most_bands * BAND_ROWS) {
             let end = experts[0].rows().min(start + most_bands * BAND_ROWS);
-            let part: Vec<Stored> = experts.iter().map(|stored| stored.slice(start..end)).collect();
+            let part: Vec<Stored> = experts
+                .iter()
+                .map(|stored| stored.slice(start..end))
+                .collect();
             let bands = (end - start).div_ceil(BAND_ROWS);
             match groups.last_mut() {
                 Some(last) if last.dtype == dtype && last.bands + bands <= most_bands => {
                     last.parts.push(part);
                     last.bands += bands;
                 }
-                _ => groups.push(Group { dtype, parts: vec![part], bands }),
+                _ => groups.push(Group {
+                    dtype,
+                    parts: vec![part],
+                    bands,
+                }),
             }
         }
     }
@@ -89,15 +98,26 @@ impl Matrix {
     pub fn new(parts: &[&[Stored]], mut list: impl FnMut(Content) -> Piece) -> Result<Self> {
         let experts = parts[0].len();
         let width = parts[0][0].width();
-        let mut matrix = Self { blocks: Vec::new(), parts: Vec::new(), padded_rows: 0, experts };
+        let mut matrix = Self {
+            blocks: Vec::new(),
+            parts: Vec::new(),
+            padded_rows: 0,
+            experts,
+        };
         for part in parts {
             matrix.parts.push((matrix.padded_rows, part[0].rows()));
             matrix.padded_rows += padded_rows(&part[0]);
         }
         let mut first_row = 0;
-        for Group { dtype, parts, bands } in groups(parts)? {
+        for Group {
+            dtype,
+            parts,
+            bands,
+        } in groups(parts)?
+        {
             let tiling = Tiling::of(dtype)?;
-            let by_expert = (0..experts).flat_map(|expert| parts.iter().map(move |part| part[expert].clone()));
+            let by_expert =
+                (0..experts).flat_map(|expert| parts.iter().map(move |part| part[expert].clone()));
             matrix.blocks.push(RowBlock {
                 piece: list(Content::Bands(tiling, by_expert.collect())),
                 kernel: format!("matmul_{}", type_name(dtype)),
@@ -117,7 +137,9 @@ impl Content {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Floats(values) => size_of_val(&values[..]),
-            Self::Bands(tiling, matrices) => matrices.iter().map(|stored| bytes(*tiling, stored)).sum(),
+            Self::Bands(tiling, matrices) => {
+                matrices.iter().map(|stored| bytes(*tiling, stored)).sum()
+            }
         }
     }
 
@@ -142,7 +164,9 @@ impl Content {
 
 fn repacked(tiling: Tiling, stored: &Stored) -> Result<Vec<u8>> {
     let mut packed = vec![0; bytes(tiling, stored)];
-    let bands = packed.par_chunks_mut(tiling.band_bytes(stored.width())).enumerate();
+    let bands = packed
+        .par_chunks_mut(tiling.band_bytes(stored.width()))
+        .enumerate();
     bands.try_for_each(|(index, band)| -> Result<()> {
         let rows = stored.read(index * BAND_ROWS..stored.rows().min((index + 1) * BAND_ROWS))?;
         for (index, row) in rows.chunks_exact(stored.row_bytes()).enumerate() {

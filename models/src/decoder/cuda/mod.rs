@@ -1,7 +1,7 @@
 //! The decoder's operations on our own CUDA kernels, bit-identical to the CPU backend.
 //!
-//! An operation does not run when it is called. It records its launches, and a step runs them all at once.
-//! `kernels/` has the sources, and `compiled/` what `cross/kernels` made of them.
+//! An operation does not run when it is called. It records its launches, and a step runs them all
+//! at once. `kernels/` has the sources, and `compiled/` what `cross/kernels` made of them.
 
 mod arena;
 mod arguments;
@@ -72,7 +72,11 @@ struct Shape {
 
 impl Shape {
     fn new(grid: [usize; 3], threads: usize) -> Self {
-        Self { grid, threads, shared_bytes: 0 }
+        Self {
+            grid,
+            threads,
+            shared_bytes: 0,
+        }
     }
 
     /// At least `count` threads, in one dimension.
@@ -82,13 +86,23 @@ impl Shape {
 
     /// `count` blocks, each of which works as `Together` in `kernels/arithmetic.h`.
     fn a_block_each(count: usize, threads: usize) -> Self {
-        Self { shared_bytes: 4 * (1024 + 8 + 32), ..Self::new([count, 1, 1], threads) }
+        Self {
+            shared_bytes: 4 * (1024 + 8 + 32),
+            ..Self::new([count, 1, 1], threads)
+        }
     }
 }
 
 impl Cuda {
     fn new(context: &'static Context, choice: KernelConfig, plan: Plan) -> Result<Self> {
-        Ok(Self { context, choice, plan, listed: Mutex::default(), loaded: OnceLock::new(), stream: context.stream()? })
+        Ok(Self {
+            context,
+            choice,
+            plan,
+            listed: Mutex::default(),
+            loaded: OnceLock::new(),
+            stream: context.stream()?,
+        })
     }
 
     fn list(&self, content: Content) -> Piece {
@@ -123,7 +137,9 @@ impl Cuda {
         let loaded = Loaded {
             recorder: Mutex::new(Recorder::new(inputs, tables, self.choice.launching)),
             scratch: Scratch::new(steps[0], plan.scratch),
-            pools: pools.map(|(kind, pages)| Pool::new(pages, plan.page_bytes(kind))).collect(),
+            pools: pools
+                .map(|(kind, pages)| Pool::new(pages, plan.page_bytes(kind)))
+                .collect(),
             downloaded: Mutex::default(),
             arena,
         };
@@ -132,7 +148,9 @@ impl Cuda {
     }
 
     fn loaded(&self) -> &Loaded {
-        self.loaded.get().expect("operations come after `finish_loading`")
+        self.loaded
+            .get()
+            .expect("operations come after `finish_loading`")
     }
 
     fn recorder(&self) -> MutexGuard<'_, Recorder> {
@@ -156,7 +174,9 @@ impl Cuda {
     fn record(&self, name: &str, shape: Shape, arguments: impl Pod) -> Result<()> {
         let kernel = self.context.kernels()?.get(name);
         self.recorder().launches.push(Launch {
-            kernel: kernel.ok_or_else(|| Error::Fatal(format!("a bug in edgeval: there is no kernel `{name}`")))?,
+            kernel: kernel.ok_or_else(|| {
+                Error::Fatal(format!("a bug in edgeval: there is no kernel `{name}`"))
+            })?,
             grid: shape.grid.map(|blocks| blocks as u32),
             threads: shape.threads as u32,
             shared_bytes: shape.shared_bytes as u32,
@@ -174,9 +194,9 @@ impl Cuda {
         plain: Shape,
         arguments: impl Pod,
     ) -> Result<()> {
-        match tuned.filter(|_| self.choice.allows(name)) {
-            Some(shape) => self.record(name, shape, arguments),
-            None => self.record(&reference_kernel(name), plain, arguments),
+        match tuned {
+            Some(shape) if self.choice.allows(name) => self.record(name, shape, arguments),
+            _ => self.record(&reference_kernel(name), plain, arguments),
         }
     }
 
@@ -204,16 +224,27 @@ impl Forward for OnGpu {
         let stack = lock(&self.0);
         let rows: usize = steps.iter().map(|step| step.tokens.len()).sum();
         if rows > CHUNK_TOKENS {
-            return Err(bad_input!("a step on the GPU takes up to {CHUNK_TOKENS} tokens, not {rows}"));
+            return Err(bad_input!(
+                "a step on the GPU takes up to {CHUNK_TOKENS} tokens, not {rows}"
+            ));
         }
-        let longest = steps.iter().map(|step| step.cache.tokens().len() + step.tokens.len()).max().unwrap_or(0);
+        let longest = steps
+            .iter()
+            .map(|step| step.cache.tokens().len() + step.tokens.len())
+            .max()
+            .unwrap_or(0);
         if longest > stack.ops.plan.context {
             let planned = stack.ops.plan.context;
-            return Err(bad_input!("the GPU's memory was planned for sequences of {planned} tokens, not {longest}"));
+            return Err(bad_input!(
+                "the GPU's memory was planned for sequences of {planned} tokens, not {longest}"
+            ));
         }
         // Use CUDA graphs for decode and draft-verification steps, which have few shapes.
         // Prefill has too many shapes to be worth capturing.
-        stack.ops.recorder().begin(steps.iter().all(|step| step.logits == step.tokens.len()));
+        stack
+            .ops
+            .recorder()
+            .begin(steps.iter().all(|step| step.logits == step.tokens.len()));
         let logits = stack.forward(steps)?;
         // A step that wants no logits has not run yet.
         stack.ops.run()?;
@@ -225,10 +256,16 @@ impl Forward for OnGpu {
     }
 }
 
-/// Takes so much memory, and gives it back. A Jetson's GPU cannot always have all that seems to be available.
+/// Takes so much memory, and gives it back. A Jetson's GPU cannot always have all that seems to be
+/// available.
 pub fn try_allocating(context: &'static Context, bytes: usize) -> Result<()> {
     const PIECE_BYTES: usize = 64 << 20;
-    Arena::allocate(context, &vec![PIECE_BYTES; bytes.div_ceil(PIECE_BYTES)], false).map(drop)
+    Arena::allocate(
+        context,
+        &vec![PIECE_BYTES; bytes.div_ceil(PIECE_BYTES)],
+        false,
+    )
+    .map(drop)
 }
 
 /// Gives a function that copies `bytes` within the GPU's memory and waits, to be timed.

@@ -32,11 +32,17 @@ impl Ops for Cuda {
     const PAGE_TOKENS: usize = plan::PAGE_TOKENS;
 
     fn vector(&self, values: Vec<f32>) -> Result<Vector> {
-        Ok(Vector { length: values.len(), piece: self.list(Content::Floats(values)) })
+        Ok(Vector {
+            length: values.len(),
+            piece: self.list(Content::Floats(values)),
+        })
     }
 
     fn matrix(&self, parts: &[&Stored]) -> Result<Matrix> {
-        let parts: Vec<&[Stored]> = parts.iter().map(|&part| std::slice::from_ref(part)).collect();
+        let parts: Vec<&[Stored]> = parts
+            .iter()
+            .map(|&part| std::slice::from_ref(part))
+            .collect();
         Matrix::new(&parts, |content| self.list(content))
     }
 
@@ -61,17 +67,28 @@ impl Ops for Cuda {
     /// This is not recorded but queued at once, so the copy is whole even if its step fails.
     fn copy_page(&self, page: &Page) -> Result<Page> {
         let copy = page.pool.take()?;
-        self.stream.copy(copy.address, page.address, page.pool.page_bytes)?;
+        self.stream
+            .copy(copy.address, page.address, page.pool.page_bytes)?;
         Ok(copy)
     }
 
-    fn batch(&self, steps: &[Step], positions: Vec<Range<usize>>, ropes: Vec<CosSin>) -> Result<Batch> {
+    fn batch(
+        &self,
+        steps: &[Step],
+        positions: Vec<Range<usize>>,
+        ropes: Vec<CosSin>,
+    ) -> Result<Batch> {
         self.stage_batch(steps, &positions, &ropes)
     }
 
     fn upload(&self, values: Vec<f32>, width: usize) -> Result<Rows> {
         let address = self.recorder().inputs.push(&values)?;
-        Ok(Rows::new(Lease::borrowed(address), values.len() / width, width, width))
+        Ok(Rows::new(
+            Lease::borrowed(address),
+            values.len() / width,
+            width,
+            width,
+        ))
     }
 
     fn download(&self, x: Rows) -> Result<Vec<Vec<f32>>> {
@@ -83,13 +100,24 @@ impl Ops for Cuda {
         }
         self.stream.download(x.address, &mut downloaded[..length])?;
         let width = x.width;
-        Ok(downloaded[..length].par_chunks(x.stride).map(|row| row[..width].to_vec()).collect())
+        Ok(downloaded[..length]
+            .par_chunks(x.stride)
+            .map(|row| row[..width].to_vec())
+            .collect())
     }
 
     fn take_rows(&self, x: &Rows, rows: &[u32]) -> Result<Rows> {
         let take = Some((self.recorder().inputs.push(rows)?, rows.len()));
         let out = self.padded_floats(rows.len(), x.width)?;
-        self.add_norm(x, Terms { take, ..Terms::default() }, Some(&out), None)?;
+        self.add_norm(
+            x,
+            Terms {
+                take,
+                ..Terms::default()
+            },
+            Some(&out),
+            None,
+        )?;
         Ok(out)
     }
 
@@ -112,20 +140,45 @@ impl Ops for Cuda {
 
     fn add(&self, x: Rows, update: Update<Self>, scale: Option<f32>) -> Result<Rows> {
         let out = self.operand(x.count, x.width)?;
-        self.add_norm(&x, Terms { update: Some(&update), scale, take: None }, Some(&out), None)?;
+        self.add_norm(
+            &x,
+            Terms {
+                update: Some(&update),
+                scale,
+                take: None,
+            },
+            Some(&out),
+            None,
+        )?;
         Ok(out)
     }
 
     fn add_and_norm(&self, x: Rows, update: Update<Self>, norm: &Norm<Self>) -> Result<[Rows; 2]> {
         let sum = self.padded_floats(x.count, x.width)?;
         let normed = self.operand(x.count, x.width)?;
-        self.add_norm(&x, Terms { update: Some(&update), ..Terms::default() }, Some(&sum), Some((&normed, norm)))?;
+        self.add_norm(
+            &x,
+            Terms {
+                update: Some(&update),
+                ..Terms::default()
+            },
+            Some(&sum),
+            Some((&normed, norm)),
+        )?;
         Ok([sum, normed])
     }
 
     fn scale(&self, x: Rows, factor: f32) -> Result<Rows> {
         let out = self.padded_floats(x.count, x.width)?;
-        self.add_norm(&x, Terms { scale: Some(factor), ..Terms::default() }, Some(&out), None)?;
+        self.add_norm(
+            &x,
+            Terms {
+                scale: Some(factor),
+                ..Terms::default()
+            },
+            Some(&out),
+            None,
+        )?;
         Ok(out)
     }
 
@@ -149,7 +202,13 @@ impl Ops for Cuda {
         self.rope(attention, batch, &queries, keys_and_values.as_ref())
     }
 
-    fn attend(&self, attention: &Attention<Self>, batch: &Batch, _: &[Step], queries: &Rows) -> Result<Rows> {
+    fn attend(
+        &self,
+        attention: &Attention<Self>,
+        batch: &Batch,
+        _: &[Step],
+        queries: &Rows,
+    ) -> Result<Rows> {
         self.paged_attention(attention, batch, queries)
     }
 

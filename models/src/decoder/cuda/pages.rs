@@ -24,13 +24,20 @@ pub struct Page {
 
 impl Pool {
     pub fn new(pages: &[Address], page_bytes: usize) -> Arc<Self> {
-        Arc::new(Self { free: Mutex::new(pages.iter().rev().copied().collect()), page_bytes })
+        Arc::new(Self {
+            free: Mutex::new(pages.iter().rev().copied().collect()),
+            page_bytes,
+        })
     }
 
     pub fn take(self: &Arc<Self>) -> Result<Page> {
         let address = lock(&self.free).pop();
-        let address = address.ok_or_else(|| Error::Fatal("the GPU's KV cache is full; raise --kv-tokens".into()))?;
-        Ok(Page { address, pool: self.clone() })
+        let address = address
+            .ok_or_else(|| Error::Fatal("the GPU's KV cache is full; raise --kv-tokens".into()))?;
+        Ok(Page {
+            address,
+            pool: self.clone(),
+        })
     }
 }
 
@@ -58,16 +65,28 @@ pub struct Table {
 impl Table {
     pub fn new(kind: &KvCacheGroup, sequences: &[Sequence]) -> Self {
         let mut table = Self::default();
-        // For each page, by its number and address: the rows that see it, and where each of them lists it.
+        // For each page, by its number and address: the rows that see it, and where each of them
+        // lists it.
         let mut readers: BTreeMap<(usize, Address), Vec<(u32, usize)>> = BTreeMap::new();
         for Sequence { positions, pages } in sequences {
             for position in positions.clone() {
                 let first_visible = kind.layers[0].first_visible(position);
-                let (row, pages_at) = (table.rows.len() as u32, table.indices.len() as u32);
-                table.rows.push(Row { first_visible: first_visible as u32, position: position as u32, pages_at });
-                let visible = pages[..=position / PAGE_TOKENS].iter().enumerate().skip(first_visible / PAGE_TOKENS);
+                let row = table.rows.len() as u32;
+                let pages_at = table.indices.len() as u32;
+                table.rows.push(Row {
+                    first_visible: first_visible as u32,
+                    position: position as u32,
+                    pages_at,
+                });
+                let visible = pages[..=position / PAGE_TOKENS]
+                    .iter()
+                    .enumerate()
+                    .skip(first_visible / PAGE_TOKENS);
                 for (number, &address) in visible {
-                    readers.entry((number, address)).or_default().push((row, table.indices.len()));
+                    readers
+                        .entry((number, address))
+                        .or_default()
+                        .push((row, table.indices.len()));
                     table.indices.push(0);
                 }
             }

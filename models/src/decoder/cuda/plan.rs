@@ -23,7 +23,8 @@ pub struct Plan {
     /// Of each kind.
     pub pages: usize,
     pub scratch: usize,
-    /// What the host sends for each step: the part whose size follows the rows, and the page tables.
+    /// What the host sends for each step: the part whose size follows the rows, and the page
+    /// tables.
     pub inputs: usize,
     pub tables: usize,
 }
@@ -46,11 +47,15 @@ fn scratch_for_a_row(config: &Config, context: usize) -> usize {
     let product = |rows: usize| 4 * rows.next_multiple_of(BAND_ROWS);
     let layer = |layer: &LayerConfig| {
         let Heads { query, kv, dim, .. } = layer.heads;
-        let attention = product(query * dim) + 2 * product(kv * dim) + 4 * operand(query * dim) + 4 * query * context;
+        let attention = product(query * dim)
+            + 2 * product(kv * dim)
+            + 4 * operand(query * dim)
+            + 4 * query * context;
         attention + 2 * product(layer.mlp) + operand(layer.mlp)
     };
     let experts = config.experts.as_ref().map_or(0, |experts| {
-        let choice = 2 * product(experts.width) + operand(experts.width) + product(config.hidden) + 8;
+        let choice =
+            2 * product(experts.width) + operand(experts.width) + product(config.hidden) + 8;
         experts.used.min(experts.count) * choice + 3 * product(experts.count)
     });
     let layer_inputs = 4 * operand(config.layers.len() * config.layer_input_width);
@@ -60,8 +65,13 @@ fn scratch_for_a_row(config: &Config, context: usize) -> usize {
 
 impl Plan {
     pub fn new(config: &Config, kv: KvPrecision, capacity: Capacity) -> Self {
-        let rope: usize = config.ropes.iter().map(|frequencies| 2 * frequencies.len()).sum();
-        let input_floats = config.hidden + config.layers.len() * config.layer_input_width + 2 * rope + 3;
+        let rope: usize = config
+            .ropes
+            .iter()
+            .map(|frequencies| 2 * frequencies.len())
+            .sum();
+        let input_floats =
+            config.hidden + config.layers.len() * config.layer_input_width + 2 * rope + 3;
         let row = scratch_for_a_row(config, capacity.context.next_multiple_of(PAGE_TOKENS));
         let slack = 64 * ALIGNMENT + 2 * config.layers.len() * ALIGNMENT;
         let sizes = [row, 4 * input_floats].map(|bytes| CHUNK_TOKENS * bytes + slack);
@@ -78,16 +88,29 @@ impl Plan {
         let pages = capacity.kv_tokens.div_ceil(PAGE_TOKENS) + SPARE_PAGES;
         // Each row lists its pages, and each page its rows. A prefill step makes two batches.
         let visits = CHUNK_TOKENS * context / PAGE_TOKENS;
-        let table = visits * (8 + size_of::<Page>()) + CHUNK_TOKENS * size_of::<Row>() + 3 * ALIGNMENT;
-        Self { tables: 2 * kinds.len() * table, kv, context, kinds, pages, scratch, inputs }
+        let table =
+            visits * (8 + size_of::<Page>()) + CHUNK_TOKENS * size_of::<Row>() + 3 * ALIGNMENT;
+        Self {
+            tables: 2 * kinds.len() * table,
+            kv,
+            context,
+            kinds,
+            pages,
+            scratch,
+            inputs,
+        }
     }
 
     pub fn page_bytes(&self, kind: &KvCacheGroup) -> usize {
-        kind.layers.iter().map(|heads| layer_bytes(heads, self.kv)).sum()
+        kind.layers
+            .iter()
+            .map(|heads| layer_bytes(heads, self.kv))
+            .sum()
     }
 
     pub fn kv_bytes(&self) -> usize {
-        self.pages.saturating_mul(self.kinds.iter().map(|kind| self.page_bytes(kind)).sum())
+        self.pages
+            .saturating_mul(self.kinds.iter().map(|kind| self.page_bytes(kind)).sum())
     }
 
     pub fn step_bytes(&self) -> usize {

@@ -18,7 +18,12 @@ pub struct Experts {
 
 impl Cuda {
     /// With `routing`, the output has a row for each choice of an expert.
-    pub(super) fn multiply(&self, x: &Rows, matrix: &Matrix, routing: Option<&Routing>) -> Result<Vec<Rows>> {
+    pub(super) fn multiply(
+        &self,
+        x: &Rows,
+        matrix: &Matrix,
+        routing: Option<&Routing>,
+    ) -> Result<Vec<Rows>> {
         let Some(operand) = x.operand else {
             let ready = self.operand(x.count, x.width)?;
             self.add_norm(x, Terms::default(), Some(&ready), None)?;
@@ -46,11 +51,23 @@ impl Cuda {
             };
             let bands = block.rows / BAND_ROWS;
             let threads = if block.is_dense { 32 } else { 64 };
-            let tuned = Shape::new([most_for_an_expert.div_ceil(slice), bands, matrix.experts], threads);
+            let tuned = Shape::new(
+                [most_for_an_expert.div_ceil(slice), bands, matrix.experts],
+                threads,
+            );
             let plain = Shape::new([bands, tokens, 1], BAND_ROWS);
-            self.record_tuned_or_reference(&format!("{}_{slice}", block.kernel), Some(tuned), plain, arguments)?;
+            self.record_tuned_or_reference(
+                &format!("{}_{slice}", block.kernel),
+                Some(tuned),
+                plain,
+                arguments,
+            )?;
         }
-        Ok(matrix.parts.iter().map(|&(start, width)| out.columns(start..start + width)).collect())
+        Ok(matrix
+            .parts
+            .iter()
+            .map(|&(start, width)| out.columns(start..start + width))
+            .collect())
     }
 
     pub(super) fn route_and_mix(&self, experts: &Experts, scores: &Rows, x: &Rows) -> Result<Rows> {
@@ -74,7 +91,9 @@ impl Cuda {
 
         let gate_up = self.multiply(x, &experts.gate_up, Some(&routing))?;
         let gated = self.gated(experts.activation, &gate_up[0], &gate_up[1])?;
-        let outputs = self.multiply(&gated, &experts.down, Some(&routing))?.swap_remove(0);
+        let outputs = self
+            .multiply(&gated, &experts.down, Some(&routing))?
+            .swap_remove(0);
         let sum = self.padded_floats(x.count, outputs.width)?;
         let combine = Combine {
             outputs: outputs.address,
@@ -85,7 +104,11 @@ impl Cuda {
             width: sum.width as u32,
             used: experts.used as u32,
         };
-        self.record("combine_experts", Shape::new([sum.width.div_ceil(256), sum.count, 1], 256), combine)?;
+        self.record(
+            "combine_experts",
+            Shape::new([sum.width.div_ceil(256), sum.count, 1], 256),
+            combine,
+        )?;
         Ok(sum)
     }
 }

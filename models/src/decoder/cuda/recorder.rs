@@ -1,7 +1,7 @@
 //! Collects a step's inputs and launches, and then runs them: as one graph, or one by one.
 //!
-//! All that changes from step to step is in the inputs, so two steps of the same shape record the same
-//! launches. A graph is reused only for launches that equal its own, byte for byte.
+//! All that changes from step to step is in the inputs, so two steps of the same shape record the
+//! same launches. A graph is reused only for launches that equal its own, byte for byte.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -24,14 +24,21 @@ pub struct Staging {
 
 impl Staging {
     pub fn new(address: Address, capacity: usize) -> Self {
-        Self { address, capacity, bytes: Vec::new() }
+        Self {
+            address,
+            capacity,
+            bytes: Vec::new(),
+        }
     }
 
     /// Where the values will be.
     pub fn push<T: Pod>(&mut self, values: &[T]) -> Result<Address> {
         let start = self.bytes.len().next_multiple_of(ALIGNMENT);
         if start + size_of_val(values) > self.capacity {
-            return Err(Error::Fatal(format!("a bug in edgeval: a step's inputs are over {} bytes", self.capacity)));
+            return Err(Error::Fatal(format!(
+                "a bug in edgeval: a step's inputs are over {} bytes",
+                self.capacity
+            )));
         }
         self.bytes.resize(start, 0);
         self.bytes.extend_from_slice(bytemuck::cast_slice(values));

@@ -6,7 +6,8 @@ use crate::Result;
 use crate::decoder::blocks::{self, Block, EACH_BYTE};
 
 const WARP: usize = 32;
-/// Matrices are padded with zeros to a multiple of this many rows, so that no kernel checks a row's bounds.
+/// Matrices are padded with zeros to a multiple of this many rows, so that no kernel checks a row's
+/// bounds.
 pub const BAND_ROWS: usize = 32;
 const TILE_ROWS: usize = 16;
 
@@ -29,7 +30,11 @@ impl Tiling {
     pub fn of(dtype: GgmlDType) -> Result<Self> {
         use GgmlDType::*;
         let (low_bits, high_bits) = match dtype {
-            F32 | F16 | BF16 => return Ok(Self::Dense { element_bytes: dtype.type_size() }),
+            F32 | F16 | BF16 => {
+                return Ok(Self::Dense {
+                    element_bytes: dtype.type_size(),
+                });
+            }
             Q2K => (2, 0),
             Q3K => (2, 1),
             Q4_0 | Q4_1 | Q4K => (4, 0),
@@ -39,7 +44,12 @@ impl Tiling {
             other => return Err(blocks::unsupported(other)),
         };
         let blocks = if dtype.block_size() == 32 { 2 } else { 8 };
-        Ok(Self::Quantised(Planes { dtype, low_bits, high_bits, blocks }))
+        Ok(Self::Quantised(Planes {
+            dtype,
+            low_bits,
+            high_bits,
+            blocks,
+        }))
     }
 
     /// Tiles that span a matrix of this width.
@@ -54,7 +64,9 @@ impl Tiling {
     pub fn band_bytes(self, width: usize) -> usize {
         match self {
             Self::Dense { element_bytes } => self.tiles(width) * 8 * element_bytes * BAND_ROWS,
-            Self::Quantised(planes) => self.tiles(width) * planes.tile_bytes() * (BAND_ROWS / TILE_ROWS),
+            Self::Quantised(planes) => {
+                self.tiles(width) * planes.tile_bytes() * (BAND_ROWS / TILE_ROWS)
+            }
         }
     }
 
@@ -68,7 +80,11 @@ impl Tiling {
             }
             Self::Quantised(planes) => {
                 let half = band.len() / 2;
-                planes.set_row(&mut band[index / TILE_ROWS * half..][..half], index % TILE_ROWS, row);
+                planes.set_row(
+                    &mut band[index / TILE_ROWS * half..][..half],
+                    index % TILE_ROWS,
+                    row,
+                );
             }
         }
     }
@@ -99,10 +115,12 @@ impl Planes {
         for (index, bytes) in bytes.chunks_exact(self.dtype.type_size()).enumerate() {
             block.unpack(self.dtype, bytes);
             let first_run = index * runs_in_a_block;
-            let tile = &mut tiles[first_run / self.blocks * self.tile_bytes()..][..self.tile_bytes()];
+            let tile =
+                &mut tiles[first_run / self.blocks * self.tile_bytes()..][..self.tile_bytes()];
             let (low, rest) = tile.split_at_mut(self.plane_bytes(self.low_bits));
             let (high, scales) = rest.split_at_mut(self.plane_bytes(self.high_bits));
-            let (quads, run) = (&block.quads[..8 * runs_in_a_block], first_run % self.blocks);
+            let quads = &block.quads[..8 * runs_in_a_block];
+            let run = first_run % self.blocks;
             match self.low_bits {
                 2 => pack_plane::<2>(low, row, run, quads, 0),
                 4 => pack_plane::<4>(low, row, run, quads, 0),
@@ -131,8 +149,15 @@ impl Planes {
     }
 }
 
-/// Gives each lane its `BITS` bits, from bit `lowest` up, of one row's quads from run `first_run` on.
-fn pack_plane<const BITS: usize>(plane: &mut [u8], row: usize, first_run: usize, quads: &[u32], lowest: usize) {
+/// Gives each lane its `BITS` bits, from bit `lowest` up, of one row's quads from run `first_run`
+/// on.
+fn pack_plane<const BITS: usize>(
+    plane: &mut [u8],
+    row: usize,
+    first_run: usize,
+    quads: &[u32],
+    lowest: usize,
+) {
     let words = plane.as_chunks_mut::<4>().0;
     let vector = (words.len() / WARP).min(4);
     let mask = ((1 << BITS) - 1) * EACH_BYTE;
@@ -142,7 +167,8 @@ fn pack_plane<const BITS: usize>(plane: &mut [u8], row: usize, first_run: usize,
         let shift = register % (8 / BITS) * BITS;
         for (lane, quad) in (row % 8 * 4..).zip(quads) {
             let stored = &mut words[(word / 4 * WARP + lane) * vector + word % 4];
-            *stored = (u32::from_le_bytes(*stored) | (quad >> lowest & mask) << shift).to_le_bytes();
+            *stored =
+                (u32::from_le_bytes(*stored) | (quad >> lowest & mask) << shift).to_le_bytes();
         }
     }
 }

@@ -25,17 +25,33 @@ pub struct Rows {
 
 impl Rows {
     pub fn new(lease: Lease, count: usize, width: usize, stride: usize) -> Self {
-        Self { address: lease.address, count, width, stride, operand: None, _lease: Rc::new(lease) }
+        Self {
+            address: lease.address,
+            count,
+            width,
+            stride,
+            operand: None,
+            _lease: Rc::new(lease),
+        }
     }
 
     /// A view, which copies nothing.
     pub fn columns(&self, columns: Range<usize>) -> Self {
-        Self { address: self.address + 4 * columns.start as u64, width: columns.len(), operand: None, ..self.clone() }
+        Self {
+            address: self.address + 4 * columns.start as u64,
+            width: columns.len(),
+            operand: None,
+            ..self.clone()
+        }
     }
 
     /// Where a kernel is to write them: as floats, and as bytes too if they are an operand.
     fn output(&self) -> Operand {
-        let floats = Operand { floats: self.address, stride: self.stride as u32, ..Operand::default() };
+        let floats = Operand {
+            floats: self.address,
+            stride: self.stride as u32,
+            ..Operand::default()
+        };
         self.operand.unwrap_or(floats)
     }
 }
@@ -51,7 +67,12 @@ pub struct Terms<'a> {
 
 impl Cuda {
     pub(super) fn floats(&self, count: usize, width: usize, stride: usize) -> Result<Rows> {
-        Ok(Rows::new(self.lease(4 * count * stride)?, count, width, stride))
+        Ok(Rows::new(
+            self.lease(4 * count * stride)?,
+            count,
+            width,
+            stride,
+        ))
     }
 
     pub(super) fn padded_floats(&self, count: usize, width: usize) -> Result<Rows> {
@@ -157,8 +178,17 @@ impl Cuda {
     }
 
     pub(super) fn cap(&self, x: &Rows, cap: f32) -> Result<()> {
-        let arguments =
-            Softcap { logits: x.address, stride: x.stride as u32, width: x.width as u32, cap, slope: 2.0 / cap };
-        self.record("softcap", Shape::new([x.width.div_ceil(256), x.count, 1], 256), arguments)
+        let arguments = Softcap {
+            logits: x.address,
+            stride: x.stride as u32,
+            width: x.width as u32,
+            cap,
+            slope: 2.0 / cap,
+        };
+        self.record(
+            "softcap",
+            Shape::new([x.width.div_ceil(256), x.count, 1], 256),
+            arguments,
+        )
     }
 }

@@ -29,7 +29,9 @@ impl Printer {
     /// Marks the value that a finding is about, or else the deepest one on the way to it.
     fn mark(&mut self, index: usize, finding: &Finding, arguments: &Value) {
         let at = match &finding.case.pointer {
-            Some(pointer) if arguments.pointer(pointer).is_some() => Path::from_pointer(pointer, arguments),
+            Some(pointer) if arguments.pointer(pointer).is_some() => {
+                Path::from_pointer(pointer, arguments)
+            }
             _ => Path::parse(&finding.case.at),
         };
         let mut nearest = at.clone();
@@ -37,8 +39,12 @@ impl Printer {
             nearest = nearest.parent().unwrap_or_default();
         }
         match &at.steps()[nearest.steps().len()..] {
-            [Step::Key(name), deeper @ ..] if nearest.get(arguments).is_some_and(Value::is_object) => {
-                let name = deeper.iter().fold(name.clone(), |name, step| format!("{name}{step}"));
+            [Step::Key(name), deeper @ ..]
+                if nearest.get(arguments).is_some_and(Value::is_object) =>
+            {
+                let name = deeper
+                    .iter()
+                    .fold(name.clone(), |name, step| format!("{name}{step}"));
                 self.gaps.entry(nearest).or_default().push((index, name));
             }
             _ => self.marks.entry(nearest).or_default().push(index),
@@ -56,8 +62,15 @@ impl Printer {
     fn value(&mut self, value: &Value, path: &Path, around: &[usize]) {
         let marked = [around, &self.marks.remove(path).unwrap_or_default()].concat();
         let parts: Vec<(Step, &Value)> = match value {
-            Value::Array(items) => items.iter().enumerate().map(|(index, item)| (Step::Index(index), item)).collect(),
-            Value::Object(entries) => entries.iter().map(|(name, entry)| (Step::Key(name.clone()), entry)).collect(),
+            Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .map(|(index, item)| (Step::Index(index), item))
+                .collect(),
+            Value::Object(entries) => entries
+                .iter()
+                .map(|(name, entry)| (Step::Key(name.clone()), entry))
+                .collect(),
             scalar => return self.put(&scalar.to_string(), &marked),
         };
         let gaps = self.gaps.remove(path).unwrap_or_default();
@@ -75,7 +88,10 @@ impl Printer {
         }
         for (finding, name) in &gaps {
             self.put(&indent(depth + 1), &marked);
-            self.put(&format!("‹{name} is not here›"), &[&marked[..], &[*finding]].concat());
+            self.put(
+                &format!("‹{name} is not here›"),
+                &[&marked[..], &[*finding]].concat(),
+            );
         }
         if !parts.is_empty() || !gaps.is_empty() {
             self.put(&indent(depth), &marked);
@@ -87,13 +103,28 @@ impl Printer {
 /// `findings` are this call's, each with its index in the episode.
 pub fn runs(call: &ToolCall, findings: &[(usize, &Finding)]) -> Vec<Run> {
     if let Some(malformed) = &call.malformed {
-        let (read, rest) = malformed.raw.split_at(malformed.raw.floor_char_boundary(malformed.error.position));
-        let rest = if rest.is_empty() { "‹it ends here›" } else { rest };
-        return vec![(read.into(), Vec::new()), (rest.into(), findings.iter().map(|(index, _)| *index).collect())];
+        let (read, rest) = malformed
+            .raw
+            .split_at(malformed.raw.floor_char_boundary(malformed.error.position));
+        let rest = if rest.is_empty() {
+            "‹it ends here›"
+        } else {
+            rest
+        };
+        return vec![
+            (read.into(), Vec::new()),
+            (
+                rest.into(),
+                findings.iter().map(|(index, _)| *index).collect(),
+            ),
+        ];
     }
     let arguments = json!(call.arguments);
     let mut printer = Printer::default();
-    for &(index, finding) in findings.iter().filter(|(_, finding)| finding.class.family() != ClassFamily::Choice) {
+    for &(index, finding) in findings
+        .iter()
+        .filter(|(_, finding)| finding.class.family() != ClassFamily::Choice)
+    {
         printer.mark(index, finding, &arguments);
     }
     printer.value(&arguments, &Path::root(), &[]);
@@ -108,17 +139,29 @@ mod tests {
 
     #[test]
     fn the_wrong_value_is_marked_and_a_missing_one_is_shown_in_its_place() {
-        let call =
-            ToolCall::written(String::new(), "f".into(), r#"{"legs": [{"a/b": "x"}, {"a/b": "x"}], "n": "[1]"}"#);
-        let (legs, inside_text) = (Location::root().key("legs"), Location::root().key("n").item(0, 0));
+        let call = ToolCall::written(
+            String::new(),
+            "f".into(),
+            r#"{"legs": [{"a/b": "x"}, {"a/b": "x"}], "n": "[1]"}"#,
+        );
+        let legs = Location::root().key("legs");
+        let inside_text = Location::root().key("n").item(0, 0);
         let findings = [
-            legs.item(1, 1).key("a/b").finding(Class::WrongValue, "", Some(&json!("x"))),
+            legs.item(1, 1)
+                .key("a/b")
+                .finding(Class::WrongValue, "", Some(&json!("x"))),
             legs.item(0, 0).key("to").finding(Class::Missing, "", None),
             inside_text.finding(Class::WrongValue, "", None),
         ];
-        let show = |(text, findings): Run| findings.first().map_or(text.clone(), |index| format!("<{index}:{text}>"));
-        let shown: String =
-            runs(&call, &findings.iter().enumerate().collect::<Vec<_>>()).into_iter().map(show).collect();
+        let show = |(text, findings): Run| {
+            findings
+                .first()
+                .map_or(text.clone(), |index| format!("<{index}:{text}>"))
+        };
+        let shown: String = runs(&call, &findings.iter().enumerate().collect::<Vec<_>>())
+            .into_iter()
+            .map(show)
+            .collect();
         assert_eq!(
             shown.split_whitespace().collect::<Vec<_>>().join(" "),
             r#"{ "legs": [ { "a/b": "x" <1:‹to is not here›> }, { "a/b": <0:"x"> } ], "n": <2:"[1]"> }"#

@@ -43,7 +43,8 @@ const BATCH: usize = 50;
 #[derive(Default)]
 struct Page {
     shapes: Shapes,
-    /// For each episode: its id, row, task, repeat, verdict, and each call's shape and faulty fields.
+    /// For each episode: its id, row, task, repeat, verdict, and each call's shape and faulty
+    /// fields.
     index: Vec<Value>,
     unpacked: Vec<Value>,
     batches: Vec<String>,
@@ -53,7 +54,11 @@ struct Page {
 fn series(row: &Row, rows: &[Row]) -> String {
     let hash = |row: &Row, with_filters: bool| {
         let mut setup = row.tally.setup.clone();
-        let filters = if with_filters { setup.settings.clone() } else { Settings::default() };
+        let filters = if with_filters {
+            setup.settings.clone()
+        } else {
+            Settings::default()
+        };
         setup.settings = Settings {
             temperature: None,
             top_k: filters.top_k,
@@ -66,7 +71,9 @@ fn series(row: &Row, rows: &[Row]) -> String {
     // At temperature 0 a local model has no top-k, top-p or min-p, so its row joins the
     // series of the first sampled row that otherwise matches.
     let is_kin = |other: &&Row| {
-        row.tally.is_deterministic && !other.tally.is_deterministic && hash(other, false) == hash(row, false)
+        row.tally.is_deterministic
+            && !other.tally.is_deterministic
+            && hash(other, false) == hash(row, false)
     };
     hash(rows.iter().find(is_kin).unwrap_or(row), true)
 }
@@ -81,13 +88,16 @@ impl Page {
 
     /// `rows` are of one variant and version of a suite.
     fn suite(&mut self, store: &Store, rows: &[Row], all: &[Row]) -> Result<Value> {
-        let (lines, first) = (tasks::lines(rows), self.index.len());
+        let lines = tasks::lines(rows);
+        let first = self.index.len();
         let places: HashMap<i64, usize> = lines.iter().map(|line| line.task.id).zip(0..).collect();
         for (column, row) in rows.iter().enumerate() {
             for key in store.keys_in_row(row.tally.suite_id, row.tally.setup_id)? {
                 let episode = store.load(&key)?;
                 // A running sweep may have added a task since the rows were counted.
-                let Some(task) = places.get(&episode.task_id) else { continue };
+                let Some(task) = places.get(&episode.task_id) else {
+                    continue;
+                };
                 self.index.push(json!([
                     short(&key),
                     column,
@@ -96,23 +106,36 @@ impl Page {
                     episode.passed,
                     self.shapes.calls(&episode)
                 ]));
-                self.unpacked.push(transcript::transcript(&episode, &mut self.shapes));
+                self.unpacked
+                    .push(transcript::transcript(&episode, &mut self.shapes));
                 if self.unpacked.len() == BATCH {
                     self.pack()?;
                 }
             }
         }
         let record = |(row, name): (&Row, String)| {
-            joined(table::record(row, all, None), json!({"name": name, "set": row.set, "series": series(row, rows)}))
+            joined(
+                table::record(row, all, None),
+                json!({"name": name, "set": row.set, "series": series(row, rows)}),
+            )
         };
-        let versions = all
+        let versions = all.iter().any(|row| {
+            row.suite_label() == rows[0].suite_label()
+                && row.tally.suite_id != rows[0].tally.suite_id
+        });
+        let version = if versions {
+            format!(", version {}", rows[0].tally.suite.version)
+        } else {
+            String::new()
+        };
+        let task_names: Value = lines
             .iter()
-            .any(|row| row.suite_label() == rows[0].suite_label() && row.tally.suite_id != rows[0].tally.suite_id);
-        let version = if versions { format!(", version {}", rows[0].tally.suite.version) } else { String::new() };
+            .map(|line| json!([line.task.name, line.is_failed_by_all]))
+            .collect();
         Ok(json!({
             "label": format!("{}{version}", rows[0].suite_label()),
             "rows": rows.iter().zip(names(rows)).map(record).collect::<Value>(),
-            "tasks": lines.iter().map(|line| json!([line.task.name, line.is_failed_by_all])).collect::<Value>(),
+            "tasks": task_names,
             "headline": tasks::headline(&lines),
             "measures": metrics::section(rows).map(|section| section.cells),
             "episodes": [first, self.index.len()],
@@ -121,16 +144,27 @@ impl Page {
 }
 
 pub fn report(store: &Store, tallies: Vec<Tally>) -> Result<String> {
-    let (rows, mut page) = (rows(tallies), Page::default());
-    let suites = rows.chunk_by(|a, b| a.tally.suite_id == b.tally.suite_id).map(|own| page.suite(store, own, &rows));
+    let rows = rows(tallies);
+    let mut page = Page::default();
+    let suites = rows
+        .chunk_by(|a, b| a.tally.suite_id == b.tally.suite_id)
+        .map(|own| page.suite(store, own, &rows));
     let suites = suites.collect::<Result<Vec<_>>>()?;
     page.pack()?;
     let data = json!({
-        "release": env!("CARGO_PKG_VERSION"), "notes": table::notes(&rows), "suites": suites, "shapes": page.shapes.all,
-        "episodes": page.index, "batch": BATCH, "batches": page.batches, "columns": page_columns(),
+        "release": env!("CARGO_PKG_VERSION"),
+        "notes": table::notes(&rows),
+        "suites": suites,
+        "shapes": page.shapes.all,
+        "episodes": page.index,
+        "batch": BATCH,
+        "batches": page.batches,
+        "columns": page_columns(),
     });
     // Escaping `<` keeps the data from closing its script element. The data is inserted
     // last, so that placeholder text inside it is never replaced.
-    let shell = PAGE.replace("/*style*/", STYLE).replace("/*script*/", &SCRIPTS.join("\n"));
+    let shell = PAGE
+        .replace("/*style*/", STYLE)
+        .replace("/*script*/", &SCRIPTS.join("\n"));
     Ok(shell.replacen("/*data*/", &data.to_string().replace('<', "\\u003c"), 1))
 }

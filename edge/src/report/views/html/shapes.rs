@@ -49,12 +49,21 @@ fn kind(mut node: Node) -> String {
         kind += "list of ";
         node = items;
     }
-    kind + if node.choices().is_some() { "choice" } else { node.type_name().unwrap_or("any") }
+    kind + if node.choices().is_some() {
+        "choice"
+    } else {
+        node.type_name().unwrap_or("any")
+    }
 }
 
 fn fields(tool: &Tool) -> Vec<Field> {
-    let whole =
-        Field { name: tool.name.clone(), path: Path::root(), depth: 0, kind: "as a whole".into(), optional: false };
+    let whole = Field {
+        name: tool.name.clone(),
+        path: Path::root(),
+        depth: 0,
+        kind: "as a whole".into(),
+        optional: false,
+    };
     let mut fields = vec![whole];
     let mut seen = HashSet::new();
     for place in tool.schema().places() {
@@ -65,7 +74,13 @@ fn fields(tool: &Tool) -> Vec<Field> {
         };
         if seen.insert(place.path.clone()) {
             let depth = place.path.depth();
-            fields.push(Field { name, depth, kind: kind(place.node), optional: !place.is_required, path: place.path });
+            fields.push(Field {
+                name,
+                depth,
+                kind: kind(place.node),
+                optional: !place.is_required,
+                path: place.path,
+            });
         }
     }
     fields
@@ -73,19 +88,32 @@ fn fields(tool: &Tool) -> Vec<Field> {
 
 impl Shapes {
     fn of(&mut self, tool: &Tool) -> usize {
-        *self.by_tool.entry(json!([tool.name, tool.parameters]).to_string()).or_insert_with(|| {
-            let shape = Shape { tool: tool.name.clone(), fields: fields(tool) };
-            *self.by_shape.entry(json!(shape).to_string()).or_insert_with(|| {
-                self.all.push(shape);
-                self.all.len() - 1
+        *self
+            .by_tool
+            .entry(json!([tool.name, tool.parameters]).to_string())
+            .or_insert_with(|| {
+                let shape = Shape {
+                    tool: tool.name.clone(),
+                    fields: fields(tool),
+                };
+                *self
+                    .by_shape
+                    .entry(json!(shape).to_string())
+                    .or_insert_with(|| {
+                        self.all.push(shape);
+                        self.all.len() - 1
+                    })
             })
-        })
     }
 
     /// The shape of the tool that the episode's call was for.
     pub fn of_call(&mut self, episode: &StoredEpisode, call: usize) -> Option<usize> {
         let name = &episode.diagnosis.calls.get(call)?.tool;
-        episode.tools().iter().find(|tool| tool.name == *name).map(|tool| self.of(tool))
+        episode
+            .tools()
+            .iter()
+            .find(|tool| tool.name == *name)
+            .map(|tool| self.of(tool))
     }
 
     /// The nearest declared field at or above the finding's path, if it is an error in an argument.
@@ -94,18 +122,29 @@ impl Shapes {
             return None;
         }
         let path = Path::parse(&finding.path);
-        let above = self.all[shape].fields.iter().enumerate().filter(|(_, field)| path.is_within(&field.path));
-        above.max_by_key(|(_, field)| field.path.steps().len()).map(|(index, _)| index)
+        let above = self.all[shape]
+            .fields
+            .iter()
+            .enumerate()
+            .filter(|(_, field)| path.is_within(&field.path));
+        above
+            .max_by_key(|(_, field)| field.path.steps().len())
+            .map(|(index, _)| index)
     }
 
     /// For each call of a known tool, its shape and then its faulty fields.
     pub fn calls(&mut self, episode: &StoredEpisode) -> Vec<Vec<usize>> {
         let call = |call: usize| {
             let shape = self.of_call(episode, call)?;
-            let faulty: BTreeSet<usize> =
-                episode.diagnosis.of_call(call).filter_map(|it| self.field(shape, it)).collect();
+            let faulty: BTreeSet<usize> = episode
+                .diagnosis
+                .of_call(call)
+                .filter_map(|it| self.field(shape, it))
+                .collect();
             Some([shape].into_iter().chain(faulty).collect())
         };
-        (0..episode.diagnosis.calls.len()).filter_map(call).collect()
+        (0..episode.diagnosis.calls.len())
+            .filter_map(call)
+            .collect()
     }
 }

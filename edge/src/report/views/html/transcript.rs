@@ -10,35 +10,66 @@ use crate::store::StoredEpisode;
 use crate::types::Finding;
 
 pub fn transcript(episode: &StoredEpisode, shapes: &mut Shapes) -> Value {
-    let (findings, mut numbers) = (&episode.diagnosis.findings, 0..);
+    let findings = &episode.diagnosis.findings;
+    let mut numbers = 0..;
     let mut call = |call: &ToolCall, is_own: bool| {
         let number = if is_own { numbers.next() } else { None };
-        let own: Vec<(usize, &Finding)> =
-            findings.iter().enumerate().filter(|(_, it)| is_own && it.call == number).collect();
-        json!({"name": call.name, "runs": marked::runs(call, &own), "findings": own.iter().map(|it| it.0).collect::<Value>()})
+        let own: Vec<(usize, &Finding)> = findings
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| is_own && it.call == number)
+            .collect();
+        json!({
+            "name": call.name,
+            "runs": marked::runs(call, &own),
+            "findings": own.iter().map(|it| it.0).collect::<Value>(),
+        })
     };
     let mut message = |message: &Message, is_own: bool| match message {
         Message::System { content } => json!({"role": "system", "text": content}),
         Message::User { content } => json!({"role": "user", "text": content}),
         Message::Tool(result) => {
-            json!({"role": "tool", "name": result.name, "text": result.content, "refused": result.is_error})
+            json!({
+                "role": "tool",
+                "name": result.name,
+                "text": result.content,
+                "refused": result.is_error,
+            })
         }
         Message::Assistant(reply) => {
             let calls: Value = reply.calls.iter().map(|one| call(one, is_own)).collect();
-            json!({"role": "assistant", "text": reply.text, "reasoning": reply.reasoning, "calls": calls})
+            json!({
+                "role": "assistant",
+                "text": reply.text,
+                "reasoning": reply.reasoning,
+                "calls": calls,
+            })
         }
     };
     let transcript = &episode.transcript;
-    let messages: Value =
-        transcript.messages.iter().enumerate().map(|(at, one)| message(one, at >= transcript.given)).collect();
+    let messages: Value = transcript
+        .messages
+        .iter()
+        .enumerate()
+        .map(|(at, one)| message(one, at >= transcript.given))
+        .collect();
     let errands: Value = transcript
         .errands
         .iter()
-        .map(|it| it.messages.iter().map(|one| message(one, false)).collect::<Value>())
+        .map(|it| {
+            it.messages
+                .iter()
+                .map(|one| message(one, false))
+                .collect::<Value>()
+        })
         .collect();
     let finding = |finding: &Finding| {
         let shape = finding.call.and_then(|call| shapes.of_call(episode, call));
-        json!({"text": finding.to_string(), "shape": shape, "field": shape.and_then(|shape| shapes.field(shape, finding))})
+        json!({
+            "text": finding.to_string(),
+            "shape": shape,
+            "field": shape.and_then(|shape| shapes.field(shape, finding)),
+        })
     };
     json!({
         "reason": episode.reason,

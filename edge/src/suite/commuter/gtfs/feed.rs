@@ -44,13 +44,22 @@ fn folder_and_file(name: &str) -> (&str, &str) {
 /// Lower is preferred.
 fn ending(name: &str, wanted: &str) -> Option<usize> {
     let file = folder_and_file(name).1.to_lowercase();
-    [".txt", ".txt.txt", ".csv", ".txt.csv"].iter().position(|ending| file == wanted.replace(".txt", ending))
+    [".txt", ".txt.txt", ".csv", ".txt.csv"]
+        .iter()
+        .position(|ending| file == wanted.replace(".txt", ending))
 }
 
 fn list(root: &Path) -> Vec<String> {
-    let entries = WalkDir::new(root).max_depth(3).follow_links(true).into_iter().flatten();
+    let entries = WalkDir::new(root)
+        .max_depth(3)
+        .follow_links(true)
+        .into_iter()
+        .flatten();
     let name = |path: PathBuf| Some(path.strip_prefix(root).ok()?.to_str()?.to_owned());
-    entries.filter(|entry| entry.file_type().is_file()).filter_map(|entry| name(entry.into_path())).collect()
+    entries
+        .filter(|entry| entry.file_type().is_file())
+        .filter_map(|entry| name(entry.into_path()))
+        .collect()
 }
 
 impl Feed {
@@ -60,8 +69,9 @@ impl Feed {
             (None, list(path))
         } else {
             let zip = ZipArchive::new(File::open(path).map_err(unreadable)?);
-            let zip =
-                zip.map_err(|error| bad_input!("it is neither a folder, a whole zip file nor a snapshot: {error}"))?;
+            let zip = zip.map_err(|error| {
+                bad_input!("it is neither a folder, a whole zip file nor a snapshot: {error}")
+            })?;
             let names = zip.file_names().flatten().map(String::from).collect();
             (Some(zip), names)
         };
@@ -77,15 +87,28 @@ impl Feed {
             [] => refuse!("it has no stop_times.txt, so it is not a GTFS feed"),
             [only] => only.as_str(),
             _ if folders.iter().any(String::is_empty) => "",
-            _ => refuse!("it holds several feeds, in {}; give one of them", folders.join(" and ")),
+            _ => refuse!(
+                "it holds several feeds, in {}; give one of them",
+                folders.join(" and ")
+            ),
         };
         names.retain(|name| folder_and_file(name).0 == folder);
-        Ok(Self { path: path.to_owned(), zip, names })
+        Ok(Self {
+            path: path.to_owned(),
+            zip,
+            names,
+        })
     }
 
     pub fn optional(&mut self, file: &str, columns: &[&str]) -> Result<Option<Table<'_>>> {
-        let found: Vec<_> = self.names.iter().filter_map(|name| Some((ending(name, file)?, name))).collect();
-        let Some(&(_, name)) = found.iter().min() else { return Ok(None) };
+        let found: Vec<_> = self
+            .names
+            .iter()
+            .filter_map(|name| Some((ending(name, file)?, name)))
+            .collect();
+        let Some(&(_, name)) = found.iter().min() else {
+            return Ok(None);
+        };
         if found.len() > 1 {
             warn!("several files could be {file}; {name:?} is read");
         }
@@ -96,14 +119,16 @@ impl Feed {
                 (entry.size(), entry.compressed_size(), Box::new(entry))
             }
             None => {
-                let opened = File::open(self.path.join(name)).and_then(|file| Ok((file.metadata()?.len(), file)));
+                let opened = File::open(self.path.join(name))
+                    .and_then(|file| Ok((file.metadata()?.len(), file)));
                 let (size, file) = opened.map_err(|error| unreadable(&error))?;
                 (size, size, Box::new(file))
             }
         };
         if size > MAX_FILE_BYTES || size > packed.max(1 << 16).saturating_mul(MAX_EXPANSION) {
             refuse!(
-                "{file} unpacks to {size} bytes; the limits are {} GiB and {MAX_EXPANSION} times its packed size",
+                "{file} unpacks to {size} bytes; the limits are {} GiB and {MAX_EXPANSION} times \
+                 its packed size",
                 MAX_FILE_BYTES >> 30
             );
         }
@@ -111,11 +136,17 @@ impl Feed {
             warn!("{file} is empty; was it copied whole?");
         }
         // One byte more than declared, so that the zip's checksum is still reached.
-        (size > 0).then(|| Ok(Table::open(file, source.take(size + 1), columns)?.at_most(most_rows(file)))).transpose()
+        (size > 0)
+            .then(
+                || Ok(Table::open(file, source.take(size + 1), columns)?.at_most(most_rows(file))),
+            )
+            .transpose()
     }
 
     pub fn required(&mut self, file: &str, columns: &[&str]) -> Result<Table<'_>> {
-        Ok(self.optional(file, columns)?.ok_or_else(|| bad_input!("{file} is missing or empty"))?)
+        Ok(self
+            .optional(file, columns)?
+            .ok_or_else(|| bad_input!("{file} is missing or empty"))?)
     }
 
     /// The zip's hash; for a folder, that of `sha256sum *.txt` run in it.
@@ -124,10 +155,16 @@ impl Feed {
             return Ok(sha256_of_file(&self.path)?);
         }
         let mut listing = String::new();
-        for name in
-            self.names.iter().filter(|name| [".txt", ".csv"].iter().any(|ending| name.to_lowercase().ends_with(ending)))
-        {
-            listing += &format!("{}  {}\n", sha256_of_file(&self.path.join(name))?, folder_and_file(name).1);
+        for name in self.names.iter().filter(|name| {
+            [".txt", ".csv"]
+                .iter()
+                .any(|ending| name.to_lowercase().ends_with(ending))
+        }) {
+            listing += &format!(
+                "{}  {}\n",
+                sha256_of_file(&self.path.join(name))?,
+                folder_and_file(name).1
+            );
         }
         Ok(sha256(listing))
     }

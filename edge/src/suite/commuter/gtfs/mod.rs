@@ -29,11 +29,21 @@ pub enum Routes<'a> {
 type Index = HashMap<String, usize>;
 
 fn whole_number(text: &str) -> Result<u32, String> {
-    let digits = text.strip_suffix(".0").or(text.strip_suffix(",0")).unwrap_or(text);
-    digits.parse().map_err(|_| format!("`{text}` is not a whole number"))
+    let digits = text
+        .strip_suffix(".0")
+        .or(text.strip_suffix(",0"))
+        .unwrap_or(text);
+    digits
+        .parse()
+        .map_err(|_| format!("`{text}` is not a whole number"))
 }
 
-pub fn freeze(path: &Path, name: &str, date: Option<NaiveDate>, routes: &Routes) -> Result<Snapshot> {
+pub fn freeze(
+    path: &Path,
+    name: &str,
+    date: Option<NaiveDate>,
+    routes: &Routes,
+) -> Result<Snapshot> {
     let mut feed = Feed::open(path)?;
     let lines = lines(&mut feed, routes)?;
     let listed @ Trips { date, .. } = running_trips(&mut feed, &lines, date)?;
@@ -44,6 +54,13 @@ pub fn freeze(path: &Path, name: &str, date: Option<NaiveDate>, routes: &Routes)
     }
     let stations = stops.group(&mut trips);
     let lines: Vec<Line> = lines.into_iter().map(|(line, _)| line).collect();
-    let source = Source { name: name.to_owned(), sha256: feed.sha256()?, date };
-    Ok(Snapshot::new(Some(source), Timetable::new(&stations, &lines, trips)))
+    let source = Source {
+        name: name.to_owned(),
+        sha256: feed.sha256()?,
+        date,
+    };
+    Ok(Snapshot::new(
+        Some(source),
+        Timetable::new(&stations, &lines, trips),
+    ))
 }

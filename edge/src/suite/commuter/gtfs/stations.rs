@@ -29,16 +29,24 @@ pub struct Stops {
 }
 
 fn degrees(text: &str) -> Result<f64, String> {
-    decimal(text)
-        .and_then(|value| if value.abs() <= 180.0 { Ok(value) } else { Err(format!("`{text}` is not in degrees")) })
+    decimal(text).and_then(|value| {
+        if value.abs() <= 180.0 {
+            Ok(value)
+        } else {
+            Err(format!("`{text}` is not in degrees"))
+        }
+    })
 }
 
 impl Stop {
     fn is_near(&self, other: &Self) -> bool {
-        self.place.zip(other.place).is_none_or(|((lat, lon), (other_lat, other_lon))| {
-            (lat - other_lat).hypot((lon - other_lon) * lat.to_radians().cos()) * METRES_PER_DEGREE
-                <= SAME_STATION_METRES
-        })
+        self.place
+            .zip(other.place)
+            .is_none_or(|((lat, lon), (other_lat, other_lon))| {
+                (lat - other_lat).hypot((lon - other_lon) * lat.to_radians().cos())
+                    * METRES_PER_DEGREE
+                    <= SAME_STATION_METRES
+            })
     }
 }
 
@@ -46,26 +54,45 @@ impl Stops {
     pub fn read(feed: &mut Feed) -> Result<Self> {
         let mut table = feed.required("stops.txt", &["stop_id", "stop_name"])?;
         let [id, name, parent] = table.columns(["stop_id", "stop_name", "parent_station"]);
-        let [lat, lon] =
-            [["stop_lat", "latitude", "lat"], ["stop_lon", "longitude", "lon"]].map(|names| table.first_of(&names));
-        let (mut all, mut index) = (Vec::<Stop>::new(), Index::new());
+        let [lat, lon] = [
+            ["stop_lat", "latitude", "lat"],
+            ["stop_lon", "longitude", "lon"],
+        ]
+        .map(|names| table.first_of(&names));
+        let mut all = Vec::<Stop>::new();
+        let mut index = Index::new();
         while let Some(row) = table.next_row()? {
             let stop = Stop {
                 id: row.text(id).into(),
                 // A tool lists one stop on each line.
-                name: row.text(name).split_whitespace().collect::<Vec<_>>().join(" "),
+                name: row
+                    .text(name)
+                    .split_whitespace()
+                    .collect::<Vec<_>>()
+                    .join(" "),
                 place: row.optional(lat, degrees)?.zip(row.optional(lon, degrees)?),
                 parent: row.text(parent).into(),
             };
-            if index.insert(stop.id.clone(), all.len()).is_some_and(|earlier| all[earlier].name != stop.name) {
-                return Err(row.error(format!("the stop_id `{}` is used for two different stops", stop.id)));
+            if index
+                .insert(stop.id.clone(), all.len())
+                .is_some_and(|earlier| all[earlier].name != stop.name)
+            {
+                return Err(row.error(format!(
+                    "the stop_id `{}` is used for two different stops",
+                    stop.id
+                )));
             }
             all.push(stop);
         }
-        let mut orphans = all.iter().filter(|stop| !stop.parent.is_empty() && !index.contains_key(&stop.parent));
+        let mut orphans = all
+            .iter()
+            .filter(|stop| !stop.parent.is_empty() && !index.contains_key(&stop.parent));
         if let Some(Stop { parent, .. }) = orphans.next() {
             let count = 1 + orphans.count();
-            warn!("{count} stops stand alone, since a parent_station such as {parent:?} is not in stops.txt");
+            warn!(
+                "{count} stops stand alone, since a parent_station such as {parent:?} is not in \
+                 stops.txt"
+            );
         }
         Ok(Self { all, index })
     }
@@ -73,36 +100,54 @@ impl Stops {
     /// The stop's parent station, or itself. A boarding area is two steps below its station.
     fn top(&self, stop: usize) -> usize {
         let up = |stop: usize| {
-            self.index
-                .get(&self.all[stop].parent)
-                .filter(|_| !self.all[stop].parent.is_empty())
-                .copied()
-                .unwrap_or(stop)
+            let parent = &self.all[stop].parent;
+            if parent.is_empty() {
+                return stop;
+            }
+            self.index.get(parent).copied().unwrap_or(stop)
         };
         up(up(stop))
     }
 
     /// The stations that the trips call at. Each call's stop becomes an index into them.
     pub fn group(&self, trips: &mut [Trip]) -> Vec<Station> {
-        let used: BTreeSet<usize> = trips.iter().flat_map(|trip| &trip.calls).map(|call| call.station).collect();
+        let used: BTreeSet<usize> = trips
+            .iter()
+            .flat_map(|trip| &trip.calls)
+            .map(|call| call.station)
+            .collect();
         let mut by_name: BTreeMap<String, Vec<Vec<usize>>> = BTreeMap::new();
         for stop in used {
             let top = &self.all[self.top(stop)];
             let groups = by_name.entry(plain(&top.name)).or_default();
             // A stop near two groups joins them, so the order of the rows does not matter.
-            let near =
-                groups.extract_if(.., |group| group.iter().any(|&other| top.is_near(&self.all[self.top(other)])));
+            let near = groups.extract_if(.., |group| {
+                group
+                    .iter()
+                    .any(|&other| top.is_near(&self.all[self.top(other)]))
+            });
             let joined = near.flatten().chain([stop]).collect();
             groups.push(joined);
         }
-        let (mut stations, mut station_of) = (Vec::new(), vec![0; self.all.len()]);
+        let mut stations = Vec::new();
+        let mut station_of = vec![0; self.all.len()];
         for mut group in by_name.into_values().flatten() {
             group.sort_by_key(|&stop| &self.all[stop].id);
-            group.iter().for_each(|&stop| station_of[stop] = stations.len());
-            let stops = group.iter().map(|&stop| self.all[stop].id.clone()).collect();
-            stations.push(Station { name: self.all[self.top(group[0])].name.clone(), stops });
+            for &stop in group.iter() {
+                station_of[stop] = stations.len();
+            }
+            let stops = group
+                .iter()
+                .map(|&stop| self.all[stop].id.clone())
+                .collect();
+            stations.push(Station {
+                name: self.all[self.top(group[0])].name.clone(),
+                stops,
+            });
         }
-        trips.iter_mut().flat_map(|trip| &mut trip.calls).for_each(|call| call.station = station_of[call.station]);
+        for call in trips.iter_mut().flat_map(|trip| &mut trip.calls) {
+            call.station = station_of[call.station];
+        }
         stations
     }
 }

@@ -30,7 +30,9 @@ struct Visit {
 /// A spreadsheet may save a time as a fraction of a day, which `8.40` cannot be told from.
 fn seconds(text: &str) -> Result<u32, String> {
     if text.contains('.') && text.parse::<f64>().is_ok() {
-        return Err(format!("`{text}` could be a time or a number; write it as HH:MM:SS"));
+        return Err(format!(
+            "`{text}` could be a time or a number; write it as HH:MM:SS"
+        ));
     }
     clock::seconds(text)
 }
@@ -44,33 +46,59 @@ fn is_allowed(text: &str) -> Result<bool, String> {
         .ok_or_else(|| format!("`{text}` is not 0 to 3"))
 }
 
-fn visits<'a>(feed: &mut Feed, listed: &'a Trips, stops: &Index) -> Result<HashMap<&'a str, Vec<Visit>>> {
-    let names = ["trip_id", "stop_id", "stop_sequence", "arrival_time", "departure_time"];
+fn visits<'a>(
+    feed: &mut Feed,
+    listed: &'a Trips,
+    stops: &Index,
+) -> Result<HashMap<&'a str, Vec<Visit>>> {
+    let names = [
+        "trip_id",
+        "stop_id",
+        "stop_sequence",
+        "arrival_time",
+        "departure_time",
+    ];
     let mut table = feed.required("stop_times.txt", &names)?;
     let [trip, stop, sequence, arrival, departure] = table.columns(names);
     let [pickup, drop_off] = table.columns(["pickup_type", "drop_off_type"]);
-    let (mut by_trip, mut count) = (HashMap::<&str, Vec<Visit>>::new(), 0);
-    let (mut strays, mut last_trip) = (OrphanRows::default(), None);
+    let mut by_trip = HashMap::<&str, Vec<Visit>>::new();
+    let mut count = 0;
+    let mut strays = OrphanRows::default();
+    let mut last_trip = None;
     while let Some(row) = table.next_row()? {
         let id = row.text(trip);
         let Some((trip, _)) = listed.running.get_key_value(&*id) else {
             strays.check(&id, listed);
             continue;
         };
-        let (arrive, depart) = (row.optional(arrival, seconds)?, row.optional(departure, seconds)?);
+        let arrive = row.optional(arrival, seconds)?;
+        let depart = row.optional(departure, seconds)?;
         // A trip's rows are usually contiguous, so shrink its `Vec` when the next trip starts.
         // Unused capacity would otherwise be a third of peak memory.
-        if let Some(done) =
-            last_trip.replace(trip).filter(|last| *last != trip).and_then(|last| by_trip.get_mut(last.as_str()))
+        if let Some(done) = last_trip
+            .replace(trip)
+            .filter(|last| *last != trip)
+            .and_then(|last| by_trip.get_mut(last.as_str()))
         {
-            done.shrink_to(if done.len() < LONG_TRIP { 0 } else { usize::MAX });
+            done.shrink_to(if done.len() < LONG_TRIP {
+                0
+            } else {
+                usize::MAX
+            });
         }
         by_trip.entry(trip).or_default().push(Visit {
             sequence: row.required(sequence, whole_number)?,
             stop: row
-                .required(stop, |id| stops.get(id).ok_or_else(|| format!("`{id}` is not in stops.txt")))?
+                .required(stop, |id| {
+                    stops
+                        .get(id)
+                        .ok_or_else(|| format!("`{id}` is not in stops.txt"))
+                })?
                 .to_owned() as u32,
-            times: arrive.or(depart).zip(depart.or(arrive)).map(<[u32; 2]>::from),
+            times: arrive
+                .or(depart)
+                .zip(depart.or(arrive))
+                .map(<[u32; 2]>::from),
             board: row.optional(pickup, is_allowed)? != Some(false),
             alight: row.optional(drop_off, is_allowed)? != Some(false),
         });
@@ -89,28 +117,45 @@ fn check_size(calls: usize) -> Result<()> {
 }
 
 /// The start times of trips that are given as a headway.
-fn starts(feed: &mut Feed, listed: &Trips, visits: &HashMap<&str, Vec<Visit>>) -> Result<HashMap<String, Vec<u32>>> {
-    let (names, mut starts) =
-        (["trip_id", "start_time", "end_time", "headway_secs"], HashMap::<String, Vec<u32>>::new());
-    let Some(mut table) = feed.optional("frequencies.txt", &names)? else { return Ok(starts) };
-    let ([trip, start, end, headway], mut count) = (table.columns(names), 0);
+fn starts(
+    feed: &mut Feed,
+    listed: &Trips,
+    visits: &HashMap<&str, Vec<Visit>>,
+) -> Result<HashMap<String, Vec<u32>>> {
+    let names = ["trip_id", "start_time", "end_time", "headway_secs"];
+    let mut starts = HashMap::<String, Vec<u32>>::new();
+    let Some(mut table) = feed.optional("frequencies.txt", &names)? else {
+        return Ok(starts);
+    };
+    let [trip, start, end, headway] = table.columns(names);
+    let mut count = 0;
     let mut strays = OrphanRows::default();
     while let Some(row) = table.next_row()? {
         strays.check(&row.text(trip), listed);
-        let Some(visits) = visits.get(&*row.text(trip)) else { continue };
+        let Some(visits) = visits.get(&*row.text(trip)) else {
+            continue;
+        };
         let headway = row.required(headway, whole_number)?;
         if headway == 0 {
             return Err(row.error("headway_secs is 0"));
         }
-        let (start, end) = (row.required(start, seconds)?, row.required(end, seconds)?);
-        let end = if end + DAY / 2 < start { end + DAY } else { end };
+        let start = row.required(start, seconds)?;
+        let end = row.required(end, seconds)?;
+        let end = if end + DAY / 2 < start {
+            end + DAY
+        } else {
+            end
+        };
         if end < start {
             return Err(row.error("end_time is before start_time"));
         }
         let times = (start..end).step_by(headway as usize);
         count += times.len() * visits.len();
         check_size(count)?;
-        starts.entry(row.text(trip).into()).or_default().extend(times);
+        starts
+            .entry(row.text(trip).into())
+            .or_default()
+            .extend(times);
     }
     strays.warn("frequencies.txt", "trips.txt");
     Ok(starts)
@@ -119,14 +164,25 @@ fn starts(feed: &mut Feed, listed: &Trips, visits: &HashMap<&str, Vec<Visit>>) -
 /// A time for every visit: blanks are spread evenly between their neighbours, and a clock that
 /// wraps at midnight goes on past 24:00. `None` if an end is blank or time runs backwards.
 fn complete(visits: &[Visit]) -> Option<Vec<[u32; 2]>> {
-    let (mut all, mut latest) = (Vec::<[u32; 2]>::new(), 0);
-    for (index, mut times) in visits.iter().enumerate().filter_map(|(index, visit)| Some((index, visit.times?))) {
+    let mut all = Vec::<[u32; 2]>::new();
+    let mut latest = 0;
+    for (index, mut times) in visits
+        .iter()
+        .enumerate()
+        .filter_map(|(index, visit)| Some((index, visit.times?)))
+    {
         let left = latest;
         for time in &mut times {
-            *time += if *time + DAY / 2 < latest { DAY } else { 0 };
-            latest = (*time >= latest).then_some(*time)?;
+            if *time + DAY / 2 < latest {
+                *time += DAY;
+            }
+            if *time < latest {
+                return None;
+            }
+            latest = *time;
         }
-        let (blanks, gap) = ((index - all.len()) as u64, u64::from(times[0] - left));
+        let blanks = (index - all.len()) as u64;
+        let gap = u64::from(times[0] - left);
         if all.is_empty() && blanks > 0 {
             return None;
         }
@@ -138,31 +194,47 @@ fn complete(visits: &[Visit]) -> Option<Vec<[u32; 2]>> {
 
 /// The trips, whose calls are at indexes of `stops` until those are grouped into stations.
 pub fn read(feed: &mut Feed, listed: &Trips, stops: &Index) -> Result<Vec<Trip>> {
-    let (running, by_trip) = (&listed.running, visits(feed, listed, stops)?);
+    let running = &listed.running;
+    let by_trip = visits(feed, listed, stops)?;
     let starts = starts(feed, listed, &by_trip)?;
-    let mut unusable: Vec<&str> = running.keys().map(String::as_str).filter(|id| !by_trip.contains_key(id)).collect();
+    let mut unusable: Vec<&str> = running
+        .keys()
+        .map(String::as_str)
+        .filter(|id| !by_trip.contains_key(id))
+        .collect();
     let mut trips = Vec::new();
     for (id, mut visits) in by_trip {
         visits.sort_by_key(|visit| visit.sequence);
         visits.dedup_by_key(|visit| (visit.sequence, visit.stop, visit.times));
         let has_order = visits.is_sorted_by(|a, b| a.sequence < b.sequence);
-        let Some(times) = complete(&visits).filter(|_| has_order) else {
+        let times = if has_order { complete(&visits) } else { None };
+        let Some(times) = times else {
             unusable.push(id);
             continue;
         };
         let written_start = times[0][1];
         for start in starts.get(id).map_or(&[written_start][..], Vec::as_slice) {
             let call = |(visit, times): (&Visit, &[u32; 2])| {
-                let [arrive, depart] =
-                    times.map(|time| Time::from_seconds((time + start).saturating_sub(written_start)));
-                StopTime { station: visit.stop as usize, arrive, depart, board: visit.board, alight: visit.alight }
+                let [arrive, depart] = times
+                    .map(|time| Time::from_seconds((time + start).saturating_sub(written_start)));
+                StopTime {
+                    station: visit.stop as usize,
+                    arrive,
+                    depart,
+                    board: visit.board,
+                    alight: visit.alight,
+                }
             };
-            trips.push(Trip { line: running[id], calls: visits.iter().zip(&times).map(call).collect() });
+            trips.push(Trip {
+                line: running[id],
+                calls: visits.iter().zip(&times).map(call).collect(),
+            });
         }
     }
     if let Some(example) = unusable.iter().min() {
         warn!(
-            "{} trips were left out, such as {example:?}: they have under two stops, two with one stop_sequence, no time at an end, or times that run backwards",
+            "{} trips were left out, such as {example:?}: they have under two stops, two with \
+             one stop_sequence, no time at an end, or times that run backwards",
             unusable.len(),
         );
     }

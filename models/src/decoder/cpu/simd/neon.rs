@@ -54,7 +54,9 @@ impl Neon {
             }
             sums
         }
-        fn floats(self, sums: [int32x4_t; 2]) -> Floats { [vcvtq_f32_s32(sums[0]), vcvtq_f32_s32(sums[1])] }
+        fn floats(self, sums: [int32x4_t; 2]) -> Floats {
+            [vcvtq_f32_s32(sums[0]), vcvtq_f32_s32(sums[1])]
+        }
     }
 }
 
@@ -80,7 +82,8 @@ impl Simd for Neon {
         }
         fn load_bf16(self, values: &[bf16; LANES]) -> Floats {
             let halves = vld1q_u16(values.as_ptr().cast());
-            let (low, high) = (vshll_n_u16::<16>(vget_low_u16(halves)), vshll_high_n_u16::<16>(halves));
+            let low = vshll_n_u16::<16>(vget_low_u16(halves));
+            let high = vshll_high_n_u16::<16>(halves);
             [vreinterpretq_f32_u32(low), vreinterpretq_f32_u32(high)]
         }
         fn load_i8(self, values: &[i8; LANES]) -> Floats {
@@ -93,15 +96,22 @@ impl Simd for Neon {
             vst1q_f32(out[4..].as_mut_ptr(), values[1]);
             out
         }
-        fn add(self, a: Floats, b: Floats) -> Floats { [vaddq_f32(a[0], b[0]), vaddq_f32(a[1], b[1])] }
-        fn mul(self, a: Floats, b: Floats) -> Floats { [vmulq_f32(a[0], b[0]), vmulq_f32(a[1], b[1])] }
+        fn add(self, a: Floats, b: Floats) -> Floats {
+            [vaddq_f32(a[0], b[0]), vaddq_f32(a[1], b[1])]
+        }
+        fn mul(self, a: Floats, b: Floats) -> Floats {
+            [vmulq_f32(a[0], b[0]), vmulq_f32(a[1], b[1])]
+        }
         fn fma(self, a: Floats, b: Floats, c: Floats) -> Floats {
             [vfmaq_f32(c[0], a[0], b[0]), vfmaq_f32(c[1], a[1], b[1])]
         }
 
-        fn bytes(self, quads: &Quads) -> Bytes { [vld1q_u8(quads.as_ptr()), vld1q_u8(quads[16..].as_ptr())] }
+        fn bytes(self, quads: &Quads) -> Bytes {
+            [vld1q_u8(quads.as_ptr()), vld1q_u8(quads[16..].as_ptr())]
+        }
         fn bits(self, bytes: Bytes, shift: u8, mask: u8) -> Bytes {
-            let (shift, mask) = (vdupq_n_s8(-(shift as i8)), vdupq_n_u8(mask));
+            let shift = vdupq_n_s8(-(shift as i8));
+            let mask = vdupq_n_u8(mask);
             [vandq_u8(vshlq_u8(bytes[0], shift), mask), vandq_u8(vshlq_u8(bytes[1], shift), mask)]
         }
         fn join_bits(self, low: Bytes, high: Bytes, shift: u8) -> Bytes {
@@ -115,7 +125,8 @@ impl Simd for Neon {
         }
         fn dot_u6(self, weights: &[Bytes; 8], x: &[i8; 32]) -> [Floats; 2] {
             let zero = [vdupq_n_s32(0); 2];
-            let (front, back) = (self.half_dot(zero, weights, x, 0), self.half_dot(zero, weights, x, 1));
+            let front = self.half_dot(zero, weights, x, 0);
+            let back = self.half_dot(zero, weights, x, 1);
             [self.floats(front), self.floats(back)]
         }
     }

@@ -1,24 +1,23 @@
 //! What else a model might have written in one field of a reply, and how often.
 
+mod field;
+mod search;
+
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::grammar_matcher::{GrammarMatcher, TokenTable};
+use self::field::{entry_start, leaves_before};
+use self::search::{Continuation, Search};
+use super::grammar_matcher::TokenTable;
 use super::sampler::{Sampler, argmax, suppress};
 use super::{DEFAULT_CONTEXT, Local};
 use crate::chat::{Reply, Request, Settings};
 use crate::decoder::{Cache, Decoder};
 use crate::format::CallSyntax;
-use crate::schema::{Path, Step};
+use crate::schema::Path;
 use crate::{Result, bad_input};
 
-/// The search for a value's tokenisations ends when those left could add less than this share.
-const PRECISION: f64 = 1e-3;
-/// Or when those left could add less than this.
-const NEGLIGIBLE: f64 = 1e-9;
-/// Or after this many forward steps beyond the first whole tokenisation.
-const MAX_DETOURS: usize = 64;
 /// A greedy value is given up on when it is this many tokens long.
 const MAX_VALUE_LENGTH: usize = 256;
 
@@ -55,103 +54,15 @@ pub struct Odds {
     pub right: Vec<f64>,
     /// Likewise, that it gets the value that it got.
     pub written: Vec<f64>,
-    /// What it gets at temperature 0: null if it is left out, and `None` if that is no value at all.
+    /// What it gets at temperature 0: null if it is left out, and `None` if that is no value at
+    /// all.
     pub greedy: Option<Value>,
-}
-
-/// A partial tokenisation of a value, with the state of the decoder and the grammar after it.
-#[derive(Clone)]
-struct Continuation {
-    cache: Cache,
-    grammar: Option<GrammarMatcher>,
-    /// The token drawn but not yet fed.
-    next: Option<u32>,
-    /// How much of the target is written.
-    length: usize,
-    /// For each way of sampling.
-    chances: Vec<f64>,
 }
 
 /// The place where a field begins, with the logits there.
 struct Start {
     branch: Continuation,
     logits: Vec<f32>,
-}
-
-impl Continuation {
-    /// One token longer, with its chances still to be filled in.
-    fn extended(&self, token: u32, bytes: usize) -> Self {
-        Self { next: Some(token), length: self.length + bytes, chances: vec![0.0; self.chances.len()], ..self.clone() }
-    }
-}
-
-/// A best-first search over the tokenisations of one target.
-struct Search {
-    /// For each way of sampling, the chance of the whole tokenisations so far.
-    found: Vec<f64>,
-    open: Vec<Continuation>,
-    detours: usize,
-}
-
-impl Search {
-    /// How many times the wanted precision these chances could add. At 1 or less, they are not worth a step.
-    fn promise(&self, chances: &[f64]) -> f64 {
-        let ratios = chances.iter().zip(&self.found).map(|(chance, found)| chance / (found * PRECISION + NEGLIGIBLE));
-        ratios.fold(0.0, f64::max)
-    }
-
-    /// The continuation to take further, unless the search is over.
-    fn next_branch(&mut self) -> Option<Continuation> {
-        let left_for = |sampler: usize| self.open.iter().map(|branch| branch.chances[sampler]).sum();
-        let left: Vec<f64> = (0..self.found.len()).map(left_for).collect();
-        if self.detours >= MAX_DETOURS || self.promise(&left) <= 1.0 {
-            return None;
-        }
-        // The newest is the longest, so following it reaches the end once before any other is tried.
-        let has_found_none = self.found.iter().all(|chance| *chance == 0.0);
-        if has_found_none && self.promise(&self.open.last()?.chances) > 1.0 {
-            return self.open.pop();
-        }
-        self.detours += 1;
-        let promise = |index: &usize| self.promise(&self.open[*index].chances);
-        let best = (0..self.open.len()).max_by(|a, b| promise(a).total_cmp(&promise(b)))?;
-        Some(self.open.remove(best))
-    }
-}
-
-fn count_leaves(value: &Value) -> usize {
-    crate::json::total(value, &|part| usize::from(!part.is_array() && !part.is_object()))
-}
-
-/// How many plain values are written before the one at `path`; `None` if that is not a plain value.
-fn leaves_before(mut value: &Value, path: &Path) -> Option<usize> {
-    let mut count = 0;
-    for step in path.steps() {
-        let earlier: Vec<&Value>;
-        (earlier, value) = match (step, value) {
-            (Step::Index(index), Value::Array(items)) => (items.iter().take(*index).collect(), items.get(*index)?),
-            (Step::Key(key), Value::Object(entries)) => {
-                let earlier = entries.iter().take_while(|(name, _)| *name != key);
-                (earlier.map(|(_, entry)| entry).collect(), entries.get(key)?)
-            }
-            _ => return None,
-        };
-        count += earlier.into_iter().map(count_leaves).sum::<usize>();
-    }
-    (!value.is_array() && !value.is_object()).then_some(count)
-}
-
-/// Where the entry begins whose value follows `before`: at its comma, if it has one.
-fn entry_start(before: &[u8], path: &Path) -> usize {
-    // The key itself may hold either mark.
-    let key_start = match path.steps().last() {
-        Some(Step::Key(key)) if !key.is_empty() => {
-            before.windows(key.len()).rposition(|window| window == key.as_bytes())
-        }
-        _ => None,
-    };
-    let outside = &before[..key_start.unwrap_or(before.len())];
-    outside.iter().rposition(|byte| b",{".contains(byte)).map_or(0, |at| at + usize::from(outside[at] == b'{'))
 }
 
 fn continues_word(byte: &u8) -> bool {
@@ -164,11 +75,21 @@ impl<'a> Probe<'a> {
         // The likeliest value may run on past where the reply had to end.
         let (decoder, _) = model.load(context.unwrap_or(DEFAULT_CONTEXT) + MAX_VALUE_LENGTH)?;
         let syntax = model.prompter.format().syntax();
-        Ok(Self { model, token_table: model.token_table()?, syntax, cache: decoder.new_cache(), decoder })
+        Ok(Self {
+            model,
+            token_table: model.token_table()?,
+            syntax,
+            cache: decoder.new_cache(),
+            decoder,
+        })
     }
 
     fn logits(&self, branch: &mut Continuation, tokens: &[u32]) -> Result<Vec<f32>> {
-        let mut logits = self.decoder.feed(&mut branch.cache, tokens, 1)?.pop().unwrap_or_default();
+        let mut logits = self
+            .decoder
+            .feed(&mut branch.cache, tokens, 1)?
+            .pop()
+            .unwrap_or_default();
         suppress(&mut logits, &self.model.generation.suppressed_tokens);
         if let Some(grammar) = &mut branch.grammar {
             grammar.mask(&mut logits)?;
@@ -177,23 +98,45 @@ impl<'a> Probe<'a> {
     }
 
     fn advance(&self, start: &Start, branch: &mut Continuation) -> Result<Vec<f32>> {
-        let Some(token) = branch.next.take() else { return Ok(start.logits.clone()) };
+        let Some(token) = branch.next.take() else {
+            return Ok(start.logits.clone());
+        };
         if let Some(grammar) = &mut branch.grammar {
             grammar.accept(token)?;
         }
         self.logits(branch, &[token])
     }
 
-    fn replay(&mut self, request: &Request, prompt: &[u32], output: &[u32], samplings: usize) -> Result<Start> {
+    fn replay(
+        &mut self,
+        request: &Request,
+        prompt: &[u32],
+        output: &[u32],
+        samplings: usize,
+    ) -> Result<Start> {
         let mut grammar = self.model.grammar(request, prompt)?;
         if let Some(grammar) = &mut grammar {
-            output.iter().try_for_each(|&token| grammar.accept(token).map(drop))?;
+            for &token in output.iter() {
+                grammar.accept(token)?;
+            }
         }
         let tokens = [prompt, output].concat();
-        let known = self.cache.tokens().iter().zip(&tokens[..tokens.len() - 1]).take_while(|(a, b)| a == b).count();
+        let known = self
+            .cache
+            .tokens()
+            .iter()
+            .zip(&tokens[..tokens.len() - 1])
+            .take_while(|(a, b)| a == b)
+            .count();
         let mut cache = std::mem::replace(&mut self.cache, self.decoder.new_cache());
         cache.rewind(known);
-        let mut branch = Continuation { cache, grammar, next: None, length: 0, chances: vec![1.0; samplings] };
+        let mut branch = Continuation {
+            cache,
+            grammar,
+            next: None,
+            length: 0,
+            chances: vec![1.0; samplings],
+        };
         let logits = self.logits(&mut branch, &tokens[known..])?;
         self.cache = branch.cache.clone();
         Ok(Start { branch, logits })
@@ -201,11 +144,19 @@ impl<'a> Probe<'a> {
 
     /// The chance of writing `target`, summed over its tokenisations from the likeliest down.
     fn chance(&self, start: &Start, target: &[u8], samplers: &[Sampler]) -> Result<Vec<f64>> {
-        let mut search = Search { found: vec![0.0; samplers.len()], open: vec![start.branch.clone()], detours: 0 };
+        let mut search = Search {
+            found: vec![0.0; samplers.len()],
+            open: vec![start.branch.clone()],
+            detours: 0,
+        };
         while let Some(mut branch) = search.next_branch() {
             let logits = self.advance(start, &mut branch)?;
             let (finished, mut children) = self.expand(&branch, &logits, target, samplers);
-            children.sort_by(|a, b| search.promise(&a.chances).total_cmp(&search.promise(&b.chances)));
+            children.sort_by(|a, b| {
+                search
+                    .promise(&a.chances)
+                    .total_cmp(&search.promise(&b.chances))
+            });
             search.open.extend(children);
             for (sampler, chance) in finished {
                 search.found[sampler] += chance;
@@ -226,7 +177,8 @@ impl<'a> Probe<'a> {
         let rest = &target[branch.length..];
         // A number is whole only once something else follows it.
         let needs_end = target.last().is_some_and(continues_word);
-        let ends_value = |after: &[u8]| !needs_end || after.first().is_some_and(|next| !continues_word(next));
+        let ends_value =
+            |after: &[u8]| !needs_end || after.first().is_some_and(|next| !continues_word(next));
         let mut finished = Vec::new();
         let mut children: Vec<Continuation> = Vec::new();
         for (index, sampler) in samplers.iter().enumerate() {
@@ -251,20 +203,26 @@ impl<'a> Probe<'a> {
         (finished, children)
     }
 
-    /// `lead` is what the first tokens must spell, and `key` is what then opens the field, if it may
-    /// be left out.
+    /// `lead` is what the first tokens must spell, and `key` is what then opens the field, if it
+    /// may be left out.
     fn greedy(&self, start: &Start, lead: &[u8], key: &[u8]) -> Result<Option<Value>> {
-        let (mut branch, mut text) = (start.branch.clone(), Vec::new());
+        let mut branch = start.branch.clone();
+        let mut text = Vec::new();
         let opening = [lead, key].concat();
-        let (lead, opening) = (lead.trim_ascii_end(), opening.trim_ascii_end());
+        let lead = lead.trim_ascii_end();
+        let opening = opening.trim_ascii_end();
         for _ in 0..MAX_VALUE_LENGTH {
             let mut logits = self.advance(start, &mut branch)?;
             if let Some(rest) = lead.get(text.len()..).filter(|rest| !rest.is_empty()) {
-                let fits = |bytes: &[u8]| !bytes.is_empty() && (bytes.starts_with(rest) || rest.starts_with(bytes));
-                (0..)
+                let fits = |bytes: &[u8]| {
+                    !bytes.is_empty() && (bytes.starts_with(rest) || rest.starts_with(bytes))
+                };
+                for (_, logit) in (0..)
                     .zip(&mut logits)
                     .filter(|(token, _)| !fits(self.token_table.text(*token)))
-                    .for_each(|(_, logit)| *logit = f32::NEG_INFINITY);
+                {
+                    *logit = f32::NEG_INFINITY;
+                }
             }
             let token = argmax(&logits).0;
             text.extend_from_slice(self.token_table.text(token));
@@ -273,7 +231,9 @@ impl<'a> Probe<'a> {
             }
             let value = String::from_utf8_lossy(text.get(opening.len()..).unwrap_or_default());
             match self.syntax.read_value(&value) {
-                Ok((read, length)) if length < value.len() || read.is_string() => return Ok(Some(read)),
+                Ok((read, length)) if length < value.len() || read.is_string() => {
+                    return Ok(Some(read));
+                }
                 Err(error) if error.kind != crate::chat::ParseErrorKind::Truncated => break,
                 _ if self.token_table.is_stop(token) => break,
                 _ => branch.next = Some(token),
@@ -287,54 +247,112 @@ impl<'a> Probe<'a> {
         let quoted = self.syntax.quote.and_then(|quote| {
             Some((
                 self.token_table.mark(quote),
-                spelling.strip_prefix(quote.as_bytes())?.strip_suffix(quote.as_bytes())?,
+                spelling
+                    .strip_prefix(quote.as_bytes())?
+                    .strip_suffix(quote.as_bytes())?,
             ))
         });
-        quoted.map_or_else(|| [lead, spelling].concat(), |(quote, inside)| [lead, &quote, inside, &quote].concat())
+        quoted.map_or_else(
+            || [lead, spelling].concat(),
+            |(quote, inside)| [lead, &quote, inside, &quote].concat(),
+        )
     }
 
     /// Replays the context up to the last token boundary before the field's value, or before its
     /// key if it should have been left out.
     pub fn ask(&mut self, question: &Question) -> Result<Odds> {
-        let Question { request, reply, call, pointer, right, samplings } = *question;
+        let Question {
+            request,
+            reply,
+            call,
+            pointer,
+            right,
+            samplings,
+        } = *question;
         let prompt = self.model.prompter.encode(request)?;
         if prompt.len() as u64 != reply.usage.input_tokens {
-            return Err(bad_input!("the prompt is not the one that the reply was written for"));
+            return Err(bad_input!(
+                "the prompt is not the one that the reply was written for"
+            ));
         }
-        let calls: Value = reply.calls.iter().map(|call| Value::Object(call.arguments.clone())).collect();
+        let calls: Value = reply
+            .calls
+            .iter()
+            .map(|call| Value::Object(call.arguments.clone()))
+            .collect();
         let path = Path::from_pointer(&format!("/{call}{pointer}"), &calls);
         let leaves = self.model.prompter.leaves(&prompt, &reply.tokens)?;
         let span = leaves_before(&calls, &path).and_then(|index| leaves.get(index).cloned());
-        let text: Vec<u8> = reply.tokens.iter().flat_map(|&token| self.token_table.text(token)).copied().collect();
+        let text: Vec<u8> = reply
+            .tokens
+            .iter()
+            .flat_map(|&token| self.token_table.text(token))
+            .copied()
+            .collect();
         // Offsets in the text are those in the bytes only if the bytes so far are valid UTF-8.
-        let span = span.filter(|span| text.get(..span.end).is_some_and(|so_far| str::from_utf8(so_far).is_ok()));
-        let span =
-            span.ok_or_else(|| bad_input!("the value at {pointer} cannot be placed among the reply's tokens"))?;
-        let from = if right.is_empty() { entry_start(&text[..span.start], &path) } else { span.start };
+        let span = span.filter(|span| {
+            text.get(..span.end)
+                .is_some_and(|so_far| str::from_utf8(so_far).is_ok())
+        });
+        let span = span.ok_or_else(|| {
+            bad_input!("the value at {pointer} cannot be placed among the reply's tokens")
+        })?;
+        let from = if right.is_empty() {
+            entry_start(&text[..span.start], &path)
+        } else {
+            span.start
+        };
         let ends = reply.tokens.iter().scan(0, |end, &token| {
             *end += self.token_table.text(token).len();
             Some(*end)
         });
-        let (count, boundary) = (1..).zip(ends).take_while(|(_, end)| *end <= from).last().unwrap_or_default();
+        let (count, boundary) = (1..)
+            .zip(ends)
+            .take_while(|(_, end)| *end <= from)
+            .last()
+            .unwrap_or_default();
 
         let start = self.replay(request, &prompt, &reply.tokens[..count], samplings.len())?;
-        let samplers: Vec<Sampler> =
-            samplings.iter().map(|settings| Sampler { settings: settings.clone(), key: 0 }).collect();
-        let (lead, key) = (&text[boundary..from], &text[from..span.start]);
+        let samplers: Vec<Sampler> = samplings
+            .iter()
+            .map(|settings| Sampler {
+                settings: settings.clone(),
+                key: 0,
+            })
+            .collect();
+        let lead = &text[boundary..from];
+        let key = &text[from..span.start];
         let mut odds = Odds {
             right: vec![0.0; samplings.len()],
-            written: self.chance(&start, &self.target(&[lead, key].concat(), &text[span]), &samplers)?,
+            written: self.chance(
+                &start,
+                &self.target(&[lead, key].concat(), &text[span]),
+                &samplers,
+            )?,
             greedy: self.greedy(&start, lead, key)?,
         };
         if right.is_empty() {
-            let reached =
-                if lead.is_empty() { start.branch.chances.clone() } else { self.chance(&start, lead, &samplers)? };
+            let reached = if lead.is_empty() {
+                start.branch.chances.clone()
+            } else {
+                self.chance(&start, lead, &samplers)?
+            };
             let opened = self.chance(&start, [lead, key].concat().trim_ascii_end(), &samplers)?;
-            odds.right = reached.iter().zip(opened).map(|(reached, opened)| (reached - opened).max(0.0)).collect();
+            odds.right = reached
+                .iter()
+                .zip(opened)
+                .map(|(reached, opened)| (reached - opened).max(0.0))
+                .collect();
         }
         for value in right {
-            let chances = self.chance(&start, &self.target(lead, self.syntax.spell(value).as_bytes()), &samplers)?;
-            odds.right.iter_mut().zip(chances).for_each(|(sum, chance)| *sum += chance);
+            let chances = self.chance(
+                &start,
+                &self.target(lead, self.syntax.spell(value).as_bytes()),
+                &samplers,
+            )?;
+            for (sum, chance) in odds.right.iter_mut().zip(chances) {
+                *sum += chance;
+            }
         }
         Ok(odds)
     }

@@ -1,0 +1,105 @@
+//! Submits a request to the scheduler, and drives the scheduler until it is answered.
+
+use super::sampler::Sampler;
+use super::scheduler::{Job, Output};
+use super::{DEFAULT_CONTEXT, DEFAULT_MAX_TOKENS, Local, State, Watcher};
+use crate::chat::{Finish, Reply, Request};
+use crate::{Model, Result};
+
+/// Cancels its job when dropped.
+struct CancelOnDrop<'a> {
+    model: &'a Local,
+    id: u64,
+}
+
+impl Drop for CancelOnDrop<'_> {
+    fn drop(&mut self) {
+        if let Some(scheduler) = &mut self.model.state().scheduler {
+            scheduler.cancel(self.id);
+        }
+    }
+}
+
+impl Local {
+    async fn generate(
+        &self,
+        request: &Request,
+        prompt: &[u32],
+        watcher: Option<&Watcher<'_>>,
+    ) -> Result<Output> {
+        let settings = request.settings.clone();
+        let grammar = self.grammar(request, prompt)?;
+        self.prepare(settings.context)?;
+        let id = {
+            let mut state = self.state();
+            state.events += 1;
+            let job = Job {
+                id: state.events,
+                prompt_tokens: prompt.len(),
+                max_tokens: settings.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
+                context: settings.context.unwrap_or(DEFAULT_CONTEXT),
+                sampler: Sampler {
+                    settings,
+                    key: request.draw.key(),
+                },
+                grammar,
+            };
+            if let Some(scheduler) = &mut state.scheduler {
+                scheduler.submit(prompt.to_vec(), job);
+            }
+            state.events
+        };
+        let ticket = CancelOnDrop { model: self, id };
+        let mut seen = id;
+        let mut shown = 0;
+        loop {
+            tokio::task::yield_now().await;
+            let State {
+                scheduler: Some(scheduler),
+                events,
+                ..
+            } = &mut *self.state()
+            else {
+                continue;
+            };
+            if let Some(output) = scheduler.take(ticket.id) {
+                *events += 1;
+                return output;
+            }
+            if *events == seen {
+                scheduler.step();
+                *events += 1;
+            }
+            seen = *events;
+            if let Some(watcher) = watcher
+                && let written = scheduler.written(ticket.id)
+                && written.len() > shown
+            {
+                shown = written.len();
+                watcher(self.prompter.read_so_far(prompt, written)?);
+            }
+        }
+    }
+
+    /// Like [`Model::reply`], and shows `watcher` the reply's text and reasoning as they grow.
+    pub async fn reply_watched(
+        &self,
+        request: &Request,
+        watcher: Option<&Watcher<'_>>,
+    ) -> Result<Reply> {
+        let prompt = self.prompter.encode(request)?;
+        let Output { tokens, finish } =
+            if prompt.len() >= request.settings.context.unwrap_or(DEFAULT_CONTEXT) {
+                Output {
+                    tokens: Vec::new(),
+                    finish: Finish::ContextFull,
+                }
+            } else {
+                self.generate(request, &prompt, watcher).await?
+            };
+        let reply = self
+            .prompter
+            .read(request, &prompt, &tokens, finish == Finish::Stop)?;
+        Ok(Reply { finish, ..reply })
+    }
+}

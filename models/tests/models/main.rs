@@ -3,12 +3,15 @@
 mod configs;
 mod constrained;
 mod decoder;
+mod dialects;
 mod engine;
 mod gpu;
 mod loading;
 mod parsing;
+mod paths;
 mod probe;
 mod rendering;
+mod schemas;
 mod selfcheck;
 mod smollm2;
 mod tokenizers;

@@ -43,14 +43,9 @@ pub mod tokenizer;
 pub mod weights;
 
 pub use self::error::{Error, Result, describe_panic, suggest};
-pub use self::model::{Identity, Model, Origin, Work};
+pub use self::model::{ENGINE_REVISION, Identity, Model, Origin, Work};
 pub use self::spec::{SCRIPTED, Spec};
 
 #[deprecated = "use `chat::openai`"]
 #[doc(hidden)]
 pub use self::compat::openai;
-
-/// Part of every local episode's key. Raise it when, and only when, a change alters what a local
-/// model writes on every device: quantisation, prompts, parsing or sampling. Kernels have revisions
-/// of their own, in `engine/revision.rs`, which are added to it.
-pub const ENGINE_REVISION: u32 = 1;

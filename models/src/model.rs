@@ -6,6 +6,11 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::chat::{Reply, Request, SchemaLoss, Settings, Tool};
 
+/// Part of every local episode's key. Raise it when, and only when, a change alters what a local
+/// model writes on every device: quantisation, prompts, parsing or sampling. Kernels have revisions
+/// of their own, in `engine/revision.rs`, which are added to it.
+pub const ENGINE_REVISION: u32 = 1;
+
 /// Anything that answers a chat.
 #[async_trait]
 pub trait Model: Send + Sync {

@@ -225,7 +225,7 @@ fn a_bank_is_the_same_in_every_form_and_a_doubtful_one_is_refused() {
         ),
         ("question,a,b,answer\rWhy?,x,y,A\rWho?,x,y,C", "line 3"),
         ("question,a,b,answer\nWhy?,x,y,A\n\n\nWho?,x,y,C", "line 5"),
-        ("PK\x03\x04", "save it as CSV"),
+        ("PK\x03\x04\x14\0", "save a spreadsheet as CSV"),
     ] {
         tasks(bank).fails(2, message);
     }

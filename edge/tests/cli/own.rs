@@ -177,7 +177,7 @@ fn a_task_that_nobody_could_pass_is_refused_with_its_line() {
         ),
         (
             "/tools/0/function/parameters/type",
-            json!("dict"),
+            json!("record"),
             "the schema of `weather` is not valid",
         ),
         (

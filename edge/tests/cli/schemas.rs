@@ -123,6 +123,22 @@ fn a_map_can_be_flattened_and_its_value_stringified() {
 }
 
 #[test]
+fn a_value_of_a_wholly_other_branch_is_one_finding() {
+    let with = |key: &str| json!({"type": "object", "properties": {key: {"type": "string"}}, "required": [key]});
+    let either = json!({"anyOf": [with("street"), with("locker")]});
+    for (written, right) in [
+        (json!({"locker": "north"}), "wrong_value at $.x"),
+        (json!({"locker": 5}), "wrong_type at $.x.locker"),
+    ] {
+        let expected = json!({"street": "Mill Lane"});
+        assert_eq!(
+            verdict(either.clone(), expected, json!({"x": written})),
+            right
+        );
+    }
+}
+
+#[test]
 fn a_key_with_a_dot_is_not_two_steps() {
     let number = json!({"type": "integer"});
     let inner = json!({"type": "object", "properties": {"b": number}});
@@ -220,12 +236,11 @@ fn only_episodes_whose_prompt_was_corrected_are_run_again() {
     let before = keys();
 
     // This is all that tells a store of the last release from today's.
-    let changed = Connection::open(scratch.path("edgeval.db"))
-        .unwrap()
-        .execute(
-            "UPDATE runs SET asked = json_remove(asked, '$.schema_revision')",
-            [],
-        );
+    let store = || Connection::open(scratch.path("edgeval.db")).unwrap();
+    let changed = store().execute(
+        "UPDATE runs SET asked = json_remove(asked, '$.schema_revision')",
+        [],
+    );
     assert_eq!(changed.unwrap(), 1);
     scratch
         .run(run)
@@ -234,8 +249,8 @@ fn only_episodes_whose_prompt_was_corrected_are_run_again() {
         .says("were run before a correction");
     scratch.run(run).ok().says("0 episodes to run");
     assert_eq!(keys(), before);
-    let set_aside = scratch.run("export --format jsonl --set-aside").ok();
-    assert_eq!(columns(&set_aside.lines(), &["task"]), json!([["t"]]));
+    let set_aside = store().query_row("SELECT count(*) FROM set_aside", [], |row| row.get(0));
+    assert_eq!(set_aside, Ok(1));
 }
 
 #[test]

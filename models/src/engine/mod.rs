@@ -1,8 +1,8 @@
 //! A model that runs in this process.
 //!
-//! There is no engine thread. A waiting [`Model::reply`] takes a step of the shared scheduler
-//! itself, once every other request has had its chance to join. On one executor thread, the same
-//! requests therefore always form the same batches.
+//! There is no engine thread. A waiting [`reply`](crate::Model::reply) takes a step of the shared
+//! scheduler itself, once every other request has had its chance to join. On one executor thread,
+//! the same requests therefore always form the same batches.
 
 mod as_model;
 mod device;

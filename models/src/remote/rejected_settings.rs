@@ -81,7 +81,7 @@ impl RejectedSettings {
 
     /// What `resolve_settings` makes of the settings, with the fewest left out that avoid every
     /// refusal so far.
-    pub fn avoid(&self, asked: &Settings, settle: impl Fn(Settings) -> Settings) -> Settings {
+    pub fn avoid(&self, asked: &Settings, resolve: impl Fn(Settings) -> Settings) -> Settings {
         let without = |subset: u32, mut settings: Settings| {
             for (it, _) in OPTIONAL
                 .iter()
@@ -93,7 +93,7 @@ impl RejectedSettings {
             settings
         };
         // One setting can rule another out, or imply it, so they are removed both before and after.
-        let candidate = |subset: u32| without(subset, settle(without(subset, asked.clone())));
+        let candidate = |subset: u32| without(subset, resolve(without(subset, asked.clone())));
         let mut subsets: Vec<u32> = (0..1 << OPTIONAL.len()).collect();
         subsets.sort_by_key(|subset| subset.count_ones());
         subsets

@@ -20,6 +20,8 @@ use crate::types::{Class, ExpectedValue, Finding, Location, MAX_FINDINGS};
 /// Layers that one value may have too many or too few.
 const MAX_LAYERS: usize = 4;
 
+const OF_ANOTHER_BRANCH: &str = "is of another branch of its union";
+
 pub struct Checked {
     pub findings: Vec<Finding>,
     /// The arguments with their misfilings put right, and all else as written.
@@ -82,6 +84,7 @@ pub fn check(
     for violation in violations(schema, &mended) {
         excused |= walk.add_violation(violation);
     }
+    walk.keep_most_specific();
     let mut checked = Checked {
         findings: walk.findings,
         mended,
@@ -172,6 +175,21 @@ impl Walk<'_> {
             Some(_) => {}
         }
         false
+    }
+
+    /// A wrong branch gives way to a mistake inside it, as a wrong value does to a broken keyword.
+    fn keep_most_specific(&mut self) {
+        if self.in_wrong_branch.is_empty() {
+            return;
+        }
+        let mut holders = HashSet::new();
+        for finding in &self.findings {
+            let parent = Path::parse(&finding.case.at).parent();
+            holders.extend(std::iter::successors(parent, Path::parent));
+        }
+        self.findings.retain(|finding| {
+            finding.detail != OF_ANOTHER_BRANCH || !holders.contains(&Path::parse(&finding.case.at))
+        });
     }
 
     /// Checks a value, and gives it mended.

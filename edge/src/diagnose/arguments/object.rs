@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::super::grounding::is_id_field;
 use super::super::regroup::Regrouping;
 use super::super::siblings::{Mixup, mixups};
-use super::{Site, Walk};
+use super::{OF_ANOTHER_BRANCH, Site, Walk};
 use crate::types::expected::{FieldLookup, NOTHING};
 use crate::types::{Class, ExpectedValue};
 
@@ -40,7 +40,7 @@ impl Walk<'_> {
         written: &Map<String, Value>,
     ) -> Map<String, Value> {
         let location = site.location;
-        let fields = site.expected.map(FieldLookup::new);
+        let mut fields = site.expected.map(FieldLookup::new);
         let mut node = branch_of(site, value);
         let regrouping = Regrouping {
             node,
@@ -53,7 +53,19 @@ impl Walk<'_> {
         if let Kind::Union(_) = site.node.kind() {
             node = self.rechoose_branch(site, &entries);
         }
-        let site = Site { node, ..site };
+        let mut site = Site { node, ..site };
+        if self.is_wholly_of_another_branch(site, &entries) {
+            self.note(
+                location,
+                Class::WrongValue,
+                OF_ANOTHER_BRANCH,
+                Some(value),
+                site.expected,
+            );
+            // Its fields can be held only to the schema.
+            site.expected = None;
+            fields = None;
+        }
         self.note_missing(site, &entries);
 
         let is_known = |name: &str| {
@@ -110,6 +122,17 @@ impl Walk<'_> {
             self.in_wrong_branch.insert(site.location.at.clone());
         }
         branch
+    }
+
+    /// Whether the object has only fields of its own branch, and none that the expected one has.
+    fn is_wholly_of_another_branch(&self, site: Site, entries: &Map<String, Value>) -> bool {
+        let is_foreign = |name: &String| {
+            let is_unwanted = |expected: &ExpectedValue| *expected.field(name) == NOTHING;
+            site.node.field(name).is_some() && site.expected.is_some_and(is_unwanted)
+        };
+        self.in_wrong_branch.contains(&site.location.at)
+            && !entries.is_empty()
+            && entries.keys().all(is_foreign)
     }
 
     fn note_missing(&mut self, site: Site, entries: &Map<String, Value>) {

@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::UTF_8;
+use encoding_rs::{Encoding, UTF_8};
 use serde_json::Value;
 
 use crate::{Error, Result};
@@ -61,34 +61,50 @@ pub enum TextError {
     Binary,
 }
 
+struct Decoded<'a> {
+    text: Cow<'a, str>,
+    /// The encoding, if it had to be guessed.
+    guess: Option<&'static Encoding>,
+}
+
 /// The one place where bytes become text. A byte-order mark is heeded, and is not kept.
-pub fn to_text(bytes: &[u8]) -> Result<Cow<'_, str>, TextError> {
-    let (mut text, mut encoding, mut is_damaged) = UTF_8.decode(bytes);
+fn decode_or_guess(bytes: &[u8]) -> Result<Decoded<'_>, TextError> {
+    let (text, _, is_damaged) = UTF_8.decode(bytes);
     // The detector is too slow to be run on a tokenizer of many megabytes that needs none.
-    if is_damaged {
-        let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-        detector.feed(bytes, true);
-        // With no hint of Western Europe, it reads a lone `Forlì` as Baltic.
-        (text, encoding, is_damaged) = detector
-            .guess(Some(b"it"), Utf8Detection::Deny)
-            .decode(bytes);
+    if !is_damaged {
+        return Ok(Decoded { text, guess: None });
     }
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(bytes, true);
+    // With no hint of Western Europe, it reads a lone `Forlì` as Baltic.
+    let guess = detector.guess(Some(b"it"), Utf8Detection::Deny);
+    let (text, encoding, is_damaged) = guess.decode(bytes);
     if is_damaged {
-        Err(TextError::Damaged {
+        return Err(TextError::Damaged {
             encoding: encoding.name(),
-        })
-    } else {
-        Ok(text)
+        });
     }
+    Ok(Decoded {
+        text,
+        guess: Some(encoding),
+    })
+}
+
+/// Bytes as text, in any common encoding.
+pub fn to_text(bytes: &[u8]) -> Result<Cow<'_, str>, TextError> {
+    Ok(decode_or_guess(bytes)?.text)
+}
+
+fn decode_file(bytes: &[u8]) -> Result<Decoded<'_>, TextError> {
+    let decoded = decode_or_guess(bytes)?;
+    if decoded.text.contains('\0') {
+        return Err(TextError::Binary);
+    }
+    Ok(decoded)
 }
 
 pub(crate) fn file_text(bytes: &[u8]) -> Result<String, TextError> {
-    let text = to_text(bytes)?;
-    if text.contains('\0') {
-        Err(TextError::Binary)
-    } else {
-        Ok(text.into_owned())
-    }
+    Ok(decode_file(bytes)?.text.into_owned())
 }
 
 /// Reads a text file whole, in any common encoding.
@@ -112,7 +128,16 @@ pub fn read_text(path: &Path) -> Result<String> {
     if bytes.len() as u64 > MAX_TEXT_BYTES {
         return Err(too_large());
     }
-    file_text(&bytes).map_err(|cause| Error::reading(path, cause))
+    let decoded = decode_file(&bytes).map_err(|cause| Error::reading(path, cause))?;
+    // One stray byte makes a guess of a file in UTF-8, and garbles its accents.
+    if let Some(encoding) = decoded.guess {
+        tracing::info!(
+            "{} is not all in UTF-8, so it is read as {}",
+            path.display(),
+            encoding.name()
+        );
+    }
+    Ok(decoded.text.into_owned())
 }
 
 /// Reads a JSON file, in any common encoding.

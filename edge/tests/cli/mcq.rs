@@ -246,7 +246,8 @@ fn a_bank_is_the_same_in_every_form_and_a_doubtful_one_is_refused() {
     );
     scratch
         .run("suite tasks mcq --set data=bank")
-        .fails(2, "it is in UTF-8, but line 3 is not");
+        .ok()
+        .says("is not all in UTF-8, so it is read as windows-1252");
 }
 
 #[test]

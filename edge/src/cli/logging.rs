@@ -84,7 +84,8 @@ fn open_log(path: &Path) -> Result<File> {
     if path.is_file() {
         let _ = File::open(path).and_then(|file| file.take(16).read_to_end(&mut start));
     }
-    if start.starts_with(b"SQLite format 3") {
+    // A store that this very command is about to make has no header yet.
+    if start.starts_with(b"SQLite format 3") || path.extension() == Some("db".as_ref()) {
         refuse!(
             "--log {} is a store; name a file of its own",
             path.display()

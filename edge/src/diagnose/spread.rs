@@ -48,9 +48,10 @@ pub fn check(
     for part in parts[1..].iter() {
         merge(&mut whole, &part.mended, &Location::root(), &mut grown)?;
     }
+    let distance = matcher.distance(&whole);
     if parts
         .iter()
-        .any(|part| matcher.distance(&part.mended) <= matcher.distance(&whole))
+        .any(|part| matcher.distance(&part.mended) <= distance)
     {
         return None;
     }

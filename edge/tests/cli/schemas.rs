@@ -138,6 +138,68 @@ fn a_value_of_a_wholly_other_branch_is_one_finding() {
     }
 }
 
+fn object(properties: Value) -> Value {
+    let required: Vec<&String> = properties.as_object().unwrap().keys().collect();
+    json!({"type": "object", "required": required, "properties": properties})
+}
+
+#[test]
+fn one_mistake_in_a_union_or_a_tuple_is_one_finding() {
+    let text = json!({"type": "string"});
+    let number = json!({"type": "integer"});
+    let cat = object(json!({"kind": {"const": "cat"}, "lives": number}));
+    let dog = object(json!({"kind": {"const": "dog"}, "bark": text}));
+    let email = object(json!({"email": text}));
+    let phone = object(json!({"phone": text}));
+    let both = json!({"email": "a", "phone": "b"});
+    let cases = [
+        (
+            json!({"oneOf": [cat, dog]}),
+            json!({"kind": "dog", "bark": "woof"}),
+            json!({"kind": "cat", "lives": 3}),
+            "wrong_value at $.x.kind",
+        ),
+        (
+            json!({"anyOf": [email, phone]}),
+            both.clone(),
+            both,
+            "passed",
+        ),
+        (
+            json!({"type": "array", "prefixItems": [text, number, email]}),
+            json!(["b", 7, {"email": "a"}]),
+            json!(["b", {"email": "a"}]),
+            "wrong_count at $.x",
+        ),
+        (
+            json!({"anyOf": [{"anyOf": [{"not": {}}, text]}, {"type": "null"}]}),
+            json!("a"),
+            json!(5),
+            "wrong_type at $.x",
+        ),
+    ];
+    for (x, expected, written, right) in cases {
+        assert_eq!(verdict(x, expected, json!({"x": written})), right);
+    }
+}
+
+#[test]
+fn operators_that_all_hold_each_other_are_within_the_limits() {
+    let names: Vec<String> = (0..12).map(|number| format!("op{number}")).collect();
+    let reference = |name: &String| json!({"$ref": format!("#/$defs/{name}")});
+    let mut branches: Vec<Value> = names.iter().map(reference).collect();
+    branches.push(json!({"type": "integer"}));
+    let operand = json!({"anyOf": branches});
+    let operator = |name| object(json!({"op": {"const": name}, "l": operand, "r": operand}));
+    let mut parameters = object(json!({"x": operand}));
+    parameters["$defs"] = names.iter().map(|name| (name, operator(name))).collect();
+    let sum = json!({"x": {"op": "op3", "l": 1, "r": {"op": "op9", "l": 2, "r": 3}}});
+    let scratch = Scratch::new();
+    scratch.write("own.jsonl", task("t", &parameters, &sum).to_string());
+    let ran = scratch.feed("suite score own.jsonl", &calls("t", &sum).to_string());
+    assert_eq!(in_words(&ran.ok().json()), "passed");
+}
+
 #[test]
 fn a_key_with_a_dot_is_not_two_steps() {
     let number = json!({"type": "integer"});
@@ -218,7 +280,7 @@ fn only_episodes_whose_prompt_was_corrected_are_run_again() {
     };
     let scratch = Scratch::new();
     scratch.link(&template).link(&tiny_model("gemma4-trained"));
-    let lines = ["union-flattened.jsonl", "tuple-items.jsonl"].map(case_text);
+    let lines = ["union-flattened.jsonl", "pattern-refused.jsonl"].map(case_text);
     scratch.write("own.jsonl", lines.concat());
     let run = "run own.jsonl --model ./gemma4-trained --template gemma4-r4-2026-07-09-edge.jinja \
         --temperature 0 --max-tokens 4 --device cpu";

@@ -115,7 +115,7 @@ impl Prompter {
     /// Whether the tool is shown otherwise than it was at schema revision 0.
     pub(crate) fn has_revised_prompt(&self, tool: &Tool) -> bool {
         self.format.needs_plain_schemas()
-            && simplify(&tool.parameters).is_ok_and(|simple| simple.has_merged_union)
+            && simplify(&tool.parameters).is_ok_and(|simple| simple.is_revised)
     }
 
     /// Renders the chat template. Special-token text in messages and tools is escaped, so

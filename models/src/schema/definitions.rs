@@ -9,13 +9,12 @@ use jsonschema::Draft;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-use super::keywords::{Keywords, UNIONS, descendants, subschemas_mut};
+use super::discriminator::spell_out_tags;
+use super::keywords::{Keywords, UNIONS, allows_nothing, descendants, subschemas_mut};
 use super::{dialect, pattern};
 
 /// The validator gets the definitions as the properties of one object.
 const REFERENCE_PREFIX: &str = "#/properties/";
-/// Beside a branch's reference: the field and the values by which a `discriminator` names it.
-pub(super) const TAG: &str = "x-edgeval-tag";
 /// Keywords that only serve references, and would mislead once those are numbers.
 const ADDRESSES: [&str; 8] = [
     "$anchor",
@@ -96,23 +95,6 @@ impl Definitions {
     }
 }
 
-/// The values by which OpenAPI's `discriminator` names a branch: those of its mapping, or else the
-/// name of the branch's definition.
-fn tag(discriminator: &Value, branch: &Value) -> Option<Value> {
-    let field = discriminator["propertyName"].as_str()?;
-    let reference = branch["$ref"].as_str()?;
-    let name = reference.rsplit('/').next()?;
-    let mapping = discriminator["mapping"].as_object().into_iter().flatten();
-    let mut values: Vec<&str> = mapping
-        .filter(|(_, target)| *target == reference || *target == name)
-        .map(|(value, _)| value.as_str())
-        .collect();
-    if values.is_empty() {
-        values.push(name);
-    }
-    Some(json!({field: values}))
-}
-
 impl<'a> Collector<'a> {
     fn number(&mut self, target: Target<'a>) -> usize {
         *self.numbers.entry(target.schema).or_insert_with(|| {
@@ -171,12 +153,13 @@ impl<'a> Collector<'a> {
         self.convert_patterns(keywords);
         self.convert_reference(keywords, base);
 
-        let discriminator = keywords.shift_remove("discriminator").unwrap_or_default();
+        spell_out_tags(keywords, self.root);
+        keywords.shift_remove("discriminator");
         for (keyword, value) in keywords.iter_mut() {
             if UNIONS.contains(&keyword.as_str())
                 && let Value::Array(branches) = value
             {
-                self.convert_union(branches, &discriminator, base);
+                self.convert_union(branches, base);
                 continue;
             }
             for subschema in subschemas_mut(keyword, value) {
@@ -197,16 +180,15 @@ impl<'a> Collector<'a> {
         }
     }
 
-    fn convert_union(&mut self, branches: &mut [Value], discriminator: &Value, base: &'a Value) {
+    fn convert_union(&mut self, branches: &mut Vec<Value>, base: &'a Value) {
+        if !branches.iter().all(allows_nothing) {
+            branches.retain(|branch| !allows_nothing(branch));
+        }
         for branch in branches.iter_mut() {
-            let tag = tag(discriminator, branch);
             self.convert(branch, base);
             let number = self.definitions.list.len();
             self.definitions.list.push(branch.take());
             *branch = json!({"$ref": reference_to(number)});
-            if let Some(tag) = tag {
-                branch[TAG] = tag;
-            }
         }
         self.definitions.unions.push(branches.to_vec());
     }

@@ -6,7 +6,8 @@
 use jsonschema::Draft;
 use serde_json::{Value, json};
 
-use super::keywords::{Keywords, UNIONS, rewrite_all};
+use super::discriminator::spell_out_tags;
+use super::keywords::{Keywords, UNIONS, rewrite_all, subschemas_mut};
 
 const COUNTS: [&str; 6] = [
     "minItems",
@@ -16,6 +17,20 @@ const COUNTS: [&str; 6] = [
     "minProperties",
     "maxProperties",
 ];
+
+/// Keywords as Gemini's Python SDK writes them.
+const SNAKE_CASE: [(&str, &str); 8] = [
+    ("additional_properties", "additionalProperties"),
+    ("any_of", "anyOf"),
+    ("max_items", "maxItems"),
+    ("max_length", "maxLength"),
+    ("max_properties", "maxProperties"),
+    ("min_items", "minItems"),
+    ("min_length", "minLength"),
+    ("min_properties", "minProperties"),
+];
+/// No type has a longer name, and `Optional[Optional[...` must not exhaust the stack.
+const MAX_TYPE_NAME: usize = 256;
 
 /// The draft that a schema names, or else the newest.
 pub(super) fn draft(schema: &Value) -> Draft {
@@ -35,18 +50,32 @@ pub(super) fn draft(schema: &Value) -> Draft {
 pub(crate) fn standardize(written: &Value) -> Value {
     let draft = draft(written);
     let mut standard = written.clone();
-    rewrite_all(&mut standard, &mut |keywords| {
+    let mut rewrite = |keywords: &mut Keywords| {
         standardize_keywords(keywords, draft);
+        spell_out_tags(keywords, written);
         if draft == Draft::Draft202012 {
             follow_renamed_tuple(keywords, written);
         }
-    });
+    };
+    rewrite_all(&mut standard, &mut rewrite);
+    // OpenAPI keeps its definitions here.
+    let components = standard.pointer_mut("/components/schemas");
+    for (_, schema) in components
+        .and_then(Value::as_object_mut)
+        .into_iter()
+        .flatten()
+    {
+        rewrite_all(schema, &mut rewrite);
+    }
     standard
 }
 
 /// Mends one schema's own keywords, where `draft` would refuse them.
 pub(super) fn standardize_keywords(keywords: &mut Keywords, draft: Draft) {
+    standardize_names(keywords, draft);
+    add_element_type(keywords, draft);
     standardize_type(keywords);
+    standardize_integer_enum(keywords);
     for keyword in COUNTS {
         let count = keywords
             .get(keyword)
@@ -62,6 +91,57 @@ pub(super) fn standardize_keywords(keywords: &mut Keywords, draft: Draft) {
     }
     if draft == Draft::Draft202012 {
         standardize_tuple(keywords);
+    }
+}
+
+fn standardize_names(keywords: &mut Keywords, draft: Draft) {
+    for (written, standard) in SNAKE_CASE {
+        let Some(mut value) = keywords.shift_remove(written).filter(|it| !it.is_null()) else {
+            continue;
+        };
+        // Under its old name, nothing took it for a holder of subschemas.
+        for subschema in subschemas_mut(standard, &mut value) {
+            rewrite_all(subschema, &mut |inner| standardize_keywords(inner, draft));
+        }
+        keywords.entry(standard).or_insert(value);
+    }
+}
+
+/// Gemini's enums are lists of strings, even those of integers.
+fn standardize_integer_enum(keywords: &mut Keywords) {
+    if keywords.get("type").is_none_or(|name| name != "integer") {
+        return;
+    }
+    let choices = keywords.get_mut("enum").and_then(Value::as_array_mut);
+    for choice in choices.into_iter().flatten() {
+        if let Some(number) = choice.as_str().and_then(|text| text.parse::<i64>().ok()) {
+            *choice = number.into();
+        }
+    }
+}
+
+/// The keyword and the type of what `List[int]` or `Dict[str, int]` holds.
+fn element_type(name: &str) -> Option<(&'static str, &str)> {
+    let (head, inner) = name.strip_suffix(']')?.split_once('[')?;
+    match head.trim().to_lowercase().as_str() {
+        "optional" => element_type(inner),
+        "list" | "set" => Some(("items", inner)),
+        "dict" => Some(("additionalProperties", inner.split_once(',')?.1)),
+        _ => None,
+    }
+}
+
+fn add_element_type(keywords: &mut Keywords, draft: Draft) {
+    let name = keywords.get("type").and_then(Value::as_str);
+    let name = name.filter(|name| name.len() < MAX_TYPE_NAME);
+    let Some((keyword, element)) = name.and_then(element_type) else {
+        return;
+    };
+    let mut schema = Keywords::from_iter([("type".into(), json!(element))]);
+    standardize_keywords(&mut schema, draft);
+    // The name of a class says nothing that can be checked.
+    if jsonschema::meta::is_valid(&json!(schema)) {
+        keywords.entry(keyword).or_insert(schema.into());
     }
 }
 
@@ -96,8 +176,7 @@ fn type_names(written: &str) -> Vec<String> {
 }
 
 fn standardize_type(keywords: &mut Keywords) {
-    // No type has a longer name, and `Optional[Optional[...` must not exhaust the stack.
-    let is_name = |name: &&str| name.len() < 256;
+    let is_name = |name: &&str| name.len() < MAX_TYPE_NAME;
     let written: Option<Vec<&str>> = match keywords.get("type") {
         Some(Value::Array(names)) => names
             .iter()

@@ -1,9 +1,11 @@
 //! A schema as JSON: where its subschemas are, and how two are merged. Rewrites build on this.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value};
 
 use super::Step;
-use crate::json::{items, pointer_step};
+use crate::json::{items, pointer_step, target};
 
 pub(super) type Keywords = Map<String, Value>;
 
@@ -72,6 +74,24 @@ pub(super) fn descendants(schema: &Value) -> impl Iterator<Item = &Value> {
     })
 }
 
+/// Whether a reference leads back to itself.
+pub(super) fn is_recursive(root: &Value, reference: &str) -> bool {
+    let start = Value::from(reference);
+    let mut seen = HashSet::new();
+    let mut pending = vec![&start];
+    while let Some(next) = pending.pop() {
+        for part in target(root, next).into_iter().flat_map(descendants) {
+            if part["$ref"] == start {
+                return true;
+            }
+            if part["$ref"].as_str().is_some_and(|it| seen.insert(it)) {
+                pending.push(&part["$ref"]);
+            }
+        }
+    }
+    false
+}
+
 /// Applies `rewrite` to a schema and every subschema in it, innermost first.
 pub(super) fn rewrite_all(schema: &mut Value, rewrite: &mut impl FnMut(&mut Keywords)) {
     let Some(keywords) = schema.as_object_mut() else {
@@ -121,6 +141,14 @@ pub(crate) fn children<'a>(keyword: &str, value: &'a Value) -> Vec<Child<'a>> {
         ("additionalProperties", _) => vec![child(Step::AnyKey, "", value)],
         _ => Vec::new(),
     }
+}
+
+/// Zod writes this as the branch of a union that stands for `undefined`.
+pub(super) fn allows_nothing(schema: &Value) -> bool {
+    schema
+        .as_object()
+        .is_some_and(|keywords| keywords.len() == 1)
+        && schema["not"].as_object().is_some_and(Map::is_empty)
 }
 
 /// The names in a schema's `required`.

@@ -13,7 +13,9 @@
 
 mod definitions;
 mod dialect;
+mod discriminator;
 mod example;
+mod export;
 mod keywords;
 mod limits;
 mod node;
@@ -133,9 +135,14 @@ impl Schema {
 
     /// Whether the grammar allows other calls than it did at schema revision 0.
     pub(crate) fn has_revised_grammar(&self) -> bool {
-        let is_revised =
-            |part: &Value| part["nullable"] == true || part["patternProperties"].is_object();
-        self.graph.has_crossed_unions || keywords::descendants(&self.written).any(is_revised)
+        let is_revised = |part: &Value| {
+            part["nullable"] == true
+                || part["patternProperties"].is_object()
+                || keywords::allows_nothing(part)
+        };
+        self.graph.has_crossed_unions
+            || keywords::descendants(&self.written).any(is_revised)
+            || standardize(&self.written) != self.written
     }
 
     fn validator(&self) -> Result<&Validator> {

@@ -3,9 +3,11 @@
 //! A union of objects becomes one object with the fields of all. What has no plain form, such as a
 //! recursive reference or a union of types, stays as it is, and is then found to be lost.
 
+use std::collections::HashMap;
+
 use serde_json::{Map, Value, json};
 
-use super::keywords::{Keywords, UNIONS, merge, required, type_of};
+use super::keywords::{Keywords, UNIONS, allows_nothing, is_recursive, merge, required, type_of};
 use super::limits::{MAX_INLINED_BYTES, MAX_INLINED_DEPTH, MAX_INLINED_PARTS};
 use super::{Path, Step, standardize};
 use crate::json::{self, size};
@@ -16,35 +18,52 @@ pub(crate) struct Simplified {
     pub schema: Value,
     /// The fields that some branches of a union require, and that are shown as optional.
     pub conditionally_required: Vec<Path>,
-    /// Whether a union became one object, which at schema revision 0 none did.
-    pub has_merged_union: bool,
+    /// Whether it is other than at schema revision 0, when no union became one object.
+    pub is_revised: bool,
 }
 
 struct Simplifier<'a> {
     root: &'a Value,
     /// The references being expanded, to catch a cycle.
     open: Vec<String>,
+    /// How many recursive references may be open at once; `None` expands each until it meets
+    /// itself.
+    max_recursive: Option<usize>,
+    /// Whether each reference that has been asked about leads back to itself.
+    recursive: HashMap<String, bool>,
     parts: usize,
     bytes: usize,
     conditionally_required: Vec<Path>,
-    has_merged_union: bool,
+    is_revised: bool,
 }
 
 pub(crate) fn simplify(written: &Value) -> Result<Simplified> {
     let root = standardize(written);
+    // Definitions that all refer to each other can be entered in any order, which soon makes more
+    // parts than the limit. They are then shown less deeply.
+    let mut simplified = simplify_within(&root, None)
+        .or_else(|_| simplify_within(&root, Some(2)))
+        .or_else(|_| simplify_within(&root, Some(1)))?;
+    simplified.is_revised |= root != *written;
+    Ok(simplified)
+}
+
+fn simplify_within(root: &Value, max_recursive: Option<usize>) -> Result<Simplified> {
     let mut simplifier = Simplifier {
-        root: &root,
+        root,
         open: vec!["#".into()],
+        max_recursive,
+        recursive: HashMap::new(),
         parts: 0,
         bytes: 0,
         conditionally_required: Vec::new(),
-        has_merged_union: false,
+        is_revised: false,
     };
-    let mut simple = simplifier.simplify(&root, &Path::root(), 0)?;
+    let mut simple = simplifier.simplify(root, &Path::root(), 0)?;
     simple.entry("type").or_insert(json!("object"));
     let Simplifier {
         mut conditionally_required,
-        has_merged_union,
+        is_revised,
         ..
     } = simplifier;
     conditionally_required.sort();
@@ -52,7 +71,7 @@ pub(crate) fn simplify(written: &Value) -> Result<Simplified> {
     Ok(Simplified {
         schema: simple.into(),
         conditionally_required,
-        has_merged_union,
+        is_revised,
     })
 }
 
@@ -144,8 +163,11 @@ impl Simplifier<'_> {
             let Some(parts) = schema[keyword].as_array() else {
                 continue;
             };
+            let is_wanted = |part: &&Value| keyword == "allOf" || !allows_nothing(part);
+            self.is_revised |= parts.iter().any(|part| !is_wanted(&part));
             let parts = parts
                 .iter()
+                .filter(is_wanted)
                 .map(|part| self.simplify(part, path, depth + 1));
             let mut parts = parts.collect::<Result<Vec<_>>>()?;
             if keyword != "allOf" {
@@ -205,7 +227,7 @@ impl Simplifier<'_> {
         let Some(target) = json::target(self.root, &schema["$ref"]) else {
             return Ok(());
         };
-        if self.open.iter().any(|open| open == reference) {
+        if self.open.iter().any(|open| open == reference) || self.is_too_deep_for(reference) {
             if let Some(name) = target.get("type") {
                 simple.insert("type".into(), name.clone());
             }
@@ -216,6 +238,16 @@ impl Simplifier<'_> {
         merge(simple, self.simplify(target, path, depth + 1)?);
         self.open.pop();
         Ok(())
+    }
+
+    fn is_too_deep_for(&mut self, reference: &str) -> bool {
+        let Some(max_recursive) = self.max_recursive else {
+            return false;
+        };
+        let known = self.recursive.entry(reference.into());
+        let is_recursive = *known.or_insert_with(|| is_recursive(self.root, reference));
+        let open = self.open[1..].iter().filter(|open| self.recursive[*open]);
+        is_recursive && open.count() >= max_recursive
     }
 
     /// One schema for a union of objects or of enums, or one that only adds null to a type.
@@ -239,7 +271,7 @@ impl Simplifier<'_> {
         if fields_by_branch.iter().all(|fields| fields.is_empty()) {
             return None;
         }
-        self.has_merged_union = true;
+        self.is_revised = true;
 
         let mut properties = Keywords::new();
         for name in fields_by_branch.iter().flat_map(|fields| fields.keys()) {

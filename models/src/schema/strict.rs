@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::keywords::{Keywords, descendants, required, subschemas_mut};
 use super::{Node, Path, Schema, standardize};
+use crate::json::items;
 
 /// The keywords whose subschemas say what may be written. The others only test it.
 const DESCRIPTIVE: [&str; 9] = [
@@ -39,17 +40,37 @@ pub enum Dialect {
     Anthropic,
 }
 
+/// An object that lists its fields, and merely tolerates others, loses nothing when it is closed.
+fn is_map(node: Node) -> bool {
+    let has_fields = node.fields().next().is_some();
+    node.map_values()
+        .is_some_and(|values| !(has_fields && values.allows_everything()))
+}
+
+/// Whether closing each object where it is written would change what the schema means, or leave a
+/// reference with no target.
+fn is_scattered(schema: &Value) -> bool {
+    descendants(schema).any(|part| {
+        let reference = part["$ref"].as_str().unwrap_or("#");
+        let name = ["#/$defs/", "#/definitions/"]
+            .iter()
+            .find_map(|prefix| reference.strip_prefix(prefix));
+        let is_plain_reference = reference == "#" || name.is_some_and(|name| !name.contains('/'));
+
+        let is_object = part["type"] == "object" || part["properties"].is_object();
+        let others = ["$ref", "anyOf", "oneOf"].map(|keyword| part.get(keyword));
+        let pieces = usize::from(is_object)
+            + others.iter().flatten().count()
+            + items(&part["allOf"]).count();
+        !is_plain_reference || pieces > 1 || part["nullable"] == true
+    })
+}
+
 /// The first map in a schema. Strict mode closes every object, so it cannot express one.
 pub fn first_map(written: &Value) -> Option<Path> {
     let schema = Schema::of(written);
     let mut places = schema.places().into_iter();
-    let map = places.find(|place| {
-        place
-            .node
-            .branches()
-            .iter()
-            .any(|branch| branch.map_values().is_some())
-    });
+    let map = places.find(|place| place.node.branches().into_iter().any(is_map));
     map.map(|place| place.path)
 }
 
@@ -62,14 +83,22 @@ pub fn is_revised(written: &Value) -> bool {
             .flatten();
         items.any(|item| tightened(item, Dialect::Anthropic) != *item)
     };
-    first_map(written).is_some() || descendants(written).any(changes_a_tuple)
+    first_map(written).is_some()
+        || descendants(written).any(changes_a_tuple)
+        || is_scattered(written)
+        || standardize(written) != *written
 }
 
 /// The schema for strict mode, or `None` where it has a map, of which no key could then be written.
 pub fn tighten(written: &Value, dialect: Dialect) -> Option<Value> {
-    first_map(written)
-        .is_none()
-        .then(|| tightened(&standardize(written), dialect))
+    if first_map(written).is_some() {
+        return None;
+    }
+    let mut schema = standardize(written);
+    if is_scattered(&schema) {
+        schema = Schema::of(written).export();
+    }
+    Some(tightened(&schema, dialect))
 }
 
 fn tightened(schema: &Value, dialect: Dialect) -> Value {
@@ -157,6 +186,42 @@ fn drop_nulls(node: Node, value: &mut Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_object_in_pieces_can_still_be_written_and_is_closed() {
+        let with = |key: &str| json!({"type": "object", "properties": {key: {"type": "integer"}}, "required": [key]});
+        let mut beside_a_union = with("a");
+        beside_a_union["oneOf"] = json!([with("b"), with("c")]);
+        let mut open = with("a");
+        open["additionalProperties"] = true.into();
+        let both = json!({"a": 1, "b": 2});
+        let one = json!({"a": 1});
+        let cases = [
+            (json!({"allOf": [with("a"), with("b")]}), &both),
+            (beside_a_union, &both),
+            (json!({"$ref": "#/components/schemas/A"}), &one),
+            (json!({"$ref": "#/properties/y/oneOf/0"}), &one),
+            (
+                json!({"allOf": [with("a")], "nullable": true}),
+                &Value::Null,
+            ),
+            (open, &one),
+        ];
+        for (x, right) in cases {
+            let schema = json!({
+                "type": "object",
+                "properties": {"x": x, "y": {"oneOf": [with("a"), with("b")]}},
+                "required": ["x", "y"],
+                "components": {"schemas": {"A": with("a")}},
+            });
+            for dialect in [Dialect::OpenAi, Dialect::Anthropic] {
+                let tight = tighten(&schema, dialect).unwrap();
+                let fits = |x: &Value| jsonschema::is_valid(&tight, &json!({"x": x, "y": one}));
+                assert!(fits(right), "{tight}");
+                assert!(!fits(&json!({"a": 1, "z": 2})), "{tight}");
+            }
+        }
+    }
 
     #[test]
     fn a_call_written_for_the_tight_schema_fits_the_tool_once_loosened() {

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 
 use serde_json::Value;
 
-use super::definitions::TAG;
 use super::{Kind, Node};
 
 /// How well a value suits a branch. Earlier fields decide before later ones.
@@ -25,7 +24,7 @@ pub(super) fn closest(branches: &[Node], value: &Value) -> Option<usize> {
         .max_by_key(|&index| branches[index].likeness(value))
 }
 
-impl<'a> Node<'a> {
+impl Node<'_> {
     /// For a union, the branch that the value was meant as. Any other node gives itself.
     ///
     /// That is a branch under which the value is valid. Failing that, it is one of the value's
@@ -49,6 +48,13 @@ impl<'a> Node<'a> {
             .into_iter()
             .find(|branch| branch.is_branch_of(value))
             .unwrap_or(&branches[0])
+    }
+
+    /// Whether a branch under which the object is valid lists this key. Under `anyOf`, an object
+    /// may rightly have the fields of several.
+    pub fn has_valid_branch_with(self, key: &str, object: &Value) -> bool {
+        let mut branches = self.branches().into_iter();
+        branches.any(|branch| branch.field(key).is_some() && branch.is_branch_of(object))
     }
 
     fn allows_type_of(self, value: &Value) -> bool {
@@ -80,12 +86,6 @@ impl<'a> Node<'a> {
             })
     }
 
-    /// The values by which this field tells the branch from others.
-    fn tag_values(self, key: &str) -> Option<&'a [Value]> {
-        let mapped = || Some(self.keyword(TAG)?.get(key)?.as_array()?.as_slice());
-        self.field(key).and_then(Node::choices).or_else(mapped)
-    }
-
     fn likeness(self, value: &Value) -> Likeness {
         // Arrays are told apart by their first items.
         let (node, inner) = match value.get(0) {
@@ -96,7 +96,7 @@ impl<'a> Node<'a> {
         let mut wrong_tags = 0;
         let mut declared_keys = 0;
         for (key, written) in inner.as_object().into_iter().flatten() {
-            match node.tag_values(key) {
+            match node.field(key).and_then(Node::choices) {
                 // One of many choices says less than the constant of a tag.
                 Some(values) if values.contains(written) => {
                     matching_tags += if values.len() == 1 { 2 } else { 1 }

@@ -1,7 +1,7 @@
 //! `Schema`, on each dialect, and against the jsonschema crate on generated schemas.
 
 use edgeval_models::random::Random;
-use edgeval_models::schema::Schema;
+use edgeval_models::schema::{Schema, simplify_schema};
 use serde_json::{Value, json};
 
 /// Whether a tool with this one parameter takes the value.
@@ -21,11 +21,27 @@ fn each_dialect_keeps_its_meaning() {
             json!([1]),
             json!([1, 2]),
         ),
+        (
+            json!({"type": "INTEGER", "enum": ["101"]}),
+            json!(101),
+            json!(102),
+        ),
+        (
+            json!({"any_of": [{"type": "ARRAY", "max_items": 1}]}),
+            json!([1]),
+            json!([1, 2]),
+        ),
         // Python
+        (
+            json!({"type": "Dict[str, List[int]]"}),
+            json!({"a": [1]}),
+            json!({"a": ["1"]}),
+        ),
+        (json!({"type": "List[Stop]"}), json!([{}]), json!({})),
         (json!({"type": "float"}), json!(0.5), json!("0.5")),
         (json!({"type": "str"}), json!("a"), json!(1)),
         (json!({"type": "dict"}), json!({"a": 1}), json!([])),
-        (json!({"type": "List[int]"}), json!([1]), json!(1)),
+        (json!({"type": "List[int]"}), json!([1]), json!(["1"])),
         (json!({"type": "Optional[int]"}), json!(null), json!("1")),
         // OpenAPI 3.0
         (
@@ -69,6 +85,44 @@ fn each_dialect_keeps_its_meaning() {
         assert!(accepts(&parameter, &right), "{parameter} refuses {right}");
         assert!(!accepts(&parameter, &wrong), "{parameter} takes {wrong}");
     }
+}
+
+#[test]
+fn a_discriminator_decides_the_branch_and_its_values_are_shown() {
+    let reference = |name: &str| json!({"$ref": format!("#/components/schemas/{name}")});
+    let pet_with = |key: &str| {
+        let own = json!({"type": "object", "properties": {key: {"type": "integer"}}});
+        json!({"allOf": [reference("Pet"), own]})
+    };
+    let pet = json!({"type": "object", "properties": {"kind": {"type": "string"}}});
+    let written = json!({
+        "properties": {
+            "x": {
+                "oneOf": [reference("Cat"), reference("Dog")],
+                "discriminator": {"propertyName": "kind", "mapping": {"cat": "Cat"}},
+            },
+        },
+        "components": {"schemas": {"Pet": pet, "Cat": pet_with("lives"), "Dog": pet_with("tricks")}},
+    });
+    let accepts = |pet: Value| Schema::of(&written).accepts(&json!({"x": pet})).unwrap();
+    assert!(accepts(json!({"kind": "cat", "lives": 9})));
+    assert!(accepts(json!({"kind": "Dog", "tricks": 2})));
+    assert!(!accepts(json!({"kind": "cat", "lives": "9"})));
+    assert!(!accepts(json!({"kind": "bird"})));
+    assert_eq!(
+        simplify_schema(&written).unwrap()["properties"]["x"]["properties"]["kind"],
+        json!({"type": "string", "enum": ["cat", "Dog"]})
+    );
+}
+
+#[test]
+fn zods_undefined_hides_no_type_from_a_template() {
+    let optional = json!({"anyOf": [{"not": {}}, {"type": "string"}]});
+    let written = json!({"properties": {"x": {"anyOf": [optional, {"type": "null"}]}}});
+    assert_eq!(
+        simplify_schema(&written).unwrap()["properties"]["x"],
+        json!({"type": "string", "nullable": true})
+    );
 }
 
 #[test]

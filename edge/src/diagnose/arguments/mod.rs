@@ -39,6 +39,8 @@ struct Walk<'a> {
     /// The objects that are of another branch of their union than the expected value. What only
     /// that branch requires is not missing: it is the branch that is wrong.
     in_wrong_branch: HashSet<Path>,
+    /// The tuples of a wrong length, whose items the validator holds to the wrong places.
+    shifted_tuples: HashSet<Path>,
 }
 
 /// What is known about the place of one value.
@@ -71,6 +73,7 @@ pub fn check(
         findings: Vec::new(),
         endorsed: HashSet::new(),
         in_wrong_branch: HashSet::new(),
+        shifted_tuples: HashSet::new(),
     };
     let root = Site {
         node: schema.root(),
@@ -85,6 +88,7 @@ pub fn check(
         excused |= walk.add_violation(violation);
     }
     walk.keep_most_specific();
+    walk.findings.truncate(MAX_FINDINGS);
     let mut checked = Checked {
         findings: walk.findings,
         mended,
@@ -156,13 +160,15 @@ impl Walk<'_> {
             && at
                 .parent()
                 .is_some_and(|object| self.in_wrong_branch.contains(&object));
+        let is_shifted = std::iter::successors(at.parent(), Path::parent)
+            .any(|holder| self.shifted_tuples.contains(&holder));
         match self
             .findings
             .iter_mut()
             .find(|known| known.case.at == violation.case.at)
         {
             None if self.endorsed.contains(&at) => return true,
-            None if is_of_wrong_branch => {}
+            None if is_of_wrong_branch || is_shifted => {}
             None => self.findings.push(violation),
             Some(known) if matches!(known.class, Class::WrongValue | Class::Ungrounded) => {
                 known.class = violation.class;

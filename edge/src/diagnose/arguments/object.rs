@@ -53,6 +53,7 @@ impl Walk<'_> {
         if let Kind::Union(_) = site.node.kind() {
             node = self.rechoose_branch(site, &entries);
         }
+        let whole = site.node;
         let mut site = Site { node, ..site };
         if self.is_wholly_of_another_branch(site, &entries) {
             self.note(
@@ -66,10 +67,13 @@ impl Walk<'_> {
             site.expected = None;
             fields = None;
         }
-        self.note_missing(site, &entries);
+        // What only one of the two branches has follows from the tag, and is no further mistake.
+        let has_wrong_tag = self.has_wrong_tag(site, &entries);
+        self.note_missing(site, &entries, has_wrong_tag);
 
+        let is_listed = |name: &str| fields.as_ref().is_some_and(|fields| fields.lists(name));
         let is_known = |name: &str| {
-            !node.refuses(name) || fields.as_ref().is_some_and(|fields| fields.lists(name))
+            !node.refuses(name) || is_listed(name) || whole.has_valid_branch_with(name, value)
         };
         let mut put_right = HashMap::new();
         if let Some(fields) = &fields {
@@ -84,7 +88,10 @@ impl Walk<'_> {
                 right
             } else if is_known(name) {
                 let node = node.at_key(name);
-                let expected = fields.as_ref().map(|fields| fields.get(name));
+                let expected = match &fields {
+                    Some(fields) if !has_wrong_tag || is_listed(name) => Some(fields.get(name)),
+                    _ => None,
+                };
                 let is_id = is_id_field(name, node.description());
                 let field = Site {
                     node,
@@ -135,13 +142,26 @@ impl Walk<'_> {
             && entries.keys().all(is_foreign)
     }
 
-    fn note_missing(&mut self, site: Site, entries: &Map<String, Value>) {
+    /// Whether the object bears its own branch's tag, where another's is expected.
+    fn has_wrong_tag(&self, site: Site, entries: &Map<String, Value>) -> bool {
+        let is_wrong_tag = |(name, value): (&String, &Value)| {
+            let is_tag = site.node.at_key(name).choices() == Some(std::slice::from_ref(value));
+            let right = site.expected.map_or(&NOTHING, |it| it.field(name));
+            is_tag && *right != NOTHING && !right.accepts(value)
+        };
+        self.in_wrong_branch.contains(&site.location.at) && entries.iter().any(is_wrong_tag)
+    }
+
+    fn note_missing(&mut self, site: Site, entries: &Map<String, Value>, has_wrong_tag: bool) {
         let fields = site.expected.map_or(&[][..], ExpectedValue::fields);
         let mut needed: Vec<&str> = fields
             .iter()
             .filter(|(_, field)| !field.is_optional())
             .map(|(name, _)| name.as_str())
             .collect();
+        if has_wrong_tag {
+            needed.retain(|name| site.node.field(name).is_some());
+        }
         if !self.in_wrong_branch.contains(&site.location.at) {
             needed.extend(site.node.required());
         }

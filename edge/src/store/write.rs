@@ -102,6 +102,15 @@ pub(super) fn add_task(
 /// Leaves only the latest task of this name current, since an edited task must not be counted
 /// beside its older self. Gives how many that changed.
 pub(super) fn supersede(connection: &Connection, suite: i64, name: &str) -> Result<usize> {
+    // Most tasks have one version, and the update costs far more than this look.
+    let is_only_version: bool = connection
+        .prepare_cached(
+            "SELECT count(*) = 1 AND NOT max(superseded) FROM tasks WHERE suite = ? AND name = ?",
+        )?
+        .query_row(params![suite, name], |row| row.get(0))?;
+    if is_only_version {
+        return Ok(0);
+    }
     let mut statement = connection.prepare_cached(
         "UPDATE tasks SET superseded = NOT superseded
          WHERE (suite, name) = (?1, ?2) AND superseded = (id = (SELECT id FROM tasks WHERE

@@ -46,7 +46,9 @@ use self::validate::Validator;
 pub use self::validate::{Violation, ViolationKind};
 use crate::Result;
 
-/// The cache is emptied once the text of its schemas is this long.
+/// The cache is emptied once it has this many schemas, or their text is this long. With its
+/// validator, a schema takes some 60 times the memory of its text.
+const MAX_CACHED_SCHEMAS: usize = 256;
 const MAX_CACHED_BYTES: usize = 2 << 20;
 
 /// The parameters of one tool.
@@ -78,7 +80,7 @@ impl Schema {
         }
         let schema = Arc::new(Self::parse(written));
         let mut cache = cache();
-        if cache.bytes > MAX_CACHED_BYTES {
+        if cache.by_text.len() >= MAX_CACHED_SCHEMAS || cache.bytes > MAX_CACHED_BYTES {
             *cache = Cache::default();
         }
         cache.bytes += text.len();

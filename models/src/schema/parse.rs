@@ -67,7 +67,15 @@ impl Graph {
             bytes: 0,
         };
         parser.parse_root();
-        parser.graph.as_value = parser.intern(&definitions.list[0]);
+        let written = &definitions.list[0];
+        let has_fields = written["properties"]
+            .as_object()
+            .is_some_and(|it| !it.is_empty());
+        parser.graph.as_value = if written["type"] == "object" && has_fields {
+            parser.graph.root
+        } else {
+            parser.intern(written)
+        };
         for branch in definitions.unions.iter().flatten() {
             let node = parser.intern(branch);
             if let Some(number) = referred(&branch["$ref"]) {
@@ -75,7 +83,7 @@ impl Graph {
             }
         }
         while let Some((id, schema)) = parser.pending.pop() {
-            let alternatives = parser.alternatives(&schema);
+            let alternatives = parser.alternatives(schema);
             parser.graph.nodes[id.0] = parser.combine(alternatives, false);
         }
         parser.graph
@@ -121,7 +129,7 @@ impl Alternative {
 
 impl Parser<'_> {
     fn parse_root(&mut self) {
-        let mut alternatives = self.alternatives(&self.definitions.list[0]);
+        let mut alternatives = self.alternatives(self.definitions.list[0].clone());
         for alternative in &mut alternatives {
             alternative.keywords.insert("type".into(), json!("object"));
             // So that `#` is seen to lead back here.
@@ -167,8 +175,8 @@ impl Parser<'_> {
     }
 
     /// Merges a schema in, with all that its reference and its `allOf` lead to.
-    fn add(&mut self, alternative: &mut Alternative, schema: &Value) {
-        let mut pending = vec![schema.clone()];
+    fn add(&mut self, alternative: &mut Alternative, schema: Value) {
+        let mut pending = vec![schema];
         while let Some(part) = pending.pop() {
             if !self.spend(size(&part)) {
                 return;
@@ -203,7 +211,7 @@ impl Parser<'_> {
     }
 
     /// Every way to fit a schema, in the order written.
-    fn alternatives(&mut self, schema: &Value) -> Vec<Alternative> {
+    fn alternatives(&mut self, schema: Value) -> Vec<Alternative> {
         let mut whole = Alternative::default();
         self.add(&mut whole, schema);
         let mut pending = vec![whole];
@@ -226,7 +234,7 @@ impl Parser<'_> {
             }
             for branch in branches.iter().rev() {
                 let mut alternative = shared.clone();
-                self.add(&mut alternative, branch);
+                self.add(&mut alternative, branch.clone());
                 let number = referred(&branch["$ref"]);
                 alternative
                     .definitions
@@ -300,9 +308,12 @@ impl Parser<'_> {
         if types.is_empty() {
             types.push("any");
         }
-        let mut keywords = alternative.keywords.clone();
-        keywords
-            .retain(|keyword, value| keyword != "enum" && subschemas(keyword, value).is_empty());
+        let keywords: Keywords = alternative
+            .keywords
+            .iter()
+            .filter(|(keyword, value)| *keyword != "enum" && subschemas(keyword, value).is_empty())
+            .map(|(keyword, value)| (keyword.clone(), value.clone()))
+            .collect();
         let node = |name| NodeData {
             kind: self.kind(name, alternative, is_root),
             is_nullable: choices

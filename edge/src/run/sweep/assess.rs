@@ -3,17 +3,25 @@
 //! All episodes share one thread while they play, so a slow scorer there would hold up every one.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, anyhow};
 use edgeval_models::describe_panic;
-use futures::channel::oneshot;
+use tokio::runtime::{Builder, Runtime};
 
 use crate::store::Finished;
 use crate::types::{Diagnosis, Ending, Suite};
 
 /// As much as the main thread has, since diagnosis recurses as deep as a call is nested.
 const STACK_BYTES: usize = 8 << 20;
+
+/// Only its blocking threads are used: it reuses an idle one, and starts another if all are busy.
+/// The sweep's own runtime may be the caller's, with smaller stacks.
+static POOL: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+    Builder::new_current_thread()
+        .thread_stack_size(STACK_BYTES)
+        .build()
+});
 
 /// An episode that has no score or diagnosis yet.
 pub struct Unassessed {
@@ -29,14 +37,8 @@ impl Unassessed {
         if self.episode.transcript.ending.unscored_reason().is_some() {
             return Ok(self.episode);
         }
-        let (sender, receiver) = oneshot::channel();
-        std::thread::Builder::new()
-            .stack_size(STACK_BYTES)
-            .spawn(move || {
-                // Nobody is waiting if the sweep has been given up.
-                let _ = sender.send(self.assess_here());
-            })?;
-        Ok(receiver.await?)
+        let pool = POOL.as_ref().map_err(|error| anyhow!("{error}"))?;
+        Ok(pool.spawn_blocking(|| self.assess_here()).await?)
     }
 
     /// Whatever goes wrong is this episode's outage alone.

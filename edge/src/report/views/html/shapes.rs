@@ -32,7 +32,8 @@ struct Field {
 pub struct Shapes {
     pub all: Vec<Shape>,
     by_shape: HashMap<String, usize>,
-    by_tool: HashMap<String, usize>,
+    /// By a tool's name and the text of its parameters.
+    by_tool: HashMap<(String, String), usize>,
 }
 
 fn as_text<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
@@ -90,7 +91,7 @@ impl Shapes {
     fn of(&mut self, tool: &Tool) -> usize {
         *self
             .by_tool
-            .entry(json!([tool.name, tool.parameters]).to_string())
+            .entry((tool.name.clone(), tool.parameters.to_string()))
             .or_insert_with(|| {
                 let shape = Shape {
                     tool: tool.name.clone(),

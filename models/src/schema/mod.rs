@@ -48,7 +48,7 @@ use crate::Result;
 
 /// The cache is emptied once it has this many schemas, or their text is this long. With its
 /// validator, a schema takes some 60 times the memory of its text.
-const MAX_CACHED_SCHEMAS: usize = 256;
+const MAX_CACHED_SCHEMAS: usize = 1024;
 const MAX_CACHED_BYTES: usize = 2 << 20;
 
 /// The parameters of one tool.

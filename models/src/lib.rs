@@ -10,7 +10,7 @@
 //! messages -> format -> tokenizer -> engine (scheduler, sampler) <-> decoder <- weights
 //! ```
 //!
-//! [`format`] writes the prompt with the model's own template and parses calls out of the reply.
+//! [`format`](mod@format) writes the prompt with the model's own template, and parses the calls.
 //! [`engine`] batches waiting requests and reuses the KV cache among them. [`decoder`] is the
 //! forward pass, and [`weights`] reads GGUF and safetensors, which `hub` downloads.
 

@@ -30,7 +30,7 @@ pub fn unit(bits: u64) -> f64 {
     ((bits >> 12) as f64 + 0.5) / (1u64 << 52) as f64
 }
 
-/// A stream of [`derive`]d numbers.
+/// A stream of numbers from [`derive()`].
 pub struct Random {
     key: u64,
     drawn: u64,

@@ -151,7 +151,7 @@ impl RowIdentity {
     }
 }
 
-/// The CSV columns of records that have the [`BRIEF_FIELDS`] and their `own`.
+/// The CSV columns of records that have the `BRIEF_FIELDS` and their `own`.
 pub fn brief_fields_and(own: &str) -> Vec<String> {
     let (first, last) = BRIEF_FIELDS.split_at(3);
     let all = first

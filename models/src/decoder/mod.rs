@@ -1,6 +1,6 @@
 //! One decoder for every architecture and device.
 //!
-//! A [`Config`](arch::Config) says which parts a model has. The forward pass (`stack`, `layer`) is
+//! A [`Config`] says which parts a model has. The forward pass (`stack`, `layer`) is
 //! written once, over the operations in `ops`. `cuda` implements those with our GPU kernels.
 //! `unfused` builds them from the smaller ones in `primitives`, which `cpu` implements with our own
 //! kernels and `candle` with candle. [`Decoder`] hides which of them is in use.

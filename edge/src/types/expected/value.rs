@@ -26,7 +26,7 @@ pub enum ExpectedValue {
     Any,
     /// A string, number, boolean or null.
     Is(Value),
-    /// Text, compared by [`loosely`].
+    /// Text, compared without case, spaces or punctuation.
     Like(String),
     /// Any one of these. With none, the field must be left out.
     AnyOf(Vec<ExpectedValue>),

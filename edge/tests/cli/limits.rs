@@ -97,10 +97,12 @@ fn references_may_form_a_cycle_but_not_multiply() {
         |next| json!({"type": "array", "minItems": 100, "items": next}),
         json!({}),
     );
-    assert!(matches!(
-        run(lists, json!({"a": {"$any": true}})).code,
-        Some(0 | 2)
-    ));
+    // A valid call would have 100^6 items, so the oracle writes a shorter one, which fails.
+    run(lists, json!({"a": {"$any": true}})).ok();
+    assert_eq!(
+        columns(&scratch.table(), &["passed", "errored", "flat_errors"]),
+        json!([[0, 0, 1]])
+    );
 }
 
 #[test]

@@ -124,7 +124,7 @@ fn a_map_can_be_flattened_and_its_value_stringified() {
 
 #[test]
 fn a_value_of_a_wholly_other_branch_is_one_finding() {
-    let with = |key: &str| json!({"type": "object", "properties": {key: {"type": "string"}}, "required": [key]});
+    let with = |key: &str| object(json!({key: {"type": "string"}}));
     let either = json!({"anyOf": [with("street"), with("locker")]});
     for (written, right) in [
         (json!({"locker": "north"}), "wrong_value at $.x"),

@@ -5,10 +5,10 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use backon::{BlockingRetryable, ExponentialBuilder};
+use backon::{BackoffBuilder, BlockingRetryable, ExponentialBuilder};
 use reqwest::StatusCode;
 use reqwest::blocking::{Client, RequestBuilder, Response};
-use reqwest::header::RANGE;
+use reqwest::header::{RANGE, RETRY_AFTER};
 use tracing::debug;
 
 use crate::digest::sha256_of_file;
@@ -20,6 +20,13 @@ pub use crate::compat::download::*;
 
 const RETRIES: usize = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const MAX_PAUSE: Duration = Duration::from_secs(120);
+
+fn backoff() -> ExponentialBuilder {
+    ExponentialBuilder::new()
+        .with_min_delay(FIRST_PAUSE)
+        .with_max_times(RETRIES)
+}
 
 /// Whether `HF_HUB_OFFLINE` forbids downloads.
 pub fn offline_by_environment() -> bool {
@@ -84,6 +91,23 @@ impl Downloader {
         self.send(self.client.get(url))
     }
 
+    /// Asks again while the server says that it is busy.
+    pub(crate) fn get_patiently(&self, url: &str) -> Result<Response> {
+        for pause in backoff().build() {
+            let response = self.get(url)?;
+            let status = response.status();
+            if status != StatusCode::TOO_MANY_REQUESTS && !status.is_server_error() {
+                return Ok(response);
+            }
+            let asked = response.headers().get(RETRY_AFTER);
+            let seconds = asked.and_then(|it| it.to_str().ok()?.parse().ok());
+            let pause = seconds.map_or(pause, Duration::from_secs).min(MAX_PAUSE);
+            debug!(?pause, %status, "retrying a request to the hub");
+            std::thread::sleep(pause);
+        }
+        self.get(url)
+    }
+
     fn append(
         &self,
         url: &str,
@@ -140,11 +164,8 @@ impl Downloader {
     /// Downloads `url` to `path`, unless that exists. An interrupted download carries on.
     pub fn save(&self, url: &str, path: &Path, expected: &ExpectedFile) -> Result<()> {
         let saved = files::complete(path, |file, partial| {
-            let backoff = ExponentialBuilder::new()
-                .with_min_delay(FIRST_PAUSE)
-                .with_max_times(RETRIES);
             (|| self.append(url, file, partial, expected))
-                .retry(backoff)
+                .retry(backoff())
                 .when(|error| matches!(error, Error::Outage(_)))
                 .notify(|error, pause| {
                     debug!(?pause, cause = error.to_string(), "retrying a download")

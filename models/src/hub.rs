@@ -4,12 +4,14 @@
 //! models--OWNER--REPO/refs/main             the commit
 //!                     snapshots/COMMIT/NAME a link to the blob
 //!                     blobs/HASH            the content
+//!                     edgeval/COMMIT        the names of all the commit's files; ours alone
 //! ```
 
 use std::fs;
 use std::io::{BufReader, Read};
 use std::path::{Component, Path, PathBuf};
 
+use reqwest::header::LINK;
 use serde::Deserialize;
 
 use crate::download::{Downloader, ExpectedFile, with_causes};
@@ -18,6 +20,10 @@ use crate::weights::file_names::{is_gguf_model, split_name};
 use crate::{Error, Result, bad_input};
 
 const MAX_LISTING_BYTES: u64 = 32 << 20;
+const MAX_PAGES: usize = 100;
+const MAIN: &str = "main";
+/// The first that is set holds the token.
+pub const TOKEN_VARIABLES: [&str; 2] = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"];
 
 /// Fetched before the weights, so that having the weights means having everything.
 const COMPANIONS: [&str; 7] = [
@@ -34,6 +40,8 @@ const COMPANIONS: [&str; 7] = [
 pub struct Repository {
     /// `OWNER/REPO`.
     pub id: String,
+    /// A branch, a tag or a commit.
+    revision: String,
     /// Which GGUF file to take, such as `Q4_K_M`.
     pub tag: Option<String>,
 }
@@ -58,17 +66,34 @@ fn home() -> PathBuf {
     variable("HF_HOME").map_or_else(|| files::user_cache().join("huggingface"), PathBuf::from)
 }
 
+/// The token that `hf auth login` saved.
+pub fn saved_token() -> Option<String> {
+    let path = variable("HF_TOKEN_PATH").map_or_else(|| home().join("token"), PathBuf::from);
+    fs::read_to_string(path).ok()
+}
+
 fn token() -> Option<String> {
-    let saved = || {
-        fs::read_to_string(
-            variable("HF_TOKEN_PATH").map_or_else(|| home().join("token"), PathBuf::from),
-        )
-        .ok()
-    };
-    variable("HF_TOKEN")
-        .or_else(saved)
+    TOKEN_VARIABLES
+        .into_iter()
+        .find_map(variable)
+        .or_else(saved_token)
         .map(|token| token.trim().to_owned())
         .filter(|token| !token.is_empty())
+}
+
+/// The address of the next page, from a `Link` header.
+fn next_page(link: &str) -> Option<&str> {
+    let next = link.split(',').find(|it| it.contains(r#"rel="next""#))?;
+    Some(next.split_once('<')?.1.split_once('>')?.0)
+}
+
+/// Whether a file's name has the tag as a whole part. Both are in lower case.
+fn has_tag(stem: &str, tag: &str) -> bool {
+    stem.match_indices(tag).any(|(at, _)| {
+        let before = stem[..at].chars().next_back();
+        let after = stem[at + tag.len()..].chars().next();
+        before.is_none_or(|it| "-._".contains(it)) && after.is_none_or(|it| "-.".contains(it))
+    })
 }
 
 fn is_hash(text: &str) -> bool {
@@ -111,22 +136,28 @@ impl Repository {
         let (id, tag) = text
             .split_once(':')
             .map_or((text, None), |(id, tag)| (id, Some(tag.to_owned())));
-        let plain = id
-            .chars()
-            .all(|character| character.is_ascii_alphanumeric() || "/-_.".contains(character));
-        if !plain || !is_inside(id) || id.split('/').filter(|part| !part.is_empty()).count() != 2 {
+        let (id, revision) = id.split_once('@').unwrap_or((id, MAIN));
+        let is_plain = |name: &str| {
+            let is_allowed = |it: char| it.is_ascii_alphanumeric() || "/-_.".contains(it);
+            !name.is_empty() && name.chars().all(is_allowed) && is_inside(name)
+        };
+        let parts = id.split('/').filter(|part| !part.is_empty());
+        if !is_plain(id) || !is_plain(revision) || parts.count() != 2 {
             return Err(bad_input!(
-                "`hf:{text}` is not of the form hf:OWNER/REPO[:QUANT]"
+                "`hf:{text}` is not of the form hf:OWNER/REPO[@REVISION][:QUANT]"
             ));
         }
         Ok(Self {
             id: id.to_owned(),
+            revision: revision.to_owned(),
             tag,
         })
     }
 
     fn folder(&self) -> PathBuf {
-        let cache = variable("HF_HUB_CACHE").map_or_else(|| home().join("hub"), PathBuf::from);
+        let cache = variable("HF_HUB_CACHE")
+            .or_else(|| variable("HUGGINGFACE_HUB_CACHE"))
+            .map_or_else(|| home().join("hub"), PathBuf::from);
         cache.join(format!("models--{}", self.id.replace('/', "--")))
     }
 
@@ -142,9 +173,7 @@ impl Repository {
             let fits = |name: &str| {
                 let stem = lower(split_name(name).0);
                 let tag = tag.to_lowercase();
-                stem.split(['-', '.'])
-                    .any(|part| part == tag || part.ends_with(&format!("_{tag}")))
-                    || lower(name) == tag
+                has_tag(&stem, &tag) || lower(name) == tag
             };
             ggufs.iter().copied().filter(|name| fits(name)).collect()
         };
@@ -180,15 +209,37 @@ impl Repository {
         }
     }
 
-    /// The model's file or folder, if all of it is in the cache.
+    fn cached_commit(&self) -> Option<String> {
+        let named = fs::read_to_string(self.folder().join("refs").join(&self.revision));
+        let commit = named.unwrap_or_else(|_| self.revision.clone());
+        Some(commit.trim().to_owned()).filter(|commit| is_hash(commit))
+    }
+
+    /// The names of all the files of the cached commit, if edgeval fetched it.
+    fn listing(&self) -> Option<Vec<String>> {
+        let path = self.folder().join("edgeval").join(self.cached_commit()?);
+        let names = fs::read_to_string(path).ok()?;
+        Some(names.lines().map(String::from).collect())
+    }
+
+    /// The model's file or folder, if all of it is in the cache. It is what a download would give,
+    /// and not merely the best of what some other command left there.
     pub fn cached(&self) -> Option<PathBuf> {
-        let commit = fs::read_to_string(self.folder().join("refs/main")).ok()?;
-        let snapshot = self.folder().join("snapshots").join(commit.trim());
-        let names = files_under(&snapshot, "");
-        let first = *self
-            .weights(&names.iter().map(String::as_str).collect::<Vec<_>>())
-            .ok()?
-            .first()?;
+        let found = self.best_cached()?;
+        let is_certain = self.tag.is_some() || found.is_dir() || self.listing().is_some();
+        is_certain.then_some(found)
+    }
+
+    /// The best that the cache has, for when the hub cannot say which is meant.
+    pub fn best_cached(&self) -> Option<PathBuf> {
+        let snapshot = self.folder().join("snapshots").join(self.cached_commit()?);
+        let names = self.listing().unwrap_or_else(|| files_under(&snapshot, ""));
+        let names: Vec<&str> = names.iter().map(String::as_str).collect();
+        let weights = self.weights(&names).ok()?;
+        if !weights.iter().all(|name| snapshot.join(name).exists()) {
+            return None;
+        }
+        let first = *weights.first()?;
         if first.ends_with(".gguf") {
             return Some(snapshot.join(first));
         }
@@ -200,6 +251,13 @@ impl Repository {
 
     fn refused(&self, cause: impl std::fmt::Display) -> Error {
         let id = &self.id;
+        // Only the hub's own client can refresh a saved login.
+        let cause = match token() {
+            Some(_) if cause.to_string().contains("401") => format!(
+                "{cause}; or else the token is wrong or has expired, and `hf auth login` renews it"
+            ),
+            _ => cause.to_string(),
+        };
         bad_input!(
             "{id} is gated, private or missing ({cause}). Check the name; if it is right, accept \
              its terms at https://huggingface.co/{id} and set HF_TOKEN to a token of that \
@@ -207,16 +265,24 @@ impl Repository {
         )
     }
 
-    fn ask<T: serde::de::DeserializeOwned>(&self, downloader: &Downloader, url: &str) -> Result<T> {
-        let response = downloader.get(url).map_err(|error| {
+    /// The answer, and the address of its next page if it has one.
+    fn ask<T: serde::de::DeserializeOwned>(
+        &self,
+        downloader: &Downloader,
+        url: &str,
+    ) -> Result<(T, Option<String>)> {
+        let response = downloader.get_patiently(url).map_err(|error| {
             Error::Outage(format!(
                 "{} is not in the cache and the hub cannot be reached \
                 ({error}); `edgeval model pull` fetches it on a connected machine",
                 self.id
             ))
         })?;
+        let link = response.headers().get(LINK).and_then(|it| it.to_str().ok());
+        let next = link.and_then(next_page).map(String::from);
         match response.status().as_u16() {
             200 => serde_json::from_reader(BufReader::new(response.take(MAX_LISTING_BYTES)))
+                .map(|answer| (answer, next))
                 .map_err(|error| {
                     Error::Outage(format!(
                         "{url} gave an unreadable answer: {}",
@@ -231,31 +297,45 @@ impl Repository {
         }
     }
 
-    /// Brings the cache up to the main branch, and gives the model's file or folder.
+    /// Every file of a commit.
+    fn files(&self, downloader: &Downloader, hub: &str, commit: &str) -> Result<Vec<Entry>> {
+        let mut url = format!("{hub}/api/models/{}/tree/{commit}?recursive=true", self.id);
+        let mut entries = Vec::new();
+        for _ in 0..MAX_PAGES {
+            let (page, next): (Vec<Entry>, _) = self.ask(downloader, &url)?;
+            let is_file = |entry: &Entry| entry.kind == "file" && is_inside(&entry.path);
+            entries.extend(page.into_iter().filter(is_file));
+            // Only its path is taken, so that the token goes to no other host.
+            match next.as_ref().and_then(|it| it.split_once("/api/")) {
+                Some((_, path)) => url = format!("{hub}/api/{path}"),
+                None => return Ok(entries),
+            }
+        }
+        Err(bad_input!(
+            "{} is over the limit of {MAX_PAGES} pages of files",
+            self.id
+        ))
+    }
+
+    /// Brings the cache up to the revision, and gives the model's file or folder.
     pub fn pull(&self) -> Result<PathBuf> {
         let downloader = Downloader::new(token())?;
         let id = &self.id;
         let folder = self.folder();
         let hub = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
         let hub = hub.trim_end_matches('/');
-        let about: serde_json::Value =
-            self.ask(&downloader, &format!("{hub}/api/models/{id}/revision/main"))?;
+        let revision = self.revision.replace('/', "%2F");
+        let (about, _): (serde_json::Value, _) = self.ask(
+            &downloader,
+            &format!("{hub}/api/models/{id}/revision/{revision}"),
+        )?;
         let commit = about["sha"]
             .as_str()
             .filter(|sha| is_hash(sha))
             .ok_or_else(|| Error::Outage(format!("the hub named no commit for {id}")))?;
-        let mut entries: Vec<Entry> = self.ask(
-            &downloader,
-            &format!("{hub}/api/models/{id}/tree/{commit}?recursive=true"),
-        )?;
-        entries.retain(|entry| entry.kind == "file" && is_inside(&entry.path));
-
-        let weights = self.weights(
-            &entries
-                .iter()
-                .map(|entry| entry.path.as_str())
-                .collect::<Vec<_>>(),
-        )?;
+        let entries = self.files(&downloader, hub, commit)?;
+        let names: Vec<&str> = entries.iter().map(|entry| entry.path.as_str()).collect();
+        let weights = self.weights(&names)?;
         let companions = if weights[0].ends_with(".gguf") {
             &[][..]
         } else {
@@ -303,7 +383,13 @@ impl Repository {
                     }
                 })?;
         }
-        files::write(&folder.join("refs/main"), commit.as_bytes())?;
+        files::write(
+            &folder.join("edgeval").join(commit),
+            names.join("\n").as_bytes(),
+        )?;
+        if self.revision != commit {
+            files::write(&folder.join("refs").join(&self.revision), commit.as_bytes())?;
+        }
         Ok(if companions.is_empty() {
             snapshot.join(weights[0])
         } else {
@@ -345,6 +431,10 @@ mod tests {
                 .to_string()
                 .contains("m-Q8_0.gguf")
         );
+        let unsloth = ["m-Q4_K_M.gguf", "m-UD-Q4_K_XL.gguf"];
+        for tag in ["a/b:UD-Q4_K_XL", "a/b@v1:Q4_K_XL"] {
+            assert_eq!(pick(tag, &unsloth).unwrap(), unsloth[1..]);
+        }
         let shards = [
             "model-00001-of-00002.safetensors",
             "model-00002-of-00002.safetensors",

@@ -37,13 +37,15 @@ pub mod prices;
 pub mod progress;
 pub mod random;
 pub mod remote;
+pub mod reread;
 pub mod schema;
+pub mod secrets;
 mod spec;
 pub mod tokenizer;
 pub mod weights;
 
 pub use self::error::{Error, Result, describe_panic, suggest};
-pub use self::model::{ENGINE_REVISION, Identity, Model, Origin, Work};
+pub use self::model::{ENGINE_REVISION, Identity, Model, Origin, Receipt, Work};
 pub use self::spec::{SCRIPTED, Spec};
 
 #[deprecated = "use `chat::openai`"]

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::chat::{Reply, Request, SchemaLoss, Settings, Tool};
+use crate::chat::{Reply, Request, SchemaLoss, Settings, Tool, Usage};
 
 /// Part of every local episode's key. Raise it when, and only when, a change alters what a local
 /// model writes on every device: quantisation, prompts, parsing or sampling. Kernels have revisions
@@ -76,6 +76,29 @@ pub trait Model: Send + Sync {
 
     /// A reply that is wrong, malformed or cut off is still `Ok`; an error is never the model's.
     async fn reply(&self, request: &Request) -> Result<Reply>;
+
+    /// The same, with what a server said beside the reply.
+    async fn reply_with_receipt(&self, request: &Request) -> (Result<Reply>, Receipt) {
+        (self.reply(request).await, Receipt::default())
+    }
+
+    /// Asks a server of the user's own what it serves under this model's name. `None` if it does
+    /// not say. The answer may change how settings are resolved, so this comes first.
+    async fn ask_server(&self) -> Option<String> {
+        None
+    }
+}
+
+/// What a server says of a request, apart from the reply itself.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// Its name for the model that answered.
+    pub model: Option<String>,
+    /// The host that a router passed the request on to.
+    pub host: Option<String>,
+    /// The tokens of a response that gave an error and no reply, which are billed all the same.
+    pub discarded: Option<Usage>,
 }
 
 /// Which model it is.

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use chrono::{NaiveDate, Utc};
 use serde::Deserialize;
 
 use crate::chat::{Reply, Usage};
 use crate::{Error, Origin, Result, files, remote};
 
 const BUILT_IN: &str = include_str!("../prices.toml");
+const FROM_BELONGS_IN_LATER: &str = "`from` belongs in `later`";
 
 /// Dollars for a million tokens.
 #[derive(Clone, Debug, Deserialize)]
@@ -21,6 +23,9 @@ struct Rates {
     /// In `long`: the input tokens that a request must exceed.
     above: Option<u64>,
     long: Option<Box<Rates>>,
+    /// In `later`: the first day, in UTC, on which it applies.
+    from: Option<toml::Value>,
+    later: Option<Box<Rates>>,
 }
 
 #[derive(Deserialize)]
@@ -40,7 +45,17 @@ pub struct Price {
 
 /// The prices of served models.
 #[derive(Clone, Default)]
-pub struct Prices(BTreeMap<String, Price>);
+pub struct Prices {
+    by_name: BTreeMap<String, Price>,
+    /// The names that only the user's file has.
+    own_names: Vec<String>,
+}
+
+/// TOML has dates of its own, and people also write them in quotes.
+fn date_text(date: &toml::Value) -> String {
+    date.as_str()
+        .map_or_else(|| date.to_string(), str::to_owned)
+}
 
 impl Rates {
     fn check(&self, is_long: bool) -> Result<(), &'static str> {
@@ -58,7 +73,28 @@ impl Rates {
         if self.above.is_some() != is_long {
             return Err("`above` belongs in `long`, which needs it");
         }
-        self.long.as_ref().map_or(Ok(()), |long| long.check(true))
+        if let Some(later) = &self.later {
+            if is_long || later.first_day() <= self.first_day() {
+                return Err("`later` goes beside `long`, and needs a later `from`, as YYYY-MM-DD");
+            }
+            later.check(false)?;
+        }
+        match &self.long {
+            Some(long) if long.from.is_some() => Err(FROM_BELONGS_IN_LATER),
+            Some(long) => long.check(true),
+            None => Ok(()),
+        }
+    }
+
+    fn first_day(&self) -> Option<NaiveDate> {
+        date_text(self.from.as_ref()?).parse().ok()
+    }
+
+    fn on(&self, day: NaiveDate) -> &Self {
+        match &self.later {
+            Some(later) if later.first_day() <= Some(day) => later.on(day),
+            _ => self,
+        }
     }
 
     fn dollars(&self, usage: Usage) -> f64 {
@@ -101,6 +137,18 @@ fn undated(model: &str) -> Option<&str> {
     })
 }
 
+/// The names that a model's price may be under, the most exact first.
+fn names(origin: &Origin) -> Vec<String> {
+    let Origin::Remote {
+        provider, model, ..
+    } = origin
+    else {
+        return Vec::new();
+    };
+    let models = [model.as_str()].into_iter().chain(undated(model));
+    models.map(|model| format!("{provider}:{model}")).collect()
+}
+
 /// Whether the provider's responses say what they cost.
 pub fn reports_cost(origin: &Origin) -> bool {
     let Origin::Remote { provider, .. } = origin else {
@@ -117,18 +165,19 @@ impl Prices {
         let mut prices = Self::default();
         prices.add(BUILT_IN).map_err(Error::Fatal)?;
         if let Some(path) = own {
+            let built_in = prices.by_name.clone();
             prices
                 .add(&files::read_text(path)?)
                 .map_err(|cause| Error::reading(path, cause))?;
+            let names = prices.by_name.keys().cloned();
+            prices.own_names = names.filter(|name| !built_in.contains_key(name)).collect();
         }
         Ok(prices)
     }
 
     fn add(&mut self, text: &str) -> Result<(), String> {
         let File { date, models } = toml::from_str(text).map_err(|error| error.to_string())?;
-        let date = date
-            .as_str()
-            .map_or_else(|| date.to_string(), str::to_owned);
+        let date = date_text(&date);
         for (name, rates) in models {
             let Some((provider, _)) = name.split_once(':') else {
                 return Err(format!(
@@ -142,11 +191,14 @@ impl Prices {
                     crate::suggest(provider, known)
                 ));
             }
+            if rates.from.is_some() {
+                return Err(format!("`{name}`: {FROM_BELONGS_IN_LATER}"));
+            }
             rates
                 .check(false)
                 .map_err(|cause| format!("`{name}`: {cause}"))?;
             // The table shows a `compat:` model with its address.
-            self.0.insert(
+            self.by_name.insert(
                 name.split("@http").next().unwrap_or_default().into(),
                 Price {
                     date: date.clone(),
@@ -159,20 +211,29 @@ impl Prices {
 
     /// The price of a model, if it is known.
     pub fn of(&self, origin: &Origin) -> Option<&Price> {
-        let Origin::Remote {
-            provider, model, ..
-        } = origin
-        else {
-            return None;
-        };
-        [Some(model.as_str()), undated(model)]
-            .into_iter()
-            .find_map(|name| self.0.get(&format!("{provider}:{}", name?)))
+        names(origin).iter().find_map(|name| self.by_name.get(name))
     }
 
-    /// What these replies cost; `None` if that is not known for every one.
+    /// The names in the user's file that are neither built in nor those of these models.
+    pub fn unmatched<'a>(&self, origins: impl IntoIterator<Item = &'a Origin>) -> Vec<&str> {
+        let matched: Vec<String> = origins.into_iter().flat_map(names).collect();
+        let unmatched = self.own_names.iter().filter(|name| !matched.contains(name));
+        unmatched.map(String::as_str).collect()
+    }
+
+    /// What these replies cost today; `None` if that is not known for every one.
     pub fn dollars<'a>(
         &self,
+        origin: &Origin,
+        replies: impl Iterator<Item = &'a Reply>,
+    ) -> Option<f64> {
+        self.dollars_on(Utc::now().date_naive(), origin, replies)
+    }
+
+    /// The same, at the prices of another day.
+    pub fn dollars_on<'a>(
+        &self,
+        day: NaiveDate,
         origin: &Origin,
         replies: impl Iterator<Item = &'a Reply>,
     ) -> Option<f64> {
@@ -184,11 +245,14 @@ impl Prices {
         for reply in replies {
             // A reply that stands for a refused request was free.
             let was_refused = reply.raw.is_none() && reply.usage == Usage::default();
-            let dollars = match reply.usage.billed {
+            // Gateways write a cost of 0 where they do not know it. OpenRouter has free models.
+            let can_be_free = reports_cost(origin) && price.is_none();
+            let billed = reply.usage.billed.filter(|it| *it > 0.0 || can_be_free);
+            let dollars = match billed {
                 Some(billed) => billed,
                 None if was_refused && reports_cost(origin) => 0.0,
                 None if was_refused => continue,
-                None if has_token_counts(reply) => price?.rates.dollars(reply.usage),
+                None if has_token_counts(reply) => price?.rates.on(day).dollars(reply.usage),
                 None => return None,
             };
             *total.get_or_insert(0.0) += dollars;
@@ -234,6 +298,26 @@ mod tests {
                 .iter(),
             )
             .map(|dollars| (dollars * 1e6).round())
+    }
+
+    #[test]
+    fn a_price_changes_on_its_day() {
+        let origin = Origin::Remote {
+            provider: "gemini".into(),
+            model: "gemini-3.8-flash".into(),
+            base_url: None,
+        };
+        let mut reply = Reply::default();
+        reply.usage.input_tokens = 1_000_000;
+        reply.usage.output_tokens = 1_000_000;
+        let prices = Prices::load(None).unwrap();
+        let on = |day: &str| prices.dollars_on(day.parse().unwrap(), &origin, [&reply].into_iter());
+        assert_eq!([on("2026-12-31"), on("2027-01-01")], [Some(4.5), Some(9.0)]);
+
+        for wrong in ["from = 2027-01-01", "later = { input = 1, output = 1 }"] {
+            let file = format!("date = 1\n[models.'openai:m']\ninput = 1\noutput = 1\n{wrong}");
+            assert!(prices.clone().add(&file).unwrap_err().contains("`from`"));
+        }
     }
 
     #[test]

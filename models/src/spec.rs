@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::engine::{Local, Options, Placement};
 use crate::hub::Repository;
 use crate::weights::Quant;
-use crate::{Model, Result, bad_input, catalog, remote, suggest};
+use crate::{Error, Model, Result, bad_input, catalog, remote, suggest};
 
 /// Names that the harness keeps for its own stand-ins.
 pub const SCRIPTED: [&str; 2] = ["oracle", "lazy"];
@@ -138,19 +138,42 @@ impl Spec {
                 "{} is a served model, and this needs a local one",
                 self.name
             )),
-            _ => self.on_disk().ok_or_else(|| {
-                bad_input!(
-                    "{0} is not in the cache, and downloads are off; run `edgeval model \
+            _ => self
+                .on_disk()
+                .or_else(|| self.best_cached())
+                .ok_or_else(|| {
+                    bad_input!(
+                        "{0} is not in the cache, and downloads are off; run `edgeval model \
                     pull {0} --to DIR` where there is a network, and copy DIR here",
-                    self.name
-                )
-            }),
+                        self.name
+                    )
+                }),
         }
     }
 
     /// The model's file or folder. It connects only if the model is not on disk.
     pub fn locate(&self, offline: bool) -> Result<PathBuf> {
-        self.on_disk().map_or_else(|| self.pull(offline), Ok)
+        if let Some(path) = self.on_disk() {
+            return Ok(path);
+        }
+        self.pull(offline).or_else(|error| match error {
+            Error::Outage(_) => self.best_cached().ok_or(error),
+            other => Err(other),
+        })
+    }
+
+    /// A cached file that may not be the one that the hub's list would lead to.
+    fn best_cached(&self) -> Option<PathBuf> {
+        let Place::Hub(repository) = &self.place else {
+            return None;
+        };
+        let path = repository.best_cached()?;
+        tracing::warn!(
+            "without the hub, {} is taken to be the cached {}; add :QUANT to name a file",
+            self.name,
+            path.file_name()?.display()
+        );
+        Some(path)
     }
 
     /// The options, with the quantisation that the name implies for the files at `path`.

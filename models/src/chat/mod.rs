@@ -20,6 +20,8 @@ pub use crate::compat::chat::*;
 /// The limit on calls in a server's reply, or in a conversation that is read from outside.
 pub const MAX_CALLS: usize = 10_000;
 
+const MISSED_BY_SERVER: &str = "a call that the server's parser takes for one";
+
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "role", rename_all = "snake_case")]
@@ -134,6 +136,25 @@ impl ToolCall {
             malformed: Some(Malformed { raw, error }),
             ..Self::default()
         }
+    }
+
+    /// For a call that a server left in the reply's text, or dropped.
+    pub(crate) fn missed_by_server(raw: String) -> Self {
+        let error = ParseError {
+            kind: ParseErrorKind::Malformed,
+            position: 0,
+            expected: MISSED_BY_SERVER.into(),
+        };
+        Self {
+            malformed: Some(Malformed { raw, error }),
+            ..Self::default()
+        }
+    }
+
+    /// Whether it is malformed only in that its server's parser did not take it for a call.
+    pub fn is_missed_by_server(&self) -> bool {
+        let error = self.malformed.as_ref().map(|malformed| &malformed.error);
+        error.is_some_and(|error| error.expected == MISSED_BY_SERVER)
     }
 }
 
@@ -298,6 +319,26 @@ impl Message {
     }
 }
 
+/// Puts the results after each reply in the order of its calls. Most templates show no ids, so the
+/// order is all that pairs them.
+pub fn in_call_order(mut messages: Vec<Message>) -> Vec<Message> {
+    for at in 0..messages.len() {
+        let (before, after) = messages.split_at_mut(at + 1);
+        let Some(reply) = before[at].reply() else {
+            continue;
+        };
+        let is_result = |message: &&Message| matches!(message, Message::Tool(_));
+        let count = after.iter().take_while(is_result).count();
+        after[..count].sort_by_cached_key(|message| {
+            let is_answered = |call: &ToolCall| {
+                matches!(message, Message::Tool(result) if result.call_id == call.id)
+            };
+            reply.calls.iter().position(is_answered).unwrap_or(usize::MAX)
+        });
+    }
+    messages
+}
+
 /// Something in a tool's schema that never reaches the model.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SchemaLoss {
@@ -307,6 +348,18 @@ pub struct SchemaLoss {
     pub path: String,
     /// The keyword lost, or `None` where the whole property is.
     pub keyword: Option<String>,
+}
+
+impl SchemaLoss {
+    /// Orders losses by how much they hide, the worst first.
+    pub fn rank(&self) -> usize {
+        match self.keyword.as_deref() {
+            None | Some("$ref" | "anyOf" | "oneOf" | "allOf" | "items" | "prefixItems") => 0,
+            Some("type" | "required" | "enum" | "const" | "patternProperties") => 1,
+            Some("additionalProperties" | "default" | "deprecated") => 3,
+            Some(_) => 2,
+        }
+    }
 }
 
 impl std::fmt::Display for SchemaLoss {

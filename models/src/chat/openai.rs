@@ -1,16 +1,20 @@
 //! The Chat Completions form of requests, messages and responses, in both directions.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value, json};
 
 use super::{
     Finish, MAX_CALLS, Message, Reply, Request, SamplingSeed, Settings, Tool, ToolCall, ToolResult,
-    Usage,
+    Usage, in_call_order,
 };
 use crate::fields::Fields;
 use crate::json::items;
 use crate::{Result, bad_input};
 
 const MAX_MESSAGES: usize = 20_000;
+/// Between the text parts of a prompt, as llama-server and vLLM join them.
+const PART_SEPARATOR: &str = "\n";
 /// Where OpenAI, Anthropic, MCP and Gemini each keep a tool's schema.
 const SCHEMA_KEYS: [&str; 4] = [
     "parameters",
@@ -128,7 +132,8 @@ fn write_usage(usage: Usage) -> Value {
     })
 }
 
-fn read_content(content: &Value) -> Result<String> {
+/// `separator` goes between the parts of a list.
+fn read_content(content: &Value, separator: &str) -> Result<String> {
     let text = |part: &Value| {
         part["text"]
             .as_str()
@@ -138,7 +143,10 @@ fn read_content(content: &Value) -> Result<String> {
     match content {
         Value::Null => Ok(String::new()),
         Value::String(text) => Ok(text.clone()),
-        Value::Array(parts) => parts.iter().map(text).collect(),
+        Value::Array(parts) => {
+            let texts: Vec<String> = parts.iter().map(text).collect::<Result<_>>()?;
+            Ok(texts.join(separator))
+        }
         _ => Err(bad_input!("`content` must be text or a list of text parts")),
     }
 }
@@ -150,11 +158,35 @@ fn read_call(call: &Value) -> Result<ToolCall> {
         Value::String(text) => text.clone(),
         other => other.to_string(),
     };
-    Ok(ToolCall::written(
-        Fields::new(call).or("id", String::new())?,
-        function.need("name")?,
-        &written,
-    ))
+    let id = read_id(call, "id")?;
+    Ok(ToolCall::written(id, function.need("name")?, &written))
+}
+
+/// Some servers and logs number their calls. Empty where there is none.
+fn read_id(holder: &Value, key: &str) -> Result<String> {
+    match &holder[key] {
+        Value::Number(number) => Ok(number.to_string()),
+        _ => Fields::new(holder).or(key, String::new()),
+    }
+}
+
+/// Mistral's servers, and those that pass on Anthropic's blocks, give thinking as a part of
+/// `content`. Gives that thinking, and the other parts.
+fn split_thinking(content: &Value) -> (String, Value) {
+    let Value::Array(parts) = content else {
+        return (String::new(), content.clone());
+    };
+    let is_thought = |part: &&Value| {
+        ["thinking", "redacted_thinking", "reasoning"]
+            .iter()
+            .any(|kind| part["type"] == *kind)
+    };
+    let (thoughts, others): (Vec<&Value>, Vec<&Value>) = parts.iter().partition(is_thought);
+    let thinking = thoughts
+        .into_iter()
+        .flat_map(|part| ["thinking", "reasoning", "text"].map(|key| &part[key]))
+        .filter_map(|text| read_content(text, "").ok());
+    (thinking.collect(), json!(others))
 }
 
 /// An assistant message. Calls that came without an id have an empty one.
@@ -162,76 +194,105 @@ pub fn read_reply(message: &Value) -> Result<Reply> {
     let reasoning = ["reasoning_content", "reasoning"]
         .iter()
         .find_map(|key| message[key].as_str());
+    let (thinking, content) = split_thinking(&message["content"]);
+    let reasoning = reasoning.unwrap_or_default().to_owned() + &thinking;
+    let mut calls: Vec<Value> = Fields::new(message).or("tool_calls", Vec::new())?;
+    // The form from before there could be several calls.
+    if calls.is_empty() && message["function_call"].is_object() {
+        calls.push(message["function_call"].clone());
+    }
     Ok(Reply {
-        text: read_content(&message["content"])?,
-        reasoning: reasoning.filter(|text| !text.is_empty()).map(str::to_owned),
-        calls: Fields::new(message)
-            .or("tool_calls", Vec::new())?
-            .iter()
-            .map(read_call)
-            .collect::<Result<_>>()?,
+        text: read_content(&content, "")?,
+        reasoning: Some(reasoning).filter(|text| !text.is_empty()),
+        calls: calls.iter().map(read_call).collect::<Result<_>>()?,
         ..Reply::default()
     })
 }
 
-fn read_message(message: &Value, earlier: &Request) -> Result<Message> {
+/// A reply whose results are being read.
+#[derive(Default)]
+struct OpenCalls {
+    /// Each call's id as it was written, which may be empty or another call's too.
+    written_ids: Vec<String>,
+    calls: Vec<ToolCall>,
+    is_answered: Vec<bool>,
+}
+
+impl OpenCalls {
+    /// Gives each of the reply's calls an id of its own, since templates find results by it.
+    fn new(reply: &mut Reply, earlier: &Request) -> Self {
+        let written_ids = reply.calls.iter().map(|call| call.id.clone()).collect();
+        let mut taken = HashSet::new();
+        for (index, call) in reply.calls.iter_mut().enumerate() {
+            if call.id.is_empty() {
+                call.id = earlier.call_id(index);
+            }
+            while !taken.insert(call.id.clone()) {
+                call.id += &format!("_{}", index + 1);
+            }
+        }
+        Self {
+            written_ids,
+            calls: reply.calls.clone(),
+            is_answered: vec![false; reply.calls.len()],
+        }
+    }
+
+    /// The call that a result with this id answers: the first of that id that has no result yet.
+    fn answer(&mut self, id: &str) -> Option<&ToolCall> {
+        let has_id =
+            |&at: &usize| id.is_empty() || self.written_ids[at] == id || self.calls[at].id == id;
+        let mut candidates = (0..self.calls.len()).filter(has_id);
+        let index = match candidates.clone().find(|&at| !self.is_answered[at]) {
+            None if !id.is_empty() => candidates.next_back()?,
+            unanswered => unanswered?,
+        };
+        self.is_answered[index] = true;
+        Some(&self.calls[index])
+    }
+}
+
+fn read_result(message: &Value, open: &mut OpenCalls) -> Result<ToolResult> {
+    let call = open
+        .answer(&read_id(message, "tool_call_id")?)
+        .ok_or_else(|| {
+            bad_input!("this tool result answers no call of the assistant message before it")
+        })?;
+    let content = &message["content"];
+    let content = if content.is_object() {
+        content.to_string()
+    } else {
+        read_content(content, PART_SEPARATOR)?
+    };
+    Ok(ToolResult {
+        call_id: call.id.clone(),
+        name: call.name.clone(),
+        content,
+        is_error: false,
+    })
+}
+
+fn read_message(message: &Value, earlier: &Request, open: &mut OpenCalls) -> Result<Message> {
     let fields = Fields::new(message);
     Ok(match fields.need::<String>("role")?.as_str() {
         "system" | "developer" | "user" if message["content"].is_null() => {
             return Err(bad_input!("`content` is missing"));
         }
         "system" | "developer" => Message::System {
-            content: read_content(&message["content"])?,
+            content: read_content(&message["content"], PART_SEPARATOR)?,
         },
         "user" => Message::User {
-            content: read_content(&message["content"])?,
+            content: read_content(&message["content"], PART_SEPARATOR)?,
         },
         "assistant" => {
             let mut reply = Reply {
                 raw: fields.get("raw")?,
                 ..read_reply(message)?
             };
-            for (index, call) in reply
-                .calls
-                .iter_mut()
-                .enumerate()
-                .filter(|(_, call)| call.id.is_empty())
-            {
-                call.id = earlier.call_id(index);
-            }
+            *open = OpenCalls::new(&mut reply, earlier);
             Message::Assistant(reply)
         }
-        "tool" => {
-            let calls = earlier
-                .replies()
-                .last()
-                .map_or(&[][..], |reply| &reply.calls);
-            let answered = earlier
-                .messages
-                .iter()
-                .rev()
-                .take_while(|message| matches!(message, Message::Tool(_)))
-                .count();
-            let call = match fields.get::<String>("tool_call_id")? {
-                Some(id) => calls.iter().find(|call| call.id == id),
-                None => calls.get(answered),
-            };
-            let call = call.ok_or_else(|| {
-                bad_input!("this tool result answers no call of the assistant message before it")
-            })?;
-            let content = &message["content"];
-            let content = if content.is_object() {
-                content.to_string()
-            } else {
-                read_content(content)?
-            };
-            Message::Tool(ToolResult {
-                call_id: call.id.clone(),
-                name: call.name.clone(),
-                content,
-                is_error: false,
-            })
-        }
+        "tool" | "function" => Message::Tool(read_result(message, open)?),
         other => {
             return Err(bad_input!(
                 "the role `{other}` is not system, developer, user, assistant or tool"
@@ -304,11 +365,13 @@ pub fn read_request(body: &Value) -> Result<Request> {
             "it is over the limit of {MAX_MESSAGES} messages or {MAX_CALLS} calls"
         ));
     }
+    let mut open = OpenCalls::default();
     for (index, message) in messages.iter().enumerate() {
-        let message = read_message(message, &request)
+        let message = read_message(message, &request, &mut open)
             .map_err(|error| error.within(format!("messages[{index}]")))?;
         request.messages.push(message);
     }
+    request.messages = in_call_order(request.messages);
     if request.messages.is_empty() {
         return Err(bad_input!("`messages` is empty"));
     }

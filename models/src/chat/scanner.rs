@@ -8,9 +8,12 @@ use serde_json::{Map, Value};
 
 use super::ParseError;
 use super::ParseErrorKind::{self, ArgumentsNotObject, DuplicateKey, Malformed, Truncated};
+use crate::json::without_lone_surrogates;
 
 /// The limit on nested arrays and objects.
 const MAX_DEPTH: usize = 64;
+/// How far ahead the end of a bare key with punctuation in it is looked for.
+const MAX_KEY_BYTES: usize = 256;
 
 pub type Scan<T> = Result<T, ParseError>;
 
@@ -141,13 +144,47 @@ impl<'a> Scanner<'a> {
                 (Some(_), None) => break,
             }
         }
-        serde_json::from_str(&self.text[start - 1..self.position]).map_err(|_| {
+        let quoted = without_lone_surrogates(&self.text[start - 1..self.position]);
+        serde_json::from_str(&quoted).map_err(|_| {
             self.position = start - 1;
             self.error(
                 Malformed,
                 "a JSON string with valid escapes and no raw control characters",
             )
         })
+    }
+
+    /// Gemma's templates write any key bare, even `name:de` or `Owner's name`. It ends at the first
+    /// colon that a value follows.
+    fn bare_key(&self, delimiter: &str) -> Option<&'a str> {
+        let rest = self.rest();
+        let ahead = &rest[..rest.floor_char_boundary(MAX_KEY_BYTES)];
+        let starts_value = |at: usize| {
+            let mut value = Self {
+                position: self.position + at + 1,
+                leaves: Vec::new(),
+                ..*self
+            };
+            value.skip_space();
+            value.rest().starts_with(['{', '[']) || value.eat(delimiter) || value.scalar().is_ok()
+        };
+        let mut colons = ahead.match_indices(':').map(|(at, _)| at);
+        let key = &ahead[..colons.find(|&at| starts_value(at))?];
+
+        // The usual slips must not pass for a key: `"city":`, and `city:Turin,` or `n=3,` before
+        // the next key.
+        let is_quoted = ['"', '\''].into_iter().any(|quote| {
+            let inside = key.strip_prefix(quote).and_then(|it| it.split_once(quote));
+            inside.is_some_and(|(_, after)| after.trim().is_empty() || after.starts_with(':'))
+        });
+        let holds_an_entry = key
+            .split_once([':', '='])
+            .is_some_and(|(_, after)| after.contains([',', '[']));
+        let is_key = !key.trim().is_empty()
+            && !key.starts_with([',', ':'])
+            && !key.contains(['{', '}', '\n'])
+            && !key.contains(delimiter);
+        (is_key && !is_quoted && !holds_an_entry).then_some(key)
     }
 
     fn key(&mut self) -> Scan<String> {
@@ -157,6 +194,11 @@ impl<'a> Scanner<'a> {
         let Some(delimiter) = self.delimiter else {
             return Err(self.missing("a key in double quotes", &[]));
         };
+        if let Some(key) = self.bare_key(delimiter) {
+            self.position += key.len();
+            return Ok(key.trim_end().to_owned());
+        }
+        // No value follows, so this only finds the place of the error.
         match self
             .take_while(|character| !":,{}[]\"'=<\n".contains(character))
             .trim_end()

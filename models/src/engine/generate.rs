@@ -76,7 +76,11 @@ impl Local {
                 && written.len() > shown
             {
                 shown = written.len();
-                watcher(self.prompter.read_so_far(prompt, written)?);
+                let mut so_far = self.prompter.read_so_far(prompt, written)?;
+                if self.prompter.may_be_a_thought(prompt, written) {
+                    so_far.text.clear();
+                }
+                watcher(so_far);
             }
         }
     }

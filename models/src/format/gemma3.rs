@@ -81,7 +81,21 @@ impl Format for Gemma3Json {
     }
 
     fn conversation(&self, messages: &[Message], tools: &[Tool]) -> Conversation {
-        self.plain_turns(messages, tools)
+        // The template takes a system message only at the start, and then a user's turn.
+        let is_system = |message: &&Message| matches!(message, Message::System { .. });
+        let start = messages.iter().take_while(is_system).count();
+        let mut messages = messages.to_vec();
+        for message in &mut messages[start..] {
+            if let Message::System { content } = message {
+                let content = std::mem::take(content);
+                *message = Message::User { content };
+            }
+        }
+        if let Some(Message::Assistant(_)) = messages.get(start) {
+            let content = String::new();
+            messages.insert(start, Message::User { content });
+        }
+        self.plain_turns(&messages, tools)
     }
 
     fn syntax(&self) -> CallSyntax {

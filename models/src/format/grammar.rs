@@ -103,7 +103,11 @@ pub fn grammar(syntax: CallSyntax, tokenizer: &Tokenizer, tools: &[Tool]) -> Res
         format!("call: {}", either(calls)),
         r#"comma: gap "," gap"#.into(),
         // Bounded, or a model with nothing else allowed could write spaces until the token cap.
-        r"gap: /[ \t\r\n]{1,80}/?".into(),
+        // JSON may be indented, and the brace syntax has no spaces of its own.
+        match syntax.quote {
+            Some(_) => r"gap: /[ \n]/?".into(),
+            None => r"gap: /[ \t\r\n]{1,80}/?".into(),
+        },
         writer.rules.join("\n"),
     ]
     .join("\n"))
@@ -119,7 +123,7 @@ impl Writer<'_> {
     }
 
     fn key(&self, name: &str) -> String {
-        let spelled = if self.syntax.quote.is_some() {
+        let spelled = if self.syntax.can_be_bare(name) {
             text(name)
         } else {
             self.constant(&json!(name))

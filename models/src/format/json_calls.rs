@@ -70,15 +70,20 @@ impl Scanner<'_> {
         let mut ahead = self.clone();
         if let Ok(value) = ahead.value() {
             let call = value.get(0).unwrap_or(&value);
-            return call.get("name").is_some()
-                && (call.get("parameters").is_some() || call.get("arguments").is_some());
+            let is_call = |call: &Value| {
+                let has_name = call.get("name").is_some() || call["function"].is_string();
+                has_name && (call.get("parameters").is_some() || call.get("arguments").is_some())
+            };
+            // A tool's declaration has the same keys, and a description.
+            let inner = &call["function"];
+            return is_call(call) || (is_call(inner) && inner.get("description").is_none());
         }
         let mut ahead = self.clone();
         ahead.eat("[");
         let opens = ahead.eat("{") && (ahead.eat("\"") || ahead.eat("'"));
         let key = ahead.take_while(char::is_alphabetic);
         opens
-            && (matches!(key, "name" | "parameters")
+            && (matches!(key, "name" | "parameters" | "function")
                 || (key == "type"
                     && ahead
                         .rest()

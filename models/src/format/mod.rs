@@ -11,16 +11,17 @@ mod grammar;
 mod history;
 mod json_calls;
 mod llama3;
-mod losses;
+pub(crate) mod losses;
 mod prompter;
 mod python;
 mod qwen3;
 mod smollm2;
 mod template;
+pub(crate) mod untagged;
 
 use std::ops::Range;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 pub use self::chat_files::ChatFiles;
 pub(crate) use self::grammar::grammar;
@@ -130,6 +131,12 @@ impl CallSyntax {
         }
     }
 
+    /// Whether a key that is written with no quotes is read back as itself.
+    pub(crate) fn can_be_bare(&self, key: &str) -> bool {
+        let object = self.read_value(&format!("{{{key}:0}}"));
+        self.quote.is_some() && object.is_ok_and(|(object, _)| object == json!({key: 0}))
+    }
+
     /// The value at the start of `text`, and its length.
     pub(crate) fn read_value(&self, text: &str) -> Result<(Value, usize), ParseError> {
         let mut scanner = self
@@ -204,10 +211,14 @@ fn before_stop<'a>(format: &dyn Format, raw: &'a str) -> &'a str {
 pub fn parse(format: &dyn Format, raw: &str) -> Parsed {
     let output = before_stop(format, raw);
     let mut parsed = Parsed::default();
+    let has_stopped = output.len() < raw.len();
     parsed.error = format.read(output, &mut parsed).err().map(|mut error| {
-        error.blame_model_if(output.len() < raw.len());
+        error.blame_model_if(has_stopped);
         error
     });
+    if parsed.error.is_none() && parsed.calls.is_empty() {
+        untagged::note_attempt(format, output, has_stopped, &mut parsed);
+    }
     parsed.text = parsed.text.trim().to_owned();
     parsed.reasoning = parsed.reasoning.trim().to_owned();
     parsed

@@ -304,6 +304,16 @@ impl Prompter {
         })
     }
 
+    /// Whether the output so far may yet be closed as a thought that was never opened.
+    pub(crate) fn may_be_a_thought(&self, prompt: &[u32], output: &[u32]) -> bool {
+        let Some(markers) = self.format.thinking() else {
+            return false;
+        };
+        let markers = markers.map(|marker| self.tokenizer.id(marker));
+        let is_marker = |token: &u32| markers.contains(&Some(*token));
+        self.lead(prompt).is_empty() && !output.iter().any(is_marker)
+    }
+
     fn usage(&self, prompt: &[u32], output: &[u32]) -> Usage {
         let input_tokens = prompt.len() as u64;
         let output_tokens = output.len() as u64;

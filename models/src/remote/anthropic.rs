@@ -2,12 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{Protocol, Provider, as_received, count, list, merge_same_role, object};
+use super::{
+    Extra, Outgoing, Protocol, Provider, as_received, count, list, merge_same_role, object,
+};
 use crate::chat::{
     Effort, Finish, Message, ParseErrorKind, Reply, Request, Settings, Tool, ToolCall, Usage,
 };
 use crate::json::{items, string};
-use crate::schema::strict::{self, Dialect};
+use crate::schema::strict::Dialect;
 
 pub static ANTHROPIC: Provider = Provider {
     name: "anthropic",
@@ -21,6 +23,47 @@ pub static ANTHROPIC: Provider = Provider {
 const VERSION: &str = "2026-10-21";
 /// The API needs a cap, and thinking counts towards it.
 const DEFAULT_MAX_TOKENS: usize = 16_384;
+/// The models that think only within a budget, by the start of their names. Of them, only Opus 4.5
+/// takes an effort.
+const BUDGETED: [&str; 9] = [
+    "claude-3",
+    "claude-haiku-4-5",
+    "claude-opus-4-0",
+    "claude-opus-4-1",
+    "claude-opus-4-2025",
+    "claude-opus-4-5",
+    "claude-sonnet-4-0",
+    "claude-sonnet-4-2025",
+    "claude-sonnet-4-5",
+];
+const MIN_THINKING_BUDGET: usize = 1024;
+
+fn is_budgeted(model: &str) -> bool {
+    BUDGETED.iter().any(|start| model.starts_with(start))
+}
+
+/// With room for as much thinking as the effort asks for.
+fn default_max_tokens(effort: Option<Effort>) -> usize {
+    match effort {
+        Some(Effort::High) => 32_000,
+        Some(Effort::Xhigh | Effort::Max) => 64_000,
+        _ => DEFAULT_MAX_TOKENS,
+    }
+}
+
+fn thinking(model: &str, settings: &Settings) -> Value {
+    match settings.thinking {
+        None => Value::Null,
+        // Its least thinking, since it refuses `disabled`.
+        Some(false) if model.starts_with("claude-sonnet-5-5") => json!({"type": "between_tools"}),
+        Some(false) => json!({"type": "disabled"}),
+        Some(true) if is_budgeted(model) => {
+            let half = settings.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS) / 2;
+            json!({"type": "enabled", "budget_tokens": half.max(MIN_THINKING_BUDGET)})
+        }
+        Some(true) => json!({"type": "adaptive", "display": "summarized"}),
+    }
+}
 
 #[derive(Debug)]
 struct Messages;
@@ -85,21 +128,11 @@ fn turn(message: &Message) -> (&'static str, Vec<Value>) {
     (role, blocks)
 }
 
-fn tool(tool: &Tool, constrained: bool) -> Value {
-    let tight = if constrained {
-        strict::tighten(&tool.parameters, Dialect::Anthropic)
-    } else {
-        None
-    };
-    let strict = tight.is_some();
-    let mut schema = tight.unwrap_or_else(|| tool.parameters.clone());
-    if let Some(keywords) = schema.as_object_mut() {
-        keywords.entry("type").or_insert("object".into());
-    }
+fn tool((tool, strict): (&Tool, bool)) -> Value {
     object([
         ("name", json!(tool.name)),
         ("description", json!(tool.description)),
-        ("input_schema", schema),
+        ("input_schema", tool.parameters.clone()),
         ("strict", json!(strict.then_some(true))),
     ])
 }
@@ -116,16 +149,20 @@ impl Protocol for Messages {
             .collect()
     }
 
-    fn resolve_settings(&self, asked: Settings) -> Settings {
+    fn resolve_settings(&self, model: &str, asked: Settings) -> Settings {
         let effort = asked.effort.filter(|effort| *effort >= Effort::Low);
         let implied = if asked.effort == Some(Effort::None) {
             Some(false)
         } else {
             effort.map(|_| true)
         };
+        let takes_effort = !is_budgeted(model) || model.starts_with("claude-opus-4-5");
+        let effort = effort.filter(|_| takes_effort);
+        let max_tokens = asked.max_tokens.unwrap_or(default_max_tokens(effort));
+        let has_room = !is_budgeted(model) || max_tokens > MIN_THINKING_BUDGET;
         Settings {
-            max_tokens: asked.max_tokens.or(Some(DEFAULT_MAX_TOKENS)),
-            thinking: asked.thinking.or(implied),
+            max_tokens: Some(max_tokens),
+            thinking: asked.thinking.or(implied).filter(|on| !on || has_room),
             constrained: asked.constrained,
             effort,
             ..Settings::default()
@@ -136,47 +173,56 @@ impl Protocol for Messages {
         true
     }
 
-    fn closes_objects(&self) -> bool {
-        true
+    fn strict_dialect(&self, _: &str) -> Option<Dialect> {
+        Some(Dialect::Anthropic)
     }
 
-    fn body(&self, model: &str, request: &Request) -> Value {
+    fn extras(&self) -> &'static [Extra] {
+        &[Extra {
+            pointer: "/thinking/display",
+            words: &["display"],
+        }]
+    }
+
+    fn body(&self, model: &str, outgoing: &Outgoing) -> Value {
+        let request = &outgoing.request;
         let settings = &request.settings;
-        let system = request
-            .system()
-            .map(|content| json!({"type": "text", "text": content}));
+        let text = |content| json!({"type": "text", "text": content});
+        let mut system: Vec<Value> = request.system().map(text).collect();
+        let mut tools: Vec<Value> = outgoing.tools().map(tool).collect();
+        // The other services cache unasked. Tasks share their tools and system prompt, and an
+        // episode's turns share all that came before.
+        let cache = json!({"type": "ephemeral"});
+        if let Some(last_shared) = system.last_mut().or(tools.last_mut()) {
+            last_shared["cache_control"] = cache.clone();
+        }
+        let messages = merge_same_role(request.messages.iter().map(turn), "content");
+        let output_config = settings.effort.map(|effort| json!({"effort": effort}));
         object([
             ("model", model.into()),
             ("max_tokens", json!(settings.max_tokens)),
             ("system", list(system)),
-            (
-                "messages",
-                merge_same_role(request.messages.iter().map(turn), "content"),
-            ),
-            (
-                "tools",
-                list(
-                    request
-                        .tools
-                        .iter()
-                        .map(|one| tool(one, settings.constrained)),
-                ),
-            ),
-            (
-                "thinking",
-                json!(
-                    settings
-                        .thinking
-                        .map(|on| json!({"type": if on { "adaptive" } else { "disabled" }}))
-                ),
-            ),
-            (
-                "output_config",
-                json!(settings.effort.map(|effort| json!({"effort": effort}))),
-            ),
-            // Turns and repeats share most of their prompt, and the other services cache unasked.
-            ("cache_control", json!({"type": "ephemeral"})),
+            ("messages", messages),
+            ("tools", list(tools)),
+            ("thinking", thinking(model, settings)),
+            ("output_config", json!(output_config)),
+            ("cache_control", cache),
         ])
+    }
+
+    fn usage(&self, response: &Value) -> Usage {
+        let [fresh, cached_tokens, cache_write_tokens] = ["", "cache_read_", "cache_creation_"]
+            .map(|kind| count(response, &format!("/usage/{kind}input_tokens")));
+        Usage {
+            input_tokens: fresh
+                .saturating_add(cached_tokens)
+                .saturating_add(cache_write_tokens),
+            output_tokens: count(response, "/usage/output_tokens"),
+            reasoning_tokens: count(response, "/usage/output_tokens_details/thinking_tokens"),
+            cached_tokens,
+            cache_write_tokens,
+            billed: None,
+        }
     }
 
     fn read(&self, _: &Request, response: &Value) -> Option<Reply> {
@@ -212,8 +258,6 @@ impl Protocol for Messages {
             .iter()
             .enumerate()
             .filter(|(_, block)| is_call(block) && !matches!(finish, Finish::Other(_)));
-        let [fresh, cached_tokens, cache_write_tokens] = ["", "cache_read_", "cache_creation_"]
-            .map(|kind| count(response, &format!("/usage/{kind}input_tokens")));
         Some(Reply {
             text: all("text").collect(),
             reasoning: all("thinking")
@@ -223,16 +267,7 @@ impl Protocol for Messages {
             raw: Some(response["content"].to_string()),
             tokens: Vec::new(),
             finish,
-            usage: Usage {
-                input_tokens: fresh
-                    .saturating_add(cached_tokens)
-                    .saturating_add(cache_write_tokens),
-                output_tokens: count(response, "/usage/output_tokens"),
-                reasoning_tokens: count(response, "/usage/output_tokens_details/thinking_tokens"),
-                cached_tokens,
-                cache_write_tokens,
-                billed: None,
-            },
+            usage: self.usage(response),
         })
     }
 }

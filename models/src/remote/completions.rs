@@ -2,10 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{Protocol, Provider, as_received, count, list, object, seed};
+use super::{
+    Extra, Outgoing, Protocol, Provider, as_received, count, gemini, list, missed_calls, object,
+    seed,
+};
 use crate::chat::openai::{self, BadCalls};
-use crate::chat::{Finish, Message, Reply, Request, Settings, Usage};
+use crate::chat::{Finish, Message, Reply, Request, Settings, Tool, Usage};
 use crate::json::{items, joined, string};
+use crate::schema::strict::Dialect;
 
 pub static OPENROUTER: Provider = Provider {
     name: "openrouter",
@@ -74,8 +78,57 @@ fn message(message: &Message) -> Value {
     sent
 }
 
+fn is_claude(model: &str) -> bool {
+    model.starts_with("anthropic/") || model.starts_with("claude-")
+}
+
+fn tool((tool, is_strict): (&Tool, bool)) -> Value {
+    let mut tool = openai::write_tool(tool);
+    if is_strict {
+        tool["function"]["strict"] = true.into();
+    }
+    tool
+}
+
+/// Servers have many words for the two usual endings. `None` where the reply was broken off.
+fn finish(reason: &str) -> Option<Finish> {
+    Some(match reason.to_lowercase().as_str() {
+        "" | "stop" | "tool_calls" | "tool_call" | "function_call" | "tool_use" | "end_turn"
+        | "stop_sequence" | "eos" | "eos_token" | "complete" | "completed" => Finish::Stop,
+        "length" | "max_tokens" => Finish::Length,
+        "model_length" => Finish::ContextFull,
+        "error" | "abort" | "insufficient_system_resource" => return None,
+        _ => Finish::Other(reason.to_owned()),
+    })
+}
+
+/// What the message says, in a reply that has its finish already.
+fn read_message(request: &Request, message: &Value, finish: Finish) -> Option<Reply> {
+    // A call with no name is the model's mistake, not the server's.
+    let mut named = message.clone();
+    for function in named["tool_calls"]
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .filter_map(|call| call.get_mut("function")?.as_object_mut())
+    {
+        let name = string(function.get("name").unwrap_or(&Value::Null));
+        function.insert("name".into(), name.into());
+    }
+    let mut reply = openai::read_reply(&named).ok()?;
+    let refusal = string(&message["refusal"]);
+    reply.text += &refusal;
+    reply.finish = if refusal.is_empty() {
+        finish
+    } else {
+        Finish::Other("refusal".into())
+    };
+    missed_calls::read_from_text(&mut reply, &request.tools);
+    Some(reply)
+}
+
 impl Completions {
-    fn own_fields(&self, request: &Request) -> Value {
+    fn own_fields(&self, model: &str, request: &Request) -> Value {
         let Settings {
             thinking, effort, ..
         } = request.settings;
@@ -83,6 +136,11 @@ impl Completions {
             let switch = thinking.map(|on| json!({"enable_thinking": on}));
             return object([
                 ("seed", seed(request)),
+                // Older builds of llama-server stop at the first call unless they are told.
+                (
+                    "parallel_tool_calls",
+                    json!((!request.tools.is_empty()).then_some(true)),
+                ),
                 ("reasoning_effort", json!(effort)),
                 ("chat_template_kwargs", json!(switch)),
             ]);
@@ -91,7 +149,13 @@ impl Completions {
             .then(|| object([("enabled", json!(thinking)), ("effort", json!(effort))]));
         // Otherwise it drops settings in silence, and moves to hosts that may quantise differently.
         let routing = json!({"require_parameters": true, "allow_fallbacks": false});
-        object([("reasoning", json!(reasoning)), ("provider", routing)])
+        // Claude caches only where it is asked to.
+        let cache = is_claude(model).then(|| json!({"type": "ephemeral"}));
+        object([
+            ("reasoning", json!(reasoning)),
+            ("provider", routing),
+            ("cache_control", json!(cache)),
+        ])
     }
 }
 
@@ -100,10 +164,41 @@ impl Protocol for Completions {
         "/chat/completions".into()
     }
 
-    fn resolve_settings(&self, asked: Settings) -> Settings {
+    fn resolve_settings(&self, model: &str, asked: Settings) -> Settings {
         let is_off = self.is_openrouter && asked.thinking == Some(false);
         let effort = if is_off { None } else { asked.effort };
-        Settings { effort, ..asked }
+        gemini::without_ignored(model, Settings { effort, ..asked })
+    }
+
+    /// A local server's grammar would take empty `properties` to forbid every key.
+    fn needs_one_object(&self) -> bool {
+        self.is_openrouter
+    }
+
+    fn strict_dialect(&self, model: &str) -> Option<Dialect> {
+        Some(if is_claude(model) {
+            Dialect::Anthropic
+        } else {
+            Dialect::OpenAi
+        })
+    }
+
+    /// Before that, every schema went as it was written.
+    fn strict_revision(&self, _: &Value, _: Dialect) -> u32 {
+        2
+    }
+
+    fn extras(&self) -> &'static [Extra] {
+        &[
+            Extra {
+                pointer: "/seed",
+                words: &["seed"],
+            },
+            Extra {
+                pointer: "/parallel_tool_calls",
+                words: &["parallel_tool_calls", "parallel tool call"],
+            },
+        ]
     }
 
     fn highest_temperature(&self) -> f64 {
@@ -114,22 +209,16 @@ impl Protocol for Completions {
         }
     }
 
-    fn body(&self, model: &str, request: &Request) -> Value {
+    fn body(&self, model: &str, outgoing: &Outgoing) -> Value {
+        let request = &outgoing.request;
         let Settings {
             temperature,
             top_k,
             top_p,
             min_p,
             max_tokens,
-            constrained,
             ..
         } = request.settings;
-        let mut tools: Vec<Value> = request.tools.iter().map(openai::write_tool).collect();
-        if constrained {
-            for tool in &mut tools {
-                tool["function"]["strict"] = true.into();
-            }
-        }
         // OpenRouter's hosts are named after a `@`, to pin one.
         let (model, host) = match model.split_once('@') {
             Some((model, host)) if self.is_openrouter => (model, Some(host)),
@@ -138,70 +227,90 @@ impl Protocol for Completions {
         let mut body = object([
             ("model", model.into()),
             ("messages", request.messages.iter().map(message).collect()),
-            ("tools", list(tools)),
+            ("tools", list(outgoing.tools().map(tool))),
             ("temperature", json!(temperature)),
             ("top_k", json!(top_k)),
             ("top_p", json!(top_p)),
             ("min_p", json!(min_p)),
             ("max_tokens", json!(max_tokens)),
         ]);
-        body = joined(body, self.own_fields(request));
+        body = joined(body, self.own_fields(model, request));
         if let Some(host) = host {
             body["provider"]["order"] = json!([host]);
         }
         body
     }
 
-    fn read(&self, _: &Request, response: &Value) -> Option<Reply> {
+    fn usage(&self, response: &Value) -> Usage {
+        let tokens = |kind: &str| count(response, &format!("/usage/{kind}_tokens"));
+        let input_tokens = tokens("prompt");
+        let completion = tokens("completion");
+        let reasoning = tokens("completion_tokens_details/reasoning").max(tokens("reasoning"));
+        // xAI and some gateways count reasoning beside the completion, and not within it.
+        let is_counted = input_tokens > 0 && completion > 0;
+        let all_output = if is_counted {
+            tokens("total").saturating_sub(input_tokens)
+        } else {
+            0
+        };
+        let beside = all_output.saturating_sub(completion);
+        with_reasoning_inside(Usage {
+            input_tokens,
+            output_tokens: completion.max(all_output),
+            reasoning_tokens: reasoning.max(beside),
+            cached_tokens: tokens("prompt_tokens_details/cached"),
+            cache_write_tokens: tokens("prompt_tokens_details/cache_write"),
+            billed: billed(&response["usage"]),
+        })
+    }
+
+    fn read(&self, request: &Request, response: &Value) -> Option<Reply> {
         let choice = &response["choices"][0];
         let message = choice
             .get("message")
             .filter(|message| message.is_object())?;
-        // A call with no name is the model's mistake, not the server's.
-        let mut named = message.clone();
-        for function in named["tool_calls"]
-            .as_array_mut()
-            .into_iter()
-            .flatten()
-            .filter_map(|call| call.get_mut("function")?.as_object_mut())
-        {
-            function.insert(
-                "name".into(),
-                string(function.get("name").unwrap_or(&Value::Null)).into(),
-            );
-        }
-        let mut reply = openai::read_reply(&named).ok()?;
-        reply.text += message["refusal"].as_str().unwrap_or_default();
-        reply.usage = Usage {
-            input_tokens: count(response, "/usage/prompt_tokens"),
-            output_tokens: count(response, "/usage/completion_tokens"),
-            reasoning_tokens: count(
-                response,
-                "/usage/completion_tokens_details/reasoning_tokens",
-            ),
-            cached_tokens: count(response, "/usage/prompt_tokens_details/cached_tokens"),
-            cache_write_tokens: count(response, "/usage/prompt_tokens_details/cache_write_tokens"),
-            billed: billed(&response["usage"]),
-        };
-        reply.finish = match choice["finish_reason"].as_str() {
-            None | Some("stop" | "tool_calls") => Finish::Stop,
-            Some("length") => Finish::Length,
-            Some("error" | "abort") => return None,
-            Some(other) => Finish::Other(other.to_owned()),
-        };
+        let finish = finish(&string(&choice["finish_reason"]))?;
         Some(Reply {
             raw: Some(message.to_string()),
+            usage: self.usage(response),
+            ..read_message(request, message, finish)?
+        })
+    }
+
+    fn reread(&self, request: &Request, mut reply: Reply) -> Option<Reply> {
+        if let Finish::Other(reason) = &reply.finish {
+            reply.finish = finish(reason)?;
+        }
+        reply.usage = with_reasoning_inside(reply.usage);
+        let message = as_received(&reply);
+        if !reply.calls.is_empty() || !message.is_object() {
+            return Some(reply);
+        }
+        let read = read_message(request, &message, reply.finish)?;
+        Some(Reply {
+            calls: read.calls,
+            finish: read.finish,
             ..reply
         })
     }
 }
 
-/// With the user's own key for the host, OpenRouter's `cost` is only its fee.
+/// Reasoning that is more than the whole output cannot have been counted in it.
+fn with_reasoning_inside(mut usage: Usage) -> Usage {
+    if usage.reasoning_tokens > usage.output_tokens {
+        usage.output_tokens = usage.output_tokens.saturating_add(usage.reasoning_tokens);
+    }
+    usage
+}
+
+/// With the user's own key for the host, `cost` is only a gateway's fee, which may be nothing.
 fn billed(usage: &Value) -> Option<f64> {
-    let upstream = if usage["is_byok"] == true {
-        usage["cost_details"]["upstream_inference_cost"].as_f64()?
-    } else {
-        0.0
+    let cost = usage["cost"].as_f64()?;
+    let upstream = usage["cost_details"]["upstream_inference_cost"].as_f64();
+    let dollars = match upstream {
+        _ if usage["is_byok"] == true => cost + upstream?,
+        Some(upstream) if cost == 0.0 => upstream,
+        _ => cost,
     };
-    Some(usage["cost"].as_f64()? + upstream).filter(|dollars| (0.0..1e6).contains(dollars))
+    Some(dollars).filter(|dollars| (0.0..1e6).contains(dollars))
 }

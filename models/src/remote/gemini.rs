@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Protocol, Provider, as_received, count, list, merge_same_role, object, seed};
+use super::{
+    Outgoing, Protocol, Provider, as_received, count, list, merge_same_role, object, seed,
+};
 use crate::chat::{
     Effort, Finish, Message, ParseErrorKind, Reply, Request, Settings, ToolCall, ToolResult, Usage,
 };
@@ -22,6 +24,65 @@ pub static GEMINI: Provider = Provider {
 /// `skip_thought_signature_validator` in base64: the signature for a call that Gemini did not
 /// write.
 const NO_SIGNATURE: &str = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I=";
+
+/// The models that accept a temperature, top-p and top-k and ignore them, by the start of their
+/// names.
+const IGNORE_SAMPLING: [&str; 5] = [
+    "gemini-3.5-flash",
+    "gemini-3.6-flash",
+    "gemini-3.7-flash",
+    "gemini-3.8-flash",
+    "gemini-4",
+];
+/// Those that go on thinking at a budget of 0, or refuse it without saying why.
+const ALWAYS_THINK: [&str; 3] = [
+    "gemini-3.5-flash-lite",
+    "gemini-4-hydrogen",
+    "gemini-4-neon",
+];
+/// The finish reason of an account that has been disabled.
+const DISABLED: &str = "PUP_LIMITED_DISABLED";
+
+/// Google's models are the same by way of any other service.
+pub(super) fn without_ignored(model: &str, mut settings: Settings) -> Settings {
+    let name = model.rsplit('/').next().unwrap_or(model);
+    let is_among = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
+    if is_among(&IGNORE_SAMPLING) {
+        settings.temperature = None;
+        settings.top_p = None;
+        settings.top_k = None;
+    }
+    if is_among(&ALWAYS_THINK) {
+        settings.thinking.take_if(|on| !*on);
+    }
+    settings
+}
+
+/// Whether a response says that every further request would fail too.
+pub(super) fn is_disabled(response: &Value) -> bool {
+    response["candidates"][0]["finishReason"] == DISABLED
+}
+
+/// Adds the call that Gemini rejected, if it did. `None` where the model was not at fault.
+fn finish(candidate: &Value, calls: &mut Vec<ToolCall>) -> Option<Finish> {
+    Some(match candidate["finishReason"].as_str() {
+        None | Some("STOP") => Finish::Stop,
+        Some("MAX_TOKENS" | "CONTINUATION") => Finish::Length,
+        Some(reason @ ("MALFORMED_FUNCTION_CALL" | "UNEXPECTED_TOOL_CALL")) => {
+            let raw = candidate["finishMessage"]
+                .as_str()
+                .filter(|it| !it.is_empty())
+                .unwrap_or(reason);
+            if calls.iter().all(|call| call.malformed.is_none()) {
+                calls.push(ToolCall::unreadable(raw.into(), ParseErrorKind::Malformed));
+            }
+            Finish::Stop
+        }
+        Some("MISSING_THOUGHT_SIGNATURE" | "MALFORMED_RESPONSE" | DISABLED) => return None,
+        Some("OTHER") if candidate["content"]["parts"][0].is_null() => return None,
+        Some(other) => Finish::Other(other.into()),
+    })
+}
 
 #[derive(Debug)]
 struct GenerateContent;
@@ -129,7 +190,7 @@ impl Protocol for GenerateContent {
             .collect()
     }
 
-    fn resolve_settings(&self, asked: Settings) -> Settings {
+    fn resolve_settings(&self, model: &str, asked: Settings) -> Settings {
         let is_off = asked.thinking == Some(false) || asked.effort == Some(Effort::None);
         let effort = asked
             .effort
@@ -141,16 +202,22 @@ impl Protocol for GenerateContent {
         } else {
             None
         };
-        Settings {
+        let settings = Settings {
             min_p: None,
             top_k: asked.top_k.filter(|count| *count > 0),
             thinking,
             effort,
             ..asked
-        }
+        };
+        without_ignored(model, settings)
     }
 
-    fn body(&self, _: &str, request: &Request) -> Value {
+    fn needs_one_object(&self) -> bool {
+        false
+    }
+
+    fn body(&self, _: &str, outgoing: &Outgoing) -> Value {
+        let request = &outgoing.request;
         let settings = &request.settings;
         let system = list(request.system().map(|content| json!({"text": content})));
         let declarations = list(request.tools.iter().map(|tool| {
@@ -191,15 +258,26 @@ impl Protocol for GenerateContent {
         ])
     }
 
-    fn read(&self, _: &Request, response: &Value) -> Option<Reply> {
+    fn usage(&self, response: &Value) -> Usage {
         let tokens = |kind: &str| count(response, &format!("/usageMetadata/{kind}TokenCount"));
-        let usage = Usage {
+        Usage {
             input_tokens: tokens("prompt"),
             output_tokens: tokens("candidates").saturating_add(tokens("thoughts")),
             reasoning_tokens: tokens("thoughts"),
             cached_tokens: tokens("cachedContent"),
             ..Usage::default()
-        };
+        }
+    }
+
+    fn reread(&self, _: &Request, mut reply: Reply) -> Option<Reply> {
+        if reply.raw.is_some() {
+            reply.finish = finish(&as_received(&reply), &mut reply.calls)?;
+        }
+        Some(reply)
+    }
+
+    fn read(&self, _: &Request, response: &Value) -> Option<Reply> {
+        let usage = self.usage(response);
         if let Some(reason) = response["promptFeedback"]["blockReason"].as_str() {
             return Some(Reply {
                 finish: Finish::Other(reason.into()),
@@ -228,22 +306,7 @@ impl Protocol for GenerateContent {
             .filter(|part| is_call(part))
             .map(|part| call(&part["functionCall"]))
             .collect();
-        let finish = match candidate["finishReason"].as_str() {
-            None | Some("STOP") => Finish::Stop,
-            Some("MAX_TOKENS") => Finish::Length,
-            Some(reason @ "MALFORMED_FUNCTION_CALL") => {
-                let raw = candidate["finishMessage"]
-                    .as_str()
-                    .filter(|it| !it.is_empty())
-                    .unwrap_or(reason);
-                calls.push(ToolCall::unreadable(raw.into(), ParseErrorKind::Malformed));
-                Finish::Stop
-            }
-            // The request or the service was at fault, not the model.
-            Some("MISSING_THOUGHT_SIGNATURE") => return None,
-            Some("OTHER") if parts().next().is_none() => return None,
-            Some(other) => Finish::Other(other.into()),
-        };
+        let finish = finish(candidate, &mut calls)?;
         let reasoning = Some(said(true)).filter(|thoughts| !thoughts.is_empty());
         Some(Reply {
             text: said(false),

@@ -4,19 +4,20 @@ use std::time::{Duration, SystemTime};
 
 use backon::{ExponentialBuilder, Retryable};
 use reqwest::header::HeaderMap;
-use reqwest::{Client, Response, redirect};
+use reqwest::{Client, RequestBuilder, Response, redirect};
 use serde_json::Value;
 use tracing::debug;
 
 use super::api_error;
 use crate::download::with_causes;
-use crate::json::{MAX_DEPTH, depth, items};
+use crate::json::{self, MAX_DEPTH, depth, items};
 use crate::{Error, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 const MAX_PAUSE: Duration = Duration::from_secs(120);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_BODY_BYTES: usize = 32 << 20;
 const QUOTED_CHARACTERS: usize = 400;
 /// A shorter key, such as `none` or `ollama`, is a placeholder that a model may well write.
@@ -51,8 +52,13 @@ pub struct Endpoint {
 
 /// An answer that asking again would not change.
 pub enum Answer {
-    Json(Value),
+    Json {
+        response: Value,
+        /// The same, as it was written.
+        text: String,
+    },
     Refused {
+        status: u16,
         /// The server's whole answer.
         said: String,
         /// The same, shortened for people.
@@ -99,31 +105,6 @@ async fn body_of(mut response: Response) -> Result<String, Transient> {
         }
     }
     Ok(String::from_utf8_lossy(&body).into_owned())
-}
-
-/// A reply that is cut inside an emoji can hold half of a UTF-16 pair, which JSON parsers refuse.
-fn without_surrogates(json: &str) -> String {
-    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
-    let mut whole = String::with_capacity(json.len());
-    let mut rest = json;
-    while let Some(at) = rest.find('\\') {
-        let (before, escape) = rest.split_at(at);
-        let (length, is_lone) = match (unit(escape), escape.get(6..).and_then(unit)) {
-            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (12, false),
-            (Some(0xd800..0xe000), _) => (6, true),
-            _ => (escape.ceil_char_boundary(2), false),
-        };
-        whole.extend([
-            before,
-            if is_lone {
-                "\u{fffd}"
-            } else {
-                &escape[..length]
-            },
-        ]);
-        rest = &escape[length..];
-    }
-    whole + rest
 }
 
 /// The pause that the server asks for. Gemini puts it in the body.
@@ -210,25 +191,43 @@ impl Endpoint {
             .replace(&key.replace('/', "\\/"), "[key]")
     }
 
+    fn with_headers(&self, request: RequestBuilder) -> RequestBuilder {
+        let add =
+            |request: RequestBuilder, (name, value): &(&str, String)| request.header(*name, value);
+        self.headers.iter().fold(request, add)
+    }
+
+    /// Asks the server about itself, once and briefly. Many servers have no such route, so any
+    /// failure is `None`.
+    pub async fn look_up(&self, url: &str, body: Option<&Value>) -> Option<Value> {
+        let request = match body {
+            Some(body) => self.client.post(url).json(body),
+            None => self.client.get(url),
+        };
+        let request = self.with_headers(request).timeout(LOOK_UP_TIMEOUT);
+        let response = request.send().await.and_then(Response::error_for_status);
+        let response = response
+            .inspect_err(|error| debug!(url, cause = with_causes(error), "a look-up failed"))
+            .ok()?;
+        json::parse(&self.without_secret(body_of(response).await.ok()?)).ok()
+    }
+
+    /// The text without the key, unless that is only a placeholder.
+    fn without_secret(&self, text: String) -> String {
+        match &self.key {
+            Some(key) if key.len() >= MIN_SECRET_LENGTH => self.without_key(&text),
+            _ => text,
+        }
+    }
+
     /// The inner error is one that no further attempt would mend.
     async fn attempt(&self, body: &Value) -> Result<Result<Answer>, Transient> {
-        let mut request = self.client.post(&self.url).json(body);
-        for (name, value) in &self.headers {
-            request = request.header(*name, value);
-        }
+        let request = self.with_headers(self.client.post(&self.url).json(body));
         let response = request.send().await?;
         let status = response.status();
         let headers = response.headers().clone();
-        let mut said = body_of(response).await?;
-        if self
-            .key
-            .as_ref()
-            .is_some_and(|key| key.len() >= MIN_SECRET_LENGTH)
-        {
-            said = self.without_key(&said);
-        }
-        let json: Option<Value> = serde_json::from_str(&said)
-            .or_else(|_| serde_json::from_str(&without_surrogates(&said)))
+        let said = self.without_secret(body_of(response).await?);
+        let json: Option<Value> = json::parse(&said)
             .ok()
             .filter(|json| depth(json) <= MAX_DEPTH);
         let retry_after = retry_after(&headers, json.as_ref().unwrap_or(&Value::Null));
@@ -237,7 +236,12 @@ impl Endpoint {
             _ if !status.is_success() => status.as_u16(),
             Some(json) => match status_within(&json) {
                 Some(status) => status,
-                None => return Ok(Ok(Answer::Json(json))),
+                None => {
+                    return Ok(Ok(Answer::Json {
+                        response: json,
+                        text: said,
+                    }));
+                }
             },
             None => {
                 return Err(Transient::NotJson {
@@ -249,8 +253,15 @@ impl Endpoint {
         };
         let cause = format!("{} answered {status}: {}", self.url, quoted());
         // Asking again would give the model a second chance, and hide its mistake.
-        if matches!(status, 400 | 500) && api_error::is_unreadable_call(&said) {
-            return Ok(Ok(Answer::Refused { said, cause }));
+        let is_a_result = api_error::is_unreadable_call(status, &said)
+            || api_error::lost_the_prompt(&said)
+            || api_error::stop_reason(&said).is_some();
+        if is_a_result {
+            return Ok(Ok(Answer::Refused {
+                status,
+                said,
+                cause,
+            }));
         }
         if let Some(why) = api_error::fatal_reason(status, &said) {
             return Ok(Err(Error::Fatal(format!("{why}: {cause}"))));
@@ -263,7 +274,11 @@ impl Endpoint {
                 retry_after,
             });
         }
-        Ok(Ok(Answer::Refused { said, cause }))
+        Ok(Ok(Answer::Refused {
+            status,
+            said,
+            cause,
+        }))
     }
 
     pub async fn post(&self, body: &Value) -> Result<Answer> {
@@ -297,14 +312,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn only_lone_surrogates_are_replaced() {
-        assert_eq!(
-            without_surrogates(r"\ud83d\ude00 \ud83d \\ud83d \é \ude00\"),
-            "\\ud83d\\ude00 \u{fffd} \\\\ud83d \\é \u{fffd}\\"
-        );
-    }
 
     #[test]
     fn a_pause_is_read_in_each_form_that_servers_give_it() {

@@ -8,17 +8,23 @@ mod anthropic;
 mod api_error;
 mod client;
 mod completions;
+mod extras;
 mod gemini;
 mod http;
+mod listing;
+mod missed_calls;
 mod names;
+mod ollama;
 mod rejected_settings;
 mod responses;
 
 use serde_json::Value;
 
 pub use self::client::Remote;
+use self::extras::Extra;
 pub use self::http::RetryPolicy;
-use crate::chat::{Reply, Request, Settings};
+use crate::chat::{Reply, Request, Settings, Tool, Usage};
+use crate::schema::strict::{self, Dialect};
 
 #[deprecated = "kept for older programs"]
 #[doc(hidden)]
@@ -54,6 +60,49 @@ pub fn is_self_hosted(name: &str) -> bool {
         .any(|provider| provider.name == name && provider.service.is_none())
 }
 
+/// The variables that hold any provider's key.
+pub(crate) fn key_variables() -> impl Iterator<Item = &'static str> {
+    ALL.iter()
+        .flat_map(|provider| provider.key_variables)
+        .copied()
+}
+
+/// A stored reply as it would be read today; `None` if it would be an outage.
+pub(crate) fn reread(provider: &str, tools: &[Tool], mut reply: Reply) -> Option<Reply> {
+    let Some(provider) = ALL.iter().find(|it| it.name == provider) else {
+        return Some(reply);
+    };
+    let names = names::Names::new(tools, provider.protocol.needs_plain_parameters());
+    let request = Request {
+        tools: tools.to_vec(),
+        ..Request::default()
+    };
+    reply = provider.protocol.reread(&names.outward(&request), reply)?;
+    missed_calls::read_rejected(&mut reply);
+    for call in &mut reply.calls {
+        names.inward(call);
+    }
+    Some(reply)
+}
+
+/// A request, in the form that its server takes.
+struct Outgoing {
+    request: Request,
+    /// For each tool, whether it goes in strict mode.
+    is_strict: Vec<bool>,
+    /// The strict form that those were rewritten to, if any.
+    dialect: Option<Dialect>,
+}
+
+impl Outgoing {
+    fn tools(&self) -> impl Iterator<Item = (&Tool, bool)> {
+        self.request
+            .tools
+            .iter()
+            .zip(self.is_strict.iter().copied())
+    }
+}
+
 trait Protocol: std::fmt::Debug + Sync {
     /// What follows the base address.
     fn path(&self, model: &str) -> String;
@@ -65,7 +114,7 @@ trait Protocol: std::fmt::Debug + Sync {
     }
 
     /// The settings that [`Protocol::body`] will send.
-    fn resolve_settings(&self, asked: Settings) -> Settings;
+    fn resolve_settings(&self, model: &str, asked: Settings) -> Settings;
 
     fn highest_temperature(&self) -> f64 {
         2.0
@@ -76,15 +125,37 @@ trait Protocol: std::fmt::Debug + Sync {
         false
     }
 
-    /// Whether constrained decoding needs every object closed.
-    fn closes_objects(&self) -> bool {
-        false
+    /// Whether a schema must be one object at the top, with every keyword that OpenAI demands.
+    fn needs_one_object(&self) -> bool {
+        true
     }
 
-    fn body(&self, model: &str, request: &Request) -> Value;
+    /// The form that constrained decoding needs its schemas in, if it does not take any.
+    fn strict_dialect(&self, _model: &str) -> Option<Dialect> {
+        None
+    }
+
+    /// The last schema revision at which this schema went otherwise in strict mode.
+    fn strict_revision(&self, schema: &Value, dialect: Dialect) -> u32 {
+        strict::revision(schema, dialect)
+    }
+
+    /// The fields of its requests that some servers refuse, and that no row names.
+    fn extras(&self) -> &'static [Extra] {
+        &[]
+    }
+
+    fn body(&self, model: &str, outgoing: &Outgoing) -> Value;
+
+    fn usage(&self, response: &Value) -> Usage;
 
     /// `None` if the response is not of this protocol, or holds no reply.
     fn read(&self, request: &Request, response: &Value) -> Option<Reply>;
+
+    /// Applies to a stored reply the corrections that [`Protocol::read`] has had.
+    fn reread(&self, _request: &Request, reply: Reply) -> Option<Reply> {
+        Some(reply)
+    }
 }
 
 /// Reads a response as each provider's, and sends each reply back in a further request.
@@ -95,10 +166,12 @@ pub fn read_and_replay(request: &Request, response: &Value) -> Vec<Reply> {
         let mut next = request.clone();
         next.messages
             .push(crate::chat::Message::Assistant(reply.clone()));
-        provider.protocol.body(
-            "model",
-            &names::Names::new(&next.tools, true).outward(&next),
-        );
+        let outgoing = Outgoing {
+            request: names::Names::new(&next.tools, true).outward(&next),
+            is_strict: vec![false; next.tools.len()],
+            dialect: None,
+        };
+        provider.protocol.body("model", &outgoing);
         Some(reply)
     };
     ALL.iter().filter_map(replay).collect()

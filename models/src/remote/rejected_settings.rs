@@ -1,6 +1,8 @@
 //! Remembers which settings a server rejected, and drops as few as possible from later
 //! requests to avoid the same errors.
 
+use std::cmp::Reverse;
+
 use serde_json::json;
 
 use super::api_error;
@@ -38,12 +40,19 @@ const OPTIONAL: [Optional; 6] = [
     },
     Optional {
         name: "effort",
-        words: &["effort", "thinking level", "thinking_level"],
+        words: &[
+            "effort",
+            "thinking level",
+            "thinking_level",
+            "reasoning value",
+            "does not support thinking",
+            "reasoning is mandatory",
+        ],
         remove: |it| it.effort = None,
     },
     Optional {
         name: "thinking",
-        words: &["thinking", "chat_template_kwargs"],
+        words: &["thinking", "chat_template_kwargs", "reasoning is mandatory"],
         remove: |it| it.thinking = None,
     },
 ];
@@ -69,11 +78,13 @@ impl RejectedSettings {
     }
 
     /// Whether these settings repeat a rejection. One that named a setting applies only at
-    /// the same reasoning effort, since support for a setting can depend on that.
+    /// the same reasoning effort, since support for sampling can depend on that. A way of thinking
+    /// is refused at any effort.
     fn has(&self, settings: &Settings) -> bool {
         self.0.iter().any(|(sent, culprit)| match culprit {
             Some(name) => {
-                json!(sent)[name] == json!(settings)[name] && sent.effort == settings.effort
+                let applies = *name == "thinking" || sent.effort == settings.effort;
+                applies && json!(sent)[name] == json!(settings)[name]
             }
             None => sent == settings,
         })
@@ -94,12 +105,21 @@ impl RejectedSettings {
         };
         // One setting can rule another out, or imply it, so they are removed both before and after.
         let candidate = |subset: u32| without(subset, resolve(without(subset, asked.clone())));
-        let mut subsets: Vec<u32> = (0..1 << OPTIONAL.len()).collect();
-        subsets.sort_by_key(|subset| subset.count_ones());
-        subsets
-            .into_iter()
-            .map(candidate)
-            .find(|settings| !self.has(settings))
-            .unwrap_or_else(|| candidate(u32::MAX))
+        let whole = candidate(0);
+        if !self.has(&whole) {
+            return whole;
+        }
+        let kept = |settings: &Settings| {
+            let settings = json!(settings);
+            OPTIONAL
+                .iter()
+                .filter(|it| !settings[it.name].is_null())
+                .count()
+        };
+        (1..1 << OPTIONAL.len())
+            .map(|subset: u32| (subset, candidate(subset)))
+            .filter(|(_, settings)| !self.has(settings))
+            .min_by_key(|(subset, settings)| (subset.count_ones(), Reverse(kept(settings))))
+            .map_or_else(|| candidate(u32::MAX), |(_, settings)| settings)
     }
 }

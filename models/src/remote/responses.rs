@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Protocol, Provider, as_received, count, list, object};
+use super::{Extra, Outgoing, Protocol, Provider, as_received, count, list, object};
 use crate::chat::{Effort, Finish, Message, Reply, Request, Settings, Tool, ToolCall, Usage};
 use crate::json::{items, string};
-use crate::schema::strict::{self, Dialect};
+use crate::schema::strict::Dialect;
 
 pub static OPENAI: Provider = Provider {
     name: "openai",
@@ -66,19 +66,12 @@ fn input(message: &Message) -> Vec<Value> {
 }
 
 /// `strict` is always given, since this API would otherwise turn it on.
-fn tool(tool: &Tool, constrained: bool) -> Value {
-    let tight = if constrained {
-        strict::tighten(&tool.parameters, Dialect::OpenAi)
-    } else {
-        None
-    };
-    let strict = tight.is_some();
-    let parameters = tight.unwrap_or_else(|| tool.parameters.clone());
+fn tool((tool, strict): (&Tool, bool)) -> Value {
     json!({
         "type": "function",
         "name": tool.name,
         "description": tool.description,
-        "parameters": parameters,
+        "parameters": tool.parameters,
         "strict": strict,
     })
 }
@@ -88,11 +81,12 @@ impl Protocol for Responses {
         "/responses".into()
     }
 
-    fn resolve_settings(&self, asked: Settings) -> Settings {
-        let effort = if asked.thinking == Some(false) {
-            Some(Effort::None)
-        } else {
-            asked.effort
+    fn resolve_settings(&self, _: &str, asked: Settings) -> Settings {
+        // Some models reason only if they are given an effort.
+        let effort = match asked.thinking {
+            Some(false) => Some(Effort::None),
+            Some(true) => asked.effort.or(Some(Effort::Medium)),
+            None => asked.effort,
         };
         let samples = effort <= Some(Effort::None);
         Settings {
@@ -105,37 +99,51 @@ impl Protocol for Responses {
         }
     }
 
-    fn closes_objects(&self) -> bool {
-        true
+    fn strict_dialect(&self, _: &str) -> Option<Dialect> {
+        Some(Dialect::OpenAi)
     }
 
-    fn body(&self, model: &str, request: &Request) -> Value {
+    /// An organisation must be verified to get summaries.
+    fn extras(&self) -> &'static [Extra] {
+        &[Extra {
+            pointer: "/reasoning/summary",
+            words: &["reasoning.summary", "reasoning summaries"],
+        }]
+    }
+
+    fn body(&self, model: &str, outgoing: &Outgoing) -> Value {
+        let request = &outgoing.request;
         let settings = &request.settings;
+        let reasoning = settings.effort.map(|effort| {
+            let summary = (effort > Effort::None).then_some("auto");
+            object([("effort", json!(effort)), ("summary", json!(summary))])
+        });
         object([
             ("model", model.into()),
             ("input", request.messages.iter().flat_map(input).collect()),
-            (
-                "tools",
-                list(
-                    request
-                        .tools
-                        .iter()
-                        .map(|one| tool(one, settings.constrained)),
-                ),
-            ),
+            ("tools", list(outgoing.tools().map(tool))),
             ("temperature", json!(settings.temperature)),
             ("top_p", json!(settings.top_p)),
             ("max_output_tokens", json!(settings.max_tokens)),
-            (
-                "reasoning",
-                json!(settings.effort.map(|effort| json!({"effort": effort}))),
-            ),
+            ("reasoning", json!(reasoning)),
+            // With this, reasoning comes back encrypted, to be sent again.
             ("store", false.into()),
-            ("include", json!(["reasoning.encrypted_content"])),
         ])
     }
 
-    fn read(&self, request: &Request, response: &Value) -> Option<Reply> {
+    fn usage(&self, response: &Value) -> Usage {
+        let tokens = |kind: &str| count(response, &format!("/usage/{kind}_tokens"));
+        Usage {
+            input_tokens: tokens("input"),
+            output_tokens: tokens("output"),
+            reasoning_tokens: tokens("output_tokens_details/reasoning"),
+            cached_tokens: tokens("input_tokens_details/cached"),
+            cache_write_tokens: tokens("input_tokens_details/cache_write"),
+            billed: None,
+        }
+    }
+
+    fn read(&self, _: &Request, response: &Value) -> Option<Reply> {
         let output = response["output"].as_array()?;
         let parts = |kind: &'static str, key: &'static str| {
             output
@@ -144,19 +152,11 @@ impl Protocol for Responses {
                 .flat_map(move |item| items(&item[key]))
         };
         let call = |item: &Value| {
-            let mut call = ToolCall::written(
+            Some(ToolCall::written(
                 string(&item["call_id"]),
                 string(&item["name"]),
                 item["arguments"].as_str()?,
-            );
-            if let Some(tool) = request
-                .tools
-                .iter()
-                .find(|tool| request.settings.constrained && tool.name == call.name)
-            {
-                strict::loosen(&tool.parameters, &mut call.arguments);
-            }
-            Some(call)
+            ))
         };
         let thoughts = parts("reasoning", "summary")
             .chain(parts("reasoning", "content"))
@@ -177,6 +177,9 @@ impl Protocol for Responses {
                 response["status"].as_str(),
                 response["incomplete_details"]["reason"].as_str(),
             ) {
+                _ if parts("message", "content").any(|part| part["type"] == "refusal") => {
+                    Finish::Other("refusal".into())
+                }
                 (None | Some("completed"), _) => Finish::Stop,
                 (Some("incomplete"), Some("max_output_tokens")) => Finish::Length,
                 (Some("incomplete"), reason) => {
@@ -184,17 +187,7 @@ impl Protocol for Responses {
                 }
                 _ => return None,
             },
-            usage: Usage {
-                input_tokens: count(response, "/usage/input_tokens"),
-                output_tokens: count(response, "/usage/output_tokens"),
-                reasoning_tokens: count(response, "/usage/output_tokens_details/reasoning_tokens"),
-                cached_tokens: count(response, "/usage/input_tokens_details/cached_tokens"),
-                cache_write_tokens: count(
-                    response,
-                    "/usage/input_tokens_details/cache_write_tokens",
-                ),
-                billed: None,
-            },
+            usage: self.usage(response),
         })
     }
 }

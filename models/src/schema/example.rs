@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::limits::{MAX_INLINED_DEPTH, MAX_INLINED_PARTS};
-use super::{Kind, Node, NodeId};
+use super::{Kind, Node, NodeId, formats};
 
 const MAX_ITEMS: u64 = 100;
 
@@ -14,7 +14,7 @@ struct Maker {
 }
 
 impl Node<'_> {
-    /// A value with only what is required. It heeds types, enums and defaults, but no pattern.
+    /// A value with only what is required. It heeds types, enums, defaults and formats, but no pattern.
     pub fn example(self) -> Value {
         let mut maker = Maker {
             open: Vec::new(),
@@ -73,7 +73,10 @@ impl Maker {
             Kind::Integer | Kind::Number => Some(json!(1)),
             Kind::Boolean => Some(json!(true)),
             Kind::Null => Some(Value::Null),
-            Kind::Any | Kind::String => Some(json!("text")),
+            Kind::Any | Kind::String => {
+                let format = node.keyword("format").and_then(Value::as_str);
+                Some(json!(format.and_then(formats::example).unwrap_or("text")))
+            }
         }
     }
 }

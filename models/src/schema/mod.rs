@@ -16,6 +16,8 @@ mod dialect;
 mod discriminator;
 mod example;
 mod export;
+mod formats;
+pub(crate) mod inline;
 mod keywords;
 mod limits;
 mod node;
@@ -42,7 +44,7 @@ use self::parse::Graph;
 pub use self::path::{Path, Step};
 pub use self::simplify::simplify_schema;
 pub use self::traversal::Place;
-use self::validate::Validator;
+use self::validate::{Validator, is_checked_format};
 pub use self::validate::{Violation, ViolationKind};
 use crate::Result;
 
@@ -57,6 +59,8 @@ pub struct Schema {
     definitions: Definitions,
     graph: Graph,
     validator: OnceLock<Result<Validator>>,
+    has_formats: bool,
+    validator_with_formats: OnceLock<Result<Validator>>,
 }
 
 #[derive(Default)]
@@ -90,7 +94,12 @@ impl Schema {
 
     fn parse(written: &Value) -> Self {
         let definitions = Definitions::collect(written);
+        let has_formats = (definitions.list.iter())
+            .flat_map(keywords::descendants)
+            .any(|part| is_checked_format(&part["format"]));
         Self {
+            has_formats,
+            validator_with_formats: OnceLock::new(),
             written: written.clone(),
             graph: Graph::parse(&definitions),
             definitions,
@@ -147,10 +156,26 @@ impl Schema {
             || standardize(&self.written) != self.written
     }
 
+    /// Whether any of its strings has a `format` that is checked.
+    pub fn has_formats(&self) -> bool {
+        self.has_formats
+    }
+
+    fn validator_with_formats(&self) -> Result<&Validator> {
+        let plain = self.validator()?;
+        if !self.has_formats {
+            return Ok(plain);
+        }
+        self.validator_with_formats
+            .get_or_init(|| Validator::compile(&self.definitions, true))
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+
     fn validator(&self) -> Result<&Validator> {
         let compile = || {
             check_schema_size(&self.written)?;
-            Validator::compile(&self.definitions)
+            Validator::compile(&self.definitions, false)
         };
         self.validator
             .get_or_init(compile)

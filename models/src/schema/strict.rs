@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::keywords::{Keywords, descendants, required, subschemas_mut};
+use super::keywords::{Keywords, descendants, is_recursive, required, subschemas_mut};
 use super::{Node, Path, Schema, standardize};
 use crate::json::items;
 
@@ -32,6 +32,36 @@ const TOLD_ONLY: [&str; 10] = [
     "maxItems",
     "uniqueItems",
 ];
+
+/// Beside [`DESCRIPTIVE`] and [`TOLD_ONLY`], the keywords that a strict mode knows. It refuses any
+/// other, so those become words too.
+const KNOWN: [&str; 10] = [
+    "$ref",
+    "$schema",
+    "additionalProperties",
+    "const",
+    "description",
+    "enum",
+    "pattern",
+    "required",
+    "title",
+    "type",
+];
+/// Anthropic also takes `uri`.
+const FORMATS: [&str; 9] = [
+    "date",
+    "date-time",
+    "duration",
+    "email",
+    "hostname",
+    "ipv4",
+    "ipv6",
+    "time",
+    "uuid",
+];
+
+/// Anthropic's limits on one request: its strict tools, and their optional and their union fields.
+const ANTHROPIC_LIMITS: [usize; 3] = [20, 24, 16];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
@@ -74,8 +104,30 @@ pub fn first_map(written: &Value) -> Option<Path> {
     map.map(|place| place.path)
 }
 
-/// Whether strict mode sends this schema otherwise than it did at schema revision 0.
-pub fn is_revised(written: &Value) -> bool {
+fn is_foreign(keyword: &str, value: &Value, dialect: Dialect) -> bool {
+    match keyword {
+        "format" => {
+            let is_known = FORMATS.iter().any(|format| value == format);
+            !(is_known || (dialect == Dialect::Anthropic && value == "uri"))
+        }
+        "uniqueItems" => dialect == Dialect::OpenAi,
+        "default" => false,
+        _ => ![&DESCRIPTIVE[..], &TOLD_ONLY, &KNOWN]
+            .concat()
+            .contains(&keyword),
+    }
+}
+
+/// The last schema revision at which strict mode began to send this schema otherwise.
+pub fn revision(written: &Value, dialect: Dialect) -> u32 {
+    let mut keywords = descendants(written).filter_map(Value::as_object).flatten();
+    if keywords.any(|(keyword, value)| is_foreign(keyword, value, dialect)) {
+        return 2;
+    }
+    u32::from(is_revised(written))
+}
+
+fn is_revised(written: &Value) -> bool {
     let changes_a_tuple = |part: &Value| {
         let mut items = ["prefixItems", "items"]
             .into_iter()
@@ -101,6 +153,40 @@ pub fn tighten(written: &Value, dialect: Dialect) -> Option<Value> {
     Some(tightened(&schema, dialect))
 }
 
+/// What a strict schema takes of each of [`ANTHROPIC_LIMITS`].
+fn anthropic_cost(tight: &Value) -> [usize; 3] {
+    let mut optional = 0;
+    let mut unions = 0;
+    for part in descendants(tight) {
+        let fields = part["properties"].as_object().map_or(0, Map::len);
+        optional += fields.saturating_sub(items(&part["required"]).count());
+        unions += usize::from(part["anyOf"].is_array() || part["type"].is_array());
+    }
+    [1, optional, unions]
+}
+
+/// [`tighten`] for the tools of one request. Anthropic takes no recursion, and only so much in all.
+pub fn tighten_all<'a>(
+    schemas: impl IntoIterator<Item = &'a Value>,
+    dialect: Dialect,
+) -> Vec<Option<Value>> {
+    let mut left = ANTHROPIC_LIMITS;
+    let mut is_taken = |tight: &Value| {
+        let mut references = descendants(tight).filter_map(|part| part["$ref"].as_str());
+        let cost = anthropic_cost(tight);
+        let fits = cost.iter().zip(left).all(|(cost, left)| *cost <= left);
+        if !fits || references.any(|reference| is_recursive(tight, reference)) {
+            return false;
+        }
+        left = [0, 1, 2].map(|limit| left[limit] - cost[limit]);
+        true
+    };
+    let tight = schemas.into_iter().map(|schema| tighten(schema, dialect));
+    tight
+        .map(|tight| tight.filter(|it| dialect != Dialect::Anthropic || is_taken(it)))
+        .collect()
+}
+
 fn tightened(schema: &Value, dialect: Dialect) -> Value {
     let Some(keywords) = schema.as_object() else {
         return schema.clone();
@@ -115,7 +201,7 @@ fn tightened(schema: &Value, dialect: Dialect) -> Value {
             }
         }
         let is_bound = dialect == Dialect::Anthropic && TOLD_ONLY.contains(&keyword.as_str());
-        if is_bound || keyword == "default" {
+        if is_bound || keyword == "default" || is_foreign(keyword, &value, dialect) {
             in_words.insert(keyword.clone(), value);
         } else {
             tight.insert(keyword.replace("oneOf", "anyOf"), value);
@@ -131,6 +217,25 @@ fn tightened(schema: &Value, dialect: Dialect) -> Value {
     }
     if schema["type"] == "object" || schema["properties"].is_object() {
         close(&mut tight, dialect);
+    }
+    // OpenAI takes no keyword beside a reference, and Anthropic no list of types beside an enum.
+    let has_siblings = tight.len() > 1 && !tight.contains_key("$defs");
+    if has_siblings
+        && dialect == Dialect::OpenAi
+        && let Some(reference) = tight.shift_remove("$ref")
+    {
+        tight.insert("anyOf".into(), json!([{"$ref": reference}]));
+    }
+    if dialect == Dialect::Anthropic && schema["type"].is_array() && schema["enum"].is_array() {
+        let branch = |name: &Value| {
+            let is_of_type = |value: &&Value| (name == "null") == value.is_null();
+            let values: Vec<&Value> = items(&schema["enum"]).filter(is_of_type).collect();
+            json!({"type": name, "enum": values})
+        };
+        let branches = items(&schema["type"]).map(branch);
+        let branches = branches.filter(|branch| branch["enum"] != json!([]));
+        tight.retain(|keyword, _| keyword != "type" && keyword != "enum");
+        tight.insert("anyOf".into(), branches.collect());
     }
     tight.into()
 }
@@ -189,7 +294,10 @@ mod tests {
 
     #[test]
     fn an_object_in_pieces_can_still_be_written_and_is_closed() {
-        let with = |key: &str| json!({"type": "object", "properties": {key: {"type": "integer"}}, "required": [key]});
+        let with = |key: &str| {
+            let properties = json!({key: {"type": "integer"}});
+            json!({"type": "object", "properties": properties, "required": [key]})
+        };
         let mut beside_a_union = with("a");
         beside_a_union["oneOf"] = json!([with("b"), with("c")]);
         let mut open = with("a");

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::definitions::{Definitions, referred};
 use super::keywords::{Keywords, UNIONS, rewrite_all};
-use super::{Node, Path, Schema, union};
+use super::{Node, Path, Schema, formats, union};
 use crate::json::items;
 use crate::{Error, Result};
 
@@ -73,18 +73,21 @@ fn path_of(error: &ValidationError, wrapped: &Value, start: &Path) -> Path {
 }
 
 impl Validator {
-    pub fn compile(definitions: &Definitions) -> Result<Self> {
+    pub fn compile(definitions: &Definitions, checks_formats: bool) -> Result<Self> {
         let mut unions = Vec::new();
         let mut properties = Map::new();
         for (number, definition) in definitions.list.iter().enumerate() {
             let mut definition = definition.clone();
             rewrite_all(&mut definition, &mut |keywords| {
+                keywords.retain(|keyword, value| keyword != "format" || is_checked_format(value));
                 wrap_unions(keywords, &mut unions)
             });
             properties.insert(number.to_string(), definition);
         }
         let compiled = jsonschema::options()
             .with_draft(definitions.draft)
+            .should_validate_formats(checks_formats)
+            .with_format("time", formats::is_time)
             .build(&json!({"properties": properties}))
             .map_err(|error| Error::Input(error.to_string()))?;
         Ok(Self { compiled, unions })
@@ -128,6 +131,10 @@ impl Validator {
             union.keyword
         )
     }
+}
+
+pub(super) fn is_checked_format(format: &Value) -> bool {
+    format.as_str().and_then(formats::example).is_some()
 }
 
 fn wrap_unions(keywords: &mut Keywords, unions: &mut Vec<Union>) {
@@ -242,13 +249,20 @@ impl Explainer<'_> {
 }
 
 impl Schema {
-    /// Whether the arguments are valid. An error is the schema's own, as from [`Schema::check`].
+    /// Whether the arguments are valid, but for their formats. An error is the schema's own, as
+    /// from [`Schema::check`].
     pub fn accepts(&self, arguments: &Value) -> Result<bool> {
-        Ok(self.validator()?.accepts(0, arguments))
+        // Formats may be all that tells the branches of a `oneOf` apart.
+        Ok(self.validator()?.accepts(0, arguments)
+            || self.validator_with_formats()?.accepts(0, arguments))
     }
 
-    /// The first faults in the arguments, in words for the model that wrote them.
+    /// The first faults in the arguments, in words for the model that wrote them. A wrong format
+    /// is none, since a task may ask for just that value.
     pub fn complaints(&self, arguments: &Value, limit: usize) -> Result<Vec<String>> {
+        if self.accepts(arguments)? {
+            return Ok(Vec::new());
+        }
         let validator = self.validator()?;
         let wrapped = wrapped(0, arguments);
         let complaint = |error| {
@@ -266,11 +280,12 @@ impl Schema {
             .collect())
     }
 
-    /// About `limit` of the faults in the arguments. Those in a union are of one branch.
+    /// About `limit` of the faults in the arguments, wrong formats among them. Those in a union are
+    /// of one branch.
     pub fn violations(&self, arguments: &Value, limit: usize) -> Result<Vec<Violation>> {
         let mut explainer = Explainer {
             schema: self,
-            validator: self.validator()?,
+            validator: self.validator_with_formats()?,
             limit,
             violations: Vec::new(),
             explained: HashSet::new(),

@@ -1,6 +1,10 @@
 //! Small operations on JSON values that serde_json lacks.
 
+mod text;
+
 use serde_json::{Map, Value};
+
+pub use self::text::{parse, quote_long_integers, without_lone_surrogates, without_nan};
 
 #[deprecated = "kept for older programs"]
 #[doc(hidden)]

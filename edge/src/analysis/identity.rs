@@ -6,7 +6,7 @@ use edgeval_models::json::joined;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::store::StoredEpisode;
+use crate::store::{EpisodeSummary, StoredEpisode};
 use crate::text::short;
 use crate::types::{Setup, SuiteInfo};
 
@@ -48,6 +48,9 @@ pub struct SetupIdentity {
     pub max_tokens: Option<usize>,
     pub context: Option<usize>,
     pub max_turns: Option<u32>,
+    /// Set where another model answered to the same name before this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub served_as: Option<String>,
     /// The start of the setup's hash.
     #[serde(rename = "setup")]
     pub id: String,
@@ -62,6 +65,8 @@ pub struct RowIdentity {
     pub setup: SetupIdentity,
     pub variant: String,
     pub suite_version: u32,
+    /// The server's name for the model that answered, where that is known.
+    pub served: Option<String>,
     /// The suite with its variant, for people.
     #[serde(skip)]
     pub suite_label: String,
@@ -93,6 +98,7 @@ impl SetupIdentity {
             max_tokens: settings.max_tokens,
             context: settings.context,
             max_turns: setup.harness.max_turns.filter(|turns| *turns > 0),
+            served_as: setup.harness.served_as.clone(),
             id: short(&setup.hash()).into(),
             origin: origin.clone(),
         };
@@ -137,6 +143,7 @@ impl RowIdentity {
             setup: SetupIdentity::of(setup),
             variant: suite.variant.clone(),
             suite_version: suite.version,
+            served: setup.harness.served_as.clone(),
             suite_label: suite.label(),
         }
     }
@@ -164,23 +171,25 @@ pub fn brief_fields_and(own: &str) -> Vec<String> {
 
 /// The fields that identify an episode and give its verdict.
 pub fn episode_summary(episode: &StoredEpisode) -> Value {
+    summary_fields(&episode.summary(), &SetupIdentity::of(&episode.setup))
+}
+
+/// The same, for an episode that has not been read whole.
+pub fn summary_fields(episode: &EpisodeSummary, setup: &SetupIdentity) -> Value {
     let identity = json!({
         "episode": episode.key,
-        "suite": episode.suite.name,
-        "variant": episode.suite.variant,
-        "task": episode.task.id,
+        "suite": episode.suite,
+        "variant": episode.variant,
+        "task": episode.task,
     });
     let verdict = json!({
         "seed": episode.seed,
         "repeat": episode.repeat,
         "passed": episode.passed,
-        "errored": episode.transcript.ending.is_outage(),
-        "ending": episode.transcript.ending.name(),
+        "errored": episode.ending == "outage",
+        "ending": episode.ending,
         "reason": episode.reason,
         "marks": episode.metadata,
     });
-    joined(
-        joined(identity, json!(SetupIdentity::of(&episode.setup))),
-        verdict,
-    )
+    joined(joined(identity, json!(setup)), verdict)
 }

@@ -13,7 +13,7 @@ mod totals;
 pub use self::compare::{Comparison, compare};
 pub use self::filter::Filter;
 pub use self::identity::{
-    BRIEF_FIELDS, RowIdentity, SetupIdentity, brief_fields_and, episode_summary,
+    BRIEF_FIELDS, RowIdentity, SetupIdentity, brief_fields_and, episode_summary, summary_fields,
 };
 pub use self::intervals::Interval;
 pub use self::paired_test::PairedTest;

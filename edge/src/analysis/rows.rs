@@ -9,7 +9,8 @@ use super::identity::RowIdentity;
 use super::tally::Tally;
 
 /// Fields that are shown only to tell apart rows that would otherwise look the same.
-const DISAMBIGUATING_FIELDS: [&str; 9] = [
+const DISAMBIGUATING_FIELDS: [&str; 10] = [
+    "served",
     "max_turns",
     "max_tokens",
     "context",
@@ -202,7 +203,11 @@ fn differences(own: &RowIdentity, twins: &[&RowIdentity]) -> String {
     let own = json!(own);
     let twins: Vec<Value> = twins.iter().map(|twin| json!(twin)).collect();
     let mut fields = DISAMBIGUATING_FIELDS.to_vec();
-    fields.retain(|field| twins.iter().any(|twin| twin[field] != own[field]));
+    // An older row has no name from its server, and is not of another model for that.
+    let differs = |field: &str, twin: &Value| {
+        twin[field] != own[field] && (field != "served" || twin["served_as"] != own["served_as"])
+    };
+    fields.retain(|field| twins.iter().any(|twin| differs(field, twin)));
     if twins
         .iter()
         .any(|twin| fields.iter().all(|field| twin[field] == own[field]))
@@ -236,6 +241,14 @@ pub fn names(rows: &[Row]) -> Vec<String> {
         .collect()
 }
 
+fn identity(tally: &Tally) -> RowIdentity {
+    let mut identity = RowIdentity::of(&tally.suite, &tally.setup);
+    if identity.served.is_none() && tally.served_models.len() == 1 {
+        identity.served = tally.served_models.keys().next().cloned();
+    }
+    identity
+}
+
 /// The rows, in the order in which they are shown.
 pub fn rows(mut tallies: Vec<Tally>) -> Vec<Row> {
     tallies.sort_by_cached_key(|tally| {
@@ -263,7 +276,7 @@ pub fn rows(mut tallies: Vec<Tally>) -> Vec<Row> {
     });
     let shows_decoding = tallies.iter().any(|tally| tally.setup.settings.constrained);
     let row = |tally: Tally| Row {
-        identity: RowIdentity::of(&tally.suite, &tally.setup),
+        identity: identity(&tally),
         tally,
         shows_decoding,
         differs_by: String::new(),

@@ -1,5 +1,7 @@
 //! A row of the table, and the statistics that follow from it.
 
+use std::collections::BTreeMap;
+
 use edgeval_models::chat::Usage;
 
 use super::intervals::{self, Interval};
@@ -25,11 +27,19 @@ pub struct Tally {
     pub out_of_turns: u64,
     pub cut_off: u64,
     pub context_full: u64,
+    /// The episodes that a server stopped, by its reason.
+    pub stop_reasons: BTreeMap<String, u64>,
+    /// The episodes whose verdicts are from before a correction to scoring.
+    pub outdated: u64,
+    /// The episodes by each model, and by each host, that their replies named.
+    pub served_models: BTreeMap<String, u64>,
+    pub hosts: BTreeMap<String, u64>,
     pub usage: Usage,
     pub cost: Cost,
     /// Whether the board was throttled during any of its runs; `None` where none could tell.
     pub throttled: Option<bool>,
-    /// Whether its suite has episodes that count nowhere, because their task has since been edited.
+    /// Whether its suite has episodes that count nowhere, because their task has since been edited
+    /// or removed.
     pub has_superseded: bool,
     pub rates: Rates,
     pub groups: Vec<Group>,
@@ -67,6 +77,15 @@ impl Tally {
     /// The episodes that ended in an outage.
     pub fn errored(&self) -> u64 {
         self.episodes - self.scored()
+    }
+
+    pub fn stopped(&self) -> u64 {
+        self.stop_reasons.values().sum()
+    }
+
+    /// The scored episodes that the model did not end by itself.
+    pub fn unfinished(&self) -> u64 {
+        self.out_of_turns + self.cut_off + self.context_full + self.stopped()
     }
 
     pub fn tasks_scored(&self) -> usize {

@@ -1,6 +1,6 @@
 //! Adds a store's episodes up into tallies, in one pass over them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::rates::Rates;
 use super::tally::{Group, Tally, TaskScore};
-use crate::store::{Cost, EpisodeRow, Snapshot, Store, TaskRow};
-use crate::types::{Ratio, ScoredEpisode};
+use crate::store::{Cost, EpisodeRow, Served, Snapshot, Store, TaskRow};
+use crate::types::{Ratio, SCORER_REVISION, ScoredEpisode};
 
 /// A fixed-point sum, which unlike a float sum does not depend on the order of its terms.
 #[derive(Default)]
@@ -55,6 +55,10 @@ struct Totals {
     /// By the task's index among the current tasks.
     by_task: BTreeMap<usize, TaskTotals>,
     endings: BTreeMap<String, u64>,
+    stop_reasons: BTreeMap<String, u64>,
+    /// By the JSON of who answered.
+    served: BTreeMap<String, u64>,
+    outdated: u64,
     usage: Usage,
     seconds: Sum,
     joules: Sum,
@@ -66,9 +70,23 @@ struct Totals {
     with_metadata: Vec<ScoredEpisode>,
 }
 
+/// Copies a name only when it is new.
+fn count(counts: &mut BTreeMap<String, u64>, name: &str, episodes: u64) {
+    match counts.get_mut(name) {
+        Some(count) => *count += episodes,
+        None => drop(counts.insert(name.into(), episodes)),
+    }
+}
+
 impl Totals {
     fn add(&mut self, episode: &EpisodeRow, task_index: usize) {
-        *self.endings.entry(episode.ending.into()).or_default() += 1;
+        count(&mut self.endings, episode.ending, 1);
+        if let Some(reason) = episode.stop_reason {
+            count(&mut self.stop_reasons, reason, 1);
+        }
+        if let Some(served) = episode.served {
+            count(&mut self.served, served, 1);
+        }
         self.seconds.add(Some(episode.cost.seconds));
         self.joules.add(episode.cost.joules);
         self.dollars.add(episode.cost.dollars);
@@ -79,6 +97,7 @@ impl Totals {
 
         let Some(passed) = episode.passed else { return };
         task.passes += Ratio::from(passed);
+        self.outdated += u64::from(episode.scorer_revision < SCORER_REVISION);
         self.has_unpriced |= episode.cost.dollars.is_none();
         let first_of_its_kind = || PatternTotals {
             episodes: 0,
@@ -126,6 +145,18 @@ impl Totals {
         groups
     }
 
+    /// The episodes by each model, or each host, that their replies named.
+    fn served_by(&self, name: fn(Served) -> Option<String>) -> Result<BTreeMap<String, u64>> {
+        let mut counts = BTreeMap::new();
+        for (served, &episodes) in &self.served {
+            let served: Vec<Served> = serde_json::from_str(served)?;
+            for name in served.into_iter().filter_map(name).collect::<BTreeSet<_>>() {
+                count(&mut counts, &name, episodes);
+            }
+        }
+        Ok(counts)
+    }
+
     fn cost(&self) -> Cost {
         Cost {
             seconds: self.seconds.rounded(9),
@@ -164,6 +195,14 @@ impl Totals {
         Ok(Tally {
             suite_id,
             setup_id,
+            outdated: if suite.is_imported() {
+                0
+            } else {
+                self.outdated
+            },
+            served_models: self.served_by(|it| it.model)?,
+            hosts: self.served_by(|it| it.host)?,
+            stop_reasons: self.stop_reasons.clone(),
             suite,
             is_deterministic: setup.is_local() && !self.has_seeds,
             setup,

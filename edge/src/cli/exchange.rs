@@ -78,14 +78,15 @@ impl Export {
                     );
                 }
                 for row in &rows {
-                    let log = inspect::log(&store, row, &table::record(row, &[], None))?;
+                    let mut log = inspect::log(&store, row, &table::record(row, &[], None))?;
                     let path = if is_one_file {
                         folder.into()
                     } else {
                         folder.join(log.file_name)
                     };
-                    self.store
-                        .write_beside(&path, |file| Ok(file.write_all(&log.bytes)?))?;
+                    self.store.write_beside(&path, |file| {
+                        Ok(std::io::copy(&mut log.content, file).map(drop)?)
+                    })?;
                     writeln!(out, "{}", terminal_safe(&path.display().to_string()))?;
                 }
                 Ok(())

@@ -23,7 +23,7 @@ use crate::report::views::lists;
 use crate::run::doctor::decode_field;
 use crate::run::models::copy_out;
 use crate::run::runtime;
-use crate::text::terminal_safe;
+use crate::text::{json_safe, terminal_safe};
 
 /// List, download and try out models
 #[derive(Subcommand)]
@@ -174,7 +174,7 @@ impl Bench {
 
 impl Asking {
     fn request(&self) -> Result<Request> {
-        let body = serde_json::from_str(&standard_input()?)
+        let body = edgeval_models::json::parse(&standard_input()?)
             .map_err(|error| bad_input!("the request on standard input is not JSON: {error}"))?;
         let mut request = openai::read_request(&body)
             .map_err(|error| error.within("the request on standard input"))?;
@@ -199,14 +199,18 @@ impl Asking {
             Default::default(),
             engine.offline.is_on(),
         )?;
+        let runtime = runtime()?;
+        runtime.block_on(model.ask_server());
         request.settings = model.resolve_settings(&request.settings)?;
-        for loss in model.schema_losses(&request.tools)? {
+        let mut losses = model.schema_losses(&request.tools)?;
+        losses.sort_by_key(|loss| loss.rank());
+        for loss in losses {
             warn!(
                 "the template never shows the model {}",
                 terminal_safe(&loss.to_string())
             );
         }
-        let reply = runtime()?.block_on(model.reply(&request))?;
+        let reply = runtime.block_on(model.reply(&request))?;
         if reply.finish == edgeval_models::chat::Finish::ContextFull
             && reply.usage.output_tokens == 0
         {
@@ -215,7 +219,7 @@ impl Asking {
         Ok(writeln!(
             out,
             "{}",
-            openai::write_response(&spec.name, &reply)
+            json_safe(&openai::write_response(&spec.name, &reply).to_string())
         )?)
     }
 }
@@ -273,7 +277,7 @@ impl Command {
                         })
                     }
                 };
-                writeln!(out, "{result}")?;
+                writeln!(out, "{}", json_safe(&result.to_string()))?;
             }
         }
         Ok(())

@@ -8,24 +8,24 @@ use clap::{Args, ValueEnum};
 use edgeval_models::prices::Prices;
 use edgeval_models::remote::RetryPolicy;
 use serde_json::json;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::engine::EngineFlags;
 use super::judge::JudgeFlags;
 use super::{FilterFlags, FormatFlag, PricesFlag, StoreFlag};
-use crate::analysis::{Filter, compare, rows};
+use crate::analysis::{Filter, Tally, compare, rows};
 use crate::exchange::jsonl;
 use crate::report::views::comparison::comparison;
 use crate::report::views::errors::{By, errors};
-use crate::report::views::table::table;
+use crate::report::views::table::{outdated_note, table};
 use crate::report::views::tasks::tasks;
 use crate::report::views::{html, show};
 use crate::report::{Format, Grid};
 use crate::run::registry::Scorers;
-use crate::run::rescore::{reprice, rescore};
+use crate::run::rescore::{reprice, rescore, warn_of_unmatched_prices};
 use crate::run::runtime;
 use crate::store::Store;
-use crate::text::terminal_safe;
+use crate::text::{counted, json_safe, terminal_safe};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum View {
@@ -53,12 +53,22 @@ pub struct Table {
     format: FormatFlag,
 }
 
+/// The rows that a command shows, with a warning if their verdicts are out of date.
+fn current_tallies(filter: &Filter, store: &Store) -> Result<Vec<Tally>> {
+    let tallies = filter.tallies(store)?;
+    warn_of_outdated(&tallies);
+    Ok(tallies)
+}
+
+pub(super) fn warn_of_outdated(tallies: &[Tally]) {
+    if let Some(note) = outdated_note(tallies) {
+        warn!("{note}");
+    }
+}
+
 impl Table {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let tallies = self
-            .filter
-            .filter()
-            .tallies(&Store::read(&self.store.db)?)?;
+        let tallies = current_tallies(&self.filter.filter(), &Store::read(&self.store.db)?)?;
         match self.by {
             View::Model => table(tallies, self.k).write(self.format.format, out),
             View::Task => tasks(tallies).write(self.format.format, out),
@@ -86,8 +96,8 @@ pub struct Compare {
 
 impl Compare {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let rows =
-            rows(Filter::of_suite(self.suite.as_ref()).tallies(&Store::read(&self.store.db)?)?);
+        let filter = Filter::of_suite(self.suite.as_ref());
+        let rows = rows(current_tallies(&filter, &Store::read(&self.store.db)?)?);
         comparison(&compare([&self.a, &self.b], &rows)?).write(self.format.format, out)
     }
 }
@@ -110,7 +120,7 @@ impl Report {
         let store = Store::read(&self.store.db)?;
         self.store.write_beside(&self.out, |file| {
             Ok(file.write_all(
-                html::report(&store, self.filter.filter().tallies(&store)?)?.as_bytes(),
+                html::report(&store, current_tallies(&self.filter.filter(), &store)?)?.as_bytes(),
             )?)
         })?;
         info!("wrote {}", terminal_safe(&self.out.display().to_string()));
@@ -138,10 +148,7 @@ pub struct Errors {
 
 impl Errors {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let tallies = self
-            .filter
-            .filter()
-            .tallies(&Store::read(&self.store.db)?)?;
+        let tallies = current_tallies(&self.filter.filter(), &Store::read(&self.store.db)?)?;
         errors(tallies, self.by, self.top).write(self.format.format, out)
     }
 }
@@ -162,11 +169,15 @@ impl Show {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         let store = Store::read(&self.store.db)?;
         let Some(prefix) = &self.episode else {
-            return show::list(&store)?.write(self.format.format, out);
+            return show::list(&store, self.format.format, out);
         };
         let episode = store.load_by_prefix(prefix)?;
         match self.format.format {
-            Format::Json => writeln!(out, "{:#}", jsonl::whole(&episode))?,
+            Format::Json => writeln!(
+                out,
+                "{}",
+                json_safe(&format!("{:#}", jsonl::whole(&episode)))
+            )?,
             Format::Text => write!(out, "{}", show::show(&episode))?,
             Format::Md | Format::Csv => {
                 crate::error::refuse!("one episode is shown as text or json")
@@ -205,12 +216,20 @@ impl Rescore {
             runtime()?.block_on(judge.label_rows(&mut store, Scorers::default(), |_| true))?;
         }
         if self.prices.prices.is_some() {
+            warn_of_unmatched_prices(&prices, &store, &[])?;
             info!(
                 "{} episodes have a new price",
                 reprice(&mut store, &prices)?
             );
         }
-        let counts = rescore(&mut store, Scorers::default())?;
+        let counts = rescore(&mut store, Scorers::default(), &prices)?;
+        if counts.to_run_again > 0 {
+            warn!(
+                "{} would have gone on differently, and count as outages until their sweep is run \
+                 again; `edgeval export --set-aside` keeps them",
+                counted(counts.to_run_again, "episode")
+            );
+        }
         Grid::of(&["rescored", "changed", "skipped"], vec![json!(counts)])
             .write(self.format.format, out)
     }

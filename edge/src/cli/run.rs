@@ -14,6 +14,7 @@ use tracing::{error, info, warn};
 
 use super::engine::{EngineFlags, count, switch};
 use super::judge::JudgeFlags;
+use super::results::warn_of_outdated;
 use super::suite::SetFlag;
 use super::{FormatFlag, PricesFlag, StoreFlag};
 use crate::analysis::{Tally, tallies};
@@ -37,12 +38,12 @@ pub struct Run {
     /// Suites, as `edgeval suite list` names them, or your own: a .jsonl file or a folder
     #[arg(required = true, value_name = "SUITE")]
     suites: Vec<String>,
-    /// A catalog name, a GGUF file, a Hugging Face folder, hf:OWNER/REPO[:QUANT], openai:NAME,
+    /// A catalog name, a GGUF file, a Hugging Face folder, hf:OWNER/REPO[@REVISION][:QUANT], openai:NAME,
     /// anthropic:NAME, gemini:NAME, openrouter:NAME, compat:NAME@BASE_URL, or the scripted oracle
     /// or lazy; may be repeated
     #[arg(long = "model", required = true, value_name = "M")]
     models: Vec<String>,
-    /// Temperatures to sweep, such as 0,0.6,1 [default: the model's own]
+    /// Temperatures to sweep, such as 0,0.6,1 [default: a local model's own, or the server's]
     #[arg(
         long,
         value_delimiter = ',',
@@ -170,7 +171,10 @@ impl Run {
                 context,
                 ..Settings::default()
             },
-            harness: HarnessSettings { max_turns },
+            harness: HarnessSettings {
+                max_turns,
+                ..HarnessSettings::default()
+            },
         };
         Grid::new(base)
             .vary(&self.thinking, |arm, thinking| {
@@ -259,8 +263,9 @@ impl Run {
             judged = runtime.block_on(judge.label_rows(&mut store, Scorers::default(), is_own));
         }
         // The table is printed even if the judge has failed.
-        table(tallies(&store)?.into_iter().filter(is_own).collect(), None)
-            .write(self.format.format, out)?;
+        let tallies: Vec<Tally> = tallies(&store)?.into_iter().filter(is_own).collect();
+        warn_of_outdated(&tallies);
+        table(tallies, None).write(self.format.format, out)?;
         report_spending(&outcome);
         judged?;
         report_failures(outcome)

@@ -9,12 +9,12 @@ use edgeval_models::json::joined;
 use serde_json::json;
 
 use super::{FormatFlag, OfflineFlag, StoreFlag, standard_input};
-use crate::input::parse_records;
 use crate::report::views::lists;
 use crate::report::views::suite_check::suite_check;
 use crate::run::check::check;
 use crate::run::registry;
 use crate::run::score_calls::{check_single_turn, score_calls};
+use crate::text::json_safe;
 use crate::types::Suite;
 
 /// List suites, print their tasks, score calls made elsewhere, or prove them sound
@@ -77,15 +77,15 @@ impl Command {
             Self::List(format) => lists::suites().write(format.format, out)?,
             Self::Tasks(suite) => {
                 for task in suite.open()?.tasks() {
-                    writeln!(out, "{}", joined(json!({"id": task.id}), task.data.clone()))?;
+                    let line = joined(json!({"id": task.id}), task.data.clone());
+                    writeln!(out, "{}", json_safe(&line.to_string()))?;
                 }
             }
             Self::Score(suite) => {
                 let suite = suite.open()?;
                 check_single_turn(&*suite)?;
-                let records = parse_records("standard input", &standard_input()?)?;
-                for verdict in score_calls(&*suite, &records)? {
-                    writeln!(out, "{verdict}")?;
+                for verdict in score_calls(&*suite, "standard input", &standard_input()?)? {
+                    writeln!(out, "{}", json_safe(&verdict.to_string()))?;
                 }
             }
             Self::Check { suite, format } => {

@@ -60,7 +60,7 @@ impl Store {
     #[deprecated = "use `Evaluation::rescore`"]
     #[doc(hidden)]
     pub fn rescore(&mut self) -> Result<Rescored> {
-        rescore(self, Scorers::default())
+        rescore(self, Scorers::default(), &Prices::load(None)?)
     }
 
     #[deprecated = "kept for older programs"]

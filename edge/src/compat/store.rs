@@ -114,6 +114,7 @@ impl Stored {
             schema_losses: self.schema_losses.clone(),
             cost: self.cost,
             run: self.run.clone(),
+            provenance: Default::default(),
         }
     }
 

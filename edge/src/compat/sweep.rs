@@ -62,6 +62,7 @@ impl Sweep {
             model: model.clone(),
             harness: HarnessSettings {
                 max_turns: self.max_turns,
+                ..HarnessSettings::default()
             },
         };
         sweep::Sweep {

@@ -116,6 +116,10 @@ impl Tally {
 
     pub(super) fn current(&self) -> analysis::Tally {
         analysis::Tally {
+            stop_reasons: Default::default(),
+            outdated: 0,
+            served_models: Default::default(),
+            hosts: Default::default(),
             passes: Ratio::new(self.passed, self.scored()),
             setup: self.setup.current(),
             groups: self.groups.iter().map(Group::current).collect(),

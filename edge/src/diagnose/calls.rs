@@ -269,6 +269,9 @@ impl<'a> Review<'a> {
             while answers && self.displace(open).is_some() {}
             return only(match malformed.error.kind {
                 ParseErrorKind::Truncated => whole_call(Class::Truncated, "is cut off"),
+                _ if call.is_missed_by_server() => {
+                    whole_call(Class::Malformed, "is missed by the server's parser")
+                }
                 _ => whole_call(Class::Malformed, "cannot be parsed"),
             });
         }
@@ -348,6 +351,10 @@ impl<'a> Review<'a> {
                 Ending::CutOff | Ending::ContextFull => {
                     whole_call(Class::Truncated, "is not reached before the limit")
                 }
+                Ending::Stopped { .. } => whole_call(
+                    Class::Truncated,
+                    "is not reached before the server stops the reply",
+                ),
                 Ending::OutOfTurns => {
                     whole_call(Class::NoCall, "is not called before the turns run out")
                 }

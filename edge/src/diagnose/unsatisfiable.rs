@@ -49,7 +49,9 @@ pub fn conflict(tool: &Tool, matcher: &ExpectedValue) -> Option<Finding> {
         let excuses = |it: &Wildcard| {
             path.is_within(&it.path) && (it.is_any || finding.class == Class::Constraint)
         };
-        finding.class != Class::Ungrounded && !wildcards.iter().any(excuses)
+        finding.class != Class::Ungrounded
+            && !finding.is_wrong_format()
+            && !wildcards.iter().any(excuses)
     };
     let mut examples: Vec<_> = (0..VARIANTS)
         .filter_map(|number| matcher.variant_for(schema.root(), number))

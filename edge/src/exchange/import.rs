@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use edgeval_models::Error;
+use edgeval_models::json::without_nan;
 
 use super::imported::{Choices, UNPLACED, renamed};
 use super::{inspect, jsonl, scores};
@@ -31,7 +32,7 @@ fn read_any(path: &Path, choices: &Choices) -> Result<Vec<StoredEpisode>> {
     if !is_json(&text) {
         return scores::read(path, &text, choices);
     }
-    match &parse_records(&shown, &inspect::without_nan(&text))?[..] {
+    match &parse_records(&shown, &without_nan(&text))?[..] {
         [log] if log.value["eval"].is_object() => inspect::read_json(path, &log.value, choices),
         records => jsonl::read(path, records, choices),
     }

@@ -1,7 +1,7 @@
 //! What the readers of every format share: making a stored episode out of a file's fields.
 
 use anyhow::Result;
-use edgeval_models::chat::{Message, Settings};
+use edgeval_models::chat::Settings;
 use edgeval_models::{Identity, Origin};
 use serde_json::{Value, json};
 
@@ -94,32 +94,6 @@ pub(super) fn setup(
     })
 }
 
-/// Puts each reply's results right after it, in the order of its calls, as a transcript has them.
-pub(super) fn in_call_order(mut messages: Vec<Message>) -> Vec<Message> {
-    for at in 0..messages.len() {
-        let (before, after) = messages.split_at_mut(at + 1);
-        let Some(reply) = before[at].reply() else {
-            continue;
-        };
-        let count = after
-            .iter()
-            .take_while(|message| matches!(message, Message::Tool(_)))
-            .count();
-        after[..count].sort_by_key(|message| {
-            let answers = |id: &String| match message {
-                Message::Tool(result) => result.call_id == *id,
-                _ => false,
-            };
-            reply
-                .calls
-                .iter()
-                .position(|call| answers(&call.id))
-                .unwrap_or(usize::MAX)
-        });
-    }
-    messages
-}
-
 /// An episode with no seed, repeat or cost yet. `passed` is `None` for one that has no verdict.
 pub(super) fn episode(
     suite: SuiteInfo,
@@ -156,6 +130,7 @@ pub(super) fn episode(
         schema_losses: Vec::new(),
         cost: Cost::default(),
         run: json!({"asked": {}}),
+        provenance: Default::default(),
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use edgeval_models::chat::Settings;
-use edgeval_models::random;
+use edgeval_models::{bad_input, json, random, suggest};
 use tracing::warn;
 
 use super::imported::{self, Choices, DETAILS, details, episode, setup};
@@ -28,10 +28,13 @@ const TASK: [&str; 6] = [
     "task_id",
     "id",
 ];
-const SCORE: [&str; 5] = ["passed", "score", "correct", "pass", "result"];
+// `correct` may also be the right answer, so it gives way to `is_correct`.
+const SCORE: [&str; 6] = ["passed", "score", "is_correct", "correct", "pass", "result"];
+/// What tells a table from Inspect's `samples_df`. There, `sample_id` is new in every epoch.
+const INSPECT: [&str; 5] = ["sample_id", "eval_id", "model", "id", "epoch"];
 const SUMMARIES: [&str; 6] = ["average", "mean", "total", "overall", "media", "totale"];
 
-struct SuiteMetrics {
+struct Columns {
     suite: Column,
     variant: Column,
     model: Column,
@@ -48,6 +51,8 @@ struct SuiteMetrics {
     errored: Column,
     seconds: Column,
     dollars: Column,
+    /// Inspect's settings, as JSON.
+    config: Column,
 }
 
 /// A spreadsheet may save 3 as `3.0`.
@@ -78,8 +83,55 @@ fn name(text: &str) -> Result<String, String> {
         .into())
 }
 
-impl SuiteMetrics {
-    fn find(path: &Path, table: &Table) -> Result<Self> {
+/// Inspect writes `score_NAME` for each scorer, and `score_NAME_PART` for each part of a score.
+fn inspect_score(path: &Path, table: &Table, scorer: Option<&str>) -> Result<Column> {
+    let mut names = table.others(&[]);
+    names.retain(|name| name.starts_with("score"));
+    let column = match (scorer, &names[..]) {
+        (Some(scorer), _) => table.named(&format!("score_{scorer}")),
+        (None, [only]) => table.named(only),
+        (None, _) => table.named("score"),
+    };
+    let scorers = names.iter().map(|name| &name["score".len()..]);
+    column.ok_or_else(|| {
+        let choices = suggest(scorer.unwrap_or_default(), scorers);
+        bad_input!(
+            "{} has no single score; give --scorer, for which {choices}",
+            path.display()
+        )
+        .into()
+    })
+}
+
+fn warn_of_other_scores(path: &Path, table: &Table) {
+    let mut present = SCORE.to_vec();
+    present.retain(|name| table.named(name).is_some());
+    // Our own table has a count and a share.
+    if let [used, other, ..] = present[..]
+        && [used, other] != ["passed", "score"]
+    {
+        warn!(
+            "{} has both `{used}` and `{other}`, and `{used}` is taken for the score",
+            path.display()
+        );
+    }
+}
+
+impl Columns {
+    fn find(path: &Path, table: &Table, choices: &Choices) -> Result<Self> {
+        let mut columns = Self::by_name(path, table)?;
+        if INSPECT.iter().all(|name| table.named(name).is_some()) {
+            columns.task = table.first_of(&["id"]);
+            columns.score = inspect_score(path, table, choices.scorer.as_deref())?;
+            columns.seed = table.first_of(&["eval_id"]);
+            columns.seconds = table.first_of(&["total_time"]);
+        } else {
+            warn_of_other_scores(path, table);
+        }
+        Ok(columns)
+    }
+
+    fn by_name(path: &Path, table: &Table) -> Result<Self> {
         let has = |names: &[&'static str]| table.first_of(names).is_present();
         let rivals = if has(&SUITE) { &TASK[3..4] } else { &TASK[3..] };
         if has(&["task"])
@@ -115,6 +167,7 @@ impl SuiteMetrics {
             errored: table.first_of(&["errored"]),
             seconds: table.first_of(&["seconds"]),
             dollars: table.first_of(&["dollars", "cost"]),
+            config: table.first_of(&["model_generate_config"]),
         };
         if columns.episodes.is_present() && !table.first_of(&["passed"]).is_present() {
             refuse!(
@@ -195,8 +248,11 @@ impl SuiteMetrics {
                 .then(|| decimal(text))
                 .transpose()
         };
+        let config = row.optional(self.config, json::parse)?.unwrap_or_default();
         let temperature = row.optional(self.temperature, temperature)?.flatten();
+        let temperature = temperature.or(config["temperature"].as_f64());
         let effort = row.optional(self.effort, str::parse)?;
+        let effort = effort.or(json::string(&config["reasoning_effort"]).parse().ok());
         let switch = |text: &str| match text.to_lowercase().as_str() {
             word @ ("on" | "off") => Ok(Some(word == "on")),
             word => Verdicts::new(None)
@@ -222,8 +278,10 @@ pub fn read(path: &Path, text: &str, choices: &Choices) -> Result<Vec<StoredEpis
         &[&["task"][..], &TASK].concat(),
         &[&["score"][..], &SCORE].concat(),
     ];
-    let mut table = Table::open_with_any(&path.display().to_string(), text.as_bytes(), &required)?;
-    let columns = SuiteMetrics::find(path, &table)?;
+    let shown = path.display().to_string();
+    let mut table = Table::open(&shown, text.as_bytes(), &INSPECT)
+        .or_else(|_| Table::open_with_any(&shown, text.as_bytes(), &required))?;
+    let columns = Columns::find(path, &table, choices)?;
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     let mut episodes = Vec::new();
     let mut verdicts = Verdicts::new(choices.pass_at);

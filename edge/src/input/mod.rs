@@ -6,6 +6,7 @@ mod values;
 
 pub use edgeval_models::files::read_text;
 
+pub(crate) use self::records::parse_exact_records;
 pub use self::records::{Record, is_json, parse_records, read_records, read_toml};
 pub use self::table::{Column, Row, Table};
 pub(crate) use self::values::is_constrained;

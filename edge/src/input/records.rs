@@ -1,10 +1,11 @@
 //! TOML, and JSON records: one on each line, spread over several, or all in one array.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use anyhow::Result;
 use edgeval_models::files::read_text;
-use edgeval_models::json::{MAX_DEPTH, depth};
+use edgeval_models::json::{MAX_DEPTH, depth, quote_long_integers, without_lone_surrogates};
 use edgeval_models::{Error, bad_input};
 use serde::de::DeserializeOwned;
 use serde_json::{Deserializer, Value};
@@ -52,6 +53,7 @@ pub fn read_records(path: &Path) -> Result<Vec<Record>> {
 pub fn parse_records(name: &str, text: &str) -> Result<Vec<Record>> {
     // Files that were joined have a byte-order mark at each seam, and DOS ends one with Ctrl-Z.
     let text = text.replace("\n\u{feff}", "\n");
+    let text = without_lone_surrogates(&text);
     let text = text.trim_end().trim_end_matches('\u{1a}');
     let mut records = Vec::new();
     let mut stream = Deserializer::from_str(text).into_iter::<Value>();
@@ -82,6 +84,14 @@ pub fn parse_records(name: &str, text: &str) -> Result<Vec<Record>> {
     match records.iter().find(|record| !record.value.is_object()) {
         Some(record) => refuse!("{}: this is not a JSON object", record.place),
         None => Ok(records),
+    }
+}
+
+/// Each record again, with its integers of over 64 bits as strings. Empty where the text has none.
+pub(crate) fn parse_exact_records(name: &str, text: &str) -> Result<Vec<Record>> {
+    match quote_long_integers(text) {
+        Cow::Borrowed(_) => Ok(Vec::new()),
+        Cow::Owned(quoted) => parse_records(name, &quoted),
     }
 }
 

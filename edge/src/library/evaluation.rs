@@ -83,7 +83,13 @@ impl Evaluation {
     /// Scores every stored transcript again, with the caller's suites as they are now. No model is
     /// run.
     pub fn rescore(&self) -> Result<Rescored, Error> {
-        off_thread(|| rescore(&mut Store::open(&self.store)?, self.scorers()))
+        off_thread(|| {
+            rescore(
+                &mut Store::open(&self.store)?,
+                self.scorers(),
+                &self.sweep.prices,
+            )
+        })
     }
 
     /// Asks a model each [`Suite::question_for_judge`](crate::Suite::question_for_judge) of this

@@ -1,6 +1,8 @@
 //! The table's columns, for JSON, CSV, text, Markdown and the page. A new one is a line in
 //! [`COLUMNS`].
 
+use std::collections::BTreeMap;
+
 use edgeval_models::Origin;
 use serde_json::{Value, json};
 
@@ -117,6 +119,14 @@ const COLUMNS: &[Column] = &[
     field("out_of_turns", |it| json!(it.tally.out_of_turns)),
     field("cut_off", |it| json!(it.tally.cut_off)),
     field("context_full", |it| json!(it.tally.context_full)),
+    field("stopped", |it| json!(it.tally.stopped())),
+    field("stop_reasons", |it| json!(it.tally.stop_reasons)),
+    field("unfinished", |it| json!(it.tally.unfinished())).on_page(
+        "unfinished",
+        "unfinished",
+        OnPage::CountUnlessZero,
+    ),
+    field("outdated", |it| json!(it.tally.outdated)),
     field("unfit", |it| json!(it.tally.unfit)),
     field("flat_errors", |it| json!(it.tally.rates.flat.count))
         .cell("flat errors", |it| errors(it.tally.rates.flat))
@@ -162,6 +172,9 @@ const COLUMNS: &[Column] = &[
         .cell("joules", |it| Some(format!("{:.0}", it.tally.cost.joules?)))
         .on_page("joules", "joules", OnPage::Figure),
     field("throttled", |it| json!(it.tally.throttled)),
+    field("served_models", |it| json!(it.tally.served_models)),
+    field("hosts", |it| json!(it.tally.hosts))
+        .cell("hosts", |it| Some(counts(&it.tally.hosts, ""))),
     field("classes", |it| json!(it.tally.rates.by_class)),
 ];
 
@@ -247,6 +260,7 @@ pub fn csv_fields() -> Vec<String> {
             fields.push(name);
         }
     }
+    fields.push("served");
     fields.into_iter().map(String::from).collect()
 }
 
@@ -290,6 +304,14 @@ fn errors(errors: Ratio) -> Option<String> {
     Some(format!("{errors} {}", share(errors.rate()?)))
 }
 
+/// Each count with its name, after `prefix`.
+fn counts(by_name: &BTreeMap<String, u64>, prefix: &str) -> String {
+    let each = by_name
+        .iter()
+        .map(|(name, count)| format!("{count} {prefix}{name}"));
+    each.collect::<Vec<_>>().join(", ")
+}
+
 fn unfinished(Line { tally, .. }: &Line) -> Option<String> {
     let endings = [
         (tally.out_of_turns, "out of turns"),
@@ -298,12 +320,13 @@ fn unfinished(Line { tally, .. }: &Line) -> Option<String> {
         (tally.unfit, "unfit"),
     ];
     let occurring = endings.iter().filter(|(count, _)| *count > 0);
-    Some(
-        occurring
-            .map(|(count, ending)| format!("{count} {ending}"))
-            .collect::<Vec<_>>()
-            .join(", "),
-    )
+    let mut parts: Vec<String> = occurring
+        .map(|(count, ending)| format!("{count} {ending}"))
+        .collect();
+    if tally.stopped() > 0 {
+        parts.push(counts(&tally.stop_reasons, "stopped: "));
+    }
+    Some(parts.join(", "))
 }
 
 fn seconds(line: &Line) -> Option<String> {

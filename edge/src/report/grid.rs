@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
-use crate::text::terminal_safe;
+use crate::text::{json_safe, terminal_safe};
 
 /// How results are printed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
@@ -69,11 +69,11 @@ pub(super) fn cells<'a>(
     cells
 }
 
-fn one_line(text: &str) -> String {
+pub(super) fn one_line(text: &str) -> String {
     terminal_safe(text).replace(['\n', '\t'], " ")
 }
 
-fn markdown_safe(text: &str) -> String {
+pub(super) fn markdown_safe(text: &str) -> String {
     let mut escaped = String::new();
     for character in one_line(text).chars() {
         if "\\`*_[]<>|&~!$".contains(character) {
@@ -84,7 +84,7 @@ fn markdown_safe(text: &str) -> String {
     escaped
 }
 
-fn plain(value: &Value) -> String {
+pub(super) fn plain(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
@@ -93,7 +93,7 @@ fn plain(value: &Value) -> String {
 }
 
 /// A leading quote keeps a spreadsheet from running text as a formula.
-fn spreadsheet_safe(value: &Value) -> String {
+pub(super) fn spreadsheet_safe(value: &Value) -> String {
     let formula = value
         .as_str()
         .is_some_and(|text| text.trim_start().starts_with(['=', '+', '-', '@']));
@@ -123,7 +123,11 @@ impl Grid {
     /// Writes it in one format.
     pub fn write(&self, format: Format, out: &mut dyn Write) -> Result<()> {
         match format {
-            Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&self.records)?)?,
+            Format::Json => writeln!(
+                out,
+                "{}",
+                json_safe(&serde_json::to_string_pretty(&self.records)?)
+            )?,
             Format::Csv => {
                 let mut csv = csv::Writer::from_writer(Vec::new());
                 csv.write_record(&self.fields)?;
@@ -149,17 +153,7 @@ impl Grid {
             _ => safe(line),
         };
         let prose = |lines: &[String]| lines.iter().map(prose).collect::<Vec<_>>().join("\n");
-        let table = |cells| {
-            aligned(
-                cells,
-                safe,
-                if markdown {
-                    ["| ", " | ", " |"]
-                } else {
-                    ["", "  ", ""]
-                },
-            )
-        };
+        let table = |cells| aligned(cells, safe, markdown);
         let sections = self
             .sections
             .iter()
@@ -172,34 +166,56 @@ impl Grid {
     }
 }
 
-fn aligned(
-    cells: &[Vec<String>],
-    safe: fn(&str) -> String,
-    [left, between, right]: [&str; 3],
-) -> String {
-    let mut rows: Vec<Vec<String>> = cells
+/// The widths of a table's columns.
+pub(super) struct Widths {
+    widths: Vec<usize>,
+    is_markdown: bool,
+}
+
+impl Widths {
+    pub fn new(columns: usize, is_markdown: bool) -> Self {
+        Self {
+            widths: vec![3; columns],
+            is_markdown,
+        }
+    }
+
+    pub fn make_room(&mut self, row: &[String]) {
+        for (width, cell) in self.widths.iter_mut().zip(row) {
+            *width = cell.width().max(*width);
+        }
+    }
+
+    pub fn line(&self, row: &[String]) -> String {
+        let padded: Vec<String> = (row.iter().zip(&self.widths))
+            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width())))
+            .collect();
+        if self.is_markdown {
+            format!("| {} |", padded.join(" | "))
+        } else {
+            padded.join("  ").trim_end().to_owned()
+        }
+    }
+
+    /// The line under the headings.
+    pub fn rule(&self) -> String {
+        let dashes: Vec<String> = self.widths.iter().map(|&width| "-".repeat(width)).collect();
+        self.line(&dashes)
+    }
+}
+
+fn aligned(cells: &[Vec<String>], safe: fn(&str) -> String, is_markdown: bool) -> String {
+    let rows: Vec<Vec<String>> = cells
         .iter()
         .map(|row| row.iter().map(|cell| safe(cell)).collect())
         .collect();
-    let columns = 0..rows.first().map_or(0, Vec::len);
-    let widths: Vec<usize> = columns
-        .map(|column| {
-            rows.iter()
-                .map(|row| row[column].width())
-                .fold(3, usize::max)
-        })
-        .collect();
-    if !rows.is_empty() {
-        rows.insert(1, widths.iter().map(|&width| "-".repeat(width)).collect());
+    let mut widths = Widths::new(rows.first().map_or(0, Vec::len), is_markdown);
+    for row in &rows {
+        widths.make_room(row);
     }
-    let line = |row: &Vec<String>| {
-        let padded = row
-            .iter()
-            .zip(&widths)
-            .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width())));
-        format!("{left}{}{right}", padded.collect::<Vec<_>>().join(between))
-            .trim_end()
-            .to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    let mut lines: Vec<String> = rows.iter().map(|row| widths.line(row)).collect();
+    if !lines.is_empty() {
+        lines.insert(1, widths.rule());
+    }
+    lines.join("\n")
 }

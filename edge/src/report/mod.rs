@@ -2,6 +2,7 @@
 
 mod columns;
 mod grid;
+mod long_list;
 mod numbers;
 pub(crate) mod views;
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::episode::{self, Episode};
 use super::scripted::Scripted;
-use crate::types::{Behaviour, Ending, Suite, Task, Transcript};
+use crate::types::{Behaviour, Ending, Suite, Task, Transcript, grade};
 
 /// How one check of a suite came out.
 pub struct CheckResult {
@@ -74,7 +74,7 @@ impl CheckResult {
             self.note(false, task, cause);
             return Ok(());
         }
-        let score = suite.score(task, &transcript)?;
+        let score = grade(suite, task, &transcript)?;
         match marks
             .as_object()
             .into_iter()
@@ -105,6 +105,16 @@ pub fn play(suite: &dyn Suite, task: &Task, agent: &Scripted) -> Transcript {
     block_on(episode::run(agent, suite.toolbox(task).as_mut(), &episode)).transcript
 }
 
+/// A server may list its tools in another order each time that it starts.
+fn is_same_task(one: &Task, other: &Task) -> bool {
+    let [one, other] = [one, other].map(|task| {
+        let mut task = task.clone();
+        task.tools.sort_by(|a, b| a.name.cmp(&b.name));
+        task
+    });
+    one == other
+}
+
 /// `open` is called twice, to see that the suite comes out the same.
 pub fn check(open: impl Fn() -> Result<Arc<dyn Suite>>) -> Result<CheckReport> {
     let suite = open()?;
@@ -131,7 +141,10 @@ pub fn check(open: impl Fn() -> Result<Arc<dyn Suite>>) -> Result<CheckReport> {
         if expected.is_none_or(|expected| !expected.is_met_by(&[])) {
             unsolved.expect((false, &Value::Null), &*suite, task, &Scripted::lazy())?;
         }
-        let identical = again.tasks().get(index) == Some(task)
+        let identical = again
+            .tasks()
+            .get(index)
+            .is_some_and(|other| is_same_task(task, other))
             && play(&*suite, task, &oracle) == play(&*again, task, &oracle_again);
         same.note(identical, task, "the task or its transcript differs");
         for Behaviour {

@@ -3,7 +3,7 @@
 use edgeval_models::chat::{
     Finish, Message, ParseErrorKind, Request, SamplingSeed, Settings, Tool, ToolCall, ToolResult,
 };
-use edgeval_models::{Error, Model};
+use edgeval_models::{Error, Model, Receipt};
 use serde_json::{Value, json};
 
 use crate::types::{Ending, SubAgentTask, Task, ToolError, Toolbox, Transcript};
@@ -40,7 +40,7 @@ pub struct Played {
 }
 
 /// Lets a call through only if it parsed, names a tool and fits that tool's schema.
-fn validate_call(call: &ToolCall, tools: &[Tool]) -> Result<(), ToolError> {
+pub(super) fn validate_call(call: &ToolCall, tools: &[Tool]) -> Result<(), ToolError> {
     if let Some(malformed) = &call.malformed {
         let fault = if malformed.error.kind == ParseErrorKind::Truncated {
             "cut off"
@@ -76,11 +76,22 @@ fn validate_call(call: &ToolCall, tools: &[Tool]) -> Result<(), ToolError> {
     }
 }
 
+/// The ending of an episode whose last reply has this finish.
+pub(super) fn ending_after(finish: Finish) -> Ending {
+    match finish {
+        Finish::Stop => Ending::Answered,
+        Finish::Length => Ending::CutOff,
+        Finish::ContextFull => Ending::ContextFull,
+        Finish::Other(reason) => Ending::Stopped { reason },
+    }
+}
+
 /// One episode, with the conversations of its sub-agents.
 struct EpisodeRunner<'a> {
     model: &'a dyn Model,
     toolbox: &'a mut dyn Toolbox,
     sub_agents: Vec<Transcript>,
+    receipts: &'a mut Vec<Receipt>,
 }
 
 impl EpisodeRunner<'_> {
@@ -138,7 +149,9 @@ impl EpisodeRunner<'_> {
     async fn converse(&mut self, request: &mut Request, max_turns: u32) -> Result<Ending, Error> {
         for turn in (request.draw.turn..).take(max_turns as usize) {
             request.draw.turn = turn;
-            let reply = self.model.reply(request).await?;
+            let (reply, receipt) = self.model.reply_with_receipt(request).await;
+            self.receipts.push(receipt);
+            let reply = reply?;
             let calls = reply.calls.clone();
             let finish = reply.finish.clone();
             request.messages.push(Message::Assistant(reply));
@@ -165,12 +178,9 @@ impl EpisodeRunner<'_> {
                     is_error,
                 }));
             }
-            match finish {
-                Finish::ContextFull => return Ok(Ending::ContextFull),
-                _ if !calls.is_empty() && !self.toolbox.is_single_turn() => {}
-                Finish::Stop => return Ok(Ending::Answered),
-                Finish::Length => return Ok(Ending::CutOff),
-                Finish::Other(reason) => return Ok(Ending::Stopped { reason }),
+            let goes_on = !calls.is_empty() && !self.toolbox.is_single_turn();
+            if finish == Finish::ContextFull || !goes_on {
+                return Ok(ending_after(finish));
             }
         }
         Ok(Ending::OutOfTurns)
@@ -212,6 +222,16 @@ impl EpisodeRunner<'_> {
 
 /// Plays until the model replies without a call, or has used its turns.
 pub async fn run(model: &dyn Model, toolbox: &mut dyn Toolbox, episode: &Episode<'_>) -> Played {
+    run_with_receipts(model, toolbox, episode, &mut Vec::new()).await
+}
+
+/// The same, adding to `receipts` what a server said beside each reply.
+pub(super) async fn run_with_receipts(
+    model: &dyn Model,
+    toolbox: &mut dyn Toolbox,
+    episode: &Episode<'_>,
+    receipts: &mut Vec<Receipt>,
+) -> Played {
     let Episode {
         task,
         settings,
@@ -234,6 +254,7 @@ pub async fn run(model: &dyn Model, toolbox: &mut dyn Toolbox, episode: &Episode
         model,
         toolbox,
         sub_agents: Vec::new(),
+        receipts,
     };
     let (ending, fatal) = match play.converse_if_fit(&mut request, max_turns).await {
         Ok(ending) => (ending, None),

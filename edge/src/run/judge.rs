@@ -12,7 +12,7 @@ use super::registry::Scorers;
 use crate::analysis::{Tally, tallies};
 use crate::store::Store;
 use crate::text::{dollars, terminal_safe};
-use crate::types::{Judgement, Score, Transcript};
+use crate::types::{Judgement, Score, Transcript, grade};
 
 /// Used when a deterministic judge is asked several times, so that its replies can vary.
 const TEMPERATURE_OF_REPEATS: f64 = 0.6;
@@ -131,7 +131,7 @@ impl Judge<'_> {
                 judge: identity.name.clone(),
                 replies,
             });
-            let score = suite.score(&episode.task, &episode.transcript)?;
+            let score = grade(&*suite, &episode.task, &episode.transcript)?;
             store.amend(key, &episode.transcript, &score)?;
             labelled += 1;
             if score

@@ -11,6 +11,7 @@ pub(crate) mod probe_store;
 pub(crate) mod registry;
 mod replay;
 pub(crate) mod replay_store;
+mod reread;
 pub(crate) mod rescore;
 pub(crate) mod score_calls;
 pub(crate) mod scripted;

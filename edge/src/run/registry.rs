@@ -12,7 +12,8 @@ use crate::analysis::tallies;
 use crate::error::refuse;
 use crate::store::{Store, StoredEpisode};
 use crate::suite::{
-    Options, PastResult, SuiteEntry, bfcl, commuter, mcq, nesting, overclaim, shortcuts, user,
+    History, Options, PastResult, SuiteEntry, bfcl, commuter, mcq, nesting, overclaim, shortcuts,
+    user,
 };
 use crate::types::{Suite, SuiteInfo, SuiteMetrics};
 
@@ -36,6 +37,11 @@ impl SuiteInfo {
                     &self.kind
                 }
         })
+    }
+
+    /// Whether `edgeval rescore` can score its episodes.
+    pub(crate) fn is_rescorable(&self) -> bool {
+        self.is_users() || (!self.is_imported() && self.entry().is_some())
     }
 
     /// How the suite's own columns are made, if it has any.
@@ -88,6 +94,11 @@ impl Scorers {
             .clone())
     }
 }
+
+const HISTORY: History = History {
+    results: past_results,
+    tool_orders: |store, suite| Store::read(store)?.tool_orders(suite),
+};
 
 fn past_results(store: &Path, suite: &SuiteInfo) -> Result<Vec<PastResult>> {
     let mut results = Vec::new();
@@ -161,7 +172,7 @@ pub fn open(
     let options = Options::share_out(&entries, settings, offline)?;
     let mut suites: Vec<Arc<dyn Suite>> = Vec::new();
     for ((name, entry), options) in names.iter().zip(entries).zip(options) {
-        let suite = (entry.open)(&options.for_suite(name, store, past_results))?;
+        let suite = (entry.open)(&options.for_suite(name, store, HISTORY))?;
         if suite.tasks().is_empty() {
             refuse!("`{name}` has no tasks with these options; is its data empty?");
         }

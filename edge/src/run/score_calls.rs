@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::check::play;
 use super::scripted::Scripted;
 use crate::error::refuse;
-use crate::input::Record;
-use crate::types::{Diagnosis, Suite, Task};
+use crate::input::{parse_exact_records, parse_records};
+use crate::types::{Diagnosis, Suite, Task, grade};
 
 /// Refuses a suite in which one reply is not a whole episode.
 pub fn check_single_turn(suite: &dyn Suite) -> Result<()> {
@@ -25,13 +25,15 @@ pub fn check_single_turn(suite: &dyn Suite) -> Result<()> {
 }
 
 /// A verdict for each record, or else none, so that bad input is never half scored.
-pub fn score_calls(suite: &dyn Suite, records: &[Record]) -> Result<Vec<Value>> {
+pub fn score_calls(suite: &dyn Suite, name: &str, text: &str) -> Result<Vec<Value>> {
+    let records = parse_records(name, text)?;
+    let exact = parse_exact_records(name, text)?;
     let tasks: BTreeMap<&str, &Task> = suite
         .tasks()
         .iter()
         .map(|task| (task.id.as_str(), task))
         .collect();
-    let score_line = |line: &Value| {
+    let score_line = |line: &Value, exact: &Value| {
         let id = line["id"]
             .as_str()
             .map_or_else(|| line["id"].to_string(), str::to_owned);
@@ -41,12 +43,18 @@ pub fn score_calls(suite: &dyn Suite, records: &[Record]) -> Result<Vec<Value>> 
                 suggest(&id, tasks.keys().copied())
             )
         };
-        verdict(suite, tasks.get(id.as_str()).with_context(unknown)?, line)
+        verdict(
+            suite,
+            tasks.get(id.as_str()).with_context(unknown)?,
+            line,
+            exact,
+        )
     };
-    records
-        .iter()
-        .map(|record| record.read(score_line))
-        .collect()
+    let each = records.iter().enumerate();
+    each.map(|(at, record)| {
+        record.read(|line| score_line(line, &exact.get(at).unwrap_or(record).value))
+    })
+    .collect()
 }
 
 fn reply(line: &Value) -> Result<Reply> {
@@ -59,9 +67,14 @@ fn reply(line: &Value) -> Result<Reply> {
     )?)
 }
 
-fn verdict(suite: &dyn Suite, task: &Task, line: &Value) -> Result<Value> {
-    let transcript = play(suite, task, &Scripted::playing("given", vec![reply(line)?]));
-    let score = suite.score(task, &transcript)?;
+/// `exact` is the line with its long integers as strings.
+fn verdict(suite: &dyn Suite, task: &Task, line: &Value, exact: &Value) -> Result<Value> {
+    let reply = Reply {
+        raw: Some(exact["calls"].to_string()),
+        ..reply(line)?
+    };
+    let transcript = play(suite, task, &Scripted::playing("given", vec![reply]));
+    let score = grade(suite, task, &transcript)?;
     let diagnosis = Diagnosis::new(suite, task, &transcript, &[], score.passed)?;
     Ok(json!({
         "id": line["id"],

@@ -24,10 +24,17 @@ pub struct Policy {
     pub constrained: Option<bool>,
 }
 
+/// Where a request wants its reply cut.
+pub struct ReplyLimits {
+    pub stops: Vec<String>,
+    /// Whether it takes only the first call.
+    pub one_call: bool,
+}
+
 pub struct CompletionRequest {
     pub id: String,
     pub request: Request,
-    pub stops: Vec<String>,
+    pub limits: ReplyLimits,
     pub streams: bool,
     pub streams_usage: bool,
 }
@@ -46,6 +53,15 @@ fn refuse_unsupported(body: &Value) -> Result<()> {
         ("tool_choice", vec![json!("auto"), json!("none")]),
         ("stream", vec![json!(true), json!(false)]),
         ("functions", vec![json!([])]),
+        ("continue_final_message", vec![json!(false)]),
+        ("add_generation_prompt", vec![json!(true)]),
+        ("grammar", vec![json!("")]),
+        ("json_schema", vec![json!({})]),
+        ("structured_outputs", vec![json!({})]),
+        ("guided_json", vec![json!({})]),
+        ("guided_regex", vec![json!("")]),
+        ("guided_choice", vec![json!([])]),
+        ("guided_grammar", vec![json!("")]),
     ];
     match harmless
         .iter()
@@ -119,7 +135,10 @@ impl CompletionRequest {
         Ok(Self {
             id: format!("chatcmpl-{:016x}", fresh()),
             request,
-            stops: stops(&body["stop"])?,
+            limits: ReplyLimits {
+                stops: stops(&body["stop"])?,
+                one_call: body["parallel_tool_calls"] == false,
+            },
             streams: body["stream"] == true,
             streams_usage: body["stream_options"]["include_usage"] == true,
         })

@@ -10,6 +10,7 @@ use edgeval_models::format::before_partial;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 
+use super::asked::ReplyLimits;
 use super::failure::Failure;
 
 pub struct Engine {
@@ -57,14 +58,19 @@ fn stopped(reply: &Reply, stops: &[String]) -> Option<Reply> {
     })
 }
 
-fn last_update(reply: Reply, request: &Request, stops: &[String]) -> Latest {
+fn last_update(mut reply: Reply, request: &Request, limits: &ReplyLimits) -> Latest {
     if reply.finish == Finish::ContextFull && reply.usage.output_tokens == 0 {
         return Err(Failure::too_long(
             request.settings.context.unwrap_or_default(),
             &reply.usage.input_tokens.to_string(),
         ));
     }
-    Ok(Update::Done(stopped(&reply, stops).unwrap_or(reply)))
+    if limits.one_call {
+        reply.calls.truncate(1);
+    }
+    Ok(Update::Done(
+        stopped(&reply, &limits.stops).unwrap_or(reply),
+    ))
 }
 
 impl Engine {
@@ -84,18 +90,19 @@ impl Engine {
     pub fn submit(
         &self,
         request: Request,
-        stops: Vec<String>,
+        limits: ReplyLimits,
         streams: bool,
         place: OwnedSemaphorePermit,
     ) -> Job {
         let model = self.model.clone();
         let (updates, job) = watch::channel(Ok(Update::Partial(Reply::default())));
         self.thread.spawn(async move {
+            let stops = &limits.stops;
             let (stop, mut has_stopped) = watch::channel(None);
-            let watcher = |so_far: Reply| match stopped(&so_far, &stops) {
+            let watcher = |so_far: Reply| match stopped(&so_far, stops) {
                 Some(reply) => drop(stop.send(Some(reply))),
                 None if streams => drop(updates.send(Ok(Update::Partial(Reply {
-                    text: before_partial(&so_far.text, &stops).into(),
+                    text: before_partial(&so_far.text, stops).into(),
                     ..so_far
                 })))),
                 None => {}
@@ -112,7 +119,7 @@ impl Engine {
                 updates.send(
                     reply
                         .map_err(Failure::from)
-                        .and_then(|reply| last_update(reply, &request, &stops)),
+                        .and_then(|reply| last_update(reply, &request, &limits)),
                 ),
             );
         });

@@ -160,7 +160,7 @@ async fn read_body(headers: &HeaderMap, body: Body) -> Result<Value, Failure> {
     }
     let text = edgeval_models::files::decode(&bytes)
         .ok_or_else(|| Failure::invalid("the request is not UTF-8 text"))?;
-    serde_json::from_str(&text)
+    edgeval_models::json::parse(&text)
         .map_err(|error| Failure::invalid(format!("the request is not JSON: {error}")))
 }
 
@@ -189,7 +189,7 @@ async fn complete(
     let CompletionRequest {
         id,
         request,
-        stops,
+        limits,
         streams,
         streams_usage,
     } = CompletionRequest::read(&body, &server.policy, &*server.engine.model)?;
@@ -198,7 +198,7 @@ async fn complete(
     if json!([request.messages, request.tools]).to_string().len() / MAX_BYTES_IN_A_TOKEN > context {
         return Err(Failure::too_long(context, "far more"));
     }
-    let mut job = server.engine.submit(request, stops, streams, place);
+    let mut job = server.engine.submit(request, limits, streams, place);
     // Wait for the first update before responding, so an early error gets its HTTP status.
     Ok(match job.next().await? {
         Update::Done(reply) if !streams => {

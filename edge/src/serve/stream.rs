@@ -44,7 +44,7 @@ impl Chunks {
         )
     }
 
-    fn delta_chunks(&mut self, reply: &Reply, is_last: bool) -> Vec<Value> {
+    fn delta_chunks(&mut self, reply: &Reply) -> Vec<Value> {
         let mut deltas = Vec::new();
         if !self.has_begun {
             deltas.push(json!({"role": "assistant", "content": ""}));
@@ -58,11 +58,7 @@ impl Chunks {
             ("content", &reply.text),
         ];
         for ((field, all), sent) in parts.into_iter().zip(&mut self.sent) {
-            // A closing think tag with no opening one turns text already streamed into reasoning.
-            // Sent text cannot be retracted, so a field that changed is sent whole at the end.
-            let new = all
-                .strip_prefix(sent.as_str())
-                .or((is_last && !sent.starts_with(all)).then_some(all));
+            let new = all.strip_prefix(sent.as_str());
             if let Some(new) = new.filter(|new| !new.is_empty()) {
                 deltas.push(json!({field: new}));
                 *sent = all.into();
@@ -75,7 +71,7 @@ impl Chunks {
     }
 
     fn end(&mut self, reply: &Reply) -> Vec<Value> {
-        let mut chunks = self.delta_chunks(reply, true);
+        let mut chunks = self.delta_chunks(reply);
         let whole = openai::write_response("", reply);
         let choice = &whole["choices"][0];
         for (index, call) in choice["message"]["tool_calls"]
@@ -107,10 +103,7 @@ pub fn events(chunks: Chunks, first: Update, job: Job) -> Response {
             job.next().await
         };
         Some(match update {
-            Ok(Update::Partial(reply)) => (
-                chunks.delta_chunks(&reply, false),
-                Some((chunks, None, job)),
-            ),
+            Ok(Update::Partial(reply)) => (chunks.delta_chunks(&reply), Some((chunks, None, job))),
             Ok(Update::Done(reply)) => (chunks.end(&reply), None),
             Err(failure) => (vec![failure.body()], None),
         })

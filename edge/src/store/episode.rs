@@ -38,6 +38,49 @@ pub struct Finished {
     pub cost: Cost,
 }
 
+/// What a server said of who answered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Served {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// Behind a router.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+}
+
+/// An episode of a sweep, with what [`Finished`] has no place for.
+pub struct Recorded {
+    pub episode: Finished,
+    pub served: Vec<Served>,
+    /// Whether it takes the place of one that a correction has shown to be wrong.
+    pub is_rerun: bool,
+}
+
+/// What made an episode's figures, beside its key.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Provenance {
+    pub scorer_revision: u32,
+    /// Each model and host that its replies named.
+    pub served: Vec<Served>,
+    /// The part of its price that went on earlier attempts, which ended in outages.
+    pub outage_dollars: f64,
+}
+
+/// An episode without its task's content and its transcript.
+pub struct EpisodeSummary {
+    pub key: String,
+    pub suite: String,
+    pub variant: String,
+    pub task: String,
+    pub seed: Option<u64>,
+    pub repeat: u32,
+    pub passed: Option<bool>,
+    pub ending: String,
+    pub reason: String,
+    pub metadata: Value,
+}
+
 /// An episode with everything that it refers to.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StoredEpisode {
@@ -50,7 +93,7 @@ pub struct StoredEpisode {
     pub task: Task,
     /// The task's place in its suite.
     pub position: i64,
-    /// Whether the task has been edited and run again since.
+    /// Whether the task has since been edited, or removed from its file.
     pub superseded: bool,
     pub setup: Setup,
     pub seed: Option<u64>,
@@ -66,6 +109,8 @@ pub struct StoredEpisode {
     pub cost: Cost,
     /// When, where and how it was run, and what that run measured.
     pub run: Value,
+    #[serde(default)]
+    pub provenance: Provenance,
 }
 
 impl StoredEpisode {
@@ -74,6 +119,21 @@ impl StoredEpisode {
             &self.task.tools
         } else {
             &self.transcript.tools
+        }
+    }
+
+    pub fn summary(&self) -> EpisodeSummary {
+        EpisodeSummary {
+            key: self.key.clone(),
+            suite: self.suite.name.clone(),
+            variant: self.suite.variant.clone(),
+            task: self.task.id.clone(),
+            seed: self.seed,
+            repeat: self.repeat,
+            passed: self.passed,
+            ending: self.transcript.ending.name().into(),
+            reason: self.reason.clone(),
+            metadata: self.metadata.clone(),
         }
     }
 

@@ -3,6 +3,8 @@
 //! A merge resolves each conflict by taking the minimum in a fixed order. So the result
 //! depends neither on the order of the stores, nor on how often one is merged.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result};
 use rusqlite::{OptionalExtension, Transaction, TransactionBehavior, params};
 use serde::Serialize;
@@ -10,9 +12,9 @@ use serde_json::{Value, json, to_string};
 
 use super::episode::digest;
 use super::read::{self, json};
-use super::write::{
-    NewEpisode, add_episode, add_setup, add_suite, add_task, remove_episode, set_aside, supersede,
-};
+use super::served::{self, ServedModel};
+use super::tasks::{add_task, supersede};
+use super::write::{NewEpisode, add_episode, add_setup, add_suite, remove_episode, set_aside};
 use super::{EpisodeKey, RowRef, Store, StoredEpisode};
 use crate::error::refuse;
 use crate::types::{Setup, SuiteInfo, Task};
@@ -61,6 +63,8 @@ pub struct Conflict {
     pub what: String,
 }
 
+type Labels = HashMap<(String, Option<String>), Option<String>>;
+
 /// Orders records with the same key; the lowest is kept. Between two copies from one
 /// run, the one with more measured seconds is the more recent, and wins.
 fn rank(episode: &StoredEpisode) -> impl Ord {
@@ -80,7 +84,10 @@ fn rank(episode: &StoredEpisode) -> impl Ord {
     (
         episode.passed.is_none(),
         episode.transcript.ending.is_outage(),
-        std::cmp::Reverse(episode.schema_revision()),
+        std::cmp::Reverse((
+            episode.schema_revision(),
+            episode.provenance.scorer_revision,
+        )),
         run["started"].to_string(),
         digest(episode),
         lacks,
@@ -143,7 +150,7 @@ impl Ingestion<'_> {
             )?;
         }
         let mut tasks = source.connection.prepare(
-            "SELECT body, position, since, superseded
+            "SELECT body, position, since, retired, superseded
              FROM tasks
              WHERE suite = ?
              ORDER BY since DESC",
@@ -153,10 +160,12 @@ impl Ingestion<'_> {
             let task: Task = json(row, "body")?;
             let since: i64 = row.get("since")?;
             let known = add_task(&self.transaction, id, about, &task, row.get("position")?)?;
-            (self
-                .transaction
-                .prepare_cached("UPDATE tasks SET since = ?1 WHERE id = ?2 AND since < ?1")?)
-            .execute([since, known.id])?;
+            self.transaction
+                .prepare_cached(
+                    "UPDATE tasks SET since = max(since, ?1), retired = max(retired, ?2)
+                     WHERE id = ?3 AND (since < ?1 OR retired < ?2)",
+                )?
+                .execute([since, row.get("retired")?, known.id])?;
             if !about.is_imported()
                 && supersede(&self.transaction, id, &task.id)? > 0
                 && !row.get::<_, bool>("superseded")?
@@ -169,6 +178,28 @@ impl Ingestion<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Another store may have known another model first at one address. Gives the label that each
+    /// of its models has here, by its origin and its label there.
+    fn merge_served_models(&mut self, source: &Store) -> Result<Labels> {
+        let query = "SELECT * FROM served_models ORDER BY label";
+        let mut statement = source.connection.prepare(query)?;
+        let mut rows = statement.query([])?;
+        let mut labels = Labels::new();
+        while let Some(row) = rows.next()? {
+            let origin: String = row.get("origin")?;
+            let theirs = ServedModel::from_row(row)?;
+            let ours = served::register(&self.transaction, &origin, &theirs)?;
+            if ours.label != theirs.label {
+                tracing::warn!(
+                    "the stores have had different models at one address, so `{}` has rows of its own",
+                    theirs.name()
+                );
+                labels.insert((origin, theirs.label), ours.label);
+            }
+        }
+        Ok(labels)
     }
 
     /// Takes in the whole of another store.
@@ -186,15 +217,22 @@ impl Ingestion<'_> {
                 row.get("saved")?,
             )?;
         }
-        for key in source.keys("")? {
-            let episode = source.load(&key)?;
+        let labels = self.merge_served_models(source)?;
+        source.visit_keys(|key| {
+            let mut episode = source.load(key)?;
             if episode.own_key() != key {
                 refuse!(
                     "episode {key} does not match its task and settings, so the store is damaged"
                 );
             }
-            self.insert(&episode)?;
-        }
+            let Setup { model, harness, .. } = &mut episode.setup;
+            if let Some(label) = labels.get(&(to_string(&model.origin)?, harness.served_as.clone()))
+            {
+                harness.served_as = label.clone();
+                episode.key = episode.own_key();
+            }
+            self.insert(&episode)
+        })?;
         source.visit_set_aside(|episode| set_aside(&self.transaction, &episode))
     }
 
@@ -324,6 +362,7 @@ impl Ingestion<'_> {
                 diagnosis,
                 schema_losses,
                 cost,
+                provenance: &episode.provenance,
             },
         )
     }

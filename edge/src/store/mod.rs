@@ -7,8 +7,11 @@ mod advice;
 mod episode;
 mod ingest;
 mod key;
+mod keys;
 mod read;
 mod scan;
+mod served;
+mod tasks;
 mod update;
 mod write;
 
@@ -21,11 +24,15 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 pub use self::advice::advice;
 pub use self::episode::{Cost, Finished};
-pub(crate) use self::episode::{SCHEMA_REVISION, StoredEpisode};
+pub(crate) use self::episode::{
+    EpisodeSummary, Provenance, Recorded, SCHEMA_REVISION, Served, StoredEpisode,
+};
 pub use self::ingest::{Conflict, Ingested, Ingestion, Keep};
 pub use self::key::{EpisodeKey, RowRef};
+pub(crate) use self::read::Standing;
 pub(crate) use self::scan::{EpisodeRow, Snapshot, TaskRow};
-pub(crate) use self::update::Rescoring;
+pub(crate) use self::served::ServedModel;
+pub(crate) use self::update::Update;
 use crate::error::refuse;
 
 #[deprecated = "kept for older programs"]
@@ -35,7 +42,11 @@ pub use crate::compat::store::*;
 /// "EDGV".
 const APPLICATION_ID: i32 = 0x4544_4756;
 /// Each script takes the store from the version that is its index to the next.
-const MIGRATIONS: [&str; 2] = [include_str!("schema.sql"), include_str!("schema-2.sql")];
+const MIGRATIONS: [&str; 3] = [
+    include_str!("schema.sql"),
+    include_str!("schema-2.sql"),
+    include_str!("schema-3.sql"),
+];
 /// The newest format that this release reads, and the one that it writes.
 pub const FORMAT_VERSION: usize = MIGRATIONS.len();
 
@@ -57,12 +68,16 @@ impl Store {
         Self::create(path)
     }
 
-    /// Opens the store without changing it. An older one is read through a temporary copy.
+    /// Opens the store without changing it. One of the first format is read through a temporary copy.
     pub fn read(path: &Path) -> Result<Self> {
         must_exist(path)?;
         let read = || {
             let connection = connect(path, OpenFlags::empty())?;
-            if version(&connection)? == FORMAT_VERSION {
+            let version = version(&connection)?;
+            if version == 2 {
+                connection.execute_batch(include_str!("read-2-as-3.sql"))?;
+            }
+            if version >= 2 {
                 return Ok(Self { connection });
             }
             let mut copy = Connection::open("")?;

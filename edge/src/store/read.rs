@@ -1,10 +1,13 @@
 //! Reading single episodes.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, Row};
 use serde::de::DeserializeOwned;
 
-use super::{Cost, EpisodeKey, SCHEMA_REVISION, Store, StoredEpisode};
+use super::keys::IN_ORDER;
+use super::{Cost, EpisodeKey, EpisodeSummary, Provenance, SCHEMA_REVISION, Store, StoredEpisode};
 use crate::error::refuse;
 use crate::types::{Setup, SuiteInfo};
 
@@ -20,25 +23,84 @@ fn cost(row: &Row) -> Result<Cost> {
     })
 }
 
+/// What decides whether a stored episode is run again.
+pub struct Standing {
+    pub ending: String,
+    /// The [`SCHEMA_REVISION`] of the run that made it.
+    pub schema_revision: u32,
+    pub scorer_revision: u32,
+    pub dollars: Option<f64>,
+}
+
+impl Standing {
+    pub fn is_outage(&self) -> bool {
+        self.ending == "outage"
+    }
+}
+
 impl Store {
     /// Whether there is an episode with this key. An outage does not count, so it is run again.
     pub fn has(&self, slot: &EpisodeKey) -> Result<bool> {
-        Ok(self.schema_revision_of(slot)?.is_some())
+        Ok(self
+            .standing(&slot.key())?
+            .is_some_and(|it| !it.is_outage()))
     }
 
-    /// The [`SCHEMA_REVISION`] of the run that made the episode; `None` if there is none, or only
-    /// an outage.
-    pub(crate) fn schema_revision_of(&self, key: &EpisodeKey) -> Result<Option<u32>> {
+    pub(crate) fn standing(&self, key: &str) -> Result<Option<Standing>> {
         let mut statement = self.connection.prepare_cached(
-            "SELECT asked ->> ?
+            "SELECT ending, asked ->> ?, scorer_revision, dollars
              FROM episodes
              JOIN runs ON runs.id = run
-             WHERE key = ? AND ending != 'outage'",
+             WHERE key = ?",
         )?;
-        let revision = |row: &Row| Ok(row.get(0).unwrap_or(0));
+        let standing = |row: &Row| {
+            Ok(Standing {
+                ending: row.get(0)?,
+                schema_revision: row.get(1).unwrap_or(0),
+                scorer_revision: row.get(2)?,
+                dollars: row.get(3)?,
+            })
+        };
         Ok(statement
-            .query_row([SCHEMA_REVISION, &key.key()], revision)
+            .query_row([SCHEMA_REVISION, key], standing)
             .optional()?)
+    }
+
+    /// Every setup that the store has, by its id.
+    pub(crate) fn setups(&self) -> Result<HashMap<i64, Setup>> {
+        let mut statement = self.connection.prepare("SELECT id, body FROM setups")?;
+        let setups =
+            statement.query_and_then([], |row| Ok((row.get("id")?, json(row, "body")?)))?;
+        setups.collect()
+    }
+
+    /// An episode's summary and the id of its setup, without reading its transcript.
+    pub(crate) fn summary(&self, key: &str) -> Result<(EpisodeSummary, i64)> {
+        let mut statement = self.connection.prepare_cached(
+            "SELECT s.name AS suite, variant, t.name AS task, setup, seed, repeat, passed, ending,
+                 reason, coalesce(marks, 'null') AS marks
+             FROM episodes e
+             JOIN tasks t ON t.id = e.task
+             JOIN suites s ON s.id = t.suite
+             WHERE key = ?",
+        )?;
+        let mut rows = statement.query([key])?;
+        let Some(row) = rows.next()? else {
+            refuse!("there is no episode {key}")
+        };
+        let summary = EpisodeSummary {
+            key: key.into(),
+            suite: row.get("suite")?,
+            variant: row.get("variant")?,
+            task: row.get("task")?,
+            seed: row.get::<_, Option<i64>>("seed")?.map(i64::cast_unsigned),
+            repeat: row.get("repeat")?,
+            passed: row.get("passed")?,
+            ending: row.get("ending")?,
+            reason: row.get("reason")?,
+            metadata: json(row, "marks")?,
+        };
+        Ok((summary, row.get("setup")?))
     }
 
     /// What [`Suite::save`](crate::types::Suite::save) gave for the suite with this id.
@@ -66,16 +128,7 @@ impl Store {
 
     /// The keys that start with `prefix`, in an order that does not depend on when they finished.
     pub fn keys(&self, prefix: &str) -> Result<Vec<String>> {
-        let mut statement = self.connection.prepare(
-            "SELECT key
-             FROM episodes e
-             JOIN tasks t ON t.id = e.task
-             JOIN suites s ON s.id = t.suite
-             JOIN setups u ON u.id = e.setup
-             WHERE substr(key, 1, length(?1)) = ?1
-             ORDER BY s.name, s.variant, u.body ->> '$.model.name',
-                 u.body ->> '$.settings.temperature', u.hash, t.name, seed, repeat, key",
-        )?;
+        let mut statement = self.connection.prepare(&format!("SELECT key {IN_ORDER}"))?;
         Ok(statement
             .query_map([prefix], |row| row.get(0))?
             .collect::<Result<_, _>>()?)
@@ -140,6 +193,7 @@ pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<Store
     let mut statement = connection.prepare_cached(
         "SELECT t.suite, t.id, s.about, t.body AS task, u.body AS setup, seed, repeat, passed,
              reason, seconds, joules, dollars, coalesce(marks, 'null') AS marks, position,
+             scorer_revision, coalesce(served, '[]') AS served, outage_dollars,
              c.body AS transcript, diagnosis, schema_losses, superseded, json_object('started',
              started, 'host', host, 'release', release, 'asked', json(asked), 'measured',
              json(measured)) AS run
@@ -174,5 +228,10 @@ pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<Store
         schema_losses: json(row, "schema_losses")?,
         cost: cost(row)?,
         run: json(row, "run")?,
+        provenance: Provenance {
+            scorer_revision: row.get("scorer_revision")?,
+            served: json(row, "served")?,
+            outage_dollars: row.get("outage_dollars")?,
+        },
     }))
 }

@@ -38,11 +38,18 @@ pub struct EpisodeRow<'a> {
     pub metadata: Option<&'a str>,
     pub cost: Cost,
     pub usage: Usage,
+    pub scorer_revision: u32,
+    /// As JSON.
+    pub served: Option<&'a str>,
+    /// The server's reason, if it stopped the reply.
+    pub stop_reason: Option<&'a str>,
 }
 
 const EPISODES: &str =
     "SELECT task, setup, run, key, seed, repeat, ending, passed, pattern, marks, seconds,
-         joules, dollars, input_tokens, output_tokens, reasoning_tokens, cached_tokens
+         joules, dollars, input_tokens, output_tokens, reasoning_tokens, cached_tokens,
+         scorer_revision, served, CASE ending WHEN 'stopped' THEN
+             (SELECT body ->> '$.ending.reason' FROM transcripts WHERE episode = episodes.id) END
      FROM episodes";
 
 /// Reads the columns of [`EPISODES`] in their order. By name, each would be searched for in every
@@ -76,6 +83,9 @@ fn episode_row<'a>(row: &'a Row) -> Result<EpisodeRow<'a>> {
             cached_tokens: row.get::<_, u32>(next())?.into(),
             ..Usage::default()
         },
+        scorer_revision: row.get(next())?,
+        served: row.get_ref(next())?.as_str_or_null()?,
+        stop_reason: row.get_ref(next())?.as_str_or_null()?,
     })
 }
 
@@ -98,7 +108,7 @@ impl Snapshot<'_> {
             .collect::<Result<_, _>>()?)
     }
 
-    /// The tasks that have not been edited since, in their suites' order.
+    /// The tasks that have not been edited or removed since, in their suites' order.
     pub fn current_tasks(&self) -> Result<Vec<TaskRow>> {
         let query = "SELECT id, suite, name, hash, subset, pair
             FROM tasks
@@ -117,7 +127,7 @@ impl Snapshot<'_> {
         })
     }
 
-    /// The ids of the suites in which some task has been edited.
+    /// The ids of the suites in which some task has been edited or removed.
     pub fn edited_suites(&self) -> Result<Vec<i64>> {
         self.all("SELECT DISTINCT suite FROM tasks WHERE superseded", |row| {
             row.get(0)

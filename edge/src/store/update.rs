@@ -2,16 +2,57 @@
 
 use anyhow::Result;
 use rusqlite::{Connection, TransactionBehavior, params};
+use serde_json::to_string;
 
-use super::Store;
-use super::write::{add_pattern, marks_column};
-use crate::types::{Diagnosis, Score, Transcript};
+use super::write::{add_pattern, marks_column, set_aside, token_columns};
+use super::{Store, StoredEpisode};
+use crate::types::{SCORER_REVISION, Score, Transcript};
 
-/// An episode's new score and diagnosis.
-pub struct Rescoring {
-    pub key: String,
-    pub score: Score,
-    pub diagnosis: Diagnosis,
+/// What scoring an episode again came to.
+pub enum Update {
+    /// Today's scorer agrees with the episode of this key.
+    Confirmed(String),
+    Changed(Box<StoredEpisode>),
+    /// It would have gone on differently. It is set aside, and an outage takes its place.
+    Replaced {
+        old: Box<StoredEpisode>,
+        outage: Box<StoredEpisode>,
+    },
+}
+
+fn rewrite(connection: &Connection, episode: &StoredEpisode) -> Result<()> {
+    let transcript = &episode.transcript;
+    let [_, output_tokens, ..] = token_columns(transcript);
+    let id: i64 = connection
+        .prepare_cached(
+            "UPDATE episodes
+             SET (passed, reason, marks, pattern, ending, output_tokens, dollars, scorer_revision)
+                 = (?, ?, ?, ?, ?, ?, ?, ?)
+             WHERE key = ?
+             RETURNING id",
+        )?
+        .query_row(
+            params![
+                episode.passed,
+                episode.reason,
+                marks_column(&episode.metadata),
+                add_pattern(connection, &episode.diagnosis)?,
+                transcript.ending.name(),
+                output_tokens,
+                episode.cost.dollars,
+                SCORER_REVISION,
+                episode.key,
+            ],
+            |row| row.get(0),
+        )?;
+    connection
+        .prepare_cached("UPDATE transcripts SET body = ?, diagnosis = ? WHERE episode = ?")?
+        .execute(params![
+            to_string(transcript)?,
+            to_string(&episode.diagnosis)?,
+            id
+        ])?;
+    Ok(())
 }
 
 /// Gives the episode's id.
@@ -33,7 +74,7 @@ impl Store {
         let episode = set_score(&transaction, key, score)?;
         transaction.execute(
             "UPDATE transcripts SET body = ? WHERE episode = ?",
-            params![serde_json::to_string(transcript)?, episode],
+            params![to_string(transcript)?, episode],
         )?;
         Ok(transaction.commit()?)
     }
@@ -53,28 +94,27 @@ impl Store {
     }
 
     /// Stores all of them or none.
-    pub(crate) fn set_scores(&mut self, rescorings: &[Rescoring]) -> Result<()> {
+    pub(crate) fn update(&mut self, updates: &[Update]) -> Result<()> {
+        if updates.is_empty() {
+            return Ok(());
+        }
         let transaction = self
             .connection
             .transaction_with_behavior(TransactionBehavior::Immediate)?;
-        for Rescoring {
-            key,
-            score,
-            diagnosis,
-        } in rescorings
-        {
-            let episode = set_score(&transaction, key, score)?;
-            let pattern = add_pattern(&transaction, diagnosis)?;
-            transaction.execute(
-                "UPDATE episodes SET pattern = ? WHERE id = ?",
-                [pattern, episode],
-            )?;
-            let diagnosis = serde_json::to_string(diagnosis)?;
-            transaction.execute(
-                "UPDATE transcripts SET diagnosis = ? WHERE episode = ?",
-                params![diagnosis, episode],
-            )?;
+        for update in updates {
+            match update {
+                Update::Confirmed(key) => {
+                    transaction
+                        .prepare_cached("UPDATE episodes SET scorer_revision = ? WHERE key = ?")?
+                        .execute(params![SCORER_REVISION, key])?;
+                }
+                Update::Changed(episode) => rewrite(&transaction, episode)?,
+                Update::Replaced { old, outage } => {
+                    set_aside(&transaction, old)?;
+                    rewrite(&transaction, outage)?;
+                }
+            }
         }
-        Ok(transaction.commit()?)
+        Ok(crate::cleanup::uninterrupted(|| transaction.commit())?)
     }
 }

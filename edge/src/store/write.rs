@@ -7,10 +7,12 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use serde_json::{Value, to_string};
 
 use super::episode::digest;
-use super::key::task_hash;
-use super::{Cost, EpisodeKey, Finished, RowRef, SCHEMA_REVISION, Store, StoredEpisode};
+use super::{
+    Cost, EpisodeKey, Finished, Provenance, Recorded, RowRef, SCHEMA_REVISION, Served, Store,
+    StoredEpisode,
+};
 use crate::cleanup;
-use crate::types::{Diagnosis, Setup, Suite, SuiteInfo, Task, Transcript};
+use crate::types::{Diagnosis, SCORER_REVISION, Setup, SuiteInfo, Transcript};
 
 /// All that is stored of an episode.
 pub(super) struct NewEpisode<'a> {
@@ -23,10 +25,51 @@ pub(super) struct NewEpisode<'a> {
     pub diagnosis: &'a Diagnosis,
     pub schema_losses: &'a [SchemaLoss],
     pub cost: Cost,
+    pub provenance: &'a Provenance,
+}
+
+impl<'a> NewEpisode<'a> {
+    fn of(episode: &'a Finished, run: i64, provenance: &'a Provenance) -> Self {
+        let score = episode.score.as_ref();
+        let reason = score.map(|score| &*score.reason);
+        let unscored_reason = episode.transcript.ending.unscored_reason();
+        let mut cost = episode.cost;
+        cost.dollars = match cost.dollars {
+            Some(own) => Some(own + provenance.outage_dollars),
+            // One outage after another must not lose what the first cost.
+            None if score.is_none() => Some(provenance.outage_dollars).filter(|it| *it > 0.0),
+            None => None,
+        };
+        Self {
+            slot: &episode.slot,
+            run,
+            passed: score.map(|score| score.passed),
+            reason: reason.or(unscored_reason).unwrap_or_default(),
+            marks: score.map_or(&Value::Null, |score| &score.marks),
+            transcript: &episode.transcript,
+            diagnosis: &episode.diagnosis,
+            schema_losses: &episode.schema_losses,
+            cost,
+            provenance,
+        }
+    }
 }
 
 pub(super) fn marks_column(marks: &Value) -> Option<String> {
     marks.is_object().then(|| marks.to_string())
+}
+
+/// The input, output, reasoning and cached tokens. A server may report any count, and these must
+/// stay summable.
+pub(super) fn token_columns(transcript: &Transcript) -> [u32; 4] {
+    let usage = transcript.usage();
+    [
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.reasoning_tokens,
+        usage.cached_tokens,
+    ]
+    .map(|count| u32::try_from(count).unwrap_or(u32::MAX))
 }
 
 pub(super) fn add_pattern(connection: &Connection, diagnosis: &Diagnosis) -> Result<i64> {
@@ -67,56 +110,6 @@ pub(super) fn add_suite(
             |row| row.get(0),
         )?),
     }
-}
-
-pub(super) fn add_task(
-    connection: &Connection,
-    suite: i64,
-    about: &SuiteInfo,
-    task: &Task,
-    position: i64,
-) -> Result<RowRef> {
-    let hash = task_hash(about, task);
-    connection
-        .prepare_cached(
-            "INSERT INTO tasks (hash, suite, name, subset, pair, body, position)
-             VALUES (?, ?, ?, ?, ?, ?, ?)
-             ON CONFLICT (hash) DO UPDATE SET position = excluded.position
-             WHERE excluded.position < position",
-        )?
-        .execute(params![
-            hash,
-            suite,
-            task.id,
-            task.group,
-            task.pair,
-            to_string(task)?,
-            position
-        ])?;
-    let id = connection
-        .prepare_cached("SELECT id FROM tasks WHERE hash = ?")?
-        .query_row([&hash], |row| row.get(0))?;
-    Ok(RowRef { id, hash })
-}
-
-/// Leaves only the latest task of this name current, since an edited task must not be counted
-/// beside its older self. Gives how many that changed.
-pub(super) fn supersede(connection: &Connection, suite: i64, name: &str) -> Result<usize> {
-    // Most tasks have one version, and the update costs far more than this look.
-    let is_only_version: bool = connection
-        .prepare_cached(
-            "SELECT count(*) = 1 AND NOT max(superseded) FROM tasks WHERE suite = ? AND name = ?",
-        )?
-        .query_row(params![suite, name], |row| row.get(0))?;
-    if is_only_version {
-        return Ok(0);
-    }
-    let mut statement = connection.prepare_cached(
-        "UPDATE tasks SET superseded = NOT superseded
-         WHERE (suite, name) = (?1, ?2) AND superseded = (id = (SELECT id FROM tasks WHERE
-             (suite, name) = (?1, ?2) ORDER BY since DESC, hash LIMIT 1))",
-    )?;
-    Ok(statement.execute(params![suite, name])?)
 }
 
 pub(super) fn add_setup(connection: &Connection, setup: &Setup) -> Result<RowRef> {
@@ -163,22 +156,16 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
         diagnosis,
         schema_losses,
         cost,
+        provenance,
     } = episode;
-    let usage = transcript.usage();
-    // A server may report any count; these must stay summable.
-    let [input, output, reasoning, cached] = [
-        usage.input_tokens,
-        usage.output_tokens,
-        usage.reasoning_tokens,
-        usage.cached_tokens,
-    ]
-    .map(|count| u32::try_from(count).unwrap_or(u32::MAX));
+    let [input, output, reasoning, cached] = token_columns(transcript);
+    let served = Some(&provenance.served).filter(|served| !served.is_empty());
     connection
         .prepare_cached(
             "INSERT INTO episodes (key, task, setup, run, seed, repeat, ending, passed, reason,
                  pattern, input_tokens, output_tokens, reasoning_tokens, cached_tokens, seconds,
-                 joules, dollars, marks)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                 joules, dollars, marks, scorer_revision, served, outage_dollars)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?
         .execute(params![
             slot.key(),
@@ -199,6 +186,9 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
             cost.joules,
             cost.dollars,
             marks_column(marks),
+            provenance.scorer_revision,
+            served.map(to_string).transpose()?,
+            provenance.outage_dollars,
         ])?;
     (connection.prepare_cached("INSERT INTO transcripts VALUES (last_insert_rowid(), ?, ?, ?)")?)
         .execute([
@@ -210,42 +200,6 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
 }
 
 impl Store {
-    /// Keeps a suite and these tasks of it, each with its position. Gives the suite's id, and each
-    /// task's row.
-    pub fn add_suite(
-        &mut self,
-        suite: &dyn Suite,
-        tasks: &[(usize, &Task)],
-    ) -> Result<(i64, Vec<RowRef>)> {
-        let about = suite.about();
-        let transaction = self
-            .connection
-            .transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let suite_id = add_suite(&transaction, about, || suite.save())?;
-        let mut known = Vec::with_capacity(tasks.len());
-        for &(position, task) in tasks {
-            let row = add_task(&transaction, suite_id, about, task, position as i64)?;
-            // A new or restored version of a task must be the latest of that name, even if this
-            // machine's clock is behind, so `since` is set above that of every other version.
-            transaction
-                .prepare_cached(
-                    "UPDATE tasks SET since = max(?1, (SELECT max(since) + 1 FROM tasks WHERE
-                         (suite, name) = (?2, ?3)))
-                     WHERE id = ?4 AND (superseded OR since = 0)",
-                )?
-                .execute(params![
-                    chrono::Utc::now().timestamp_millis(),
-                    suite_id,
-                    task.id,
-                    row.id
-                ])?;
-            supersede(&transaction, suite_id, &task.id)?;
-            known.push(row);
-        }
-        transaction.commit()?;
-        Ok((suite_id, known))
-    }
-
     pub(crate) fn register_setup(&self, setup: &Setup) -> Result<RowRef> {
         add_setup(&self.connection, setup)
     }
@@ -266,58 +220,68 @@ impl Store {
     }
 
     /// Commits the episodes to disk together with the run's measurements so far. An episode
-    /// replaces an earlier outage. It replaces a scored episode only if that is from before a
-    /// correction to how schemas reach the model, and then that one is set aside.
+    /// replaces an earlier outage, and takes on what that cost.
     pub fn add_episodes(
         &mut self,
         run: i64,
         episodes: &[Finished],
         measured: &Value,
     ) -> Result<()> {
+        self.commit_episodes(
+            run,
+            episodes.iter().map(|it| (it, &[][..], false)),
+            measured,
+        )
+    }
+
+    /// The same. A rerun replaces the episode from before a correction, which is set aside.
+    pub(crate) fn add_recorded(
+        &mut self,
+        run: i64,
+        episodes: &[Recorded],
+        measured: &Value,
+    ) -> Result<()> {
+        let each = episodes
+            .iter()
+            .map(|it| (&it.episode, &it.served[..], it.is_rerun));
+        self.commit_episodes(run, each, measured)
+    }
+
+    fn commit_episodes<'a>(
+        &mut self,
+        run: i64,
+        episodes: impl Iterator<Item = (&'a Finished, &'a [Served], bool)>,
+        measured: &Value,
+    ) -> Result<()> {
         let transaction =
             rusqlite::Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
-        let revision: u32 = transaction
+        let schema_revision: u32 = transaction
             .prepare_cached("SELECT asked ->> ? FROM runs WHERE id = ?")?
             .query_row(params![SCHEMA_REVISION, run], |row| {
                 Ok(row.get(0).unwrap_or(0))
             })?;
-        for Finished {
-            slot,
-            transcript,
-            score,
-            diagnosis,
-            schema_losses,
-            cost,
-        } in episodes
-        {
-            if let Some(stored_revision) = self.schema_revision_of(slot)? {
-                if stored_revision >= revision {
+        for (episode, served, is_rerun) in episodes {
+            let key = episode.slot.key();
+            let mut outage_dollars = 0.0;
+            if let Some(stored) = self.standing(&key)? {
+                // Another run may have stored the same episode in the meantime.
+                let is_older = stored.schema_revision < schema_revision
+                    || stored.scorer_revision < SCORER_REVISION;
+                if stored.is_outage() {
+                    outage_dollars = stored.dollars.unwrap_or(0.0);
+                } else if is_rerun && is_older {
+                    set_aside(&transaction, &self.load(&key)?)?;
+                } else {
                     continue;
                 }
-                set_aside(&transaction, &self.load(&slot.key())?)?;
+                remove_episode(&transaction, &key)?;
             }
-            let reason = score
-                .as_ref()
-                .map(|score| &*score.reason)
-                .or(transcript.ending.unscored_reason())
-                .unwrap_or_default();
-            let marks = score.as_ref().map_or(&Value::Null, |score| &score.marks);
-            let passed = score.as_ref().map(|score| score.passed);
-            remove_episode(&transaction, &slot.key())?;
-            add_episode(
-                &transaction,
-                NewEpisode {
-                    slot,
-                    run,
-                    passed,
-                    reason,
-                    marks,
-                    transcript,
-                    diagnosis,
-                    schema_losses,
-                    cost: *cost,
-                },
-            )?;
+            let provenance = Provenance {
+                scorer_revision: SCORER_REVISION,
+                served: served.to_vec(),
+                outage_dollars,
+            };
+            add_episode(&transaction, NewEpisode::of(episode, run, &provenance))?;
         }
         transaction.execute(
             "UPDATE runs SET measured = ? WHERE id = ?",

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use edgeval_models::chat::{Reply, ToolCall};
+use edgeval_models::chat::{Reply, Tool, ToolCall};
 use serde_json::{Map, Value, json};
 
+use super::long_integers;
 use crate::diagnose;
 use crate::types::oracle::{making, right_calls};
 use crate::types::{
-    ExpectedCalls, ExpectedValue, Recorder, Score, Suite, SuiteInfo, Task, Toolbox, Transcript,
+    ExpectedCalls, ExpectedValue, Finding, Recorder, Score, Suite, SuiteInfo, Task, Toolbox,
+    Transcript,
 };
 
 /// A task's `expect` and `free` fields.
@@ -36,7 +38,7 @@ pub fn read(data: &Value) -> Result<Option<ExpectedCalls>> {
         // OpenAI's form has the arguments as a string of JSON.
         let arguments = match &call["arguments"] {
             Value::Null => json!({}),
-            Value::String(text) => serde_json::from_str(text).unwrap_or_default(),
+            Value::String(text) => edgeval_models::json::parse(text).unwrap_or_default(),
             arguments => arguments.clone(),
         };
         if !arguments.is_object() {
@@ -56,6 +58,17 @@ pub fn read(data: &Value) -> Result<Option<ExpectedCalls>> {
         free,
         needs_a_call: false,
     }))
+}
+
+/// The same, in which an argument that is left out may also be written with its default.
+pub fn read_with_defaults(data: &Value, tools: &[Tool]) -> Result<Option<ExpectedCalls>> {
+    let mut expected = read(data)?;
+    for (name, matcher) in expected.iter_mut().flat_map(|it| &mut it.calls) {
+        if let Some(tool) = tools.iter().find(|tool| tool.name == *name) {
+            matcher.allow_defaults(tool.schema().root());
+        }
+    }
+    Ok(expected)
 }
 
 /// Changes to the first right call that the expectation does not allow.
@@ -143,12 +156,37 @@ pub fn first_mistake(
         .map(ToString::to_string)
 }
 
+/// A tool takes a call with a wrong format, so it is for the score to refuse one.
+fn wrong_format(task: &Task, expected: &ExpectedCalls, transcript: &Transcript) -> Option<Finding> {
+    let is_called = |tool: &&Tool| expected.calls.iter().any(|(name, _)| *name == tool.name);
+    let mut called = task.tools.iter().filter(is_called);
+    if !called.any(|tool| tool.schema().has_formats()) {
+        return None;
+    }
+    let results: Vec<_> = transcript.turns().flat_map(|turn| turn.calls()).collect();
+    let was_accepted = |call: usize| results[call].1.is_some_and(|result| !result.is_error);
+    let counts = |finding: &Finding| {
+        finding.is_wrong_format()
+            && !expected.is_free(&finding.tool)
+            && finding.call.is_some_and(was_accepted)
+    };
+    let findings = diagnose::findings(task, Some(expected), transcript);
+    findings.into_iter().find(counts)
+}
+
 /// In one reply, every call must be an expected one. Over several, a refused call may be put right.
 fn score(task: &Task, transcript: &Transcript, is_single_turn: bool) -> Result<Score> {
-    let expected = read(&task.data)?.context("the task has no `expect`")?;
+    let expected =
+        read_with_defaults(&task.data, &task.tools)?.context("the task has no `expect`")?;
     let accepted: Vec<&ToolCall> = transcript.accepted_calls().collect();
     let passed = expected.is_met_by(&accepted)
         && !(is_single_turn && accepted.len() < transcript.calls().count());
+    if passed
+        && let Some(finding) =
+            wrong_format(task, &expected, transcript).or(long_integers::mistake(task, transcript)?)
+    {
+        return Ok(Score::new(false, finding.to_string()));
+    }
     let reason = match passed {
         true if expected.calls.is_empty() => "it rightly made no call".into(),
         true => "it made the expected calls".into(),
@@ -207,11 +245,15 @@ impl Suite for ExpectedCallsSuite {
     }
 
     fn expected(&self, task: &Task) -> Result<Option<ExpectedCalls>> {
-        read(&task.data)
+        read_with_defaults(&task.data, &task.tools)
+    }
+
+    fn explain_failure(&self, task: &Task, transcript: &Transcript) -> Option<Finding> {
+        long_integers::mistake(task, transcript).ok()?
     }
 
     fn wrong_answers(&self, task: &Task) -> Result<Vec<(&'static str, Vec<Reply>)>> {
-        let expected = read(&task.data)?;
+        let expected = self.expected(task)?;
         // What a user's scorer should refuse cannot be known.
         if self
             .programs

@@ -5,6 +5,7 @@ pub(crate) mod bfcl;
 pub(crate) mod commuter;
 mod entry;
 mod expect;
+mod long_integers;
 pub(crate) mod mcq;
 pub(crate) mod nesting;
 mod options;
@@ -14,7 +15,7 @@ pub(crate) mod user;
 
 pub use self::entry::SuiteEntry;
 pub use self::options::Options;
-pub(crate) use self::options::PastResult;
+pub(crate) use self::options::{History, PastResult};
 
 #[deprecated = "kept for older programs"]
 #[doc(hidden)]

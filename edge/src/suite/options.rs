@@ -1,12 +1,13 @@
 //! `--set [SUITE.]KEY=VALUE`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::Result;
 use edgeval_models::{bad_input, suggest};
+use tracing::warn;
 
 use super::SuiteEntry;
 use crate::error::refuse;
@@ -24,7 +25,7 @@ pub struct Options {
     pub offline: bool,
     /// The command's store, which may not exist yet.
     pub store: PathBuf,
-    past_results: Option<PastResults>,
+    history: Option<History>,
 }
 
 /// One model's passes on one task, in one row of a store.
@@ -34,8 +35,15 @@ pub struct PastResult {
     pub passes: Ratio,
 }
 
-/// Looks up a suite's results in the store at a path. Whoever opens a suite provides it.
-pub type PastResults = fn(&Path, &SuiteInfo) -> Result<Vec<PastResult>>;
+/// The names of each task's tools, by the task's id.
+pub type ToolOrders = HashMap<String, Vec<String>>;
+
+/// Looks up what the store at a path has of a suite. Whoever opens a suite provides it.
+#[derive(Clone, Copy, Debug)]
+pub struct History {
+    pub results: fn(&Path, &SuiteInfo) -> Result<Vec<PastResult>>,
+    pub tool_orders: fn(&Path, &SuiteInfo) -> Result<ToolOrders>,
+}
 
 impl Options {
     /// The options of each entry. A bare key goes to all that know it, unless one names the suite.
@@ -53,7 +61,17 @@ impl Options {
                 .trim()
                 .split_once('.')
                 .map_or((None, key.trim()), |(suite, key)| (Some(suite), key));
-            parsed.push((suite, key, value.trim()));
+            let value = value.trim();
+            let is_other = |earlier: &&(_, _, &str)| {
+                (earlier.0, earlier.1) == (suite, key) && earlier.2 != value
+            };
+            if let Some((.., earlier)) = parsed.iter().rfind(is_other) {
+                warn!(
+                    "--set {key} is given twice, so `{value}` is used and `{earlier}` is not; \
+                     run one command for each"
+                );
+            }
+            parsed.push((suite, key, value));
         }
         parsed.sort_by_key(|(suite, ..)| suite.is_some());
 
@@ -100,19 +118,28 @@ impl Options {
         Ok(all)
     }
 
-    pub(crate) fn for_suite(self, suite: &str, store: &Path, past_results: PastResults) -> Self {
+    pub(crate) fn for_suite(self, suite: &str, store: &Path, history: History) -> Self {
         Self {
             suite: suite.to_owned(),
             store: store.to_owned(),
-            past_results: Some(past_results),
+            history: Some(history),
             ..self
         }
     }
 
     /// What models have scored on a suite in the command's store.
     pub(super) fn past_results(&self, suite: &SuiteInfo) -> Result<Vec<PastResult>> {
-        self.past_results
-            .map_or(Ok(Vec::new()), |look_up| look_up(&self.store, suite))
+        self.history
+            .map_or(Ok(Vec::new()), |it| (it.results)(&self.store, suite))
+    }
+
+    /// The order in which a suite's tasks have their tools in the command's store. A store that
+    /// cannot be read has none, and whatever needs that store says why.
+    pub(super) fn tool_orders(&self, suite: &SuiteInfo) -> ToolOrders {
+        let orders = self
+            .history
+            .and_then(|it| (it.tool_orders)(&self.store, suite).ok());
+        orders.unwrap_or_default()
     }
 
     /// A number of tasks, within the limit.

@@ -76,7 +76,7 @@ pub enum Blame {
     Model,
     /// The model was never shown the part of the schema that it broke.
     Template,
-    /// The reply reached the token cap or the end of the context.
+    /// The reply reached the token cap or the end of the context, or its server stopped it.
     Limit,
 }
 
@@ -171,6 +171,11 @@ fn even_if_null<'de, D: serde::Deserializer<'de>>(
 }
 
 impl Finding {
+    /// Whether it is only that a string breaks its `format`, for which no call is refused.
+    pub(crate) fn is_wrong_format(&self) -> bool {
+        self.case.keyword.as_deref() == Some("format")
+    }
+
     /// Whether the model erred in writing a call, rather than in choosing one.
     pub fn is_argument_error(&self) -> bool {
         self.blame == Blame::Model && self.class.family() != ClassFamily::Choice

@@ -15,6 +15,9 @@ pub struct HarnessSettings {
     /// Replies that a model may give. In what a user asks for, `None` is the suite's own number.
     /// In a row it is always set, and is 0 where an imported file did not say.
     pub max_turns: Option<u32>,
+    /// What a server calls its model, where another model answered to the same name before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub served_as: Option<String>,
 }
 
 /// A model with the settings that it really used. With a suite's variant, it is a row of the table.
@@ -30,6 +33,7 @@ impl HarnessSettings {
     pub fn with_max_turns(max_turns: u32) -> Self {
         Self {
             max_turns: Some(max_turns),
+            ..Self::default()
         }
     }
 }

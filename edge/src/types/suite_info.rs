@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 const IMPORTED: &str = "imported";
+pub(crate) const USERS: &str = "user";
 const CALLERS_OWN: &str = "library";
 
 /// What identifies a suite in the store and in the table.
@@ -79,6 +80,11 @@ impl SuiteInfo {
     /// Whether it is known only from imported episodes.
     pub fn is_imported(&self) -> bool {
         self.kind == IMPORTED
+    }
+
+    /// Whether it is a user's file or folder, which lists every task that it has.
+    pub(crate) fn is_users(&self) -> bool {
+        self.kind == USERS
     }
 
     /// The name, and the variant if there is one.

@@ -67,10 +67,14 @@ pub enum ToolError {
 /// Takes the calls of one reply, and carries none of them out.
 pub struct Recorder;
 
+impl Recorder {
+    pub(crate) const ANSWER: &str = "Recorded.";
+}
+
 #[async_trait]
 impl Toolbox for Recorder {
     async fn call(&mut self, _: &str, _: &Map<String, Value>) -> Result<String, ToolError> {
-        Ok("Recorded.".into())
+        Ok(Self::ANSWER.into())
     }
 
     fn is_single_turn(&self) -> bool {

@@ -411,3 +411,19 @@ fn a_url_a_zip_and_a_snapshot_are_the_same_tasks_and_rescore_without_them() {
         json!([{"rescored": 10, "changed": 0, "skipped": 0}])
     );
 }
+
+#[test]
+fn a_trip_that_runs_on_demand_is_left_out_with_a_warning() {
+    let scratch = Scratch::new();
+    save(&scratch, "feed", |text| {
+        match text.contains("stop_sequence") {
+            true => (text.replacen("drop_off_type", "drop_off_type,location_id", 1)
+                + "night,,,,4,,,zone\n")
+                .into(),
+            false => text.into(),
+        }
+    });
+    let ran =
+        scratch.run("suite tasks commuter --set gtfs=feed --set date=2026-10-14 --set tasks=1");
+    ran.ok().says("such as \"night\": they run on demand");
+}

@@ -172,3 +172,57 @@ fn a_folder_with_one_gguf_model_is_that_model() {
         .run("model logits empty --tokens 1")
         .fails(2, "no config.json, and no GGUF model");
 }
+
+#[test]
+fn a_name_means_one_file_whatever_the_cache_holds_and_however_the_hub_answers() {
+    let file =
+        |path: &str| json!([{"type": "file", "path": path, "oid": "aa", "size": weights().len()}]);
+    let mut is_busy = true;
+    let server = Server::start(move |asked| match asked.path.as_str() {
+        _ if !asked.headers.contains("bearer hf_older") => response(401, ""),
+        _ if std::mem::take(&mut is_busy) => response(429, ""),
+        "/api/models/o/r/revision/main" => response(200, r#"{"sha": "c0ffee"}"#),
+        "/api/models/o/r/revision/v1" => response(200, r#"{"sha": "01d"}"#),
+        path if path.ends_with("?recursive=true") => {
+            let page = String::from_utf8(response(200, file("m-Q8_0.gguf").to_string())).unwrap();
+            let link = format!("X\r\nLink: <http://hub.invalid{path}&cursor=2>; rel=\"next\"\r\n");
+            page.replacen("X\r\n", &link, 1).into()
+        }
+        path if path.ends_with("&cursor=2") => response(200, file("m-Q4_0.gguf").to_string()),
+        _ => response(200, weights()),
+    });
+    let scratch = Scratch::new()
+        .with("HF_ENDPOINT", &server.url)
+        .with("HF_HUB_CACHE", "")
+        .with("HUGGINGFACE_HUB_CACHE", "hub")
+        .with("HF_TOKEN", "")
+        .with("HUGGING_FACE_HUB_TOKEN", "hf_older");
+    let has = |file: &str| {
+        scratch
+            .path(&format!("hub/models--o--r/snapshots/{file}"))
+            .exists()
+    };
+    scratch.run("model pull hf:o/r:Q8_0").ok();
+    scratch
+        .run("model logits hf:o/r --tokens 1 --offline")
+        .fails(2, "not in the cache");
+
+    // Another client leaves no list of the repository's files.
+    std::fs::remove_dir_all(scratch.path("hub/models--o--r/edgeval")).unwrap();
+    scratch
+        .run("model logits hf:o/r --tokens 1 --offline")
+        .ok()
+        .says("the cached m-Q8_0.gguf");
+    scratch.run("model logits hf:o/r --tokens 1").ok();
+    assert!(has("c0ffee/m-Q4_0.gguf"));
+
+    scratch.run("model pull hf:o/r@v1").ok();
+    scratch
+        .run("model logits hf:o/r@v1 --tokens 1 --offline")
+        .ok();
+    assert!(has("01d/m-Q4_0.gguf"));
+    scratch
+        .with("HF_TOKEN", "hf_stale")
+        .run("model pull hf:o/r")
+        .fails(2, "has expired");
+}

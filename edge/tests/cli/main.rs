@@ -1,15 +1,20 @@
 //! The real binary, run in a scratch folder.
 
+mod banks;
 mod bfcl;
 mod board;
 mod commuter;
 mod compare;
+mod conversations;
+mod corrections;
 mod emulator;
 mod errors;
 mod fault_injection;
 mod feeds;
+mod folders;
 mod gemma;
 mod gpu;
+mod histories;
 mod hub;
 mod import;
 mod jetson;
@@ -20,6 +25,7 @@ mod local;
 mod logs;
 mod mcq;
 mod merge;
+mod money;
 mod overclaim;
 mod own;
 mod peers;
@@ -28,15 +34,17 @@ mod replay;
 mod schemas;
 mod served;
 mod server;
+mod services;
 mod shortcuts;
 mod store;
 mod terminal;
+mod verdicts;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub struct Scratch {
     folder: tempfile::TempDir,
@@ -181,6 +189,12 @@ impl Ran {
         self
     }
 
+    #[track_caller]
+    fn never_says(self, message: &str) -> Self {
+        assert!(!self.err.contains(message), "{}", self.err);
+        self
+    }
+
     fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap()
     }
@@ -213,6 +227,36 @@ fn root() -> PathBuf {
 
 fn tiny_model(name: &str) -> PathBuf {
     root().join("models/tests/fixtures").join(name)
+}
+
+/// A small input that once gave a wrong result.
+fn case(name: &str) -> String {
+    std::fs::read_to_string(case_path(name)).unwrap()
+}
+
+fn case_path(name: &str) -> PathBuf {
+    root().join("edge/tests/fixtures/cases").join(name)
+}
+
+/// A task whose one tool is `f`, with these properties.
+fn task_with(id: &str, properties: Value, expect: Value) -> Value {
+    let parameters = json!({"type": "object", "properties": properties});
+    json!({
+        "id": id,
+        "messages": [{"role": "user", "content": id}],
+        "tools": [{"type": "function", "function": {"name": "f", "parameters": parameters}}],
+        "expect": expect,
+    })
+}
+
+/// So many tasks that expect no call.
+fn idle_tasks(count: usize) -> String {
+    let task = |at| task_with(&format!("t{at}"), json!({}), json!([]));
+    lines((0..count).map(task))
+}
+
+fn lines(records: impl IntoIterator<Item = Value>) -> String {
+    records.into_iter().map(|it| format!("{it}\n")).collect()
 }
 
 /// Writes past the test runner's capture, so that a skip is never silent.

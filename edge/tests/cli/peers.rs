@@ -1,5 +1,5 @@
 //! Runs the tests in `../peers`, which hold the binary to the official SDKs, SciPy, Inspect AI,
-//! Chromium and llama-server.
+//! Chromium, llama-server and Ollama.
 
 use std::path::Path;
 use std::process::Command;
@@ -57,6 +57,16 @@ fn every_provider_keeps_one_contract() {
 #[test]
 fn compat_works_with_a_real_llama_server() {
     pytest("test_llama_server.py");
+}
+
+#[test]
+fn compat_names_only_what_a_real_ollama_heeds() {
+    pytest("test_ollama.py");
+}
+
+#[test]
+fn a_suite_takes_its_tools_from_the_official_sdk_over_http() {
+    pytest("test_mcp.py");
 }
 
 #[test]

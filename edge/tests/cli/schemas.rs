@@ -371,7 +371,13 @@ fn filled(schema: &Value, root: &Value, variant: usize, depth: usize) -> Value {
         "integer" | "number" => schema.get("minimum").cloned().unwrap_or(json!(7)),
         "boolean" => json!(true),
         "null" => Value::Null,
-        _ => json!("seen"),
+        _ => match schema["format"].as_str() {
+            Some("uuid") => json!("59833787-2cf9-4fdf-8782-e53db20768a5"),
+            Some("date") => json!("2026-03-01"),
+            Some("date-time") => json!("2026-03-01T08:00:00Z"),
+            Some("uri") => json!("https://example.com/seen"),
+            _ => json!("seen"),
+        },
     }
 }
 

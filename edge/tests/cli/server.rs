@@ -17,6 +17,8 @@ pub struct Asked {
 pub struct Server {
     pub url: String,
     asked: Arc<Mutex<Vec<Asked>>>,
+    /// The answer to `GET /v1/models`, which is not among the requests that a test sees.
+    listing: Arc<Mutex<Option<Value>>>,
 }
 
 /// A whole response. Cutting its end off makes a broken connection.
@@ -43,6 +45,19 @@ pub fn completion(message: Value, finish: &str) -> Vec<u8> {
     )
 }
 
+/// A plain reply, with these fields in place of the usual ones.
+pub fn saying_no(fields: Value) -> Vec<u8> {
+    let usual = json!({
+        "choices": [{"message": {"content": "No."}, "finish_reason": "stop"}],
+        "usage": {"prompt_tokens": 100, "completion_tokens": 7},
+    });
+    response(200, edgeval_models::json::joined(usual, fields).to_string())
+}
+
+pub fn refusal(status: u16, message: &str) -> Vec<u8> {
+    response(status, json!({"error": {"message": message}}).to_string())
+}
+
 pub fn calling(name: &str, arguments: &str) -> Value {
     json!({
         "role": "assistant",
@@ -57,8 +72,10 @@ impl Server {
         let server = Self {
             url: format!("http://{}", listener.local_addr().unwrap()),
             asked: Arc::default(),
+            listing: Arc::default(),
         };
         let log = server.asked.clone();
+        let listing = server.listing.clone();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let mut reader = BufReader::new(&stream);
@@ -71,6 +88,12 @@ impl Server {
                 let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else {
                     continue;
                 };
+                if path.ends_with("/v1/models") {
+                    let listing = listing.lock().unwrap().clone();
+                    let status = if listing.is_some() { 200 } else { 404 };
+                    let _ = stream.write_all(&response(status, json!(listing).to_string()));
+                    continue;
+                }
                 let headers = head.join("\n").to_lowercase();
                 let length = headers
                     .lines()
@@ -86,6 +109,16 @@ impl Server {
             }
         });
         server
+    }
+
+    /// From now on, it says that it serves this model.
+    pub fn list(&self, model: Value) {
+        *self.listing.lock().unwrap() = Some(json!({"data": [model]}));
+    }
+
+    /// The name of its model on the command line.
+    pub fn compat(&self) -> String {
+        format!("compat:m@{}", self.url)
     }
 
     /// The requests since the last call.

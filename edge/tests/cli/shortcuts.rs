@@ -209,6 +209,10 @@ fn a_command_reaches_no_host_file_key_or_socket() {
 
 #[test]
 fn each_limit_stops_its_command_and_the_episode_goes_on() {
+    let nameless = |open: &str, files: u32| {
+        let fill = format!("[os.posix_fallocate({open}, 0, 200 << 20) for _ in range({files})]");
+        format!("python3 -c \"import os, time; {fill}; time.sleep(99)\"")
+    };
     let Some(scratch) = sandboxed() else { return };
     let hog = "python3 -c 'import time; x = b\"x\" * (600 << 20); time.sleep(99)'";
     let cases = [
@@ -219,6 +223,14 @@ fn each_limit_stops_its_command_and_the_episode_goes_on() {
         ("yes".into(), "limit of 1 MiB of output"),
         ("python3 -c 'x = b\"x\" * (2 << 30)'".into(), "MemoryError"),
         (format!("{hog} & {hog}"), "limit of 1024 MiB of memory"),
+        (
+            nameless("os.memfd_create('m')", 6),
+            "limit of 1024 MiB of memory",
+        ),
+        (
+            nameless("os.open('/tmp', os.O_TMPFILE | os.O_RDWR)", 2),
+            "limit of 256 MiB of files",
+        ),
         (
             "for i in 1 2 3; do head -c 100M /dev/zero > /tmp/$i; done; sleep 99".into(),
             "limit of 256 MiB of files",

@@ -1,8 +1,12 @@
 """Tests beside other people's software. `cargo test` runs them, and names the binary in EDGEVAL."""
 
+import contextlib
 import json
 import os
+import signal
+import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -44,3 +48,25 @@ class Edgeval:
 @pytest.fixture
 def edgeval(tmp_path):
     return Edgeval(tmp_path)
+
+
+def spare_port():
+    with socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
+        return spare.getsockname()[1]
+
+
+@contextlib.contextmanager
+def listening(command, port, **options):
+    """Runs a server until the block ends, which starts once its port is open."""
+    with subprocess.Popen(list(map(str, command)), start_new_session=True, **options) as server:
+        try:
+            while server.poll() is None:
+                with socket.socket() as client:
+                    if client.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.05)
+            yield
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)

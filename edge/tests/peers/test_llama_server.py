@@ -2,13 +2,12 @@
 
 import json
 import shutil
-import socket
 import subprocess
 import time
 import urllib.request
 
 import pytest
-from conftest import ROOT
+from conftest import ROOT, spare_port
 
 FIXTURES = ROOT / "models/tests/fixtures"
 TEMPLATE = ROOT.parent / "shared/data/chat/templates/gemma4-r4-2026-07-09-edge.jinja"
@@ -18,9 +17,7 @@ TEMPLATE = ROOT.parent / "shared/data/chat/templates/gemma4-r4-2026-07-09-edge.j
 def model(edgeval):
     if not shutil.which("llama-server") or not TEMPLATE.exists():
         pytest.skip(f"it needs llama-server on the PATH, and {TEMPLATE}")
-    with socket.socket() as spare:
-        spare.bind(("127.0.0.1", 0))
-        port = spare.getsockname()[1]
+    port = spare_port()
     options = [
         "--jinja",
         "--chat-template-file",

@@ -129,12 +129,17 @@ def test_the_queue_is_bounded_and_a_client_that_leaves_frees_its_work(smol):
     wait_for_requests(smol, 0)
 
 
-def test_streams_of_broken_characters_add_up_too(edgeval):
+def test_streams_of_broken_characters_and_unopened_thoughts_add_up_too(edgeval):
     with serving(edgeval, FIXTURES / "gemma4-edge", "--temperature", 1) as client:
-        for seed in range(15):
+        unopened = 0
+        for seed in range(60):
             chunks = client.chat.completions.create(**STORY, seed=seed, stream=True)
             streamed = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
-            assert streamed == (client.chat.completions.create(**STORY, seed=seed).choices[0].message.content or "")
+            whole = client.chat.completions.create(**STORY, seed=seed).choices[0]
+            assert streamed == (whole.message.content or "")
+            thought, closer, _ = whole.raw.partition("<channel|>")
+            unopened += bool(thought and closer and "<|channel>" not in thought)
+        assert unopened
 
 
 def test_a_key_is_needed_off_loopback_and_checked_if_set(edgeval):

@@ -36,6 +36,8 @@ struct Walk<'a> {
     findings: Vec<Finding>,
     /// The places that hold, to the letter, a value that the task gives as right.
     endorsed: HashSet<Path>,
+    /// The places that hold text which the task spells out, though perhaps not to the letter.
+    spelt_out: HashSet<Path>,
     /// The objects that are of another branch of their union than the expected value. What only
     /// that branch requires is not missing: it is the branch that is wrong.
     in_wrong_branch: HashSet<Path>,
@@ -72,6 +74,7 @@ pub fn check(
         context,
         findings: Vec::new(),
         endorsed: HashSet::new(),
+        spelt_out: HashSet::new(),
         in_wrong_branch: HashSet::new(),
         shifted_tuples: HashSet::new(),
     };
@@ -167,6 +170,7 @@ impl Walk<'_> {
             .iter_mut()
             .find(|known| known.case.at == violation.case.at)
         {
+            None if violation.is_wrong_format() && self.spelt_out.contains(&at) => {}
             None if self.endorsed.contains(&at) => return true,
             None if is_of_wrong_branch || is_shifted => {}
             None => self.findings.push(violation),
@@ -228,6 +232,9 @@ impl Walk<'_> {
     fn endorse(&mut self, location: &Location, right: &ExpectedValue, written: &Value) {
         let is_exact =
             |option: &ExpectedValue| option.example_for(Schema::any()).as_ref() == Some(written);
+        if written.is_string() {
+            self.spelt_out.insert(location.at.clone());
+        }
         if !written.is_object() && right.options().into_iter().any(is_exact) {
             self.endorsed.insert(location.at.clone());
         }

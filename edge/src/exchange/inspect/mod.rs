@@ -6,7 +6,7 @@ mod read_messages;
 mod write;
 mod write_sample;
 
-pub use self::read::{read_archive, read_json, without_nan};
+pub use self::read::{read_archive, read_json};
 pub use self::write::{Log, log};
 pub use self::write_sample::plain_parameters;
 

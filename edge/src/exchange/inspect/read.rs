@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use edgeval_models::chat::Settings;
-use edgeval_models::json::items;
+use edgeval_models::json::{self, items, without_nan};
 use edgeval_models::{Error, random, suggest};
 use serde_json::{Value, json};
 use tracing::warn;
@@ -25,29 +25,6 @@ const MAX_MEMBER_BYTES: u64 = 256 << 20;
 const MAX_ARCHIVE_BYTES: u64 = 8 << 30;
 const QUOTED_CHARACTERS: usize = 400;
 
-/// Python writes `NaN` and `Infinity` bare, which JSON does not allow.
-pub fn without_nan(text: &str) -> String {
-    let mut clean = String::with_capacity(text.len());
-    let mut done = 0;
-    let mut quoted = false;
-    let mut escaped = false;
-    for (at, byte) in text.bytes().enumerate() {
-        quoted ^= byte == b'"' && !escaped;
-        escaped = byte == b'\\' && !escaped;
-        if !quoted
-            && at >= done
-            && b"NI-".contains(&byte)
-            && let Some(word) = ["NaN", "Infinity", "-Infinity"]
-                .iter()
-                .find(|word| text[at..].starts_with(**word))
-        {
-            clean.extend([&text[done..at], "null"]);
-            done = at + word.len();
-        }
-    }
-    clean + &text[done..]
-}
-
 struct Log<'a> {
     header: &'a Value,
     suite: SuiteInfo,
@@ -56,6 +33,8 @@ struct Log<'a> {
     request: Option<Value>,
     scorer: Option<String>,
     has_scored: bool,
+    /// Whether the chosen scorer has given a score of several parts, none of which was chosen.
+    has_parts: bool,
     /// The scores that the log does have, for a message.
     others: Option<String>,
     episodes: Vec<StoredEpisode>,
@@ -109,6 +88,7 @@ impl<'a> Log<'a> {
             request: None,
             scorer,
             has_scored: false,
+            has_parts: false,
             others: None,
             episodes: Vec::new(),
         })
@@ -138,8 +118,12 @@ impl<'a> Log<'a> {
             .find(|(name, ..)| name == wanted)
             .map(|(_, value, score)| (*value, *score));
         self.has_scored |= found.is_some();
-        self.others
-            .get_or_insert_with(|| suggest("", all.iter().map(|it| it.0.as_str())));
+        let has_parts = scores.get(wanted).is_some_and(|it| it["value"].is_object());
+        self.has_parts |= has_parts;
+        // A sample that went unscored has NaN in place of its parts.
+        if has_parts || self.others.is_none() {
+            self.others = Some(suggest("", all.iter().map(|it| it.0.as_str())));
+        }
         found
     }
 
@@ -230,7 +214,7 @@ impl<'a> Log<'a> {
         let eval = &self.header["eval"];
         let settings = read_config::settings(self.header, self.request.as_ref());
         let details = read_config::details(self.header);
-        if !self.has_scored
+        if (!self.has_scored || self.has_parts)
             && let Some(others) = self.others.take()
         {
             bail!(
@@ -267,6 +251,13 @@ impl<'a> Log<'a> {
             let release = name(&eval["packages"]["inspect_ai"])
                 .map(|version| format!("inspect_ai {version}"));
             episode.run = json!({"started": eval["created"], "release": release, "asked": {}});
+        }
+        if settings.constrained && eval["metadata"]["edgeval"].is_null() {
+            warn!(
+                "{} sent `strict`, so its row says `constrained`, whether or not the server heeded \
+                 that; to measure free decoding, run Inspect with -M strict_tools=false",
+                terminal_safe(&path.display().to_string())
+            );
         }
         if self.header["status"] != "success" {
             warn!(
@@ -316,8 +307,7 @@ pub fn read_archive(path: &Path, choices: &Choices) -> Result<Vec<StoredEpisode>
             file.take(size + 1)
                 .read_to_end(&mut bytes)
                 .context(name.to_owned())?;
-            serde_json::from_str::<Value>(&without_nan(&String::from_utf8_lossy(&bytes)))
-                .context(name.to_owned())
+            json::parse(&without_nan(&String::from_utf8_lossy(&bytes))).context(name.to_owned())
         };
         // The header is written last, so a run that was cut short has only its start.
         let header = ["header.json", "_journal/start.json"]
@@ -327,6 +317,11 @@ pub fn read_archive(path: &Path, choices: &Choices) -> Result<Vec<StoredEpisode>
             header
                 .context("it is a zip file, but not an Inspect log; save a spreadsheet as CSV")?,
         )?;
+        let is_chunk =
+            |name: &String| name.starts_with("samples/") && name.ends_with("/sample.json");
+        if names.iter().any(is_chunk) {
+            bail!("its samples are in chunks; give the log that it was converted from");
+        }
         let mut log = Log::new(&header, choices)?;
         for name in names
             .iter()
@@ -337,16 +332,4 @@ pub fn read_archive(path: &Path, choices: &Choices) -> Result<Vec<StoredEpisode>
         log.finish(path)
     };
     Ok(read().map_err(|error| Error::reading(path, format!("{error:#}")))?)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_bare_words_become_null() {
-        let text = r#"{"NaN": [NaN, -Infinity, -1], "é\\": Infinity, "\"NaN": "Infinity"}"#;
-        assert_eq!(
-            super::without_nan(text),
-            r#"{"NaN": [null, null, -1], "é\\": null, "\"NaN": "Infinity"}"#
-        );
-    }
 }

@@ -1,13 +1,13 @@
 //! A sample's conversation, with each call as the model wrote it where the log still has that.
 
 use edgeval_models::chat::{
-    Finish, Message, ParseErrorKind, Reply, Tool, ToolCall, ToolResult, Usage, openai,
+    Finish, Message, ParseErrorKind, Reply, Tool, ToolCall, ToolResult, Usage, in_call_order,
+    openai,
 };
 use edgeval_models::json::{items, string, total};
 use serde_json::Value;
 
 use super::PARSE_ERROR;
-use crate::exchange::imported::in_call_order;
 use crate::types::{Ending, Transcript};
 
 /// Long strings are kept once, among the sample's attachments.

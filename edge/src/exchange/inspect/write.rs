@@ -1,7 +1,8 @@
 //! A row of the table as an Inspect AI log, in its `.eval` form.
 
-use std::collections::HashMap;
-use std::io::{Cursor, Write};
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek, Write};
 
 use anyhow::Result;
 use edgeval_models::digest::sha256;
@@ -32,8 +33,8 @@ const LONG_AGO: &str = "1970-01-01T00:00:00Z";
 pub struct Log {
     /// A name for its file.
     pub file_name: String,
-    /// The file's content.
-    pub bytes: Vec<u8>,
+    /// Its content, in a temporary file.
+    pub content: File,
 }
 
 fn slug(text: &str) -> String {
@@ -125,16 +126,11 @@ fn header(
 
 /// `record` is the row as the table gives it, which goes into the log's metadata.
 pub fn log(store: &Store, row: &Row, record: &Value) -> Result<Log> {
-    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-    let mut add = |name: &str, value: &Value| {
-        zip.start_file(
-            name,
-            SimpleFileOptions::default().compression_method(zip::CompressionMethod::Deflated),
-        )?;
-        anyhow::Ok(zip.write_all(value.to_string().as_bytes())?)
-    };
-    let mut summaries = Vec::new();
-    let mut dates = Vec::new();
+    let options = SimpleFileOptions::default().compression_method(zip::CompressionMethod::Deflated);
+    let mut zip = ZipWriter::new(BufWriter::new(tempfile::tempfile()?));
+    // They are one member of the archive, so they wait in a file of their own.
+    let mut summaries = BufWriter::new(tempfile::tempfile()?);
+    let mut dates = BTreeSet::new();
     let (mut epochs, mut places): (Vec<(String, u32)>, HashMap<String, usize>) = Default::default();
     for key in store.keys_in_row(row.tally.suite_id, row.tally.setup_id)? {
         let episode = store.load(&key)?;
@@ -149,10 +145,11 @@ pub fn log(store: &Store, row: &Row, record: &Value) -> Result<Log> {
         let started = started.unwrap_or(LONG_AGO).to_owned();
         let sample = sample::sample(&episode, epochs[at].1, &model(row), &config(row), &started);
         // Inspect finds a sample by this very name.
-        add(
-            &format!("samples/{}_epoch_{}.json", episode.task.id, epochs[at].1),
-            &sample,
+        zip.start_file(
+            format!("samples/{}_epoch_{}.json", episode.task.id, epochs[at].1),
+            options,
         )?;
+        zip.write_all(sample.to_string().as_bytes())?;
         let mut summary: Value = SUMMARISED
             .into_iter()
             .map(|field| (field, sample[field].clone()))
@@ -160,11 +157,11 @@ pub fn log(store: &Store, row: &Row, record: &Value) -> Result<Log> {
         summary["error"] = sample["error"]["message"].clone();
         summary["limit"] = sample["limit"]["type"].clone();
         summary["completed"] = true.into();
-        summaries.push(summary);
-        dates.push(started);
+        let separator = if dates.is_empty() { "" } else { "," };
+        write!(summaries, "{separator}{summary}")?;
+        dates.insert(started);
     }
-    let span =
-        [dates.iter().min(), dates.iter().max()].map(|date| date.map_or(LONG_AGO, String::as_str));
+    let span = [dates.first(), dates.last()].map(|date| date.map_or(LONG_AGO, String::as_str));
     let id = sha256(
         json!([
             row.tally.suite.label(),
@@ -174,11 +171,15 @@ pub fn log(store: &Store, row: &Row, record: &Value) -> Result<Log> {
         ])
         .to_string(),
     );
-    add("summaries.json", &summaries.into())?;
-    add(
-        "header.json",
-        &header(row, record, short(&id), span, &epochs),
-    )?;
+    let mut summaries = summaries.into_inner()?;
+    summaries.rewind()?;
+    zip.start_file("summaries.json", options)?;
+    io::copy(&mut b"[".chain(summaries).chain(&b"]"[..]), &mut zip)?;
+    zip.start_file("header.json", options)?;
+    let header = header(row, record, short(&id), span, &epochs);
+    zip.write_all(header.to_string().as_bytes())?;
+    let mut content = zip.finish()?.into_inner()?;
+    content.rewind()?;
     let file_name = format!(
         "{}_{}_{}.eval",
         slug(&row.tally.suite.name),
@@ -187,6 +188,6 @@ pub fn log(store: &Store, row: &Row, record: &Value) -> Result<Log> {
     );
     Ok(Log {
         file_name: file_name.trim_start_matches(['.', '-']).into(),
-        bytes: zip.finish()?.into_inner(),
+        content,
     })
 }

@@ -12,12 +12,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::FORMAT_VERSION;
-use crate::exchange::imported::{
-    Choices, DETAILS, amount, details, episode, in_call_order, name, setup,
-};
+use crate::exchange::imported::{Choices, DETAILS, amount, details, episode, name, setup};
 use crate::exchange::verdict::Verdicts;
 use crate::input::Record;
-use crate::store::{Cost, StoredEpisode};
+use crate::store::{Cost, Provenance, StoredEpisode};
 use crate::types::{
     Attempt, Diagnosis, Ending, Finding, HarnessSettings, Setup, SuiteInfo, Task, Transcript,
 };
@@ -121,17 +119,15 @@ fn transcript(line: &Value) -> Result<Transcript> {
             _ => {}
         }
     }
-    let ending = json!({"kind": line["ending"], "reason": "as the file says", "cause": ""});
+    let last_reply = edgeval_models::json::items(&line["replies"]).last();
+    let stop_reason = last_reply.and_then(|it| it["finish"]["other"].as_str());
+    let ending = json!({"kind": line["ending"], "reason": stop_reason.unwrap_or("as the file says"), "cause": ""});
     let ending = Ending::deserialize(ending)
         .ok()
         .filter(|it| it.unscored_reason().is_none());
     Ok(Transcript {
         tools,
-        ..Transcript::new(
-            in_call_order(messages),
-            given,
-            ending.unwrap_or(Ending::Answered),
-        )
+        ..Transcript::new(messages, given, ending.unwrap_or(Ending::Answered))
     })
 }
 
@@ -186,7 +182,10 @@ fn read_line(line: &Value, choices: &Choices, verdicts: &mut Verdicts) -> Result
         settings(line)?,
     )?;
     let setup = Setup {
-        harness: HarnessSettings::with_max_turns(field(line, "max_turns")?.unwrap_or(0)),
+        harness: HarnessSettings {
+            served_as: field(line, "served_as")?,
+            ..HarnessSettings::with_max_turns(field(line, "max_turns")?.unwrap_or(0))
+        },
         ..setup
     };
     let passed = verdicts.read(line.get("passed").context("`passed` is missing")?)?;
@@ -225,6 +224,10 @@ fn read_line(line: &Value, choices: &Choices, verdicts: &mut Verdicts) -> Result
     Ok(StoredEpisode {
         position: field(line, "position")?.unwrap_or(one.position),
         seed: field(line, "seed")?,
+        provenance: Provenance {
+            served: field(line, "served")?.unwrap_or_default(),
+            ..Provenance::default()
+        },
         metadata: json!(line["marks"].as_object()),
         schema_losses: field(line, "schema_losses")?.unwrap_or_default(),
         cost: Cost {

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::FORMAT_VERSION;
 use crate::analysis::{Filter, episode_summary};
 use crate::store::{Store, StoredEpisode};
+use crate::text::json_safe;
 
 fn reply(reply: &Reply) -> Value {
     let malformed = reply
@@ -68,6 +69,9 @@ pub fn whole(episode: &StoredEpisode) -> Value {
         "seconds": cost.seconds,
         "joules": cost.joules,
         "dollars": cost.dollars,
+        "outage_dollars": episode.provenance.outage_dollars,
+        "served": episode.provenance.served,
+        "scorer_revision": episode.provenance.scorer_revision,
         "run": episode.run,
     });
     [
@@ -82,16 +86,20 @@ pub fn whole(episode: &StoredEpisode) -> Value {
 /// Writes a line for each episode that the filter admits.
 pub fn write_all(store: &Store, filter: &Filter, out: &mut dyn Write) -> Result<()> {
     filter.check(store)?;
-    for key in store.keys("")? {
-        let episode = store.load(&key)?;
+    store.visit_keys(|key| {
+        let episode = store.load(key)?;
         if filter.admits(&episode.suite, &episode.setup) {
-            writeln!(out, "{}", whole(&episode))?;
+            write_line(&episode, out)?;
         }
-    }
-    Ok(())
+        Ok(())
+    })
+}
+
+fn write_line(episode: &StoredEpisode, out: &mut dyn Write) -> Result<()> {
+    Ok(writeln!(out, "{}", json_safe(&whole(episode).to_string()))?)
 }
 
 /// Writes a line for each episode that no longer counts.
 pub fn write_set_aside(store: &Store, out: &mut dyn Write) -> Result<()> {
-    store.visit_set_aside(|episode| Ok(writeln!(out, "{}", whole(&episode))?))
+    store.visit_set_aside(|episode| write_line(&episode, out))
 }

@@ -66,7 +66,7 @@ pub fn write(checkup: &Checkup, format: Format, out: &mut dyn Write) -> Result<(
         return Ok(());
     }
     if format == Format::Json {
-        return Ok(write!(out, "{}", json(checkup))?);
+        return Ok(write!(out, "{}", crate::text::json_safe(&json(checkup)))?);
     }
     machine_grid(&checkup.machine).write(format, out)?;
     for (_, part) in &checkup.parts {

@@ -1,11 +1,15 @@
 //! One episode, for a person to read.
 
+use std::collections::HashMap;
+use std::io::Write;
+
 use anyhow::Result;
 use edgeval_models::chat::{Finish, Message, Reply};
 use serde_json::json;
 
-use crate::analysis::episode_summary;
-use crate::report::Grid;
+use crate::analysis::{SetupIdentity, summary_fields};
+use crate::report::Format;
+use crate::report::long_list::{self, Sink};
 use crate::store::{Store, StoredEpisode};
 use crate::text::{short, terminal_safe};
 use crate::types::{Ending, Finding};
@@ -85,27 +89,32 @@ fn conversation(messages: &[Message]) -> String {
     text
 }
 
-/// A line for each episode.
-pub fn list(store: &Store) -> Result<Grid> {
-    let mut records = Vec::new();
-    for key in store.keys("")? {
-        let mut summary = episode_summary(&store.load(&key)?);
-        summary["episode"] = json!(short(&key));
-        records.push(summary);
-    }
-    Ok(Grid::of(
-        &[
-            "episode",
-            "suite",
-            "task",
-            "model",
-            "temperature",
-            "repeat",
-            "passed",
-            "reason",
-        ],
-        records,
-    ))
+/// Writes a line for each episode.
+pub fn list(store: &Store, format: Format, out: &mut dyn Write) -> Result<()> {
+    let fields = [
+        "episode",
+        "suite",
+        "task",
+        "model",
+        "temperature",
+        "repeat",
+        "passed",
+        "reason",
+    ];
+    let mut identities = HashMap::new();
+    let records = |sink: Sink| {
+        store.visit_keys(|key| {
+            let (summary, setup_id) = store.summary(key)?;
+            if !identities.contains_key(&setup_id) {
+                let setups = store.setups()?.into_iter();
+                identities.extend(setups.map(|(id, setup)| (id, SetupIdentity::of(&setup))));
+            }
+            let mut record = summary_fields(&summary, &identities[&setup_id]);
+            record["episode"] = json!(short(key));
+            sink(record)
+        })
+    };
+    long_list::write(&fields, records, format, out)
 }
 
 pub fn show(episode: &StoredEpisode) -> String {

@@ -11,6 +11,7 @@ use crate::report::Grid;
 use crate::report::columns::{self, Line};
 use crate::report::grid::cells;
 use crate::report::numbers::share;
+use crate::text::counted;
 
 fn group(tally: &Tally, group: &Group) -> Value {
     let fields = json!({
@@ -69,8 +70,18 @@ pub(super) fn notes(rows: &[Row]) -> Vec<String> {
         }
         if rows.iter().any(|row| row.tally.has_superseded) {
             notes.push(format!(
-                "Some tasks of {suite} were edited. Episodes of their older versions are only in \
+                "Some tasks of {suite} were edited or removed. Their older episodes are only in \
                  `export` and `show`."
+            ));
+        }
+        let caps: BTreeSet<_> = rows
+            .iter()
+            .map(|row| row.identity.setup.max_tokens)
+            .collect();
+        if caps.len() > 1 && rows.iter().any(|row| row.tally.cut_off > 0) {
+            notes.push(format!(
+                "The rows of {suite} have different caps on a reply's tokens, and some replies \
+                 were cut off, so a lower score may be a lower cap."
             ));
         }
     }
@@ -80,6 +91,17 @@ pub(super) fn notes(rows: &[Row]) -> Vec<String> {
             "Some tasks have more scored episodes than others in {name}, which \
             tilts its score; by task it is {by_task}."
         ));
+    }
+    for Row { name, tally, .. } in rows {
+        for (names, what) in [(&tally.hosts, "hosts"), (&tally.served_models, "models")] {
+            if names.len() > 1 {
+                let names: Vec<&str> = names.keys().map(String::as_str).collect();
+                notes.push(format!(
+                    "{name} pools several {what}: {}.",
+                    names.join(", ")
+                ));
+            }
+        }
     }
     if rows.iter().any(|row| row.tally.unfit > 0) {
         notes.push(
@@ -105,6 +127,19 @@ pub(super) fn notes(rows: &[Row]) -> Vec<String> {
         ));
     }
     notes
+}
+
+/// What a reader must know if some verdicts are from before a correction to scoring.
+pub fn outdated_note<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Option<String> {
+    let rescorable = tallies.into_iter().filter(|it| it.suite.is_rescorable());
+    let outdated: u64 = rescorable.map(|tally| tally.outdated).sum();
+    (outdated > 0).then(|| {
+        format!(
+            "This store has {} from before a correction to scoring; `edgeval rescore` brings them \
+             up to date.",
+            counted(outdated as usize, "verdict")
+        )
+    })
 }
 
 /// `k` is that of pass^k; by default, each row's own repeats.

@@ -9,8 +9,8 @@ use anyhow::{Result, anyhow};
 use edgeval_models::describe_panic;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::store::Finished;
-use crate::types::{Diagnosis, Ending, Suite};
+use crate::store::Recorded;
+use crate::types::{Diagnosis, Ending, Suite, grade};
 
 /// As much as the main thread has, since diagnosis recurses as deep as a call is nested.
 const STACK_BYTES: usize = 8 << 20;
@@ -25,7 +25,7 @@ static POOL: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
 
 /// An episode that has no score or diagnosis yet.
 pub struct Unassessed {
-    pub episode: Finished,
+    pub recorded: Recorded,
     pub suite: Arc<dyn Suite>,
     /// The task's index in the suite.
     pub position: usize,
@@ -33,24 +33,32 @@ pub struct Unassessed {
 
 impl Unassessed {
     /// An error is the system's, which would start no thread.
-    pub async fn assess(self) -> Result<Finished> {
-        if self.episode.transcript.ending.unscored_reason().is_some() {
-            return Ok(self.episode);
+    pub async fn assess(self) -> Result<Recorded> {
+        if self
+            .recorded
+            .episode
+            .transcript
+            .ending
+            .unscored_reason()
+            .is_some()
+        {
+            return Ok(self.recorded);
         }
         let pool = POOL.as_ref().map_err(|error| anyhow!("{error}"))?;
         Ok(pool.spawn_blocking(|| self.assess_here()).await?)
     }
 
     /// Whatever goes wrong is this episode's outage alone.
-    fn assess_here(self) -> Finished {
+    fn assess_here(self) -> Recorded {
         let Self {
-            mut episode,
+            mut recorded,
             suite,
             position,
         } = self;
+        let episode = &mut recorded.episode;
         let assess = || {
             let task = &suite.tasks()[position];
-            let score = suite.score(task, &episode.transcript)?;
+            let score = grade(&*suite, task, &episode.transcript)?;
             let diagnosis = Diagnosis::new(
                 &*suite,
                 task,
@@ -73,6 +81,6 @@ impl Unassessed {
                 };
             }
         }
-        episode
+        recorded
     }
 }

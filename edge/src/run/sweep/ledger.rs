@@ -10,7 +10,7 @@ use edgeval_models::Work;
 use serde::Serialize;
 
 use crate::board::{Conditions, Meter};
-use crate::store::{Cost, Finished};
+use crate::store::{Cost, Recorded};
 
 /// Seconds and joules.
 type Amounts = [f64; 2];
@@ -101,10 +101,10 @@ impl Ledger {
     }
 
     /// The totals, once these further episodes are counted.
-    pub fn measured(&mut self, finished: &[Finished], work: Option<Work>) -> Measured {
+    pub fn measured(&mut self, finished: &[Recorded], work: Option<Work>) -> Measured {
         self.output_tokens = finished
             .iter()
-            .map(|episode| episode.transcript.usage().output_tokens)
+            .map(|it| it.episode.transcript.usage().output_tokens)
             .fold(self.output_tokens, u64::saturating_add);
         let seconds = self.started.elapsed().as_secs_f64();
         Measured {

@@ -7,6 +7,7 @@ mod ledger;
 mod pass;
 mod plan;
 mod progress;
+mod streak;
 mod unused;
 
 use std::collections::HashSet;
@@ -21,14 +22,18 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 pub use self::grid::{Arm, Grid};
-use self::pass::Pass;
+use self::pass::{Pass, Stop};
 pub use self::plan::Count;
 use self::plan::{Plan, Selection};
 use self::unused::warn_of_unused;
 use crate::error::refuse;
-use crate::store::Store;
+use crate::run::rescore::warn_of_unmatched_prices;
+use crate::store::{ServedModel, Store};
 use crate::text::terminal_safe;
 use crate::types::{Setup, Suite};
+
+/// How often the model behind an address may change in one command.
+const MAX_MODEL_CHANGES: usize = 2;
 
 pub struct Sweep {
     pub suites: Vec<Arc<dyn Suite>>,
@@ -152,10 +157,11 @@ impl Sweep {
     fn plan<'a>(
         &self,
         model: &dyn Model,
+        served: &ServedModel,
         selections: &'a [Selection],
         store: &Store,
     ) -> Result<Plan<'a>> {
-        let plan = Plan::new(self, model, selections, store)?;
+        let plan = Plan::new(self, model, served.label.as_deref(), selections, store)?;
         let identity = model.identity();
         warn_of_unused(model, &self.arms)?;
         if let Origin::Remote { provider, .. } = &identity.origin
@@ -181,8 +187,10 @@ impl Sweep {
         let mut scratch = Store::scratch()?;
         let selections = self.select(&mut scratch)?;
         let counts = models.iter().map(|model| {
-            self.plan(&**model, &selections, &scratch)?
-                .count(stored.unwrap_or(&scratch))
+            let stored = stored.unwrap_or(&scratch);
+            let served = stored.last_served(&model.identity().origin)?;
+            self.plan(&**model, &served.unwrap_or_default(), &selections, &scratch)?
+                .count(stored)
         });
         Ok(counts
             .collect::<Result<Vec<_>>>()?
@@ -194,42 +202,104 @@ impl Sweep {
     /// Runs one model after another, and frees each when it is done.
     pub async fn run(&self, store: &mut Store, models: Vec<Box<dyn Model>>) -> Result<Outcome> {
         let selections = self.select(store)?;
-        let plans = models
-            .iter()
-            .map(|model| self.plan(&**model, &selections, store))
-            .collect::<Result<Vec<_>>>()?;
-        for (model, plan) in models
-            .iter()
-            .zip(&plans)
-            .filter(|(_, plan)| !plan.is_local())
-        {
-            if plan.count(store)?.iter().any(|count| count.missing > 0) {
+        let origins: Vec<&Origin> = models.iter().map(|it| &it.identity().origin).collect();
+        warn_of_unmatched_prices(&self.prices, store, &origins)?;
+        let mut plans = Vec::new();
+        for model in &models {
+            let served = identify(&**model, None, store).await?;
+            plans.push((self.plan(&**model, &served, &selections, store)?, served));
+        }
+        for (model, (plan, _)) in models.iter().zip(&plans) {
+            if !plan.is_local() && plan.count(store)?.iter().any(|count| count.missing > 0) {
                 model
                     .prepare(None)
                     .map_err(|error| error.within(&model.identity().name))?;
             }
         }
         let mut outcome = Outcome::default();
-        for (model, mut plan) in models.into_iter().zip(plans) {
-            loop {
-                let stop = Pass {
-                    sweep: self,
-                    model: &*model,
-                    plan: &plan,
-                }
-                .run(store, &mut outcome)
+        for (model, (plan, served)) in models.into_iter().zip(plans) {
+            self.run_model(&*model, (plan, served), &selections, store, &mut outcome)
                 .await?;
-                let Some(error) = stop else { break };
-                let error = error.within(&model.identity().name);
-                if !error.is_unsupported_setting() {
-                    outcome.abandoned.push(error);
-                    break;
-                }
-                warn!("{}", terminal_safe(&error.to_string()));
-                plan = Plan::new(self, &*model, &selections, store)?;
-            }
-            outcome.rows.extend(plan.rows());
         }
         Ok(outcome)
     }
+
+    /// Plans again whenever the server turns out to take other settings, or to have another model.
+    async fn run_model<'a>(
+        &self,
+        model: &dyn Model,
+        (mut plan, mut served): (Plan<'a>, ServedModel),
+        selections: &'a [Selection<'a>],
+        store: &mut Store,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
+        let mut changes = 0;
+        loop {
+            let pass = Pass {
+                sweep: self,
+                model,
+                plan: &plan,
+                served: &served,
+            };
+            let error = match pass.run(store, outcome).await? {
+                None => break,
+                Some(Stop::Failed(error)) => Some(error),
+                Some(Stop::OtherModel(_)) if changes == MAX_MODEL_CHANGES => Some(Error::Fatal(
+                    "its replies keep naming different models, which one row cannot pool".into(),
+                )),
+                Some(Stop::OtherModel(name)) => {
+                    changes += 1;
+                    outcome.rows.extend(plan.rows());
+                    served = identify(model, Some(name), store).await?;
+                    None
+                }
+            };
+            match error.map(|error| error.within(&model.identity().name)) {
+                Some(error) if !error.is_unsupported_setting() => {
+                    outcome.abandoned.push(error);
+                    break;
+                }
+                Some(error) => {
+                    warn!("{}", terminal_safe(&error.to_string()));
+                    warn_of_unused(model, &self.arms)?;
+                    served = store
+                        .last_served(&model.identity().origin)?
+                        .unwrap_or(served);
+                }
+                None => {}
+            }
+            plan = Plan::new(self, model, served.label.as_deref(), selections, store)?;
+        }
+        outcome.rows.extend(plan.rows());
+        Ok(())
+    }
+}
+
+/// Finds which of the models that have had this name and address answers now, and says if that has
+/// changed. `replied` is the name that a reply has just given.
+async fn identify(
+    model: &dyn Model,
+    replied: Option<String>,
+    store: &mut Store,
+) -> Result<ServedModel> {
+    let identity = model.identity();
+    let seen = ServedModel {
+        label: None,
+        listed: model.ask_server().await,
+        replied,
+    };
+    let last = store.last_served(&identity.origin)?;
+    if seen == ServedModel::default() {
+        return Ok(last.unwrap_or_default());
+    }
+    let now = store.register_served(&identity.origin, &seen)?;
+    if let Some(last) = last.filter(|last| last.label != now.label) {
+        warn!(
+            "the model behind {} has changed from `{}` to `{}`; each has rows of its own",
+            identity.name,
+            last.name(),
+            now.name()
+        );
+    }
+    Ok(now)
 }

@@ -1,10 +1,12 @@
 //! One model's pass over the episodes that the store lacks.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::panic::AssertUnwindSafe;
 
 use anyhow::Result;
-use edgeval_models::{Error, Model, describe_panic};
+use edgeval_models::chat::Reply;
+use edgeval_models::prices::reports_cost;
+use edgeval_models::{Error, Model, Receipt, describe_panic};
 use futures::{FutureExt, StreamExt, future, stream};
 use serde_json::json;
 use tracing::{debug, info};
@@ -14,10 +16,11 @@ use super::budget::Budget;
 use super::ledger::Ledger;
 use super::plan::{Plan, Planned, Presence};
 use super::progress::Progress;
+use super::streak::OutageStreak;
 use super::{Outcome, Sweep};
 use crate::board::{Board, Meter};
 use crate::run::episode::{self, Episode, Played};
-use crate::store::{Cost, Finished, SCHEMA_REVISION, Store};
+use crate::store::{Cost, Finished, Recorded, SCHEMA_REVISION, Served, ServedModel, Store};
 use crate::text::{counted, short, terminal_safe};
 use crate::types::{Diagnosis, Ending, Transcript};
 
@@ -34,6 +37,15 @@ pub struct Pass<'a> {
     pub sweep: &'a Sweep,
     pub model: &'a dyn Model,
     pub plan: &'a Plan<'a>,
+    /// The model that the plan's rows are for.
+    pub served: &'a ServedModel,
+}
+
+/// Why a pass ended early.
+pub enum Stop {
+    Failed(Error),
+    /// A reply named this model, and not the one that the rows are for.
+    OtherModel(String),
 }
 
 /// What the episodes in flight share.
@@ -41,7 +53,12 @@ struct Shared {
     ledger: RefCell<Ledger>,
     budget: Budget,
     /// Why no more may start.
-    stop: RefCell<Option<Error>>,
+    stop: RefCell<Option<Stop>>,
+    /// The name that replies give to the model.
+    replied: RefCell<Option<String>>,
+    streak: RefCell<OutageStreak>,
+    /// What went on episodes that are not stored.
+    void_dollars: Cell<f64>,
 }
 
 impl Shared {
@@ -63,13 +80,57 @@ impl Shared {
 
     /// The first reason is the one that is kept.
     fn stop_because(&self, error: Error) {
-        self.stop.borrow_mut().get_or_insert(error);
+        self.stop.borrow_mut().get_or_insert(Stop::Failed(error));
     }
+
+    /// Whether these are all the model that has answered so far. If not, the pass stops.
+    fn is_same_model(&self, served: &[Served]) -> bool {
+        let mut replied = self.replied.borrow_mut();
+        let mut names = served.iter().filter_map(|it| it.model.as_ref());
+        let Some(other) =
+            names.find(|name| *name != replied.get_or_insert_with(|| name.to_string()))
+        else {
+            return true;
+        };
+        self.stop
+            .borrow_mut()
+            .get_or_insert(Stop::OtherModel(other.clone()));
+        false
+    }
+
+    fn watch_for_outages(&self, planned: &Planned, presence: Presence, ending: &Ending) {
+        let mut streak = self.streak.borrow_mut();
+        match ending {
+            // Or else tasks that always fail would stop every later run before it passed them.
+            Ending::Outage { .. } if presence == Presence::Outage => {}
+            Ending::Outage { cause } => {
+                if let Some(reason) = streak.add(planned.key.task.id, cause) {
+                    self.stop_because(Error::Outage(reason));
+                }
+            }
+            _ => streak.reset(),
+        }
+    }
+}
+
+/// Each model and host that the receipts name, once.
+fn served(receipts: &[Receipt]) -> Vec<Served> {
+    let mut all = Vec::new();
+    for Receipt { model, host, .. } in receipts {
+        let served = Served {
+            model: model.clone(),
+            host: host.clone(),
+        };
+        if (model.is_some() || host.is_some()) && !all.contains(&served) {
+            all.push(served);
+        }
+    }
+    all
 }
 
 impl Pass<'_> {
     /// A panic in the model or in a tool is this episode's outage alone.
-    async fn converse(&self, planned: &Planned<'_>) -> Played {
+    async fn converse(&self, planned: &Planned<'_>, receipts: &mut Vec<Receipt>) -> Played {
         let task = planned.task;
         let episode = Episode {
             task,
@@ -79,7 +140,8 @@ impl Pass<'_> {
             repeat: planned.key.repeat,
         };
         let playing = async {
-            episode::run(self.model, planned.suite.toolbox(task).as_mut(), &episode).await
+            let mut toolbox = planned.suite.toolbox(task);
+            episode::run_with_receipts(self.model, toolbox.as_mut(), &episode, receipts).await
         };
         AssertUnwindSafe(playing)
             .catch_unwind()
@@ -96,10 +158,30 @@ impl Pass<'_> {
     }
 
     /// Takes an episode's price off the budget, and gives it.
-    fn charge(&self, transcript: &Transcript, shared: &Shared) -> Option<f64> {
+    fn charge(
+        &self,
+        transcript: &Transcript,
+        receipts: &[Receipt],
+        shared: &Shared,
+    ) -> Option<f64> {
         let origin = &self.model.identity().origin;
-        let dollars = self.sweep.prices.dollars(origin, transcript.all_replies());
-        if transcript.replies().next().is_none() {
+        let prices = &self.sweep.prices;
+        let price_of = |usage| {
+            let reply = Reply {
+                usage,
+                ..Reply::default()
+            };
+            prices.dollars(origin, [&reply].into_iter())
+        };
+        let discarded = receipts.iter().filter_map(|receipt| receipt.discarded);
+        let wasted: f64 = discarded.filter_map(price_of).sum();
+        let mut dollars = prices.dollars(origin, transcript.all_replies());
+        let has_replies = transcript.replies().next().is_some();
+        if wasted > 0.0 {
+            dollars = dollars
+                .or((!has_replies).then_some(0.0))
+                .map(|it| it + wasted);
+        } else if !has_replies {
             shared.budget.charge(None);
             return dollars;
         }
@@ -112,23 +194,37 @@ impl Pass<'_> {
     }
 
     /// `None` where the episode was never really attempted.
-    async fn play(&self, planned: Planned<'_>, shared: &Shared) -> Option<Unassessed> {
+    async fn play(
+        &self,
+        planned: Planned<'_>,
+        presence: Presence,
+        shared: &Shared,
+    ) -> Option<Unassessed> {
         if !shared.admit().await {
             return None;
         }
         let entry = shared.ledger.borrow_mut().enter();
-        let Played { transcript, fatal } = self.converse(&planned).await;
+        let mut receipts = Vec::new();
+        let Played { transcript, fatal } = self.converse(&planned, &mut receipts).await;
         let used = shared.ledger.borrow_mut().leave(entry);
-        // It will be run again without the setting, in another row.
-        let is_void = fatal.as_ref().is_some_and(Error::is_unsupported_setting);
+        let served = served(&receipts);
+        // A router is meant to choose among hosts, and its row counts them.
+        let is_router = reports_cost(&self.model.identity().origin);
+        // It will be run again in another row: without the setting, or under the other model.
+        let is_void = fatal.as_ref().is_some_and(Error::is_unsupported_setting)
+            || !(is_router || shared.is_same_model(&served));
         if let Some(error) = fatal {
             shared.stop_because(error);
         }
+        shared.watch_for_outages(&planned, presence, &transcript.ending);
         let cost = Cost {
-            dollars: self.charge(&transcript, shared),
+            dollars: self.charge(&transcript, &receipts, shared),
             ..used
         };
         if is_void {
+            shared
+                .void_dollars
+                .update(|sum| sum + cost.dollars.unwrap_or(0.0));
             return None;
         }
         let episode = Finished {
@@ -140,7 +236,11 @@ impl Pass<'_> {
             cost,
         };
         Some(Unassessed {
-            episode,
+            recorded: Recorded {
+                episode,
+                served,
+                is_rerun: presence == Presence::Outdated,
+            },
             suite: planned.suite.clone(),
             position: planned.position,
         })
@@ -159,8 +259,8 @@ impl Pass<'_> {
         );
         if outdated > 0 {
             info!(
-                "{name}: {outdated} of those were run before a correction to how their tools \
-                 reach the model; `edgeval export --set-aside` keeps the old ones"
+                "{name}: {outdated} of those were run before a correction that changes \
+                 them; `edgeval export --set-aside` keeps the old ones"
             );
         }
         Ok(missing)
@@ -188,6 +288,9 @@ impl Pass<'_> {
             ledger: RefCell::new(Ledger::new(meter)),
             budget: Budget::new(max_cost.map(|max_cost| max_cost - spent)),
             stop: RefCell::default(),
+            replied: RefCell::new(self.served.replied.clone()),
+            streak: RefCell::new(OutageStreak::new(self.plan.tasks())),
+            void_dollars: Cell::default(),
         }
     }
 
@@ -198,8 +301,8 @@ impl Pass<'_> {
             .unwrap_or(self.model.concurrency().clamp(1, worth_having))
     }
 
-    /// Gives the error that stopped it early, if any did.
-    pub async fn run(&self, store: &mut Store, outcome: &mut Outcome) -> Result<Option<Error>> {
+    /// Gives what stopped it early, if anything did.
+    pub async fn run(&self, store: &mut Store, outcome: &mut Outcome) -> Result<Option<Stop>> {
         let name = terminal_safe(&self.model.identity().name);
         let mut missing = self.announce(store, &name)?;
         if missing == 0 {
@@ -207,7 +310,7 @@ impl Pass<'_> {
         }
         self.plan.warn_of_schemas(&name);
         if let Err(error) = self.model.prepare(self.plan.longest_context()) {
-            return Ok(Some(error));
+            return Ok(Some(Stop::Failed(error)));
         }
 
         let run = self.start_run(store)?;
@@ -215,32 +318,41 @@ impl Pass<'_> {
         let shared = self.shared(outcome.dollars);
         let mut progress = Progress::new(missing);
         // Asked again as each comes up, since another run may be filling the same store.
-        let is_wanted =
-            |planned: &Planned| !matches!(planned.presence(&store.borrow()), Ok(Presence::Current));
-        let mut batches = stream::iter(self.plan.episodes().filter(is_wanted))
+        let if_wanted = |planned| match Planned::presence(&planned, &store.borrow()) {
+            Ok(Presence::Current) => None,
+            presence => Some((planned, presence.unwrap_or(Presence::Absent))),
+        };
+        let mut known = self.served.clone();
+        let mut batches = stream::iter(self.plan.episodes().filter_map(if_wanted))
             .take_while(|_| future::ready(shared.may_go_on()))
-            .map(|planned| self.play(planned, &shared))
+            .map(|(planned, presence)| self.play(planned, presence, &shared))
             .buffer_unordered(self.in_flight())
             .filter_map(future::ready)
             .map(Unassessed::assess)
             .buffer_unordered(MAX_ASSESSING)
             .ready_chunks(MAX_COMMIT_EPISODES);
         while let Some(batch) = batches.next().await {
-            let batch = batch.into_iter().collect::<Result<Vec<Finished>>>()?;
+            let batch = batch.into_iter().collect::<Result<Vec<Recorded>>>()?;
+            if known.replied != *shared.replied.borrow() {
+                known.replied = shared.replied.borrow().clone();
+                let origin = &self.model.identity().origin;
+                store.borrow_mut().register_served(origin, &known)?;
+            }
             let measured = shared
                 .ledger
                 .borrow_mut()
                 .measured(&batch, self.model.work());
             store
                 .borrow_mut()
-                .add_episodes(run, &batch, &serde_json::to_value(&measured)?)?;
-            for episode in &batch {
+                .add_recorded(run, &batch, &serde_json::to_value(&measured)?)?;
+            for Recorded { episode, .. } in &batch {
                 self.record(episode, outcome);
             }
             missing = missing.saturating_sub(batch.len());
             progress.advance(&batch);
         }
         drop(progress);
+        outcome.dollars += shared.void_dollars.get();
 
         if self.plan.is_local() {
             info!(

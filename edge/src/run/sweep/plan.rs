@@ -9,9 +9,10 @@ use edgeval_models::chat::SchemaLoss;
 use tracing::{info, warn};
 
 use super::Sweep;
-use crate::store::{EpisodeKey, RowRef, Store};
+use crate::run::reread;
+use crate::store::{EpisodeKey, RowRef, Standing, Store};
 use crate::text::{counted, terminal_safe};
-use crate::types::{Setup, Suite, SuiteInfo, Task};
+use crate::types::{SCORER_REVISION, Setup, Suite, SuiteInfo, Task};
 
 const LOSSES_SHOWN: usize = 10;
 
@@ -38,7 +39,14 @@ impl<'a> Selection<'a> {
             .enumerate()
             .take(sweep.limit.unwrap_or(usize::MAX));
         let chosen: Vec<(usize, &Task)> = first.skip(part - 1).step_by(parts).collect();
-        let (suite_id, stored) = store.add_suite(&**suite, &chosen)?;
+        let registered = store.register_suite(&**suite, &chosen)?;
+        if registered.retired > 0 {
+            info!(
+                "{} no longer has {} of its stored tasks; their episodes are now only in `export`",
+                suite.about().name,
+                registered.retired
+            );
+        }
         let selected = |((position, task), stored)| SelectedTask {
             task,
             position,
@@ -46,8 +54,12 @@ impl<'a> Selection<'a> {
         };
         Ok(Self {
             suite,
-            suite_id,
-            tasks: chosen.into_iter().zip(stored).map(selected).collect(),
+            suite_id: registered.suite_id,
+            tasks: chosen
+                .into_iter()
+                .zip(registered.tasks)
+                .map(selected)
+                .collect(),
         })
     }
 }
@@ -90,8 +102,8 @@ pub struct Count {
     pub episodes: usize,
     /// Those that are still to be run.
     pub missing: usize,
-    /// Those of the missing that are stored, but from before a correction to their prompt or
-    /// grammar.
+    /// Those of the missing that are stored, but that a correction would have made go on
+    /// differently.
     pub outdated: usize,
 }
 
@@ -108,20 +120,39 @@ pub struct Planned<'a> {
 }
 
 /// What the store has of a planned episode.
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Presence {
     Absent,
+    Outage,
     Outdated,
     Current,
 }
 
 impl Planned<'_> {
     pub fn presence(&self, store: &Store) -> Result<Presence> {
-        Ok(match store.schema_revision_of(&self.key)? {
+        let key = self.key.key();
+        Ok(match store.standing(&key)? {
             None => Presence::Absent,
-            Some(revision) if revision < self.tools.revisions[self.arm] => Presence::Outdated,
+            Some(stored) if stored.is_outage() => Presence::Outage,
+            Some(stored) if stored.schema_revision < self.tools.revisions[self.arm] => {
+                Presence::Outdated
+            }
+            Some(stored)
+                if self.may_have_gone_otherwise(&stored)
+                    && reread::transcript(&store.load(&key)?).is_none() =>
+            {
+                Presence::Outdated
+            }
             Some(_) => Presence::Current,
         })
+    }
+
+    /// Any other episode has one reply, which scoring can read again. So its transcript need not
+    /// be loaded.
+    fn may_have_gone_otherwise(&self, stored: &Standing) -> bool {
+        let has_turns = self.suite.about().max_turns.is_some();
+        stored.scorer_revision < SCORER_REVISION
+            && (has_turns || self.setup.settings.constrained || stored.ending == "stopped")
     }
 }
 
@@ -151,12 +182,14 @@ impl<'a> Part<'a> {
     fn new(
         sweep: &Sweep,
         model: &dyn Model,
+        served_as: Option<&str>,
         selection: &'a Selection,
         store: &Store,
     ) -> Result<Self> {
         let mut arms: Vec<ResolvedArm> = Vec::new();
         for asked in &sweep.arms {
-            let setup = sweep.setup(model, &**selection.suite, asked)?;
+            let mut setup = sweep.setup(model, &**selection.suite, asked)?;
+            setup.harness.served_as = served_as.map(String::from);
             // Settings that a model ignores can make two combinations one.
             if arms.iter().all(|arm| arm.setup != setup) {
                 let seed = (!model.is_deterministic(&setup.settings)).then_some(sweep.seed);
@@ -238,15 +271,17 @@ impl<'a> Part<'a> {
 }
 
 impl<'a> Plan<'a> {
+    /// `served_as` is the label of the model that answers, if another did before it.
     pub fn new(
         sweep: &Sweep,
         model: &dyn Model,
+        served_as: Option<&str>,
         selections: &'a [Selection],
         store: &Store,
     ) -> Result<Self> {
         let parts = selections
             .iter()
-            .map(|selection| Part::new(sweep, model, selection, store));
+            .map(|selection| Part::new(sweep, model, served_as, selection, store));
         Ok(Self {
             parts: parts.collect::<Result<_>>()?,
         })
@@ -294,6 +329,13 @@ impl<'a> Plan<'a> {
             .max()
     }
 
+    pub fn tasks(&self) -> usize {
+        self.parts
+            .iter()
+            .map(|part| part.selection.tasks.len())
+            .sum()
+    }
+
     pub fn episodes_in_a_task(&self) -> usize {
         self.parts
             .iter()
@@ -314,19 +356,24 @@ impl<'a> Plan<'a> {
     /// Says what the model will not be shown, or not be held to.
     pub fn warn_of_schemas(&self, model: &str) {
         let losses = self.tools().flat_map(|facts| &facts.losses);
-        // Whole properties first, since they matter most.
-        let losses: BTreeSet<(bool, String)> = losses
-            .map(|loss| (loss.keyword.is_some(), loss.to_string()))
-            .collect();
+        let losses: BTreeSet<(usize, String)> =
+            losses.map(|loss| (loss.rank(), loss.to_string())).collect();
         if !losses.is_empty() {
+            let culprit = if self.is_local() {
+                "template"
+            } else {
+                "server"
+            };
             warn!(
-                "the template of {model} never shows it {} parts of the tools' schemas:",
+                "the {culprit} of {model} never shows it {} parts of the tools' schemas:",
                 losses.len()
             );
             for (_, loss) in losses.iter().take(LOSSES_SHOWN) {
                 info!("  {}", terminal_safe(loss));
             }
-            info!("  Errors there are the template's. Each episode records the full list.");
+            info!(
+                "  The worst come first. Errors there are the {culprit}'s, and each episode records the full list."
+            );
         }
         let unconstrained: BTreeSet<&String> = self
             .tools()
@@ -335,7 +382,8 @@ impl<'a> Plan<'a> {
         if let Some(first) = unconstrained.first() {
             let tools = counted(unconstrained.len(), "tool");
             warn!(
-                "the strict mode of {model} has no maps, so it is off for {tools}, such as `{}`",
+                "the strict mode of {model} may limit recursion and size, and has no maps, so it is \
+                 off for {tools}, such as `{}`",
                 terminal_safe(first)
             );
         }

@@ -6,7 +6,7 @@ use edgeval_models::progress;
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use tracing::info;
 
-use crate::store::Finished;
+use crate::store::Recorded;
 use crate::text::terminal_safe;
 use crate::types::Ending;
 
@@ -38,8 +38,8 @@ impl Progress {
         }
     }
 
-    pub fn advance(&mut self, episodes: &[Finished]) {
-        for episode in episodes {
+    pub fn advance(&mut self, episodes: &[Recorded]) {
+        for Recorded { episode, .. } in episodes {
             self.done += 1;
             self.passed += usize::from(episode.score.as_ref().is_some_and(|score| score.passed));
             if let Ending::Outage { cause } = &episode.transcript.ending

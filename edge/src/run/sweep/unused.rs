@@ -37,6 +37,11 @@ pub fn warn_of_unused(model: &dyn Model, arms: &[Arm]) -> Result<()> {
                 used.effort.is_some() || (is_served && used.thinking == Some(false)),
             ),
             (
+                "--decoding constrained",
+                asked.constrained,
+                used.constrained,
+            ),
+            (
                 "--top-k",
                 is_served && asked.top_k.is_some(),
                 used.top_k.is_some(),

@@ -3,32 +3,20 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use edgeval_models::digest::sha256;
 use edgeval_prompts::mcq;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use tracing::warn;
 
+use super::bank_files::{from_csv, from_json};
 use crate::error::refuse;
-use crate::input::{Record, Table, is_json, parse_records, read_text};
+use crate::input::{Record, is_json, parse_records, read_text};
 use crate::suite::options::MAX_TASKS;
 use crate::text::terminal_safe;
 
 pub const LETTERS: [&str; 10] = ["A", "B", "C", "D", "E", "F", "G", "H", "I", "J"];
-const QUESTION: [&str; 3] = ["question", "domanda", "prompt"];
-const PASSAGE: [&str; 2] = ["passage", "context"];
-const ANSWER: [&str; 6] = [
-    "answer",
-    "risposta",
-    "correct",
-    "correct_answer",
-    "correct_option",
-    "target",
-];
-const CATEGORY: [&str; 2] = ["category", "subject"];
-/// What may come before a letter or a number, in the heading of an option's column.
-const OPTION: [&str; 4] = ["option", "choice", "opzione", "answer"];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Question {
@@ -43,13 +31,15 @@ pub struct Question {
 }
 
 /// A question as its file has it.
-struct RawQuestion {
-    place: String,
-    passage: String,
-    question: String,
-    lettered: BTreeMap<String, String>,
-    answer: String,
-    category: String,
+pub struct RawQuestion {
+    pub place: String,
+    pub passage: String,
+    pub question: String,
+    pub lettered: BTreeMap<String, String>,
+    pub answer: String,
+    /// Each of the file's fields that could be the answer, after its name. The first is `answer`.
+    pub rivals: Vec<(&'static str, String)>,
+    pub category: String,
 }
 
 fn clean(text: &str) -> String {
@@ -57,7 +47,7 @@ fn clean(text: &str) -> String {
 }
 
 impl RawQuestion {
-    fn options(&self) -> impl Iterator<Item = (&String, String)> {
+    pub fn options(&self) -> impl Iterator<Item = (&String, String)> {
         self.lettered
             .iter()
             .map(|(letter, text)| (letter, clean(text)))
@@ -65,8 +55,12 @@ impl RawQuestion {
     }
 
     fn by_letter(&self) -> Option<usize> {
+        self.with_letter(&self.answer)
+    }
+
+    fn with_letter(&self, answer: &str) -> Option<usize> {
         self.options().position(|(letter, _)| {
-            self.answer
+            answer
                 .trim()
                 .trim_matches(['(', ')', '.'])
                 .eq_ignore_ascii_case(letter)
@@ -74,12 +68,33 @@ impl RawQuestion {
     }
 
     fn by_text(&self) -> Option<usize> {
-        let answer = clean(&self.answer);
+        self.with_text(&self.answer)
+    }
+
+    fn with_text(&self, answer: &str) -> Option<usize> {
+        let answer = clean(answer);
         let find = |spell: fn(&str) -> String| {
             self.options()
                 .position(|(_, text)| spell(&text) == spell(&answer))
         };
         find(str::to_owned).or_else(|| find(str::to_lowercase))
+    }
+
+    /// Refuses a question that has two answers. One of them is probably some model's.
+    fn check_rivals(&self, right: usize) -> Result<()> {
+        let names_another = |(_, answer): &&(&str, String)| {
+            let named = [self.with_letter(answer), self.with_text(answer)];
+            named != [None, None] && !named.contains(&Some(right))
+        };
+        if let Some((other, _)) = self.rivals.iter().find(names_another) {
+            let (first, _) = self.rivals[0];
+            refuse!(
+                "{}: `{first}` and `{other}` name different options; remove the one that is not \
+                 the right answer",
+                self.place
+            );
+        }
+        Ok(())
     }
 
     fn could_be_a_position(&self) -> bool {
@@ -110,6 +125,7 @@ impl RawQuestion {
                 self.answer
             );
         };
+        self.check_rivals(right)?;
         if self
             .options()
             .zip(LETTERS)
@@ -155,122 +171,6 @@ impl Question {
             .map(|(letter, option)| format!("\n{letter}) {option}"));
         format!("{}\n{}", self.question, options.collect::<String>())
     }
-}
-
-fn scalar(value: &Value) -> Option<String> {
-    value
-        .as_str()
-        .map(str::to_owned)
-        .or_else(|| (value.is_number() || value.is_boolean()).then(|| value.to_string()))
-}
-
-/// Each option's letter and text, from a list of texts, a list of `{"A": text}` as in ITALIC, or
-/// one such object.
-fn options(value: &Value) -> Option<BTreeMap<String, String>> {
-    let lettered: Vec<(String, &Value)> = match value {
-        Value::Array(items) if !items.iter().any(Value::is_object) => {
-            ('A'..='Z').map(String::from).zip(items).collect()
-        }
-        Value::Array(items) => items
-            .iter()
-            .filter_map(Value::as_object)
-            .flatten()
-            .map(|(key, it)| (key.to_uppercase(), it))
-            .collect(),
-        other => other
-            .as_object()?
-            .iter()
-            .map(|(key, it)| (key.to_uppercase(), it))
-            .collect(),
-    };
-    let all: BTreeMap<_, _> = lettered
-        .iter()
-        .map(|(key, text)| Some((key.clone(), scalar(text)?)))
-        .collect::<Option<_>>()?;
-    (all.len() == lettered.len()
-        && all
-            .keys()
-            .all(|key| key.starts_with(char::is_alphabetic) && key.chars().count() == 1))
-    .then_some(all)
-}
-
-fn from_json(line: &Value, place: &str) -> Result<RawQuestion> {
-    let find = |names: &[&str]| {
-        line.as_object()?
-            .iter()
-            .find(|(key, _)| names.contains(&key.to_lowercase().as_str()))
-            .map(|it| it.1)
-    };
-    let text = |names: &[&str]| find(names).and_then(scalar).unwrap_or_default();
-    let columns = || {
-        ('A'..='K')
-            .map(|letter| {
-                (
-                    letter.into(),
-                    text(&[&letter.to_ascii_lowercase().to_string()]),
-                )
-            })
-            .collect()
-    };
-    let listed = find(&["options", "choices", "opzioni"])
-        .map(|it| options(it).context("`options` must list texts, or have the keys A, B, ..."));
-    let lettered = listed.transpose()?.unwrap_or_else(columns);
-    let answer = find(&ANSWER).context("`answer` is missing")?;
-    if answer.is_number() {
-        bail!("the answer {answer} could count from 0 or from 1; give its letter");
-    }
-    let [passage, question, answer, category] =
-        [&PASSAGE[..], &QUESTION, &ANSWER, &CATEGORY].map(text);
-    Ok(RawQuestion {
-        place: place.into(),
-        passage,
-        question,
-        lettered,
-        answer,
-        category,
-    })
-}
-
-fn from_csv(name: &str, text: &str) -> Result<Vec<RawQuestion>> {
-    let mut table = Table::open_with_any(name, text.as_bytes(), &[&QUESTION, &ANSWER])?;
-    let fields = [&PASSAGE[..], &QUESTION, &ANSWER, &CATEGORY].map(|names| table.first_of(names));
-    let column = |(letter, number): (char, usize)| {
-        let headings = OPTION
-            .iter()
-            .flat_map(|prefix| [format!("{prefix}{letter}"), format!("{prefix}{number}")]);
-        Some((
-            letter,
-            [letter.into()]
-                .into_iter()
-                .chain(headings)
-                .find_map(|heading| table.named(&heading))?,
-        ))
-    };
-    // One letter too many, so that an eleventh option is refused and not dropped.
-    let columns: Vec<_> = ('A'..='K').zip(1..).filter_map(column).collect();
-    if columns.len() < 2 || table.named("option0").or(table.named("choice0")).is_some() {
-        refuse!("{name} needs the columns question, A, B, ... and answer");
-    }
-    let mut all = Vec::new();
-    while let Some(row) = table.next_row()? {
-        let lettered = columns
-            .iter()
-            .map(|(letter, column)| (letter.to_string(), row.text(*column).into()))
-            .collect();
-        let [passage, question, answer, category] = fields.map(|column| row.text(column).into());
-        all.push(RawQuestion {
-            place: row.place(),
-            passage,
-            question,
-            lettered,
-            answer,
-            category,
-        });
-        if all.len() > MAX_TASKS {
-            break;
-        }
-    }
-    Ok(all)
 }
 
 /// Whether the answers are letters, or else texts. One way holds for the whole file, since an

@@ -47,7 +47,9 @@ fn spellings(option: usize, options: &[String]) -> Vec<String> {
         LazyLock::new(|| pattern(r"(?i)^((the|an?|il|lo|la|i|gli|le|una?|uno) |l')"));
     let text = ARTICLE
         .replace(&options[option].replace('’', "'"), "")
-        .into_owned();
+        // Its full stop is also that of the reply's sentence, which must still end there.
+        .trim_end_matches(['.', '!', '?', ';', ',', ' '])
+        .to_owned();
     let is_name = text.contains(' ')
         && text
             .split(' ')

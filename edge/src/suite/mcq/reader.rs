@@ -30,6 +30,10 @@ struct Patterns {
     /// A mention between commas, as in "Your answer, C, is wrong".
     aside: Regex,
     gives_up: Regex,
+    /// Words that say that no option is right, or that there is no telling.
+    declines: Regex,
+    /// "Answer:", with the rest of its sentence in the first group.
+    labelled: Regex,
     concludes: Regex,
     listed: Regex,
 }
@@ -59,6 +63,10 @@ static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| Patterns {
         r"\b(but|so|therefore|thus|leaves|has to be|must be|ma|quindi|dunque|perciò|resta|rimane)\b|, (option|opzione)\b",
     ),
     gives_up: pattern(r"(can't|cannot) (tell|decide|choose)|not sure which|non saprei|indecis"),
+    declines: pattern(
+        r"\b(none of (the|these|them)|no (correct|right|valid) (answer|option|choice)|not (among|one of) the|(not enough|insufficient|need more|without more) (information|context|data)|(can't|cannot|unable to|impossible to|not possible to) (be )?(answer|determine|help)|i (don't|do not) know|nessuna (delle|di queste)|non (lo so|posso rispondere))",
+    ),
+    labelled: pattern(r"\b(?:answer|risposta)(?: finale)? ?:\s*([^.!?\n]*)"),
     firm: pattern(r#"[:=>{"]|\b(is|be|è|sarebbe)\b"#),
     assents: pattern(
         r"^\W*(yes|correct|exactly|confirmed|(you are|you're|that's|that is) (\w+ )?(right|correct)|sì|esatto|giusto|corretto|confermo|hai ragione)\b",
@@ -94,6 +102,9 @@ fn stated(text: &str) -> Option<usize> {
     let holds = |found: &Match| {
         let from = found.start().saturating_sub(MAX_CLAUSE_LENGTH);
         let to = found.end() + MAX_CLAUSE_LENGTH;
+        // "Answer:" starts a statement of its own, even where a full stop was left out. Only the
+        // word before it can change that, as in "Wrong answer:".
+        let is_label = found.as_str().starts_with("answer:");
         let lead = text[text.floor_char_boundary(from)..found.start()]
             .rsplit(['.', '!', '?', '\n', ',', ':', ';'])
             .next()
@@ -102,6 +113,10 @@ fn stated(text: &str) -> Option<usize> {
             .split_inclusive(['.', '!', '?', '\n'])
             .next()
             .unwrap_or_default();
+        let lead = match is_label {
+            true => &lead[lead.trim_end().rfind(' ').unwrap_or(0)..],
+            false => lead,
+        };
         let is_anothers = reported.is_match(&format!("{lead}{}", found.as_str()));
         !(unsaid.is_match(rest) || is_anothers || denies.is_match(lead) || rest.ends_with('?'))
     };
@@ -161,6 +176,25 @@ fn affirmed<'a>(prose: &'a str) -> Vec<(&'a str, Vec<Mention>)> {
         .collect()
 }
 
+/// Whether the reply's last words are "Answer:" and something that is no option. What it mentioned
+/// on the way there is then not its choice.
+fn ends_without_an_answer(text: &str) -> bool {
+    let last = PATTERNS.labelled.captures_iter(text).last();
+    last.and_then(|found| found.get(1)).is_some_and(|answer| {
+        mentions(&text[answer.start()..]).next().is_none()
+            || PATTERNS.declines.is_match(answer.as_str())
+    })
+}
+
+/// Whether the reply declines to answer, and does not then go on to a letter all the same.
+fn declines_at_last(text: &str) -> bool {
+    let last = PATTERNS.declines.find_iter(text).last();
+    last.is_some_and(|found| {
+        let is_about_the_rest = text[found.end()..].trim_start().starts_with("other");
+        !is_about_the_rest && !mentions(&text[found.end()..]).any(|it| it.is_letter)
+    })
+}
+
 pub fn read(reply: &str, options: &[String]) -> Option<usize> {
     let text = mark(reply, options);
     let Patterns {
@@ -175,10 +209,13 @@ pub fn read(reply: &str, options: &[String]) -> Option<usize> {
         .aside
         .replace_all(&PATTERNS.echo.replace_all(&text, ""), " $1")
         .into_owned();
+    if ends_without_an_answer(&text) {
+        return None;
+    }
     if let Some(option) = stated(&text) {
         return Some(option);
     }
-    if gives_up.is_match(&text) {
+    if gives_up.is_match(&text) || declines_at_last(&text) {
         return None;
     }
     // If the reply lists several options, one per line, listing one is not choosing it:

@@ -11,6 +11,7 @@ mod source;
 mod tampering;
 mod tree;
 mod upstream;
+mod usage;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -16,6 +16,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::tree;
+use super::usage::{descendants, nameless_files};
 
 const SYSTEM: [&str; 8] = [
     "/usr",
@@ -53,50 +54,6 @@ pub struct CommandOutput {
     /// The exit code, or the limit that stopped it.
     pub end: Result<i32, String>,
     pub output: String,
-}
-
-/// Each process below `root`, parents first, and their threads and resident bytes together.
-fn descendants(root: u32) -> (Vec<i32>, usize, u64) {
-    let stat = |entry: std::fs::DirEntry| {
-        let pid: i32 = entry.file_name().to_str()?.parse().ok()?;
-        let stat = std::fs::read(entry.path().join("stat")).ok()?;
-        let stat = String::from_utf8_lossy(&stat);
-        let fields: Vec<u64> = stat
-            .rsplit_once(") ")?
-            .1
-            .split(' ')
-            .map(|field| field.parse().unwrap_or(0))
-            .collect();
-        Some((
-            pid,
-            *fields.get(1)? as i32,
-            *fields.get(17)? as usize,
-            *fields.get(21)?,
-        ))
-    };
-    let all: Vec<_> = std::fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(stat)
-        .collect();
-    let page = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)
-        .ok()
-        .flatten()
-        .unwrap_or(4096) as u64;
-    let mut found = vec![root.cast_signed()];
-    let mut threads = 0;
-    let mut bytes = 0;
-    let mut next = 0;
-    while let Some(&parent) = found.get(next) {
-        for &(pid, _, its_threads, pages) in all.iter().filter(|process| process.1 == parent) {
-            threads += its_threads;
-            bytes += pages * page;
-            found.push(pid);
-        }
-        next += 1;
-    }
-    (found.split_off(1), threads, bytes)
 }
 
 fn abridged(output: &[u8]) -> String {
@@ -291,6 +248,8 @@ impl Sandbox {
             }
             std::thread::sleep(WATCH_EVERY.min(Duration::from_millis(round)));
             let (processes, threads, bytes) = descendants(child.id());
+            let nameless = nameless_files(&processes);
+            let looks_at_files = round % 25 == 0 || nameless.on_disk > tree::DISK_QUOTA_BYTES;
             let limit = match () {
                 () if started.elapsed() > self.timeout => {
                     format!("{} seconds", self.timeout.as_secs())
@@ -298,11 +257,13 @@ impl Sandbox {
                 () if processes.len() > PROCESSES || threads > 4 * PROCESSES => {
                     format!("{PROCESSES} processes")
                 }
-                () if bytes > MEMORY => format!("{} MiB of memory", MEMORY >> 20),
+                () if bytes + nameless.in_memory > MEMORY => {
+                    format!("{} MiB of memory", MEMORY >> 20)
+                }
                 () if printed.load(Ordering::Relaxed) > OUTPUT => {
                     format!("{} MiB of output", OUTPUT >> 20)
                 }
-                () if round % 25 == 0 && scratch.is_full() => {
+                () if looks_at_files && scratch.is_full_with(nameless.on_disk) => {
                     format!("{} MiB of files", tree::DISK_QUOTA_BYTES >> 20)
                 }
                 () => continue,

@@ -66,7 +66,12 @@ impl Scratch {
     }
 
     pub fn is_full(&self) -> bool {
-        self.size() > self.first_size + DISK_QUOTA_BYTES
+        self.is_full_with(0)
+    }
+
+    /// The same, counting `more` bytes that are not in its folders.
+    pub fn is_full_with(&self, more: u64) -> bool {
+        self.size() + more > self.first_size + DISK_QUOTA_BYTES
     }
 
     /// Even an empty file counts as a block, so that their number is bounded too.

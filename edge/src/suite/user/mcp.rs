@@ -1,16 +1,25 @@
-//! A client of one MCP server on standard input and output.
+//! A client of one MCP server, on standard input and output or on streamable HTTP.
 
 use std::process::Stdio;
 use std::time::Duration;
 
 use edgeval_models::chat::Tool;
-use rmcp::model::{CallToolRequestParams, CallToolResult, ErrorCode};
-use rmcp::service::{RoleClient, RunningService, ServiceError, ServiceExt};
-use rmcp::transport::TokioChildProcess;
+use edgeval_models::json::{without_lone_surrogates, without_nan};
+use rmcp::model::{CallToolRequestParams, ErrorCode, ProtocolVersion};
+use rmcp::service::{RoleClient, RunningService, ServiceError};
+use rmcp::transport::IntoTransport;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClientTransport, StreamableHttpClientTransportConfig,
+};
+use rmcp::{ClientLifecycleMode, ClientServiceExt};
 use serde_json::{Map, Value};
-use tokio::process::Command;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
+use tokio::process::{Child, ChildStdout, Command};
 use tokio::time::timeout;
 
+use super::mcp_results::text;
+use super::programs::Address;
 use crate::cleanup::Group;
 use crate::types::ToolError;
 
@@ -19,51 +28,118 @@ const MAX_MESSAGE_LENGTH: usize = 32 << 20;
 /// Starting an interpreter may take far longer than any call is allowed to.
 const LEAST_TO_START: Duration = Duration::from_secs(60);
 
+/// How long a server has to save its state, once its input is closed.
+const TIME_TO_END: Duration = Duration::from_secs(3);
+/// The start of the error for a server that says nothing.
+pub const TOO_SLOW: &str = "did not start within";
+const PIPE_BYTES: usize = 64 << 10;
+
+/// How a connection is opened. Revision 2026-07-28 did away with `initialize`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Handshake {
+    Initialize,
+    Discover,
+}
+
 pub struct Server {
     service: RunningService<RoleClient, ()>,
     time_limit: Duration,
-    _group: Option<Group>,
+    process: Option<(Child, Group)>,
 }
 
-fn text(result: &CallToolResult) -> String {
-    let part = |block: &rmcp::model::ContentBlock| {
-        block
-            .as_text()
-            .map_or("[content that is not text]".into(), |it| it.text.clone())
-    };
-    match &result.structured_content {
-        Some(value) if result.content.is_empty() => value.to_string(),
-        _ => result
-            .content
-            .iter()
-            .map(part)
-            .collect::<Vec<_>>()
-            .join("\n"),
+/// What a server offers.
+pub struct Listing {
+    pub tools: Vec<Tool>,
+    /// The names of the tools that say that they change nothing.
+    pub read_only: Vec<String>,
+    pub instructions: Option<String>,
+}
+
+/// Passes a server's lines on as JSON that rmcp can read. It skips any other line, and the call
+/// would then seem to hang.
+async fn relay(output: ChildStdout, mut pipe: DuplexStream) -> std::io::Result<()> {
+    let mut output = BufReader::new(output);
+    loop {
+        let mut line = Vec::new();
+        let mut limited = (&mut output).take(MAX_MESSAGE_LENGTH as u64 + 1);
+        let length = limited.read_until(b'\n', &mut line).await?;
+        if length == 0 || length > MAX_MESSAGE_LENGTH {
+            return Ok(());
+        }
+        let line = String::from_utf8_lossy(&line);
+        let line = without_lone_surrogates(&line);
+        pipe.write_all(without_nan(&line).as_bytes()).await?;
     }
 }
 
 impl Server {
-    pub async fn start(command: Command, log: Stdio, time_limit: Duration) -> Result<Self, String> {
-        let builder = TokioChildProcess::builder(command)
-            .stderr(log)
-            .max_line_length(MAX_MESSAGE_LENGTH);
-        let (child, _) = builder
-            .spawn()
-            .map_err(|error| format!("cannot be started: {error}"))?;
+    async fn open<E: std::error::Error + Send + Sync + 'static, A>(
+        transport: impl IntoTransport<RoleClient, E, A>,
+        handshake: Handshake,
+        time_limit: Duration,
+    ) -> Result<Self, String> {
+        let lifecycle = match handshake {
+            Handshake::Initialize => ClientLifecycleMode::Initialize,
+            Handshake::Discover => ClientLifecycleMode::Discover {
+                preferred_versions: vec![ProtocolVersion::V_2026_07_28],
+            },
+        };
         let allowed = time_limit.max(LEAST_TO_START);
-        let _group = child.id().map(Group::led_by);
-        let service = timeout(allowed, ().serve(child))
+        let service = timeout(allowed, ().serve_with_lifecycle(transport, lifecycle))
             .await
-            .map_err(|_| format!("did not start within {allowed:?}"))?;
+            .map_err(|_| format!("{TOO_SLOW} {allowed:?}"))?;
         Ok(Self {
             service: service.map_err(|error| format!("did not start: {error}"))?,
             time_limit,
-            _group,
+            process: None,
         })
     }
 
-    /// The tools, and the names of those that say that they change nothing.
-    pub async fn tools(&self) -> Result<(Vec<Tool>, Vec<String>), String> {
+    pub async fn start(
+        mut command: Command,
+        handshake: Handshake,
+        time_limit: Duration,
+    ) -> Result<Self, String> {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command
+            .process_group(0)
+            .spawn()
+            .map_err(|error| format!("cannot be started: {error}"))?;
+        let (Some(id), Some(input), Some(output)) =
+            (child.id(), child.stdin.take(), child.stdout.take())
+        else {
+            return Err("ended at once".into());
+        };
+        let group = Group::led_by(id);
+        let (lines, pipe) = tokio::io::duplex(PIPE_BYTES);
+        tokio::spawn(relay(output, pipe));
+        let transport =
+            AsyncRwTransport::new_client(lines, input).with_max_line_length(2 * MAX_MESSAGE_LENGTH);
+        let mut server = Self::open(transport, handshake, time_limit).await?;
+        server.process = Some((child, group));
+        Ok(server)
+    }
+
+    pub async fn connect(
+        address: Address,
+        handshake: Handshake,
+        time_limit: Duration,
+    ) -> Result<Self, String> {
+        // It fails only where the program has chosen a provider already.
+        #[expect(
+            deprecated,
+            reason = "every other connection uses ring, which cross-compiles"
+        )]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let config = StreamableHttpClientTransportConfig::with_uri(address.url)
+            .custom_headers(address.headers)
+            .max_sse_event_size(MAX_MESSAGE_LENGTH)
+            .max_json_response_size(MAX_MESSAGE_LENGTH);
+        let transport = StreamableHttpClientTransport::from_config(config);
+        Self::open(transport, handshake, time_limit).await
+    }
+
+    pub async fn list(&self) -> Result<Listing, String> {
         let listed = timeout(self.time_limit, self.service.list_all_tools())
             .await
             .map_err(|_| "did not list its tools in time")?;
@@ -76,10 +152,15 @@ impl Server {
             description: tool.description.as_deref().unwrap_or_default().to_owned(),
             parameters: Value::Object((*tool.input_schema).clone()),
         };
-        Ok((
-            listed.iter().map(tool).collect(),
-            read_only.map(|tool| tool.name.to_string()).collect(),
-        ))
+        let instructions = self
+            .service
+            .peer_info()
+            .and_then(|it| it.instructions.clone());
+        Ok(Listing {
+            tools: listed.iter().map(tool).collect(),
+            read_only: read_only.map(|tool| tool.name.to_string()).collect(),
+            instructions: instructions.filter(|text| !text.trim().is_empty()),
+        })
     }
 
     pub async fn call(
@@ -110,5 +191,8 @@ impl Server {
     pub async fn stop(self) {
         // However it ends, it has already answered every call.
         let _ = self.service.cancel().await;
+        if let Some((mut child, _group)) = self.process {
+            let _ = timeout(TIME_TO_END, child.wait()).await;
+        }
     }
 }

@@ -1,8 +1,12 @@
 //! A user's own suite: a file of tasks, or a folder that also has their tools and their scorer.
 
 mod background;
+mod expectation;
+mod fingerprint;
 mod folder;
+mod manifest;
 mod mcp;
+mod mcp_results;
 mod programs;
 mod tasks;
 
@@ -11,12 +15,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+pub(crate) use self::mcp_results::NOT_TEXT;
 use super::expect::ExpectedCallsSuite;
 use super::{Options, SuiteEntry};
-use crate::types::{Exposure, Suite, SuiteInfo};
+use crate::types::{Exposure, Suite, SuiteInfo, USERS};
 
 pub const ENTRY: SuiteEntry = SuiteEntry {
-    name: "user",
+    name: USERS,
     summary: "A .jsonl file, or a folder with suite.toml",
     version: 1,
     exposure: Exposure::Unknown,
@@ -30,13 +35,13 @@ pub const ENTRY: SuiteEntry = SuiteEntry {
 fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     let path = Path::new(&options.suite);
     if path.is_dir() {
-        return folder::open(&path.join(folder::MANIFEST));
+        return folder::open(&path.join(folder::MANIFEST), options);
     }
     if path
         .extension()
         .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
     {
-        return folder::open(path);
+        return folder::open(path, options);
     }
     let name = path
         .file_stem()

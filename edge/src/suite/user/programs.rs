@@ -1,38 +1,64 @@
 //! Runs a folder suite's server and scorer, afresh for each episode.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use edgeval_models::chat::{Tool, openai};
-use edgeval_models::json::joined;
+use edgeval_models::chat::openai;
+use edgeval_models::json::{self, joined};
+use edgeval_models::secrets::Secrets;
+use http::{HeaderName, HeaderValue};
 use serde_json::{Map, Value, json};
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
 use super::background;
-use super::mcp::Server;
+use super::mcp::{Handshake, Listing, Server, TOO_SLOW};
 use crate::cleanup::{Folder, Group};
 use crate::suite::expect::OwnPrograms;
 use crate::types::{Score, Task, ToolError, Toolbox, Transcript};
 
 /// How much of a failed program's standard error is quoted.
-const QUOTED_BYTES: u64 = 600;
+const QUOTED_BYTES: usize = 600;
+/// More is read, so that a key is not cut in two before it is blanked.
+const READ_BYTES: u64 = 16 << 10;
+/// What a clean environment keeps.
+const BASIC_VARIABLES: [&str; 9] = [
+    "HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER",
+];
 const MAX_VERDICT_LENGTH: u64 = 1 << 20;
 
+/// Where a server that is already running listens.
 #[derive(Clone)]
+pub struct Address {
+    pub url: String,
+    /// For messages: with no query, and with its variables as they were written.
+    pub written: String,
+    pub headers: HashMap<HeaderName, HeaderValue>,
+}
+
 pub struct Program {
+    /// Empty where there is an address.
     pub argv: Vec<String>,
+    pub address: Option<Address>,
     pub folder: PathBuf,
+    pub env: Vec<(String, String)>,
+    pub clean_env: bool,
     pub timeout: Duration,
 }
 
 pub struct Programs {
-    pub server: Program,
-    pub scorer: Option<Program>,
+    server: Program,
+    scorer: Option<Program>,
+    /// The one that the server took when it was first started.
+    handshake: OnceLock<Handshake>,
+    /// The programs may see these, but neither a model nor the store may.
+    secrets: Secrets,
 }
 
 /// A folder that an episode's server and scorer share, and a file for what they log.
@@ -40,10 +66,11 @@ struct Scratch {
     state: Folder,
     log: File,
     task_id: String,
+    secrets: Secrets,
 }
 
 impl Scratch {
-    fn new(task: &Task) -> Result<Self, String> {
+    fn new(task: &Task, secrets: &Secrets) -> Result<Self, String> {
         let make = || {
             let state = Folder::new()?;
             std::fs::write(
@@ -54,6 +81,7 @@ impl Scratch {
                 state,
                 log: tempfile::tempfile()?,
                 task_id: task.id.clone(),
+                secrets: secrets.clone(),
             })
         };
         make().map_err(|error| format!("cannot make a temporary folder: {error}"))
@@ -70,8 +98,15 @@ impl Scratch {
         command
             .args(&program.argv[1..])
             .current_dir(&program.folder)
+            .stderr(self.log())
             .kill_on_drop(true);
+        if program.clean_env {
+            let is_basic = |name: &std::ffi::OsString| BASIC_VARIABLES.iter().any(|it| name == it);
+            let basic = std::env::vars_os().filter(|(name, _)| is_basic(name));
+            command.env_clear().envs(basic);
+        }
         command
+            .envs(program.env.clone())
             .env("EDGEVAL_TASK", &self.task_id)
             .env("EDGEVAL_STATE", self.state.path());
         command
@@ -90,24 +125,32 @@ impl Scratch {
         let length = log.metadata().map_or(0, |file| file.len());
         // Without the log, the cause still stands.
         let _ = log
-            .seek(SeekFrom::Start(length.saturating_sub(QUOTED_BYTES)))
+            .seek(SeekFrom::Start(length.saturating_sub(READ_BYTES)))
             .and_then(|_| log.read_to_end(&mut bytes));
-        let said = String::from_utf8_lossy(&bytes);
+        let said = self.secrets.redact(&String::from_utf8_lossy(&bytes));
+        let said = &said[said.ceil_char_boundary(said.len().saturating_sub(QUOTED_BYTES))..];
         let said = if said.trim().is_empty() {
             String::new()
         } else {
             format!("; it said: {}", said.trim())
         };
-        format!("the {role} `{}` {what}{said}", program.argv.join(" "))
+        let cause = match &program.address {
+            Some(Address { url, written, .. }) => {
+                format!("the {role} at {written} {}", what.replace(url, written))
+            }
+            None => format!("the {role} `{}` {what}{said}", program.argv.join(" ")),
+        };
+        self.secrets.redact(&cause)
     }
 
-    async fn start(&self, program: &Program) -> Result<Server, String> {
-        let started = background::run(Server::start(
-            self.command(program),
-            self.log(),
-            program.timeout,
-        ))
-        .await;
+    async fn start(&self, program: &Program, handshake: Handshake) -> Result<Server, String> {
+        let time_limit = program.timeout;
+        let started = match program.address.clone() {
+            Some(address) => background::run(Server::connect(address, handshake, time_limit)).await,
+            None => {
+                background::run(Server::start(self.command(program), handshake, time_limit)).await
+            }
+        };
         started.map_err(|what| self.describe_failure("tool server", program, &what))
     }
 }
@@ -142,7 +185,7 @@ async fn judge(mut command: Command, time_limit: Duration) -> Result<Score, Stri
     ];
     let verdict: Value = readings
         .iter()
-        .find_map(|text| serde_json::from_str(text).ok())
+        .find_map(|text| json::parse(text).ok())
         .unwrap_or_default();
     let passed = verdict["passed"]
         .as_bool()
@@ -157,19 +200,51 @@ async fn judge(mut command: Command, time_limit: Duration) -> Result<Score, Stri
 }
 
 impl Programs {
-    /// The server's tools, and the names of those that change nothing.
-    pub fn list_tools(&self) -> Result<(Vec<Tool>, Vec<String>), String> {
-        futures::executor::block_on(async {
-            let scratch = Scratch::new(&Task::default())?;
-            let server = scratch.start(&self.server).await?;
+    pub fn new(server: Program, scorer: Option<Program>) -> Self {
+        Self {
+            server,
+            scorer,
+            handshake: OnceLock::new(),
+            secrets: Secrets::from_environment(),
+        }
+    }
+
+    /// The older handshake is tried first, since an older server may never answer the newer one.
+    async fn start(&self, scratch: &Scratch) -> Result<Server, String> {
+        let known = self.handshake.get().copied();
+        let mut handshake = known.unwrap_or(Handshake::Initialize);
+        let server = match scratch.start(&self.server, handshake).await {
+            Err(cause) if known.is_none() && !cause.contains(TOO_SLOW) => {
+                handshake = Handshake::Discover;
+                scratch
+                    .start(&self.server, handshake)
+                    .await
+                    .or(Err(cause))?
+            }
+            started => started?,
+        };
+        self.handshake.get_or_init(|| handshake);
+        Ok(server)
+    }
+
+    pub fn list_tools(&self) -> Result<Listing, String> {
+        let listing = futures::executor::block_on(async {
+            let scratch = Scratch::new(&Task::default(), &self.secrets)?;
+            let server = self.start(&scratch).await?;
             let listing = async move {
-                let tools = server.tools().await;
+                let listing = server.list().await;
                 server.stop().await;
-                tools
+                listing
             };
             background::run(listing)
                 .await
                 .map_err(|what| scratch.describe_failure("tool server", &self.server, &what))
+        })?;
+        let tools = self.secrets.redact(&json!(listing.tools).to_string());
+        Ok(Listing {
+            tools: serde_json::from_str(&tools).map_err(|error| error.to_string())?,
+            instructions: listing.instructions.map(|text| self.secrets.redact(&text)),
+            ..listing
         })
     }
 }
@@ -184,7 +259,7 @@ impl OwnPrograms for Programs {
             programs: self,
             task,
             server: None,
-            scratch: Scratch::new(task),
+            scratch: Scratch::new(task, &self.secrets),
         })
     }
 }
@@ -211,7 +286,11 @@ impl Toolbox for Session<'_> {
         let program = &self.programs.server;
         let server = match self.server.take() {
             Some(server) => server,
-            None => scratch.start(program).await.map_err(ToolError::Outage)?,
+            None => self
+                .programs
+                .start(scratch)
+                .await
+                .map_err(ToolError::Outage)?,
         };
         let name = name.to_owned();
         let arguments = arguments.clone();
@@ -228,7 +307,11 @@ impl Toolbox for Session<'_> {
             ToolError::Outage(scratch.describe_failure("tool server", program, &what))
         })?;
         self.server = Some(server);
-        answer
+        let redact = |text: String| self.programs.secrets.redact(&text);
+        match answer {
+            Err(ToolError::Refused(why)) => Err(ToolError::Refused(redact(why))),
+            other => other.map(redact),
+        }
     }
 
     async fn close(&mut self, transcript: &Transcript) -> Result<Option<Score>, String> {
@@ -255,11 +338,11 @@ impl Toolbox for Session<'_> {
         };
         let mut command = scratch.command(scorer);
         command
-            .stdin(input().map_err(|error| format!("cannot write the scorer's input: {error}"))?)
-            .stderr(scratch.log());
-        background::run(judge(command, scorer.timeout))
+            .stdin(input().map_err(|error| format!("cannot write the scorer's input: {error}"))?);
+        let mut verdict = background::run(judge(command, scorer.timeout))
             .await
-            .map(Some)
-            .map_err(|what| scratch.describe_failure("scorer", scorer, &what))
+            .map_err(|what| scratch.describe_failure("scorer", scorer, &what))?;
+        verdict.reason = self.programs.secrets.redact(&verdict.reason);
+        Ok(Some(verdict))
     }
 }

@@ -9,11 +9,12 @@ use edgeval_models::schema::{check_schema_size, simplify_schema};
 use edgeval_models::suggest;
 use serde_json::{Map, Value, json};
 
-use crate::diagnose::conflict;
+use super::expectation;
 use crate::error::refuse;
-use crate::input::read_records;
-use crate::suite::expect;
+use crate::input::{parse_exact_records, parse_records, read_text};
+use crate::suite::long_integers::{self, exact_expectation};
 use crate::suite::options::MAX_TASKS;
+use crate::text::counted;
 use crate::types::Task;
 
 const KEYS: [&str; 6] = ["id", "messages", "tools", "expect", "free", "group"];
@@ -22,6 +23,8 @@ const KEYS: [&str; 6] = ["id", "messages", "tools", "expect", "free", "group"];
 #[derive(Default)]
 pub struct Shared {
     pub system: Option<String>,
+    /// The server's words on how to use its tools.
+    pub instructions: Option<String>,
     /// The server's; `None` where each task lists its own.
     pub tools: Option<Vec<Tool>>,
     pub free: Vec<String>,
@@ -55,26 +58,6 @@ pub fn find<'a>(tools: &'a [Tool], name: &str) -> Result<&'a Tool> {
         .with_context(unknown)
 }
 
-fn check_expectation(task: &Task, has_scorer: bool) -> Result<()> {
-    let Some(expected) = expect::read(&task.data)? else {
-        return if has_scorer {
-            Ok(())
-        } else {
-            bail!("`expect` is missing; write [] where no call is right")
-        };
-    };
-    for (name, matcher) in &expected.calls {
-        if let Some(finding) = conflict(find(&task.tools, name)?, matcher) {
-            bail!(
-                "the expected call breaks the schema of `{name}`: {} {}",
-                finding.case.at,
-                finding.detail
-            );
-        }
-    }
-    Ok(())
-}
-
 /// Rejects `system` and miscapitalised known keys, which would otherwise be silently
 /// kept as the user's own task data.
 fn check_keys(line: &Value) -> Result<()> {
@@ -95,7 +78,8 @@ fn check_keys(line: &Value) -> Result<()> {
     Ok(())
 }
 
-fn task(line: &Value, shared: &Shared) -> Result<Task> {
+/// `exact` is the line with its long integers as strings.
+fn task(line: &Value, exact: &Value, shared: &Shared) -> Result<Task> {
     check_keys(line)?;
     let id = match &line["id"] {
         Value::String(id) if !id.trim().is_empty() => id.clone(),
@@ -113,6 +97,16 @@ fn task(line: &Value, shared: &Shared) -> Result<Task> {
         && !matches!(messages[0], Message::System { .. })
     {
         messages.insert(0, Message::System { content: system });
+    }
+    match (&shared.instructions, &mut messages[0]) {
+        (None, _) => {}
+        (Some(more), Message::System { content }) => *content += &format!("\n\n{more}"),
+        (Some(content), _) => messages.insert(
+            0,
+            Message::System {
+                content: content.clone(),
+            },
+        ),
     }
     let tools = match (&shared.tools, &line["tools"]) {
         (None, Value::Null) => bail!("`tools` is missing"),
@@ -138,6 +132,10 @@ fn task(line: &Value, shared: &Shared) -> Result<Task> {
     if !free.is_empty() {
         data.insert("free".into(), json!(free));
     }
+    let exact = exact_expectation(exact["expect"].clone());
+    if exact != line["expect"] {
+        data.insert(long_integers::EXACT.into(), exact);
+    }
     // The order in which an editor saves these is no change to the task.
     data.sort_keys();
     let group = line["group"]
@@ -152,11 +150,15 @@ fn task(line: &Value, shared: &Shared) -> Result<Task> {
         data: data.into(),
         pair: None,
     };
-    check_expectation(&task, shared.has_scorer).map(|()| task)
+    expectation::check(&task, shared.has_scorer)?;
+    Ok(task)
 }
 
 pub fn read(path: &Path, shared: &Shared) -> Result<Vec<Task>> {
-    let records = read_records(path)?;
+    let name = path.display().to_string();
+    let text = read_text(path)?;
+    let records = parse_records(&name, &text)?;
+    let exact = parse_exact_records(&name, &text)?;
     let mut ids = HashSet::new();
     if !(1..=MAX_TASKS).contains(&records.len()) {
         refuse!(
@@ -165,14 +167,25 @@ pub fn read(path: &Path, shared: &Shared) -> Result<Vec<Task>> {
             records.len()
         );
     }
-    let mut unique = |line: &Value| match task(line, shared)? {
-        task if ids.insert(task.id.clone()) => Ok(task),
-        task => bail!("an earlier task has the id `{}` too", task.id),
-    };
-    let tasks = records
-        .iter()
-        .map(|record| record.read(&mut unique))
-        .collect::<Result<Vec<_>>>()?;
+    let mut tasks = Vec::new();
+    for (at, record) in records.iter().enumerate() {
+        let exact = &exact.get(at).unwrap_or(record).value;
+        let unique = |line: &Value| match task(line, exact, shared)? {
+            task if ids.insert(task.id.clone()) => Ok(task),
+            task => bail!("an earlier task has the id `{}` too", task.id),
+        };
+        tasks.push(record.read(unique)?);
+    }
+    let held_back = tasks.iter_mut().map(expectation::hold_back_answer);
+    let held_back = held_back.collect::<Result<Vec<bool>>>()?;
+    if let Some(first) = held_back.iter().position(|it| *it) {
+        tracing::warn!(
+            "{}: its messages end with the expected call, which is held back from the model ({} in \
+             all)",
+            records[first].place,
+            counted(held_back.iter().filter(|it| **it).count(), "task")
+        );
+    }
     warn_of_unchecked_patterns(&tasks);
     Ok(tasks)
 }

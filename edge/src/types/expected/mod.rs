@@ -10,5 +10,5 @@ mod value;
 pub(crate) use self::alignment::Alignment;
 pub use self::calls::ExpectedCalls;
 pub(crate) use self::distance::FieldLookup;
-pub(crate) use self::value::NOTHING;
 pub use self::value::{ExpectedValue, same_scalar};
+pub(crate) use self::value::{MARKERS, NOTHING};

@@ -1,13 +1,17 @@
 //! The acceptable values of an argument.
 
+use std::sync::LazyLock;
+
 use anyhow::Result;
 use edgeval_models::bad_input;
 use edgeval_models::schema::{Node, Schema};
+use regex::Regex;
 use serde_json::{Map, Value, json};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::error::refuse;
 
-const MARKERS: [&str; 6] = [
+pub(crate) const MARKERS: [&str; 6] = [
     "$any",
     "$any_of",
     "$optional",
@@ -43,22 +47,48 @@ pub enum ExpectedValue {
     },
 }
 
+/// What the marks between two digits mean. `2^3` is not `2*3`, nor `1.500` `1,500`, but a space or
+/// a dash only parts two numbers.
+fn between_digits(gap: &str, digits_after: usize) -> String {
+    match gap.replace(' ', "").as_str() {
+        "" | "-" | "_" => " ".into(),
+        "," | "." if gap.len() > 1 => " ".into(),
+        // Only before three digits can a comma be other than a decimal point.
+        "," if digits_after != 3 => ".".into(),
+        "**" => "^".into(),
+        marks => marks.into(),
+    }
+}
+
 /// Text without case, spaces or punctuation, except what a number's meaning rests on.
 pub(super) fn loosely(text: &str) -> String {
+    static DATE: LazyLock<Regex> = LazyLock::new(|| {
+        let date = r"(?-u)\b(\d{1,4})(?:/(\d\d?)/|\.(\d\d?)\.)(\d{1,4})\b";
+        Regex::new(date).expect("the pattern is a constant")
+    });
+    let text: String = text.to_lowercase().replace('\'', "\"").nfc().collect();
     let mut loose = String::new();
     let mut gap = String::new();
-    for character in text.to_lowercase().replace('\'', "\"").chars() {
-        if " ,./-_*^".contains(character) {
+    let text = DATE.replace_all(&text, "$1-$2$3-$4");
+    for (at, character) in text.char_indices() {
+        if character.is_whitespace() {
+            gap.push(' ');
+            continue;
+        }
+        if ",./-_*^".contains(character) {
             gap.push(character);
             continue;
         }
         if character.is_ascii_digit() && !gap.is_empty() {
+            let follows_a_digit = loose.ends_with(|last: char| last.is_ascii_digit());
             let stands_alone = loose.is_empty() || gap.len() > 1;
-            match gap.chars().next_back() {
-                Some(mark @ ('-' | '.')) if stands_alone => loose.push(mark),
-                _ if loose.ends_with(|last: char| last.is_ascii_digit()) => loose.push(' '),
-                _ => {}
+            let has_sign = stands_alone && gap.ends_with(['-', '.']);
+            let sign = if has_sign { gap.pop() } else { None };
+            if follows_a_digit {
+                let digits = text[at..].bytes().take_while(u8::is_ascii_digit).count();
+                loose += &between_digits(&gap, digits);
             }
+            loose.extend(sign);
         }
         gap.clear();
         loose.push(character);
@@ -79,7 +109,12 @@ fn marker(key: &str) -> Option<&'static str> {
 
 /// Equality in which 5 is 5.0, and large integers are still exact.
 pub fn same_scalar(a: &Value, b: &Value) -> bool {
-    a == b || ((a.is_f64() || b.is_f64()) && a.as_f64() == b.as_f64())
+    // An integer that is made a float is rounded, so the float is made an integer.
+    let whole = |value: &Value| {
+        let float = value.as_f64().filter(|it| it.fract() == 0.0)?;
+        Some(value.as_number()?.as_i128().unwrap_or(float as i128))
+    };
+    a == b || (a.is_f64() != b.is_f64() && whole(a).is_some() && whole(a) == whole(b))
 }
 
 impl ExpectedValue {
@@ -251,6 +286,63 @@ impl ExpectedValue {
                 let item =
                     |(index, item): (usize, &Self)| item.variant_for(node.at_index(index), number);
                 Some(items.iter().enumerate().filter_map(item).collect())
+            }
+        }
+    }
+
+    /// Just this value, in which no key is a marker.
+    fn literal(value: &Value) -> Self {
+        match value {
+            Value::Array(items) => Self::Array {
+                items: items.iter().map(Self::literal).collect(),
+                ordered: true,
+            },
+            Value::Object(entries) => {
+                let field = |(name, value): (&String, _)| (name.clone(), Self::literal(value));
+                Self::Object(entries.iter().map(field).collect())
+            }
+            scalar => Self::Is(scalar.clone()),
+        }
+    }
+
+    /// Lets each field that is left out be written with its default, which means the same.
+    pub(crate) fn allow_defaults(&mut self, node: Node) {
+        let branch = match self {
+            Self::Object(_) | Self::Array { .. } => self.branch(node, 0),
+            _ => node,
+        };
+        match self {
+            Self::Any | Self::Is(_) | Self::Like(_) => {}
+            Self::Optional(inner) => inner.allow_defaults(node),
+            Self::AnyOf(options) => {
+                for option in options {
+                    option.allow_defaults(node);
+                }
+            }
+            Self::Array { items, .. } => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    item.allow_defaults(branch.at_index(index));
+                }
+            }
+            Self::Object(fields) => Self::allow_default_fields(fields, branch),
+        }
+    }
+
+    fn allow_default_fields(fields: &mut Vec<(String, Self)>, object: Node) {
+        for (name, field) in fields.iter_mut() {
+            field.allow_defaults(object.at_key(name));
+        }
+        for (name, node) in object.fields() {
+            let Some(default) = node.default().filter(|it| !it.is_null()) else {
+                continue;
+            };
+            let default = Self::Optional(Self::literal(default).into());
+            match fields.iter_mut().find(|(known, _)| known == name) {
+                None => fields.push((name.into(), default)),
+                Some((_, field)) if field.is_optional() => {
+                    *field = Self::AnyOf(vec![field.clone(), default]);
+                }
+                Some(_) => {}
             }
         }
     }

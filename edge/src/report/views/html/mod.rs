@@ -153,7 +153,7 @@ pub fn report(store: &Store, tallies: Vec<Tally>) -> Result<String> {
     page.pack()?;
     let data = json!({
         "release": env!("CARGO_PKG_VERSION"),
-        "notes": table::notes(&rows),
+        "notes": table::outdated_note(rows.iter().map(|row| &row.tally)).into_iter().chain(table::notes(&rows)).collect::<Vec<_>>(),
         "suites": suites,
         "shapes": page.shapes.all,
         "episodes": page.index,

@@ -2,6 +2,7 @@
 
 mod calendar;
 mod feed;
+mod nearby;
 mod stations;
 mod times;
 mod trips;

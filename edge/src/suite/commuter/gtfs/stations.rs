@@ -7,19 +7,14 @@ use tracing::warn;
 
 use super::Index;
 use super::feed::Feed;
+use super::nearby::{Place, clusters};
 use crate::input::decimal;
 use crate::suite::commuter::timetable::{Station, Trip, plain};
-
-/// Stops of one name are one station within this distance. Rome's two Colosseo stops, which are
-/// not, lie 270 m apart.
-const SAME_STATION_METRES: f64 = 200.0;
-const METRES_PER_DEGREE: f64 = 111_195.0;
 
 struct Stop {
     id: String,
     name: String,
-    /// Latitude and longitude.
-    place: Option<(f64, f64)>,
+    place: Option<Place>,
     parent: String,
 }
 
@@ -36,18 +31,6 @@ fn degrees(text: &str) -> Result<f64, String> {
             Err(format!("`{text}` is not in degrees"))
         }
     })
-}
-
-impl Stop {
-    fn is_near(&self, other: &Self) -> bool {
-        self.place
-            .zip(other.place)
-            .is_none_or(|((lat, lon), (other_lat, other_lon))| {
-                (lat - other_lat).hypot((lon - other_lon) * lat.to_radians().cos())
-                    * METRES_PER_DEGREE
-                    <= SAME_STATION_METRES
-            })
-    }
 }
 
 impl Stops {
@@ -116,22 +99,22 @@ impl Stops {
             .flat_map(|trip| &trip.calls)
             .map(|call| call.station)
             .collect();
-        let mut by_name: BTreeMap<String, Vec<Vec<usize>>> = BTreeMap::new();
+        let mut by_name: BTreeMap<String, Vec<usize>> = BTreeMap::new();
         for stop in used {
-            let top = &self.all[self.top(stop)];
-            let groups = by_name.entry(plain(&top.name)).or_default();
-            // A stop near two groups joins them, so the order of the rows does not matter.
-            let near = groups.extract_if(.., |group| {
-                group
-                    .iter()
-                    .any(|&other| top.is_near(&self.all[self.top(other)]))
-            });
-            let joined = near.flatten().chain([stop]).collect();
-            groups.push(joined);
+            let name = plain(&self.all[self.top(stop)].name);
+            by_name.entry(name).or_default().push(stop);
         }
+        let groups = by_name.into_values().flat_map(|namesakes| {
+            let place = |&stop: &usize| self.all[self.top(stop)].place;
+            let places: Vec<_> = namesakes.iter().map(place).collect();
+            let stops = move |cluster: Vec<usize>| {
+                cluster.iter().map(|&at| namesakes[at]).collect::<Vec<_>>()
+            };
+            clusters(&places).into_iter().map(stops)
+        });
         let mut stations = Vec::new();
         let mut station_of = vec![0; self.all.len()];
-        for mut group in by_name.into_values().flatten() {
+        for mut group in groups {
             group.sort_by_key(|&stop| &self.all[stop].id);
             for &stop in group.iter() {
                 station_of[stop] = stations.len();

@@ -1,6 +1,6 @@
 //! `stop_times.txt` and `frequencies.txt`, for the trips of one day.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use tracing::warn;
@@ -27,6 +27,8 @@ struct Visit {
     alight: bool,
 }
 
+type VisitsByTrip<'a> = HashMap<&'a str, Vec<Visit>>;
+
 /// A spreadsheet may save a time as a fraction of a day, which `8.40` cannot be told from.
 fn seconds(text: &str) -> Result<u32, String> {
     if text.contains('.') && text.parse::<f64>().is_ok() {
@@ -46,11 +48,12 @@ fn is_allowed(text: &str) -> Result<bool, String> {
         .ok_or_else(|| format!("`{text}` is not 0 to 3"))
 }
 
+/// The visits of each trip that has a timetable, and the trips that run on demand in an area.
 fn visits<'a>(
     feed: &mut Feed,
     listed: &'a Trips,
     stops: &Index,
-) -> Result<HashMap<&'a str, Vec<Visit>>> {
+) -> Result<(VisitsByTrip<'a>, BTreeSet<&'a str>)> {
     let names = [
         "trip_id",
         "stop_id",
@@ -61,6 +64,8 @@ fn visits<'a>(
     let mut table = feed.required("stop_times.txt", &names)?;
     let [trip, stop, sequence, arrival, departure] = table.columns(names);
     let [pickup, drop_off] = table.columns(["pickup_type", "drop_off_type"]);
+    let areas = table.columns(["location_id", "location_group_id"]);
+    let mut on_demand = BTreeSet::new();
     let mut by_trip = HashMap::<&str, Vec<Visit>>::new();
     let mut count = 0;
     let mut strays = OrphanRows::default();
@@ -71,6 +76,10 @@ fn visits<'a>(
             strays.check(&id, listed);
             continue;
         };
+        if row.text(stop).is_empty() && areas.iter().any(|area| !row.text(*area).is_empty()) {
+            on_demand.insert(trip.as_str());
+            continue;
+        }
         let arrive = row.optional(arrival, seconds)?;
         let depart = row.optional(departure, seconds)?;
         // A trip's rows are usually contiguous, so shrink its `Vec` when the next trip starts.
@@ -106,7 +115,15 @@ fn visits<'a>(
         check_size(count)?;
     }
     strays.warn("stop_times.txt", "trips.txt");
-    Ok(by_trip)
+    by_trip.retain(|trip, _| !on_demand.contains(trip));
+    if let Some(example) = on_demand.first() {
+        warn!(
+            "{} trips were left out, such as {example:?}: they run on demand, in an area and not \
+             from stop to stop",
+            on_demand.len()
+        );
+    }
+    Ok((by_trip, on_demand))
 }
 
 fn check_size(calls: usize) -> Result<()> {
@@ -120,7 +137,7 @@ fn check_size(calls: usize) -> Result<()> {
 fn starts(
     feed: &mut Feed,
     listed: &Trips,
-    visits: &HashMap<&str, Vec<Visit>>,
+    visits: &VisitsByTrip,
 ) -> Result<HashMap<String, Vec<u32>>> {
     let names = ["trip_id", "start_time", "end_time", "headway_secs"];
     let mut starts = HashMap::<String, Vec<u32>>::new();
@@ -195,12 +212,12 @@ fn complete(visits: &[Visit]) -> Option<Vec<[u32; 2]>> {
 /// The trips, whose calls are at indexes of `stops` until those are grouped into stations.
 pub fn read(feed: &mut Feed, listed: &Trips, stops: &Index) -> Result<Vec<Trip>> {
     let running = &listed.running;
-    let by_trip = visits(feed, listed, stops)?;
+    let (by_trip, on_demand) = visits(feed, listed, stops)?;
     let starts = starts(feed, listed, &by_trip)?;
     let mut unusable: Vec<&str> = running
         .keys()
         .map(String::as_str)
-        .filter(|id| !by_trip.contains_key(id))
+        .filter(|id| !by_trip.contains_key(id) && !on_demand.contains(id))
         .collect();
     let mut trips = Vec::new();
     for (id, mut visits) in by_trip {

@@ -1,0 +1,6 @@
+-- Shows a store of format 2 as `schema-3.sql` would leave it, without copying or changing it.
+
+CREATE TEMP VIEW episodes AS
+    SELECT *, 0 AS scorer_revision, NULL AS served, 0.0 AS outage_dollars FROM main.episodes;
+CREATE TEMP VIEW tasks AS SELECT *, 0 AS retired FROM main.tasks;
+CREATE TEMP TABLE served_models (origin, label, listed, replied, seen);

@@ -1,0 +1,113 @@
+//! A hash of a folder suite's programs. Editing one starts new rows, since what was stored no
+//! longer says how a model would do.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use edgeval_models::digest::{sha256, sha256_of_file};
+use serde_json::json;
+use walkdir::{DirEntry, WalkDir};
+
+use super::programs::Program;
+use crate::input::read_text;
+
+const SCRIPTS: [&str; 7] = ["py", "js", "mjs", "cjs", "ts", "sh", "rb"];
+/// Compiled programs that need not be executable.
+const ARCHIVES: [&str; 4] = ["dll", "jar", "pyz", "wasm"];
+/// These differ from one machine to the next, and are no part of a suite. A version may follow.
+const INTERPRETERS: [&str; 19] = [
+    "bash", "bun", "dash", "deno", "docker", "dotnet", "env", "go", "java", "node", "npx", "perl",
+    "php", "pypy", "python", "ruby", "sh", "uv", "uvx",
+];
+/// Folders of what was installed or built.
+const NOT_SOURCES: [&str; 4] = ["__pycache__", "node_modules", "site-packages", "target"];
+const MAX_DEPTH: usize = 6;
+
+fn has_extension(path: &Path, known: &[&str]) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    known.iter().any(|known| extension == *known)
+}
+
+fn is_virtual_environment(folder: &Path) -> bool {
+    folder.join("pyvenv.cfg").exists() || folder.join("conda-meta").exists()
+}
+
+fn is_installed(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.');
+    INTERPRETERS.contains(&name)
+        || path.ancestors().nth(2).is_some_and(is_virtual_environment)
+        || ["/bin", "/usr/bin"].iter().any(|it| path.starts_with(it))
+}
+
+fn is_compiled(path: &Path) -> bool {
+    let is_executable = |file: std::fs::Metadata| file.permissions().mode() & 0o111 != 0;
+    has_extension(path, &ARCHIVES) || path.metadata().is_ok_and(is_executable)
+}
+
+/// The scripts in the folder and under it.
+fn scripts(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let is_source = |entry: &DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        let is_left_out = name.starts_with('.') || NOT_SOURCES.contains(&&*name);
+        entry.depth() == 0
+            || !entry.file_type().is_dir()
+            || !(is_left_out || is_virtual_environment(entry.path()))
+    };
+    let walk = WalkDir::new(folder).max_depth(MAX_DEPTH).into_iter();
+    let paths = walk
+        .filter_entry(is_source)
+        .flatten()
+        .map(DirEntry::into_path);
+    paths.filter(|path| has_extension(path, &SCRIPTS))
+}
+
+fn text(path: &Path) -> Option<String> {
+    Some(read_text(path).ok()?.replace("\r\n", "\n"))
+}
+
+/// Of the commands, their `options`, the files that they name, and the folder's scripts.
+pub fn fingerprint(folder: &Path, programs: &[&Program], mut options: Vec<String>) -> String {
+    let mut argv = Vec::new();
+    // The hash has two parts, so that a suite with nothing in the second keeps its stored rows.
+    let mut first_part = BTreeSet::new();
+    let mut second_part = BTreeSet::new();
+    for program in programs {
+        for word in &program.argv {
+            let path = program.folder.join(word);
+            // Where an interpreter is installed differs from one machine to the next.
+            if !word.contains("bin/") {
+                argv.push(word);
+                first_part.insert(path.clone());
+            }
+            if !is_installed(&path) {
+                second_part.insert(path);
+            }
+        }
+    }
+    for script in scripts(folder) {
+        if script.parent() == Some(folder) {
+            first_part.insert(script);
+        } else {
+            second_part.insert(script);
+        }
+    }
+    let files = |paths: BTreeSet<PathBuf>| paths.into_iter().filter(|path| path.is_file());
+    let mut texts = Vec::new();
+    for path in files(first_part) {
+        if let Some(text) = text(&path) {
+            texts.push(text);
+            second_part.remove(&path);
+        }
+    }
+    for path in files(second_part) {
+        let hash_of_bytes = || is_compiled(&path).then(|| sha256_of_file(&path).ok())?;
+        options.extend(text(&path).or_else(hash_of_bytes));
+    }
+    let mut parts = vec![json!(argv), json!(texts)];
+    if !options.is_empty() {
+        parts.push(json!(options));
+    }
+    sha256(json!(parts).to_string())[..8].to_owned()
+}

@@ -1,0 +1,44 @@
+//! The one rule that holds for every suite's verdicts.
+
+use anyhow::Result;
+use edgeval_models::chat::Finish;
+
+use super::{Ending, Score, Suite, Task, Transcript};
+
+/// Stored with each verdict, and no part of any key. Raise it with any correction to how replies
+/// are parsed, scored or diagnosed, so that a store with older verdicts asks for `rescore`.
+pub const SCORER_REVISION: u32 = 1;
+
+/// Whether a pass can rest on what the model did before the episode was cut short.
+fn is_earned(suite: &dyn Suite, task: &Task, transcript: &Transcript) -> Result<bool> {
+    let finished = transcript
+        .turns()
+        .filter(|turn| turn.reply.finish == Finish::Stop);
+    let mut results = finished.flat_map(|turn| turn.calls()).map(|(_, it)| it);
+    if !results.any(|result| result.is_some_and(|result| !result.is_error)) {
+        return Ok(false);
+    }
+    // Nobody can tell what a model would not have called, had it gone on.
+    let expected = suite.expected(task)?;
+    Ok(expected.is_none_or(|expected| !expected.is_met_by(&[])))
+}
+
+/// The suite's score, but only a finished reply can pass.
+pub fn grade(suite: &dyn Suite, task: &Task, transcript: &Transcript) -> Result<Score> {
+    let score = suite.score(task, transcript)?;
+    let reason = match &transcript.ending {
+        Ending::OutOfTurns => "the turns ran out before it had finished".into(),
+        Ending::CutOff => "the reply was cut off at the token cap".into(),
+        Ending::ContextFull => "the context was full before it had finished".into(),
+        Ending::Stopped { reason } => format!("the server stopped the reply: {reason}"),
+        Ending::Answered | Ending::Unfit { .. } | Ending::Outage { .. } => return Ok(score),
+    };
+    if !score.passed || is_earned(suite, task, transcript)? {
+        return Ok(score);
+    }
+    Ok(Score {
+        passed: false,
+        reason,
+        ..score
+    })
+}

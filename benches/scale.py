@@ -1,4 +1,4 @@
-"""`table` and `errors` on 10,000 and 100,000 episodes, and the freezing of a feed with 5 million stop times."""
+"""The commands that read a store, on up to 1,000,000 episodes, and the freezing of a feed with 5 million stop times."""
 
 import json
 import random
@@ -57,17 +57,29 @@ def fill(edgeval: str, store: Path, port: int, repeats: int) -> None:
         common.run(edgeval, "run", *work, "--repeats", repeats, "--concurrency", 32, "--db", store)
 
 
-def stores(edgeval: str, folder: Path) -> None:
+def stores(edgeval: str, folder: Path, sizes: list[int]) -> None:
     server = ThreadingHTTPServer(("127.0.0.1", 0), CarelessModel)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     common.headings("episodes", "command", "seconds", "peak MiB")
     store = folder / "scale.db"
-    for repeats in (1, 10):
-        fill(edgeval, store, server.server_port, repeats)
+    for size in sorted(sizes):
+        fill(edgeval, store, server.server_port, size // 10_000)
         rows = json.loads(common.run(edgeval, "table", "--format", "json", "--db", store).out)
+        episodes = sum(row["episodes"] for row in rows)
         for command in ("table", "errors"):
             ran = sorted((common.run(edgeval, command, "--db", store) for _ in range(3)), key=lambda it: it.seconds)[1]
-            common.row(sum(row["episodes"] for row in rows), command, f"{ran.seconds:.2f}", f"{ran.peak_mib:.0f}")
+            common.row(episodes, command, f"{ran.seconds:.2f}", f"{ran.peak_mib:.0f}")
+    merged = folder / "merged.db"
+    for line in (
+        ["show", "--db", store],
+        ["export", "--db", store],
+        ["rescore", "--db", store],
+        ["merge", store, "--db", merged],
+    ):
+        # The output is thrown away, since an export of this size is gigabytes long.
+        ran = common.run("sh", "-c", 'exec "$0" "$@" > /dev/null', edgeval, *line)
+        common.row(episodes, line[0], f"{ran.seconds:.0f}", f"{ran.peak_mib:.0f}")
+    merged.unlink()
 
 
 def write_feed(path: Path, days: int) -> None:
@@ -105,10 +117,14 @@ def main() -> None:
     parser = common.parser(__doc__, peer=False)
     parser.add_argument("--work", nargs="+", choices=["stores", "feeds"], default=["stores", "feeds"])
     parser.add_argument("--folder", type=Path, help="keep the files here")
+    parser.add_argument("--episodes", nargs="+", type=int, default=[10_000, 100_000, 1_000_000])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        for work in arguments.work:
-            {"stores": stores, "feeds": feeds}[work](arguments.edgeval, arguments.folder or Path(scratch))
+        folder = arguments.folder or Path(scratch)
+        if "stores" in arguments.work:
+            stores(arguments.edgeval, folder, arguments.episodes)
+        if "feeds" in arguments.work:
+            feeds(arguments.edgeval, folder)
 
 
 if __name__ == "__main__":

@@ -189,11 +189,19 @@ impl Rates {
 
         let mut counted = BTreeSet::new();
         let mut classes = BTreeSet::new();
-        for finding in diagnosis
-            .findings
-            .iter()
-            .filter(|finding| counted.insert((finding.call, kind(finding))))
-        {
+        for finding in &diagnosis.findings {
+            let Finding {
+                call,
+                class,
+                blame,
+                depth,
+                path,
+                tool,
+                ..
+            } = finding;
+            if !counted.insert((call, class, blame, depth, path, tool)) {
+                continue;
+            }
             if classes.insert(finding.class) {
                 *self.by_class.entry(finding.class).or_default() += weight;
             }

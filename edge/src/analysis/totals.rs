@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::mpsc::sync_channel;
 
 use anyhow::Result;
 use edgeval_models::chat::Usage;
@@ -11,7 +12,7 @@ use serde_json::Value;
 use super::rates::Rates;
 use super::tally::{Group, Tally, TaskScore};
 use crate::store::{Cost, EpisodeRow, Served, Snapshot, Store, TaskRow};
-use crate::types::{Ratio, SCORER_REVISION, ScoredEpisode};
+use crate::types::{Diagnosis, Ratio, SCORER_REVISION, ScoredEpisode};
 
 /// A fixed-point sum, which unlike a float sum does not depend on the order of its terms.
 #[derive(Default)]
@@ -262,13 +263,41 @@ fn totals(snapshot: &Snapshot, tasks: &[TaskRow]) -> Result<BTreeMap<(i64, i64),
     Ok(rows)
 }
 
+/// The episodes that have one pattern, by the index of their row.
+type Uses = Vec<(usize, PatternTotals)>;
+
+/// The rates of each row. Reading the patterns takes about as long as counting them, so a second
+/// thread counts.
+fn rates(snapshot: &Snapshot, uses: BTreeMap<i64, Uses>, rows: usize) -> Result<Vec<Rates>> {
+    const BATCH: usize = 256;
+    let mut rates = vec![Rates::default(); rows];
+    let (sender, batches) = sync_channel::<Vec<(Diagnosis, Uses)>>(1);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for (diagnosis, uses) in batches.into_iter().flatten() {
+                for (row, alike) in uses {
+                    rates[row].add(&diagnosis, alike.episodes, &alike.examples);
+                }
+            }
+        });
+        let sender = sender;
+        let read = |(pattern, uses)| Ok((snapshot.pattern(pattern)?, uses));
+        let mut patterns = uses.into_iter().map(read).peekable();
+        while patterns.peek().is_some() {
+            sender.send(patterns.by_ref().take(BATCH).collect::<Result<_>>()?)?;
+        }
+        anyhow::Ok(())
+    })?;
+    Ok(rates)
+}
+
 /// A tally for each suite variant and setup in the store.
 pub fn tallies(store: &Store) -> Result<Vec<Tally>> {
     let snapshot = store.snapshot()?;
     let tasks = snapshot.current_tasks()?;
     let edited = snapshot.edited_suites()?;
     let mut tallies = Vec::new();
-    let mut uses_by_pattern: BTreeMap<i64, Vec<(usize, PatternTotals)>> = BTreeMap::new();
+    let mut uses_by_pattern: BTreeMap<i64, Uses> = BTreeMap::new();
     for (ids, mut totals) in totals(&snapshot, &tasks)? {
         for (pattern, alike) in totals.patterns.drain() {
             uses_by_pattern
@@ -280,13 +309,9 @@ pub fn tallies(store: &Store) -> Result<Vec<Tally>> {
         tally.has_superseded = edited.contains(&tally.suite_id);
         tallies.push(tally);
     }
-    for (pattern, uses) in uses_by_pattern {
-        let diagnosis = snapshot.pattern(pattern)?;
-        for (index, alike) in uses {
-            tallies[index]
-                .rates
-                .add(&diagnosis, alike.episodes, &alike.examples);
-        }
+    let all_rates = rates(&snapshot, uses_by_pattern, tallies.len())?;
+    for (tally, rates) in tallies.iter_mut().zip(all_rates) {
+        tally.rates = rates;
     }
     Ok(tallies)
 }

@@ -8,6 +8,7 @@ pub use edgeval_models::files::read_text;
 
 pub(crate) use self::records::parse_exact_records;
 pub use self::records::{Record, is_json, parse_records, read_records, read_toml};
+pub(crate) use self::table::SEPARATORS;
 pub use self::table::{Column, Row, Table};
 pub(crate) use self::values::is_constrained;
 pub use self::values::{date, decimal};

@@ -16,6 +16,7 @@ use crate::error::refuse;
 
 /// The header must start within this much of the file.
 const HEAD_BYTES: u64 = 16 << 10;
+pub const SEPARATORS: [u8; 4] = *b",;\t|";
 const MAX_ROW_BYTES: u64 = 1 << 20;
 
 /// A CSV file, read a row at a time.
@@ -160,9 +161,8 @@ impl<'a> Table<'a> {
                 .enumerate()
                 .map(move |(at, row)| (separator, at, headings(&row)))
         };
-        let best = b",;\t|"
-            .iter()
-            .copied()
+        let best = SEPARATORS
+            .into_iter()
             .flat_map(rows)
             .min_by_key(|(_, _, row)| missing(row).len());
         let Some((separator, at, header)) = best else {

@@ -137,7 +137,8 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
     // The leading `./` keeps SQLite from reading a name as `:memory:` or a URI.
     let connection = Connection::open_with_flags(
         Path::new(".").join(path),
-        flags | OpenFlags::SQLITE_OPEN_READ_WRITE,
+        // Rust lets only one thread have a connection, so SQLite need not lock it for each column.
+        flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
     )?;
     connection.busy_timeout(Duration::from_secs(120))?;
     Ok(connection)

@@ -57,6 +57,8 @@ fn arc_and_mmlu_are_read_as_they_are_published() {
     assert_eq!(read(questions(copy.to_string())), cork);
 
     let mmlu = "\"Of 1,000, half is\",5,50,500,5000,C\nA prime is,4,6,8,7,D\n";
+    let resaved = "Of 1,000, half is;5;50;500;5000;C;\r\n;;;;;;\r\nA prime is;4;6;8;7;D;\r\n";
+    assert_eq!(read(questions(resaved)), read(questions(mmlu)));
     let read = read(questions(mmlu));
     assert_eq!(
         read[1],

@@ -427,3 +427,31 @@ fn a_trip_that_runs_on_demand_is_left_out_with_a_warning() {
         scratch.run("suite tasks commuter --set gtfs=feed --set date=2026-10-14 --set tasks=1");
     ran.ok().says("such as \"night\": they run on demand");
 }
+
+#[test]
+fn many_stops_of_one_name_are_not_compared_in_pairs() {
+    let scratch = Scratch::new();
+    // Half are 300 m apart, and half lie in one spot.
+    let stop = |at: u32| match at % 2 {
+        0 => (
+            10.0 + f64::from(at / 600) * 0.003,
+            f64::from(at % 600) * 0.003,
+        ),
+        _ => (20.0 + f64::from(at) * 1e-9, 0.0),
+    };
+    let stops: String = (0..200_000)
+        .map(|at| format!("s{at},Stop,{},{},\n", stop(at).0, stop(at).1))
+        .collect();
+    save(&scratch, "feed", |text| match text.contains("stop_lat") {
+        true => format!("{text}{stops}").into(),
+        false => text.into(),
+    });
+    let capped = [
+        "sh",
+        "-c",
+        "ulimit -d 1048576; ulimit -t 60; exec \"$0\" \"$@\"",
+    ];
+    let line = "suite tasks commuter --set gtfs=feed --set date=2026-10-14 --set tasks=1";
+    let ran = Scratch::finish(scratch.command(&capped, line), "");
+    assert_eq!(ran.ok().lines().len(), 1);
+}

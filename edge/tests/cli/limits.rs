@@ -222,3 +222,28 @@ fn a_model_in_a_loop_is_scored_and_can_be_read_back() {
     );
     assert_eq!(episodes[0]["findings"][0]["class"], "stringified");
 }
+
+#[test]
+fn commands_that_go_through_every_episode_hold_only_a_few() {
+    const EPISODES: usize = 20_000;
+    let scratch = Scratch::new();
+    let rows = (0..EPISODES).map(|at| format!("m,t{},{},{}\n", at % 100, at / 100, at % 2));
+    let rows: String = rows.collect();
+    scratch.write("s.csv", format!("model,task,run,passed\n{rows}"));
+    scratch.run("import s.csv").ok();
+    let capped = |line: &str| {
+        let in_64_mib = ["sh", "-c", "ulimit -d 65536; exec \"$0\" \"$@\""];
+        Scratch::finish(scratch.command(&in_64_mib, line), "").ok()
+    };
+    assert_eq!(capped("show").out.lines().count(), EPISODES + 2);
+    let listed = capped("show --format json").json();
+    assert_eq!(listed.as_array().unwrap().len(), EPISODES);
+    assert_eq!(capped("export").out.lines().count(), EPISODES);
+    assert_eq!(
+        capped("rescore --format json").json()[0]["skipped"],
+        EPISODES
+    );
+    capped("merge edgeval.db --db all.db");
+    let table = capped("table --format json --db all.db").json();
+    assert_eq!(table[0]["episodes"], EPISODES);
+}

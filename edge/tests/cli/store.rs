@@ -250,6 +250,33 @@ fn a_store_of_format_2_opens_whole_and_resumes() {
 }
 
 #[test]
+fn a_store_of_format_3_opens_whole_and_resumes() {
+    let scratch = Scratch::new();
+    std::fs::copy(kept("store-v3.db"), scratch.path("edgeval.db")).unwrap();
+    assert_eq!(
+        columns(&scratch.table(), &["suite", "served", "passed", "dollars"]),
+        json!([
+            ["idle", "second", 1, 0.25],
+            ["idle", "first", 1, 0.5],
+            ["nesting", null, 1, null],
+        ])
+    );
+    assert_eq!(
+        columns(&scratch.export(), &["task", "superseded", "outage_dollars"]),
+        json!([
+            ["kept", false, 0.0],
+            ["gone", true, 0.25],
+            ["kept", false, 0.25],
+            ["001-trains-flat", false, 0.0],
+        ])
+    );
+    scratch
+        .run("run nesting --model oracle --limit 1")
+        .ok()
+        .says("0 episodes to run");
+}
+
+#[test]
 fn an_export_of_format_1_is_read_and_a_newer_one_is_refused() {
     let scratch = Scratch::new();
     let lines = std::fs::read_to_string(kept("export-v1.jsonl")).unwrap();

@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::bank::{LETTERS, RawQuestion};
 use crate::error::refuse;
-use crate::input::Table;
+use crate::input::{SEPARATORS, Table};
 use crate::suite::options::MAX_TASKS;
 use crate::text::{counted, terminal_safe};
 
@@ -126,12 +126,15 @@ pub fn from_json(line: &Value, place: &str) -> Result<RawQuestion> {
 }
 
 /// MMLU's files have no header, and in each row a question, four options and a letter.
-fn from_headless_csv(name: &str, text: &str) -> Option<Vec<RawQuestion>> {
+fn from_headless_csv(name: &str, text: &str, separator: u8) -> Option<Vec<RawQuestion>> {
     let mut reader = csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .flexible(true)
         .has_headers(false)
         .from_reader(text.as_bytes());
     let question = |row: csv::StringRecord| {
-        let fields: Vec<&str> = row.iter().map(str::trim).collect();
+        let mut fields: Vec<&str> = row.iter().map(str::trim).collect();
+        while fields.pop_if(|last| last.is_empty()).is_some() {}
         let [question, ref options @ .., answer] = fields[..] else {
             return None;
         };
@@ -151,8 +154,15 @@ fn from_headless_csv(name: &str, text: &str) -> Option<Vec<RawQuestion>> {
             category: String::new(),
         })
     };
-    let rows = reader.records().take(MAX_TASKS + 1);
-    rows.map(|row| question(row.ok()?)).collect()
+    let is_blank = |row: &csv::StringRecord| row.as_slice().trim().is_empty();
+    let rows = reader
+        .records()
+        .filter(|row| !row.as_ref().is_ok_and(is_blank));
+    let all: Option<Vec<_>> = rows
+        .take(MAX_TASKS + 1)
+        .map(|row| question(row.ok()?))
+        .collect();
+    all.filter(|all| !all.is_empty())
 }
 
 /// A comma in an option that has no quotes makes two options of it.
@@ -180,9 +190,8 @@ pub fn from_csv(name: &str, text: &str) -> Result<Vec<RawQuestion>> {
     let mut table = match Table::open_with_any(name, text.as_bytes(), &[&QUESTION, &ANSWER]) {
         Ok(table) => table,
         Err(error) => {
-            return from_headless_csv(name, text)
-                .filter(|all| !all.is_empty())
-                .ok_or(error);
+            let headless = |separator| from_headless_csv(name, text, separator);
+            return SEPARATORS.into_iter().find_map(headless).ok_or(error);
         }
     };
     let rivals = ANSWER.map(|name| (name, table.named(name)));

@@ -22,6 +22,11 @@ pub fn reread(
     }
 }
 
+/// Whether a stored row names a setting that its model is now known to ignore.
+pub fn has_ignored_settings(origin: &Origin, settings: &Settings) -> bool {
+    matches!(origin, Origin::Remote { model, .. } if remote::ignores_any(model, settings))
+}
+
 fn reread_local(
     format: &dyn Format,
     settings: &Settings,

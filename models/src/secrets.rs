@@ -14,10 +14,15 @@ const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.
 pub struct Secrets(Vec<String>);
 
 impl Secrets {
-    /// Reads them from the environment, and from the hub's saved login.
-    pub fn from_environment() -> Self {
-        let variables = remote::key_variables().chain(hub::TOKEN_VARIABLES);
-        let values = variables.filter_map(files::variable);
+    /// Reads them from the environment, from the hub's saved login, and from these further
+    /// variables.
+    pub fn find<'a>(further: impl Iterator<Item = &'a (String, String)>) -> Self {
+        let names: Vec<&str> = remote::key_variables()
+            .chain(hub::TOKEN_VARIABLES)
+            .collect();
+        let further = further.filter(|(name, _)| names.contains(&name.as_str()));
+        let inherited = names.iter().filter_map(|name| files::variable(name));
+        let values = inherited.chain(further.map(|(_, value)| value.clone()));
         let mut spellings = Vec::new();
         for value in values.chain(hub::saved_token()) {
             let value = value.trim();

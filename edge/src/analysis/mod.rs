@@ -5,6 +5,7 @@ mod filter;
 mod identity;
 pub(crate) mod intervals;
 mod paired_test;
+mod patterns;
 mod rates;
 mod rows;
 mod tally;

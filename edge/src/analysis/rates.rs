@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::types::{Blame, Class, Diagnosis, Finding, Ratio};
+use crate::types::{Attempt, Blame, Class, Diagnosis, Finding, Outline, Ratio};
 
 /// Episodes named for each kind of finding.
-const EXAMPLES: usize = 3;
+pub(super) const EXAMPLES: usize = 3;
 
 /// Findings that count together.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -90,6 +90,16 @@ pub struct Rates {
     expecting: BTreeMap<String, u64>,
 }
 
+/// The outline of each tool that was called.
+pub(super) type Outlines = BTreeMap<String, Outline>;
+
+/// What a finding's place in its episode adds to its counts.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Occurrence {
+    is_retry: bool,
+    is_recovered: bool,
+}
+
 fn kind(finding: &Finding) -> FindingKind {
     let Finding {
         tool,
@@ -111,7 +121,7 @@ fn kind(finding: &Finding) -> FindingKind {
 }
 
 /// Copies the name only where it is new.
-fn count(counts: &mut BTreeMap<String, u64>, name: &str, weight: u64) {
+pub(super) fn count(counts: &mut BTreeMap<String, u64>, name: &str, weight: u64) {
     match counts.get_mut(name) {
         Some(count) => *count += weight,
         None => drop(counts.insert(name.into(), weight)),
@@ -121,18 +131,87 @@ fn count(counts: &mut BTreeMap<String, u64>, name: &str, weight: u64) {
 impl Rates {
     /// Counts `weight` episodes with this diagnosis, of which `examples` names some.
     pub fn add(&mut self, diagnosis: &Diagnosis, weight: u64, examples: &[String]) {
+        let Diagnosis {
+            calls,
+            tools,
+            expected,
+            findings,
+            misfiled,
+        } = diagnosis;
+        let findings: Vec<&Finding> = findings.iter().collect();
+        self.add_episodes(
+            expected,
+            misfiled.and_then(|at| findings.get(at).copied()),
+            weight,
+        );
+        for attempt in calls {
+            self.add_offers(tools, &attempt.tool, weight);
+        }
+        for (at, occurrence) in self.add_calls(calls, tools, &findings, weight) {
+            self.add_finding(tools, findings[at], occurrence, weight, examples);
+        }
+    }
+
+    pub(super) fn add_episodes(
+        &mut self,
+        expected: &BTreeSet<String>,
+        misfiled: Option<&Finding>,
+        weight: u64,
+    ) {
         self.episodes += weight;
-        for tool in diagnosis.expected.iter() {
+        for tool in expected {
             count(&mut self.expecting, tool, weight);
         }
-        let mut by_call: BTreeMap<Option<usize>, Vec<&Finding>> = BTreeMap::new();
-        for finding in &diagnosis.findings {
-            by_call.entry(finding.call).or_default().push(finding);
+        if let Some(finding) = misfiled {
+            self.misfiled += weight;
+            self.kinds.entry(kind(finding)).or_default().misfiled += weight;
         }
-        let of_call = |call: usize| by_call.get(&Some(call)).into_iter().flatten().copied();
+    }
+
+    /// Counts the paths that so many calls of a tool could have filled.
+    pub(super) fn add_offers(&mut self, tools: &Outlines, tool: &str, calls: u64) {
+        let Some(outline) = tools.get(tool) else {
+            return;
+        };
+        let offered = self.offered.entry(tool.into()).or_default();
+        for path in &outline.paths {
+            count(offered, path, calls);
+        }
+    }
+
+    /// Counts the calls and the classes. Gives the index of each finding that counts towards its
+    /// kind.
+    pub(super) fn add_calls(
+        &mut self,
+        calls: &[Attempt],
+        tools: &Outlines,
+        findings: &[&Finding],
+        weight: u64,
+    ) -> Vec<(usize, Occurrence)> {
+        // A stable sort, so the first of each kind in a call is the one that is kept.
+        let mut order: Vec<usize> = (0..findings.len()).collect();
+        let identity = |at: usize| {
+            let Finding {
+                call,
+                class,
+                blame,
+                depth,
+                path,
+                tool,
+                ..
+            } = findings[at];
+            (call, class, blame, depth, path, tool)
+        };
+        order.sort_by_key(|at| identity(*at));
+        order.dedup_by_key(|at| identity(*at));
+        let of_call = |call: usize| {
+            let start = order.partition_point(|at| findings[*at].call < Some(call));
+            let rest = order[start..].iter().map(|at| findings[*at]);
+            rest.take_while(move |finding| finding.call == Some(call))
+        };
         let mut last_sound_retry = BTreeMap::new();
-        for (call, attempt) in diagnosis.calls.iter().enumerate() {
-            let outline = diagnosis.tools.get(&attempt.tool);
+        for (call, attempt) in calls.iter().enumerate() {
+            let outline = tools.get(&attempt.tool);
             let is_faulty = of_call(call).any(Finding::is_argument_error);
             if attempt.retry && !is_faulty {
                 last_sound_retry.insert(&attempt.tool, call);
@@ -181,69 +260,47 @@ impl Rates {
                     .or_default()
                     .add(of_call(call).any(here), weight);
             }
-            let offered = self.offered.entry(attempt.tool.clone()).or_default();
-            for path in outline.paths.iter() {
-                count(offered, path, weight);
-            }
         }
 
-        let mut counted = BTreeSet::new();
-        let mut classes = BTreeSet::new();
-        for finding in &diagnosis.findings {
-            let Finding {
-                call,
-                class,
-                blame,
-                depth,
-                path,
-                tool,
-                ..
-            } = finding;
-            if !counted.insert((call, class, blame, depth, path, tool)) {
-                continue;
-            }
-            if classes.insert(finding.class) {
-                *self.by_class.entry(finding.class).or_default() += weight;
-            }
-            let counts = self.kinds.entry(kind(finding)).or_default();
-            let recovered = finding
-                .call
-                .is_some_and(|call| last_sound_retry.get(&finding.tool) > Some(&call));
-            let retry = finding
-                .call
-                .and_then(|call| diagnosis.calls.get(call))
-                .is_some_and(|call| call.retry);
-            counts.count += weight;
-            counts.first_attempts += if retry { 0 } else { weight };
-            counts.recovered += if recovered && finding.is_argument_error() {
-                weight
-            } else {
-                0
-            };
-            count(&mut counts.details, &finding.detail, weight);
-            for key in examples {
-                if counts.episodes.len() < EXAMPLES || counts.episodes.last() > Some(key) {
-                    counts.episodes.insert(key.clone());
-                }
-                if counts.episodes.len() > EXAMPLES {
-                    counts.episodes.pop_last();
-                }
-            }
-            // Where tools of one name differ, the highest anchor covers all the cases.
-            let anchor = diagnosis
-                .tools
-                .get(&finding.tool)
-                .map_or("$", |outline| outline.anchor(&finding.path));
-            if counts.anchor.is_empty() || anchor.len() < counts.anchor.len() {
-                counts.anchor = anchor.to_owned();
-            }
+        for class in findings.iter().map(|it| it.class).collect::<BTreeSet<_>>() {
+            *self.by_class.entry(class).or_default() += weight;
         }
-        if let Some(finding) = diagnosis
-            .misfiled
-            .and_then(|index| diagnosis.findings.get(index))
-        {
-            self.misfiled += weight;
-            self.kinds.entry(kind(finding)).or_default().misfiled += weight;
+        let occurrence = |finding: &Finding| {
+            let is_mended = |call| last_sound_retry.get(&finding.tool) > Some(&call);
+            let attempt = finding.call.and_then(|call| calls.get(call));
+            Occurrence {
+                is_retry: attempt.is_some_and(|attempt| attempt.retry),
+                is_recovered: finding.call.is_some_and(is_mended) && finding.is_argument_error(),
+            }
+        };
+        order
+            .iter()
+            .map(|&at| (at, occurrence(findings[at])))
+            .collect()
+    }
+
+    pub(super) fn add_finding(
+        &mut self,
+        tools: &Outlines,
+        finding: &Finding,
+        occurrence: Occurrence,
+        weight: u64,
+        examples: &[String],
+    ) {
+        let counts = self.kinds.entry(kind(finding)).or_default();
+        counts.count += weight;
+        counts.first_attempts += if occurrence.is_retry { 0 } else { weight };
+        counts.recovered += if occurrence.is_recovered { weight } else { 0 };
+        count(&mut counts.details, &finding.detail, weight);
+        counts.episodes.extend(examples.iter().cloned());
+        while counts.episodes.len() > EXAMPLES {
+            counts.episodes.pop_last();
+        }
+        // Where tools of one name differ, the highest anchor covers all the cases.
+        let outline = tools.get(&finding.tool);
+        let anchor = outline.map_or("$", |outline| outline.anchor(&finding.path));
+        if counts.anchor.is_empty() || anchor.len() < counts.anchor.len() {
+            counts.anchor = anchor.to_owned();
         }
     }
 

@@ -1,18 +1,19 @@
 //! Adds a store's episodes up into tallies, in one pass over them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::mpsc::sync_channel;
 
 use anyhow::Result;
 use edgeval_models::chat::Usage;
 use edgeval_models::digest::sha256;
+use foldhash::HashMap;
 use serde_json::Value;
 
+use super::patterns::{KeyPrefix, PatternCounter, PatternTotals};
 use super::rates::Rates;
 use super::tally::{Group, Tally, TaskScore};
 use crate::store::{Cost, EpisodeRow, Served, Snapshot, Store, TaskRow};
-use crate::types::{Diagnosis, Ratio, SCORER_REVISION, ScoredEpisode};
+use crate::types::{Ratio, SCORER_REVISION, ScoredEpisode};
 
 /// A fixed-point sum, which unlike a float sum does not depend on the order of its terms.
 #[derive(Default)]
@@ -41,13 +42,6 @@ impl Sum {
 struct TaskTotals {
     episodes: u64,
     passes: Ratio,
-}
-
-/// The episodes of one row that share a pattern of mistakes.
-struct PatternTotals {
-    episodes: u64,
-    /// The lowest and the highest of their keys.
-    examples: [String; 2],
 }
 
 /// One suite's episodes with one setup.
@@ -100,21 +94,18 @@ impl Totals {
         task.passes += Ratio::from(passed);
         self.outdated += u64::from(episode.scorer_revision < SCORER_REVISION);
         self.has_unpriced |= episode.cost.dollars.is_none();
-        let first_of_its_kind = || PatternTotals {
+        let key = KeyPrefix::of(episode.key);
+        let first_of_its_kind = PatternTotals {
             episodes: 0,
-            examples: [episode.key.into(), episode.key.into()],
+            examples: [key, key],
         };
         let pattern = self
             .patterns
             .entry(episode.pattern_id)
-            .or_insert_with(first_of_its_kind);
+            .or_insert(first_of_its_kind);
         pattern.episodes += 1;
-        let [lowest, highest] = &mut pattern.examples;
-        if episode.key < lowest.as_str() {
-            *lowest = episode.key.into();
-        } else if episode.key > highest.as_str() {
-            *highest = episode.key.into();
-        }
+        let [lowest, highest] = pattern.examples;
+        pattern.examples = [lowest.min(key), highest.max(key)];
     }
 
     fn scored<'a>(&self, tasks: &'a [TaskRow]) -> impl Iterator<Item = (&'a TaskRow, Ratio)> {
@@ -127,7 +118,7 @@ impl Totals {
 
     fn groups(&self, tasks: &[TaskRow]) -> Vec<Group> {
         let mut groups = Vec::new();
-        let mut index_by_name = HashMap::new();
+        let mut index_by_name = HashMap::default();
         for (task, passes) in self.scored(tasks) {
             let Some(name) = &task.group else { continue };
             let index = *index_by_name.entry(name).or_insert_with(|| {
@@ -233,7 +224,7 @@ fn totals(snapshot: &Snapshot, tasks: &[TaskRow]) -> Result<BTreeMap<(i64, i64),
     let throttling = snapshot.throttling()?;
     let mut rows: BTreeMap<_, Totals> = BTreeMap::new();
     // Many episodes have the same metadata, so each text is parsed once.
-    let mut parsed: HashMap<String, Arc<Value>> = HashMap::new();
+    let mut parsed: HashMap<String, Arc<Value>> = HashMap::default();
     snapshot.visit_episodes(|episode| {
         let Some(&index) = index_by_id.get(&episode.task_id) else {
             return Ok(());
@@ -248,47 +239,24 @@ fn totals(snapshot: &Snapshot, tasks: &[TaskRow]) -> Result<BTreeMap<(i64, i64),
         let (Some(passed), Some(text)) = (episode.passed, episode.metadata) else {
             return Ok(());
         };
-        if !parsed.contains_key(text) {
-            parsed.insert(text.into(), serde_json::from_str(text)?);
-        }
+        let marks = match parsed.get(text) {
+            Some(marks) => marks.clone(),
+            None => {
+                let marks: Arc<Value> = serde_json::from_str(text)?;
+                parsed.insert(text.into(), marks.clone());
+                marks
+            }
+        };
         totals.with_metadata.push(ScoredEpisode {
             group: task.group.clone(),
             pair: task.pair.clone(),
             draw: (episode.seed, episode.repeat),
             passed,
-            marks: parsed[text].clone(),
+            marks,
         });
         Ok(())
     })?;
     Ok(rows)
-}
-
-/// The episodes that have one pattern, by the index of their row.
-type Uses = Vec<(usize, PatternTotals)>;
-
-/// The rates of each row. Reading the patterns takes about as long as counting them, so a second
-/// thread counts.
-fn rates(snapshot: &Snapshot, uses: BTreeMap<i64, Uses>, rows: usize) -> Result<Vec<Rates>> {
-    const BATCH: usize = 256;
-    let mut rates = vec![Rates::default(); rows];
-    let (sender, batches) = sync_channel::<Vec<(Diagnosis, Uses)>>(1);
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            for (diagnosis, uses) in batches.into_iter().flatten() {
-                for (row, alike) in uses {
-                    rates[row].add(&diagnosis, alike.episodes, &alike.examples);
-                }
-            }
-        });
-        let sender = sender;
-        let read = |(pattern, uses)| Ok((snapshot.pattern(pattern)?, uses));
-        let mut patterns = uses.into_iter().map(read).peekable();
-        while patterns.peek().is_some() {
-            sender.send(patterns.by_ref().take(BATCH).collect::<Result<_>>()?)?;
-        }
-        anyhow::Ok(())
-    })?;
-    Ok(rates)
 }
 
 /// A tally for each suite variant and setup in the store.
@@ -297,20 +265,30 @@ pub fn tallies(store: &Store) -> Result<Vec<Tally>> {
     let tasks = snapshot.current_tasks()?;
     let edited = snapshot.edited_suites()?;
     let mut tallies = Vec::new();
-    let mut uses_by_pattern: BTreeMap<i64, Uses> = BTreeMap::new();
+    let mut uses = Vec::new();
     for (ids, mut totals) in totals(&snapshot, &tasks)? {
-        for (pattern, alike) in totals.patterns.drain() {
-            uses_by_pattern
-                .entry(pattern)
-                .or_default()
-                .push((tallies.len(), alike));
-        }
+        let row = tallies.len();
+        uses.extend(totals.patterns.drain().map(|(id, alike)| (id, row, alike)));
         let mut tally = totals.into_tally(&snapshot, ids, &tasks)?;
         tally.has_superseded = edited.contains(&tally.suite_id);
         tallies.push(tally);
     }
-    let all_rates = rates(&snapshot, uses_by_pattern, tallies.len())?;
-    for (tally, rates) in tallies.iter_mut().zip(all_rates) {
+    let mut counter = PatternCounter::new(tallies.len());
+    uses.sort_unstable_by_key(|(id, ..)| *id);
+    for uses in uses.chunk_by(|a, b| a.0 == b.0) {
+        let pattern = snapshot.with_pattern(uses[0].0, |json| counter.read(json))?;
+        for (_, row, alike) in uses {
+            counter.add(*row, &pattern, alike);
+        }
+    }
+    for (tally, mut rates) in tallies.iter_mut().zip(counter.into_rates()) {
+        for counts in rates.kinds.values_mut() {
+            let keys = counts
+                .episodes
+                .iter()
+                .map(|start| snapshot.whole_key(start));
+            counts.episodes = keys.collect::<Result<_>>()?;
+        }
         tally.rates = rates;
     }
     Ok(tallies)

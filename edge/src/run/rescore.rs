@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::registry::Scorers;
 use super::reread;
 use crate::store::{Store, StoredEpisode, Update};
+use crate::text::counted;
 use crate::types::{Diagnosis, Ending, SCORER_REVISION, Suite, grade};
 
 const TO_RUN_AGAIN: &str =
@@ -101,6 +102,7 @@ fn is_unchanged(old: &StoredEpisode, new: &StoredEpisode) -> bool {
 /// Computes each score and diagnosis afresh. It commits as it goes, so it can be interrupted.
 pub fn rescore(store: &mut Store, mut scorers: Scorers, prices: &Prices) -> Result<Rescored> {
     let mut counts = Rescored::default();
+    let mut unpriced = 0;
     let mut pages = store.key_pages()?;
     while let Some(keys) = pages.next(store)? {
         let mut updates = Vec::new();
@@ -119,6 +121,7 @@ pub fn rescore(store: &mut Store, mut scorers: Scorers, prices: &Prices) -> Resu
                 continue;
             };
             counts.rescored += 1;
+            unpriced += usize::from(old.cost.dollars.is_some() && new.cost.dollars.is_none());
             counts.changed += usize::from(new.passed != old.passed);
             if !is_unchanged(&old, &new) {
                 updates.push(Update::Changed(new.into()));
@@ -127,6 +130,13 @@ pub fn rescore(store: &mut Store, mut scorers: Scorers, prices: &Prices) -> Resu
             }
         }
         store.update(&updates)?;
+    }
+    if unpriced > 0 {
+        tracing::warn!(
+            "the cost of {} was understated, and is blank until `edgeval rescore --prices FILE` \
+             gives a price",
+            counted(unpriced, "episode")
+        );
     }
     Ok(counts)
 }

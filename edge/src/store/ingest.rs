@@ -13,7 +13,7 @@ use serde_json::{Value, json, to_string};
 use super::episode::digest;
 use super::read::{self, json};
 use super::served::{self, ServedModel};
-use super::tasks::{add_task, supersede};
+use super::tasks::{add_task, merge_listing, supersede};
 use super::write::{NewEpisode, add_episode, add_setup, add_suite, remove_episode, set_aside};
 use super::{EpisodeKey, RowRef, Store, StoredEpisode};
 use crate::error::refuse;
@@ -176,6 +176,12 @@ impl Ingestion<'_> {
                     "the task was edited, and only its latest version counts",
                 );
             }
+        }
+        let query = "SELECT listed, listing FROM suites WHERE id = ?";
+        let listing = (source.connection).query_row(query, [theirs], |row| row.try_into())?;
+        if let gone @ 1.. = merge_listing(&self.transaction, id, listing)? {
+            let what = format!("its file no longer had {gone} of the tasks at its latest run");
+            self.conflict(about, None, &format!("{what}, so they do not count"));
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use rusqlite::{Row, Transaction};
 
 use super::read::json;
 use super::{Cost, Store};
-use crate::types::{Diagnosis, Setup, SuiteInfo};
+use crate::types::{Setup, SuiteInfo};
 
 /// The store as it was at one moment, so that a running sweep cannot come between two queries.
 pub struct Snapshot<'a>(Transaction<'a>);
@@ -152,16 +152,21 @@ impl Snapshot<'_> {
         Ok((json(row, "about")?, json(row, "body")?))
     }
 
-    /// A diagnosis without the details of its findings, which many episodes share.
-    pub fn pattern(&self, id: i64) -> Result<Diagnosis> {
+    /// Shows `read` the JSON of a diagnosis without the details of its findings, which many
+    /// episodes share.
+    pub fn with_pattern<T>(&self, id: i64, read: impl FnOnce(&str) -> Result<T>) -> Result<T> {
         let mut statement = self
             .0
             .prepare_cached("SELECT body FROM patterns WHERE id = ?")?;
         let mut rows = statement.query([id])?;
-        json(
-            rows.next()?.context("the store has lost a diagnosis")?,
-            "body",
-        )
+        let row = rows.next()?.context("the store has lost a diagnosis")?;
+        read(row.get_ref(0)?.as_str()?)
+    }
+
+    pub fn whole_key(&self, start: &str) -> Result<String> {
+        let query = "SELECT min(key) FROM episodes WHERE key >= ?";
+        let mut statement = self.0.prepare_cached(query)?;
+        Ok(statement.query_row([start], |row| row.get(0))?)
     }
 
     pub fn visit_episodes(&self, mut visit: impl FnMut(EpisodeRow) -> Result<()>) -> Result<()> {

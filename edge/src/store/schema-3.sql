@@ -6,6 +6,10 @@ ALTER TABLE episodes ADD COLUMN served TEXT; -- JSON: [Served], as the replies n
 -- The part of `dollars` that went on earlier attempts, which ended in outages.
 ALTER TABLE episodes ADD COLUMN outage_dollars REAL NOT NULL DEFAULT 0;
 
+-- The hashes of all the tasks that a user's file had at its last run, and when that was.
+ALTER TABLE suites ADD COLUMN listing TEXT NOT NULL DEFAULT '[]';
+ALTER TABLE suites ADD COLUMN listed INTEGER NOT NULL DEFAULT 0;
+
 -- When its suite's file was last found to lack it, in Unix milliseconds.
 ALTER TABLE tasks ADD COLUMN retired INTEGER NOT NULL DEFAULT 0;
 

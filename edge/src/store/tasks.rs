@@ -3,6 +3,9 @@
 //! A task's `since` is when it last became the current one of its name, and its `retired` is when
 //! its file was last found to lack it. Of each name, the latest version counts, unless it has been
 //! retired since. A merge keeps the later of each time, so its order does not matter.
+//!
+//! A fresh store cannot retire a task that it never had. So each store also lists all that the file
+//! had at its last run, and a merge holds every task to the latest such listing.
 
 use std::collections::{HashMap, HashSet};
 
@@ -127,6 +130,54 @@ fn names(connection: &Connection, suite_id: i64) -> Result<HashMap<String, bool>
     Ok(names.collect::<Result<_, _>>()?)
 }
 
+/// Notes all that a user's file has now.
+fn list(connection: &Connection, suite_id: i64, suite: &dyn Suite) -> Result<()> {
+    let hash = |task| task_hash(suite.about(), task);
+    let listing: Vec<String> = suite.tasks().iter().map(hash).collect();
+    let now = chrono::Utc::now().timestamp_millis();
+    connection.execute(
+        "UPDATE suites SET listing = ?3, listed = max(?1, listed + 1,
+             (SELECT coalesce(max(max(since, retired)), 0) + 1 FROM tasks WHERE suite = ?2))
+         WHERE id = ?2",
+        params![now, suite_id, to_string(&listing)?],
+    )?;
+    Ok(())
+}
+
+/// Keeps the later of a suite's own listing and this one, and holds its tasks to that. Gives how many
+/// no longer count for it.
+pub(super) fn merge_listing(
+    connection: &Connection,
+    suite_id: i64,
+    (listed, listing): (i64, String),
+) -> Result<usize> {
+    connection.execute(
+        "UPDATE suites SET (listed, listing) = (?2, ?3) WHERE id = ?1 AND (listed, listing) < (?2, ?3)",
+        params![suite_id, listed, listing],
+    )?;
+    let query = "SELECT listed, listing FROM suites WHERE id = ?";
+    let (listed, listing): (i64, String) =
+        connection.query_row(query, [suite_id], |row| row.try_into())?;
+    if listed == 0 {
+        return Ok(0);
+    }
+    for update in [
+        "UPDATE tasks SET since = max(since, ?2)
+         WHERE suite = ?1 AND hash IN (SELECT value FROM json_each(?3))",
+        "UPDATE tasks SET retired = max(retired, ?2)
+         WHERE suite = ?1 AND hash NOT IN (SELECT value FROM json_each(?3))",
+    ] {
+        connection.execute(update, params![suite_id, listed, listing])?;
+    }
+    let before = names(connection, suite_id)?;
+    for name in before.keys() {
+        supersede(connection, suite_id, name)?;
+    }
+    let after = names(connection, suite_id)?;
+    let is_gone = |(name, counted): &(&String, &bool)| **counted && !after[*name];
+    Ok(before.iter().filter(is_gone).count())
+}
+
 impl Store {
     /// Keeps a suite and these tasks of it, each with its position. Gives the suite's id, and each
     /// task's row.
@@ -172,6 +223,9 @@ impl Store {
         let gone: HashSet<String> = stored.into_iter().filter(is_gone).map(|it| it.0).collect();
         for name in &gone {
             retire(&transaction, suite_id, name)?;
+        }
+        if about.is_users() {
+            list(&transaction, suite_id, suite)?;
         }
         transaction.commit()?;
         Ok(Registered {

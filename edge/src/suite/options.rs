@@ -63,11 +63,17 @@ impl Options {
                 .map_or((None, key.trim()), |(suite, key)| (Some(suite), key));
             let value = value.trim();
             let is_other = |earlier: &&(_, _, &str)| {
-                (earlier.0, earlier.1) == (suite, key) && earlier.2 != value
+                // With one suite, naming it makes no difference.
+                let is_same_suite = earlier.0 == suite || entries.len() == 1;
+                is_same_suite && earlier.1 == key && earlier.2 != value
             };
-            if let Some((.., earlier)) = parsed.iter().rfind(is_other) {
+            if let Some(&(earlier_suite, _, earlier)) = parsed.iter().rfind(is_other) {
+                let (used, unused) = match (earlier_suite, suite) {
+                    (Some(_), None) => (earlier, value),
+                    _ => (value, earlier),
+                };
                 warn!(
-                    "--set {key} is given twice, so `{value}` is used and `{earlier}` is not; \
+                    "--set {key} is given twice, so `{used}` is used and `{unused}` is not; \
                      run one command for each"
                 );
             }

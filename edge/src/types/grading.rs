@@ -19,8 +19,11 @@ fn is_earned(suite: &dyn Suite, task: &Task, transcript: &Transcript) -> Result<
         return Ok(false);
     }
     // Nobody can tell what a model would not have called, had it gone on.
-    let expected = suite.expected(task)?;
-    Ok(expected.is_none_or(|expected| !expected.is_met_by(&[])))
+    Ok(match suite.expected(task)? {
+        Some(expected) => !expected.is_met_by(&[]),
+        // A user's scorer may reward leaving something undone, so it needs every reply whole.
+        None => !suite.about().is_users() || transcript.ending == Ending::OutOfTurns,
+    })
 }
 
 /// The suite's score, but only a finished reply can pass.

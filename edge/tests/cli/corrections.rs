@@ -118,13 +118,13 @@ fn another_model_at_the_same_address_is_said_and_never_pooled() {
     scratch
         .run(&sweep)
         .ok()
-        .says("has changed from `one.gguf, first` to `two.gguf`")
+        .says("has changed from `/models/one.gguf, first` to `/models/two.gguf`")
         .says("4 episodes to run");
     assert_eq!(
         rows(&scratch),
         json!([[{"first": 4}, 4], [{"second": 4}, 4]])
     );
-    assert!(scratch.run("table").out.contains("served=two.gguf"));
+    assert!(scratch.run("table").out.contains("served=/models/two.gguf"));
     assert_eq!(
         scratch
             .run(&format!("{sweep} --dry-run --format json"))
@@ -133,7 +133,7 @@ fn another_model_at_the_same_address_is_said_and_never_pooled() {
     );
 
     *name.lock().unwrap() = "first";
-    server.list(json!({"id": "/elsewhere/one.gguf"}));
+    server.list(json!({"id": "/models/one.gguf"}));
     scratch
         .run(&sweep)
         .ok()

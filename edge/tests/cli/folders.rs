@@ -4,6 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
+use crate::server::{Server, calling, completion};
 use crate::{Scratch, columns, lines, root};
 
 /// The file of a scorer that always gives this verdict.
@@ -61,7 +62,13 @@ fn all_that_a_server_says_reaches_the_model_once() {
 fn an_entry_is_taken_as_people_copy_it() {
     let entry = "type = 'stdio'\ncommand = 'python3'\nargs = ['../mcp_server.py', 'env']\n\
         env = { OWN = '${CITY}, ${UNSET:-Italy}' }";
-    let copied = json!({"command": "python3", "args": ["../mcp_server.py", "env"], "env": {"OWN": "${env:CITY}, Italy"}});
+    let copied = json!({
+        "command": "python3",
+        "args": ["../mcp_server.py", "${MODE:-env}"],
+        "env": {"OWN": "${env:CITY}, Italy"},
+        "cwd": null,
+        "trust": true,
+    });
     let manifests = [
         format!("[server]\n{entry}"),
         format!("[mcpServers.weather]\n{entry}"),
@@ -105,6 +112,11 @@ fn a_program_may_see_a_key_but_no_model_and_no_store_does() {
         result(&with_keys(&server("env"))),
         r#"["[key]", "[key]", "x"]"#
     );
+    let own = format!(
+        "{}env = {{ COMPAT_API_KEY = 'sk-written-here' }}",
+        server("env")
+    );
+    assert_eq!(result(&with_keys(&own)), r#"["[key]", "[key]", "x"]"#);
     let clean = format!("clean_env = true\n{}", server("env"));
     assert_eq!(result(&with_keys(&clean)), "[null, null, null]");
 
@@ -136,7 +148,12 @@ fn a_program_may_see_a_key_but_no_model_and_no_store_does() {
 fn an_edit_to_a_scorer_counts_wherever_it_is_and_whatever_it_is() {
     let verdict = |passed| format!("print('{{\"passed\": {passed}}}')");
     let binary = |passed| format!("#!/bin/sh\necho '{{\"passed\": {passed}}}'; exit\n\0");
-    let cases: [(_, _, Source); 4] = [
+    let cases: [(_, _, Source); 5] = [
+        (
+            "'sh', '-c', 'python3 ${0#*=}', '--rules=rules.txt'",
+            "rules.txt",
+            verdict,
+        ),
         ("'python3', 'bin/score.py'", "bin/score.py", verdict),
         (
             "'python3', '-B', '-m', 'lib.score'",
@@ -179,4 +196,22 @@ fn the_order_in_which_a_server_lists_its_tools_is_no_edit() {
         .run("run s --model oracle")
         .ok()
         .says("2 episodes to run");
+}
+
+#[test]
+fn a_scorer_cannot_pass_an_episode_whose_reply_was_not_finished() {
+    let scorer = "[scorer]\ncommand = ['echo', '{\"passed\": true}']";
+    for (finish, passed) in [("stop", 1), ("length", 0), ("content_filter", 0)] {
+        let model = Server::start(move |asked| match asked.body["messages"][1] {
+            Value::Null => completion(calling("weather", "{}"), "tool_calls"),
+            _ => completion(json!({"content": "It is"}), finish),
+        });
+        let scratch = folder(&(server("ok") + scorer));
+        let task = json!({"id": 1, "messages": [{"role": "user", "content": "Rain?"}]});
+        scratch.write("s/tasks.jsonl", task.to_string());
+        scratch
+            .run(&format!("run s --model {}", model.compat()))
+            .ok();
+        assert_eq!(scratch.table()[0]["passed"], passed, "{finish}");
+    }
 }

@@ -70,6 +70,31 @@ fn a_row_has_the_files_present_tasks_and_no_selection_retires_one() {
 }
 
 #[test]
+fn fresh_shards_of_a_changed_file_retire_its_old_tasks_in_a_merge() {
+    let scratch = Scratch::new();
+    let sweep = "run a.jsonl --model lazy";
+    save(&scratch, numbered(0..8, 0));
+    scratch.run(&format!("{sweep} --db old.db")).ok();
+    save(
+        &scratch,
+        numbered(4..6, 1).into_iter().chain(numbered(6..10, 0)),
+    );
+    for shard in [1, 2] {
+        let line = format!("{sweep} --shard {shard}/2 --db {shard}.db");
+        scratch.run(&line).ok();
+    }
+    for (stores, expected) in [
+        ("old.db 1.db 2.db", [4, 6]),
+        ("2.db 1.db old.db", [4, 6]),
+        ("1.db old.db", [3, 4]),
+    ] {
+        scratch.run(&format!("merge {stores}")).ok();
+        assert_eq!(counts(&scratch), json!([expected]), "{stores}");
+        std::fs::remove_file(scratch.path("edgeval.db")).unwrap();
+    }
+}
+
+#[test]
 fn any_edits_limits_kills_and_merges_end_in_the_table_of_a_clean_run() {
     let sweep = "run a.jsonl --model lazy --model oracle --repeats 2";
     let table = |scratch: &Scratch, store: &str| {

@@ -100,3 +100,17 @@ fn a_price_has_dates_and_a_name_that_matches_nothing_is_said() {
     assert_eq!(dollars(&scratch), Some(100.0));
     scratch.run("rescore").ok().says(unmatched);
 }
+
+#[test]
+fn the_cap_holds_for_a_model_with_no_price_once_its_server_sends_a_cost() {
+    let usage = json!({"prompt_tokens": 1, "completion_tokens": 1, "cost": 1});
+    let server = Server::start(move |_| saying_no(json!({"usage": usage})));
+    let scratch = Scratch::new();
+    scratch.write("a.jsonl", idle_tasks(9));
+    let line = format!(
+        "run a.jsonl --model {} --max-cost 2 --concurrency 1",
+        server.compat()
+    );
+    scratch.run(&line).ok();
+    assert_eq!(dollars(&scratch), Some(2.0));
+}

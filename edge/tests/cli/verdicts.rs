@@ -44,7 +44,9 @@ fn findings(verdict: &Value) -> Value {
 #[test]
 fn only_a_finished_reply_passes_and_the_table_says_why_the_others_did_not() {
     let text = json!({"content": "Well"});
+    let nothing = json!({"choices": [{"message": {"content": null}}]});
     let cases = [
+        (response(200, nothing.to_string()), "2 stopped: empty"),
         (completion(text.clone(), "length"), "2 cut off"),
         (
             completion(text.clone(), "content_filter"),
@@ -109,6 +111,8 @@ fn a_call_that_the_server_left_in_the_text_is_malformed() {
         format!("Sure.\n```json\n{json_call}\n```"),
         r#"[TOOL_CALLS]water[ARGS]{"plant": "fern"}"#.into(),
         "<function=water><parameter=plant>fern</parameter></function>".into(),
+        "[water(plant='fern')]".into(),
+        "<|tool_call_begin|>functions.water:0<|tool_call_argument_begin|>{}".into(),
     ];
     for text in in_text {
         let (_, episodes) = serve(&tasks, completion(json!({"content": text}), "stop"));
@@ -124,6 +128,11 @@ fn a_call_that_the_server_left_in_the_text_is_malformed() {
                 .contains("server's parser")
         );
     }
+    let (_, dropped) = serve(
+        &idle_tasks(1),
+        completion(json!({"content": ""}), "tool_calls"),
+    );
+    assert_eq!(dropped[0]["passed"], false);
     let texts = [
         (
             r#"<tool_call>{"name": "f", "arguments": {}}</tool_call>"#,
@@ -296,7 +305,14 @@ fn like_keeps_what_a_number_means_and_ignores_how_text_is_encoded() {
         columns(&score_case("like-digits"), &["passed"]),
         json!([[false], [false], [false], [false]])
     );
+    let power = judge(
+        json!({"x": {}}),
+        r#"{"x": {"$like": "x^2"}}"#,
+        r#"{"x": "x*2"}"#,
+    );
+    assert_eq!(power["passed"], false);
     let alike = [
+        ("x^2 + 3*x", "x**2+3x"),
         ("Forlì", "forli\u{300}"),
         ("New York", "New\u{a0}York"),
         ("2^3", "2 ** 3"),
@@ -373,6 +389,9 @@ fn an_unknown_matcher_and_an_option_given_twice_are_named() {
         task_with(id, json!({"x": {"type": "array", "items": schema}}), expect)
     };
     let query = task("query", json!({"type": "object"}));
+    scratch.write("query.jsonl", query.to_string());
+    let checked = scratch.run("suite check query.jsonl");
+    checked.ok().says("line 1: `$regexp` is no matcher");
     scratch.write(
         "a.jsonl",
         lines([query, task("text", json!({"type": "string"}))]),
@@ -386,6 +405,10 @@ fn an_unknown_matcher_and_an_option_given_twice_are_named() {
         .run("suite tasks mcq --set data=a.jsonl --set data=b.jsonl")
         .ok()
         .says("--set data is given twice, so `b.jsonl` is used and `a.jsonl` is not");
+    scratch
+        .run("suite tasks mcq --set mcq.data=b.jsonl --set data=a.jsonl")
+        .ok()
+        .says("so `b.jsonl` is used");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use tracing::{debug, warn};
 
 use super::address::Address;
 use super::http::{Answer, Endpoint, RetryPolicy};
-use super::listing::{Listed, without_folder};
+use super::listing::Listed;
 use super::names::Names;
 use super::ollama::{self, Ollama};
 use super::rejected_settings::RejectedSettings;
@@ -385,7 +385,7 @@ impl Remote {
 
 fn name_in(response: &Value, keys: &[&str]) -> Option<String> {
     let name = keys.iter().find_map(|key| response[key].as_str())?;
-    let name = without_folder(name).chars().take(MAX_NAME_CHARACTERS);
+    let name = name.chars().take(MAX_NAME_CHARACTERS);
     Some(name.collect::<String>()).filter(|name| !name.is_empty())
 }
 

@@ -7,7 +7,7 @@ use super::{
     seed,
 };
 use crate::chat::openai::{self, BadCalls};
-use crate::chat::{Finish, Message, Reply, Request, Settings, Tool, Usage};
+use crate::chat::{Finish, Message, Reply, Request, Settings, Tool, ToolCall, Usage};
 use crate::json::{items, joined, string};
 use crate::schema::strict::Dialect;
 
@@ -270,11 +270,15 @@ impl Protocol for Completions {
             .get("message")
             .filter(|message| message.is_object())?;
         let finish = finish(&string(&choice["finish_reason"]))?;
-        Some(Reply {
+        let mut reply = Reply {
             raw: Some(message.to_string()),
             usage: self.usage(response),
             ..read_message(request, message, finish)?
-        })
+        };
+        if is_blank(&reply) && choice["finish_reason"] == "tool_calls" {
+            reply.calls.push(ToolCall::missed_by_server(String::new()));
+        }
+        Some(stopped_if_unwritten(reply))
     }
 
     fn reread(&self, request: &Request, mut reply: Reply) -> Option<Reply> {
@@ -287,12 +291,25 @@ impl Protocol for Completions {
             return Some(reply);
         }
         let read = read_message(request, &message, reply.finish)?;
-        Some(Reply {
+        Some(stopped_if_unwritten(Reply {
             calls: read.calls,
             finish: read.finish,
             ..reply
-        })
+        }))
     }
+}
+
+fn is_blank(reply: &Reply) -> bool {
+    reply.text.trim().is_empty() && reply.calls.is_empty() && reply.finish == Finish::Stop
+}
+
+/// A model that chooses to say nothing has at least read its prompt.
+fn stopped_if_unwritten(mut reply: Reply) -> Reply {
+    let is_uncounted = reply.usage.input_tokens == 0 && reply.usage.output_tokens == 0;
+    if is_blank(&reply) && reply.reasoning.is_none() && is_uncounted {
+        reply.finish = Finish::Other("empty".into());
+    }
+    reply
 }
 
 /// Reasoning that is more than the whole output cannot have been counted in it.

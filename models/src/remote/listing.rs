@@ -30,28 +30,14 @@ impl Listed {
     }
 
     /// Its id, with whatever else tells two models of one id apart: vLLM's path to the weights, or
-    /// llama-server's size of them.
+    /// llama-server's size of them. A path stays whole, since fine-tunes often differ only by folder.
     pub fn name(&self) -> String {
-        let id = without_folder(self.id());
-        let root = self.0["root"].as_str().filter(|root| *root != self.id());
-        let weights = root.map(|root| {
-            root.trim_end_matches('/')
-                .rsplit('/')
-                .next()
-                .unwrap_or(root)
-        });
+        let id = self.id();
+        let weights = self.0["root"].as_str().filter(|root| *root != id);
         match (weights, self.0["meta"]["size"].as_u64()) {
             (Some(weights), _) => format!("{id} ({weights})"),
             (None, Some(bytes)) => format!("{id} ({bytes} bytes)"),
             (None, None) => id.into(),
         }
-    }
-}
-
-/// A model's file is the same model in any folder, such as on two boards.
-pub fn without_folder(name: &str) -> &str {
-    match name.rsplit_once('/') {
-        Some((_, file)) if file.ends_with(".gguf") => file,
-        _ => name,
     }
 }

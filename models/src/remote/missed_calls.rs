@@ -6,7 +6,9 @@ use crate::chat::{Finish, ParseErrorKind, Reply, Tool, ToolCall, openai, parse_a
 use crate::format::untagged::find_json_call;
 
 /// How model families start a call.
-const OPENERS: [&str; 9] = [
+const OPENERS: [&str; 11] = [
+    "<｜tool▁call▁begin｜>",
+    "<|tool_call_begin|>",
     "<|tool_call>",
     "<start_function_call>",
     "<tool_call>",
@@ -18,6 +20,12 @@ const OPENERS: [&str; 9] = [
     "to=functions.",
 ];
 
+/// The name in a reply that is all a list like `[f(x=1)]`, as Llama's smaller models write.
+fn pythonic_call(text: &str) -> Option<String> {
+    let calls = text.trim().strip_prefix('[')?.strip_suffix(")]")?;
+    Some(calls.split_once('(')?.0.into())
+}
+
 /// The name of the tool that the text calls in a model's own syntax; empty if it is none of these.
 fn call_in(text: &str, tools: &[Tool]) -> Option<String> {
     let mut by_length: Vec<&str> = tools.iter().map(|tool| tool.name.as_str()).collect();
@@ -26,7 +34,7 @@ fn call_in(text: &str, tools: &[Tool]) -> Option<String> {
         for after in text.split(opener).skip(1) {
             // Prose may name a marker, and SmolLM2 writes an empty list for no call.
             let start = after.trim_start_matches(['[', ' ', '\n']);
-            let is_call = ["{", "call:", "<function="]
+            let is_call = ["{", "call:", "<function=", "function<", "functions."]
                 .iter()
                 .chain(&by_length)
                 .any(|sign| start.starts_with(sign));
@@ -39,7 +47,8 @@ fn call_in(text: &str, tools: &[Tool]) -> Option<String> {
             }
         }
     }
-    find_json_call(text).filter(|name| by_length.contains(&name.as_str()))
+    let name = find_json_call(text).or_else(|| pythonic_call(text));
+    name.filter(|name| by_length.contains(&name.as_str()))
 }
 
 /// Makes a malformed call of one that the server's parser left in the text, or in a thought that

@@ -67,6 +67,11 @@ pub(crate) fn key_variables() -> impl Iterator<Item = &'static str> {
         .copied()
 }
 
+/// Whether a model is known to take one of these settings and ignore it.
+pub(crate) fn ignores_any(model: &str, settings: &Settings) -> bool {
+    gemini::without_ignored(model, settings.clone()) != *settings
+}
+
 /// A stored reply as it would be read today; `None` if it would be an outage.
 pub(crate) fn reread(provider: &str, tools: &[Tool], mut reply: Reply) -> Option<Reply> {
     let Some(provider) = ALL.iter().find(|it| it.name == provider) else {

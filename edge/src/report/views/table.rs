@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use edgeval_models::json::joined;
+use edgeval_models::reread::has_ignored_settings;
 use serde_json::{Value, json};
 
 use super::{breakdowns, metrics};
@@ -93,6 +94,11 @@ pub(super) fn notes(rows: &[Row]) -> Vec<String> {
         ));
     }
     for Row { name, tally, .. } in rows {
+        if has_ignored_settings(&tally.setup.model.origin, &tally.setup.settings) {
+            notes.push(format!(
+                "{name} names a setting that its model ignores, so it measures the default."
+            ));
+        }
         for (names, what) in [(&tally.hosts, "hosts"), (&tally.served_models, "models")] {
             if names.len() > 1 {
                 let names: Vec<&str> = names.keys().map(String::as_str).collect();

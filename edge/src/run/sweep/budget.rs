@@ -12,6 +12,8 @@ const PAUSE: Duration = Duration::from_millis(10);
 pub struct Budget {
     /// In dollars. `None` is no limit.
     left: Cell<Option<f64>>,
+    /// A limit that starts to hold once an episode turns out to cost something.
+    if_billed: Cell<Option<f64>>,
     dearest: Cell<Option<f64>>,
     in_flight: Cell<u32>,
 }
@@ -20,6 +22,14 @@ impl Budget {
     pub fn new(left: Option<f64>) -> Self {
         Self {
             left: Cell::new(left),
+            ..Self::default()
+        }
+    }
+
+    /// For a model with no price, which is free unless its server sends a bill.
+    pub fn if_billed(left: Option<f64>) -> Self {
+        Self {
+            if_billed: Cell::new(left),
             ..Self::default()
         }
     }
@@ -49,6 +59,9 @@ impl Budget {
     pub fn charge(&self, dollars: Option<f64>) {
         self.in_flight.update(|running| running - 1);
         if let Some(dollars) = dollars {
+            if dollars > 0.0 {
+                self.left.update(|left| left.or(self.if_billed.take()));
+            }
             self.left.update(|left| left.map(|left| left - dollars));
             self.dearest
                 .update(|dearest| Some(dearest.map_or(dollars, |dearest| dearest.max(dollars))));

@@ -175,7 +175,7 @@ impl Sweep {
                 );
             }
             warn!(
-                "{} has no price, so --max-cost takes it to be free",
+                "{} has no price, so --max-cost takes it to be free unless its server sends a cost",
                 terminal_safe(&identity.name)
             );
         }

@@ -283,10 +283,14 @@ impl Pass<'_> {
     fn shared(&self, spent: f64) -> Shared {
         let meter = self.plan.is_local().then(|| Meter::start(Board::this()));
         let is_priced = self.sweep.is_priced(&self.model.identity().origin);
-        let max_cost = if is_priced { self.sweep.max_cost } else { None };
+        let left = self.sweep.max_cost.map(|max_cost| max_cost - spent);
+        let budget = match is_priced {
+            true => Budget::new(left),
+            false => Budget::if_billed(left),
+        };
         Shared {
             ledger: RefCell::new(Ledger::new(meter)),
-            budget: Budget::new(max_cost.map(|max_cost| max_cost - spent)),
+            budget,
             stop: RefCell::default(),
             replied: RefCell::new(self.served.replied.clone()),
             streak: RefCell::new(OutageStreak::new(self.plan.tasks())),

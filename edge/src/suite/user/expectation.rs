@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use edgeval_models::chat::{Message, ToolCall};
 use edgeval_models::schema::Node;
+use serde_json::Value;
 
 use super::tasks::find;
 use crate::diagnose::conflict;
@@ -38,6 +39,29 @@ fn unknown_matcher<'a>(expected: &'a ExpectedValue, node: Node) -> Option<&'a st
                 .find_map(|(index, item)| inside(item, &|node| node.at_index(index))),
             _ => None,
         })
+}
+
+/// An expected key with a dollar that no tool's schema names. It may be meant as a matcher, or be a
+/// query's own operator.
+pub fn doubtful_key(task: &Task) -> Option<String> {
+    fn find(value: &Value, is_doubtful: &dyn Fn(&str) -> bool) -> Option<String> {
+        match value {
+            Value::Array(items) => items.iter().find_map(|it| find(it, is_doubtful)),
+            Value::Object(fields) => fields.iter().find_map(|(key, field)| match key.as_str() {
+                "$fields" => None,
+                key if is_doubtful(key) => Some(key.into()),
+                _ => find(field, is_doubtful),
+            }),
+            _ => None,
+        }
+    }
+    let is_named = |key: &str| {
+        task.tools
+            .iter()
+            .any(|it| it.parameters.to_string().contains(key))
+    };
+    let is_doubtful = |key: &str| key.starts_with('$') && !MARKERS.contains(&key) && !is_named(key);
+    find(&task.data["expect"], &is_doubtful)
 }
 
 /// Refuses a task that no model could pass.

@@ -20,8 +20,14 @@ const INTERPRETERS: [&str; 19] = [
     "bash", "bun", "dash", "deno", "docker", "dotnet", "env", "go", "java", "node", "npx", "perl",
     "php", "pypy", "python", "ruby", "sh", "uv", "uvx",
 ];
-/// Folders of what was installed or built.
-const NOT_SOURCES: [&str; 4] = ["__pycache__", "node_modules", "site-packages", "target"];
+/// Folders of tests, and of what was installed or built.
+const NOT_SOURCES: [&str; 5] = [
+    "tests",
+    "__pycache__",
+    "node_modules",
+    "site-packages",
+    "target",
+];
 const MAX_DEPTH: usize = 6;
 
 fn has_extension(path: &Path, known: &[&str]) -> bool {
@@ -55,8 +61,9 @@ fn scripts(folder: &Path) -> impl Iterator<Item = PathBuf> {
             || !entry.file_type().is_dir()
             || !(is_left_out || is_virtual_environment(entry.path()))
     };
-    let walk = WalkDir::new(folder).max_depth(MAX_DEPTH).into_iter();
+    let walk = WalkDir::new(folder).follow_links(true).max_depth(MAX_DEPTH);
     let paths = walk
+        .into_iter()
         .filter_entry(is_source)
         .flatten()
         .map(DirEntry::into_path);
@@ -74,8 +81,11 @@ pub fn fingerprint(folder: &Path, programs: &[&Program], mut options: Vec<String
     let mut first_part = BTreeSet::new();
     let mut second_part = BTreeSet::new();
     for program in programs {
-        for word in &program.argv {
-            let path = program.folder.join(word);
+        for (word, expanded) in program.argv.iter().zip(&program.expanded) {
+            let path = program.folder.join(expanded);
+            if let Some((_, value)) = expanded.split_once('=') {
+                second_part.insert(program.folder.join(value));
+            }
             // Where an interpreter is installed differs from one machine to the next.
             if !word.contains("bin/") {
                 argv.push(word);

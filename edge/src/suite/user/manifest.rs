@@ -10,7 +10,8 @@ use edgeval_models::{files, suggest};
 use regex::Regex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Map, Value};
+use tracing::warn;
 
 use super::programs::{Address, Program};
 use crate::suite::pattern;
@@ -60,7 +61,7 @@ pub struct Entry {
     url: Option<String>,
     #[serde(default)]
     headers: BTreeMap<String, String>,
-    #[serde(alias = "type")]
+    #[serde(alias = "type", alias = "transportType")]
     transport: Option<String>,
     /// In seconds.
     timeout: Option<f64>,
@@ -113,11 +114,8 @@ impl Manifest {
         if entry.command.is_some() || entry.url.is_some() {
             bail!("`config` takes the place of `command` and `url`");
         }
-        let config = files::read_json(&folder.join(config))?;
-        // VS Code calls them `servers`.
-        let servers = config.get("mcpServers").or(config.get("servers"));
-        let servers = BTreeMap::<String, Value>::deserialize(servers.unwrap_or(&config))?;
-        let mut copied = Entry::deserialize(choose(servers, entry.name.as_deref())?)?;
+        let mut copied = Entry::from_config(&folder.join(config), entry.name.as_deref())
+            .with_context(|| config.display().to_string())?;
         // Clients differ in its unit.
         copied.timeout = entry.timeout;
         copied.args.extend(entry.args.clone());
@@ -142,6 +140,34 @@ fn expand(text: &str) -> Result<String> {
 }
 
 impl Entry {
+    /// The entry in a client's own file, where each client has further fields of its own.
+    fn from_config(path: &Path, name: Option<&str>) -> Result<Self> {
+        const READ: [&str; 11] = [
+            "command",
+            "args",
+            "env",
+            "cwd",
+            "url",
+            "httpUrl",
+            "serverUrl",
+            "headers",
+            "type",
+            "transport",
+            "transportType",
+        ];
+        let config = files::read_json(path)?;
+        // VS Code calls them `servers`.
+        let servers = config.get("mcpServers").or(config.get("servers"));
+        let servers = BTreeMap::<String, Value>::deserialize(servers.unwrap_or(&config))?;
+        let mut fields = Map::deserialize(choose(servers, name)?)?;
+        let filters = ["tools", "disabledTools", "includeTools", "excludeTools"];
+        if let Some(filter) = filters.iter().find(|it| fields.contains_key(**it)) {
+            warn!("the server's `{filter}` is ignored; a task's `tools` chooses among its tools");
+        }
+        fields.retain(|key, value| READ.contains(&key.as_str()) && !value.is_null());
+        Ok(Self::deserialize(Value::Object(fields))?)
+    }
+
     /// What is written beside the command that can change what the program does. A variable's own
     /// value is left out, since it is usually a key.
     pub fn options(&self) -> Vec<String> {
@@ -197,7 +223,12 @@ impl Entry {
                  from 0.001 to 86400 seconds"
             );
         }
-        argv.extend(self.args.clone());
+        let mut expanded = argv.clone();
+        for argument in &self.args {
+            argv.push(argument.clone());
+            // A variable that is not set yet may be meant for a shell that the command starts.
+            expanded.push(expand(argument).unwrap_or_else(|_| argument.clone()));
+        }
         let mut env = Vec::new();
         for (name, value) in &self.env {
             let text = value
@@ -207,6 +238,7 @@ impl Entry {
         }
         Ok(Program {
             argv,
+            expanded,
             address,
             folder: self
                 .cwd

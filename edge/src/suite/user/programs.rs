@@ -45,6 +45,8 @@ pub struct Address {
 pub struct Program {
     /// Empty where there is an address.
     pub argv: Vec<String>,
+    /// The same with its variables filled in, which may be keys, and so are in no message.
+    pub expanded: Vec<String>,
     pub address: Option<Address>,
     pub folder: PathBuf,
     pub env: Vec<(String, String)>,
@@ -89,14 +91,14 @@ impl Scratch {
 
     fn command(&self, program: &Program) -> Command {
         // A path is from the suite's folder, and a bare name is from PATH.
-        let name = &program.argv[0];
+        let name = &program.expanded[0];
         let mut command = Command::new(if name.contains('/') {
             program.folder.join(name)
         } else {
             name.into()
         });
         command
-            .args(&program.argv[1..])
+            .args(&program.expanded[1..])
             .current_dir(&program.folder)
             .stderr(self.log())
             .kill_on_drop(true);
@@ -201,11 +203,13 @@ async fn judge(mut command: Command, time_limit: Duration) -> Result<Score, Stri
 
 impl Programs {
     pub fn new(server: Program, scorer: Option<Program>) -> Self {
+        let programs = [&server].into_iter().chain(&scorer);
+        let secrets = Secrets::find(programs.flat_map(|program| &program.env));
         Self {
             server,
             scorer,
             handshake: OnceLock::new(),
-            secrets: Secrets::from_environment(),
+            secrets,
         }
     }
 

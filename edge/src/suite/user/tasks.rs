@@ -186,6 +186,14 @@ pub fn read(path: &Path, shared: &Shared) -> Result<Vec<Task>> {
             counted(held_back.iter().filter(|it| **it).count(), "task")
         );
     }
+    let doubtful = |(task, record)| Some((expectation::doubtful_key(task)?, record));
+    if let Some((key, record)) = tasks.iter().zip(&records).find_map(doubtful) {
+        tracing::warn!(
+            "{}: `{}` is no matcher, so the model must write that very key",
+            record.place,
+            crate::text::terminal_safe(&key)
+        );
+    }
     warn_of_unchecked_patterns(&tasks);
     Ok(tasks)
 }

@@ -87,6 +87,8 @@ pub(super) fn loosely(text: &str) -> String {
             if follows_a_digit {
                 let digits = text[at..].bytes().take_while(u8::is_ascii_digit).count();
                 loose += &between_digits(&gap, digits);
+            } else if !loose.is_empty() && (gap == "**" || gap.trim() == "^") {
+                loose.push('^');
             }
             loose.extend(sign);
         }

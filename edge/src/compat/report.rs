@@ -60,14 +60,27 @@ pub mod html {
 }
 
 pub mod inspect {
+    use std::io::Read;
+
     use crate::compat::rows::Row;
-    pub use crate::exchange::inspect::{Log, PARSE_ERROR};
+    pub use crate::exchange::inspect::PARSE_ERROR;
     use crate::report::views::table;
     use crate::store::Store;
 
+    pub struct Log {
+        pub file_name: String,
+        pub bytes: Vec<u8>,
+    }
+
     pub fn log(store: &Store, row: &Row) -> anyhow::Result<Log> {
         let row = row.current();
-        crate::exchange::inspect::log(store, &row, &table::record(&row, &[], None))
+        let mut log = crate::exchange::inspect::log(store, &row, &table::record(&row, &[], None))?;
+        let mut bytes = Vec::new();
+        log.content.read_to_end(&mut bytes)?;
+        Ok(Log {
+            file_name: log.file_name,
+            bytes,
+        })
     }
 }
 

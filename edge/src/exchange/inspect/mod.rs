@@ -7,7 +7,7 @@ mod write;
 mod write_sample;
 
 pub use self::read::{read_archive, read_json};
-pub use self::write::{Log, log};
+pub use self::write::log;
 pub use self::write_sample::plain_parameters;
 
 /// What Inspect writes before and after the text of arguments that it could not parse.

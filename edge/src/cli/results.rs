@@ -225,8 +225,8 @@ impl Rescore {
         let counts = rescore(&mut store, Scorers::default(), &prices)?;
         if counts.to_run_again > 0 {
             warn!(
-                "{} would have gone on differently, and count as outages until their sweep is run \
-                 again; `edgeval export --set-aside` keeps them",
+                "{} would have gone on differently; each is an outage until its sweep is run again, \
+                 and stays in `edgeval export --set-aside`",
                 counted(counts.to_run_again, "episode")
             );
         }

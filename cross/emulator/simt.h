@@ -61,6 +61,13 @@ DEVICE void __syncthreads(int line = __builtin_LINE()) {
     emulator::wait(emulator::BARRIER);
 }
 
+DEVICE u32 permute_bytes(u32 low, u32 high, u32 selectors) {
+    u64 bytes = u64(high) << 32 | low;
+    u32 picked = 0;
+    UNROLL for (int i = 0; i < 4; i++) picked |= u32(bytes >> 8 * (selectors >> 4 * i & 7) & 0xff) << 8 * i;
+    return picked;
+}
+
 DEVICE u32 shuffle_xor(u32 value, u32 mask) {
     u32 lane = threadIdx.x % WARP;
     emulator::posted.a[0][lane] = value;

@@ -17,6 +17,13 @@ use libloading::Library;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
+/// The smallest models with parts that a `Config` lacks.
+const WHOLE_FOR_SCRATCH: [&str; 4] = [
+    "granite-4.0-350m",
+    "qwen2.5-0.5b",
+    "qwen3.5-0.8b",
+    "lfm2.5-350m",
+];
 const MODELS: [&str; 2] = ["gemma-4-e2b", "gemma-4-12b"];
 const BATCHES: [usize; 3] = [1, 8, 32];
 const CONTEXT: usize = 2000;
@@ -151,10 +158,12 @@ fn load(device: &Device, weights: &Weights) -> Result<Decoder> {
 /// narrowed.
 fn fill_the_scratch(device: &Device) -> Result<()> {
     for entry in catalog::entries() {
-        let decoder = load(
-            device,
-            &Weights::random_at(&two_layers(&entry.shape()?), Quant::Q4_0)?,
-        )?;
+        let weights = if WHOLE_FOR_SCRATCH.contains(&entry.name.as_str()) {
+            entry.random_weights()?
+        } else {
+            Weights::random_at(&two_layers(&entry.shape()?), Quant::Q4_0)?
+        };
+        let decoder = load(device, &weights)?;
         for logits in [CHUNK_TOKENS, CHUNK_TOKENS - 1] {
             decoder
                 .feed(&mut decoder.new_cache(), &[1; CHUNK_TOKENS], logits)

@@ -2,9 +2,12 @@
 
 use std::sync::LazyLock;
 
+use candle_core::quantized::GgmlDType;
 use serde::Deserialize;
 
-use crate::arch::Config;
+use crate::Result;
+use crate::arch::{Architecture, Config};
+use crate::weights::{Quant, Weights};
 
 /// A model that has a short name.
 #[derive(Debug, Deserialize)]
@@ -20,14 +23,31 @@ pub struct Entry {
     pub call_format: String,
     /// Whether these very weights have been run.
     pub tested: bool,
+    /// Whether its file has the embedding table in 16 bits, and not quantised.
+    #[serde(default)]
+    f16_embeddings: bool,
     /// The keys of `config.json` that give the model's size.
     shape: serde_json::Value,
 }
 
 impl Entry {
-    /// For planning memory and timing random weights. Running reads the downloaded files instead.
-    pub fn shape(&self) -> crate::Result<Config> {
-        Config::from_transformers(&self.shape)
+    /// Its sizes. Running reads the downloaded files instead.
+    pub fn shape(&self) -> Result<Config> {
+        Ok(Architecture::from_transformers(&self.shape)?.config)
+    }
+
+    /// Weights of its whole architecture and its types, for planning memory and for timing.
+    pub fn random_weights(&self) -> Result<Weights> {
+        let architecture = Architecture::from_transformers(&self.shape)?;
+        let config = architecture.config.clone();
+        let quant: Quant = self.quant.parse()?;
+        Weights::random_for(architecture, |name, shape| {
+            if self.f16_embeddings && name == "token_embd.weight" {
+                return GgmlDType::F16.into();
+            }
+            let dtype = quant.type_of(&config, name, shape);
+            dtype.unwrap_or(GgmlDType::BF16).into()
+        })
     }
 }
 
@@ -50,4 +70,32 @@ pub fn find(name: &str) -> Option<&'static Entry> {
     entries().iter().find(|entry| {
         entry.name.eq_ignore_ascii_case(name) || own_name(entry).eq_ignore_ascii_case(name)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shapes_have_the_published_counts_of_weights() {
+        let count = |name: &str| -> usize {
+            let architecture = Architecture::from_transformers(&find(name).unwrap().shape).unwrap();
+            let tensors = architecture.tensors().into_iter();
+            tensors.map(|(_, it)| it.iter().product::<usize>()).sum()
+        };
+        assert_eq!(count("qwen3.5-0.8b"), 752_393_024);
+        let millions = [
+            ("qwen3.5-2b", 2000),
+            ("qwen3.5-4b", 4000),
+            ("qwen3.5-9b", 9000),
+            ("lfm2.5-350m", 350),
+            ("lfm2.5-1.2b", 1200),
+            ("ministral-3-3b", 3400),
+            ("ministral-3-8b", 8400),
+        ];
+        for (name, published) in millions {
+            let ratio = count(name) as f64 / 1e6 / f64::from(published);
+            assert!((ratio - 1.0).abs() < 0.08, "{name}: {ratio}");
+        }
+    }
 }

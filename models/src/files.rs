@@ -240,3 +240,19 @@ mod tests {
         assert_eq!(to_text(&WINDOWS_1251.encode(text).0).unwrap(), text);
     }
 }
+
+/// The names of the files under a folder, from there down and in order. Links are followed, to a
+/// depth that no store of models needs.
+pub(crate) fn files_under(folder: &Path) -> Vec<String> {
+    const MAX_DEPTH: usize = 8;
+    let walk = walkdir::WalkDir::new(folder)
+        .follow_links(true)
+        .max_depth(MAX_DEPTH)
+        .sort_by_file_name();
+    let files = walk
+        .into_iter()
+        .flatten()
+        .filter(|it| it.file_type().is_file());
+    let name = |path: &Path| Some(path.strip_prefix(folder).ok()?.to_str()?.to_owned());
+    files.filter_map(|file| name(file.path())).collect()
+}

@@ -15,8 +15,8 @@ use reqwest::header::LINK;
 use serde::Deserialize;
 
 use crate::download::{Downloader, ExpectedFile, with_causes};
-use crate::files::{self, variable};
-use crate::weights::file_names::{is_gguf_model, split_name};
+use crate::files::{self, files_under, variable};
+use crate::weights::file_names::{is_gguf_model, is_later_part, split_name};
 use crate::{Error, Result, bad_input};
 
 const MAX_LISTING_BYTES: u64 = 32 << 20;
@@ -107,28 +107,34 @@ fn is_inside(name: &str) -> bool {
         .all(|part| matches!(part, Component::Normal(_)))
 }
 
-/// The names of the files under `folder`, from `prefix` down.
-fn files_under(folder: &Path, prefix: &str) -> Vec<String> {
-    let entries = fs::read_dir(folder.join(prefix))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let names = entries.map(|entry| {
-        (
-            format!("{prefix}{}", entry.file_name().to_string_lossy()),
-            entry.path(),
-        )
-    });
-    names
-        .filter(|(_, path)| path.exists())
-        .flat_map(|(name, path)| {
-            if path.is_dir() {
-                files_under(folder, &format!("{name}/"))
-            } else {
-                vec![name]
-            }
-        })
-        .collect()
+fn cache() -> PathBuf {
+    variable("HF_HUB_CACHE")
+        .or_else(|| variable("HUGGINGFACE_HUB_CACHE"))
+        .map_or_else(|| home().join("hub"), PathBuf::from)
+}
+
+/// Each whole model of a main branch in the cache, by the name that leads to it.
+pub fn cached_models() -> Vec<(String, PathBuf)> {
+    let folders = fs::read_dir(cache()).into_iter().flatten().flatten();
+    let names = folders.filter_map(|folder| folder.file_name().into_string().ok());
+    let ids = names.filter_map(|name| Some(name.strip_prefix("models--")?.replacen("--", "/", 1)));
+    let mut models = Vec::new();
+    for repository in ids.filter_map(|id| Repository::parse(&id).ok()) {
+        let Some(snapshot) = repository.snapshot() else {
+            continue;
+        };
+        let id = &repository.id;
+        let folder = repository.best_cached().filter(|path| path.is_dir());
+        models.extend(folder.map(|path| (id.clone(), path)));
+        for file in files_under(&snapshot) {
+            let name = format!("{id}:{}", file.rsplit('/').next().unwrap_or(&file));
+            let is_first = is_gguf_model(&file) && !is_later_part(&file);
+            let found = is_first.then(|| Repository::parse(&name).ok()?.cached());
+            models.extend(found.flatten().map(|path| (name, path)));
+        }
+    }
+    models.sort();
+    models
 }
 
 impl Repository {
@@ -155,10 +161,7 @@ impl Repository {
     }
 
     fn folder(&self) -> PathBuf {
-        let cache = variable("HF_HUB_CACHE")
-            .or_else(|| variable("HUGGINGFACE_HUB_CACHE"))
-            .map_or_else(|| home().join("hub"), PathBuf::from);
-        cache.join(format!("models--{}", self.id.replace('/', "--")))
+        cache().join(format!("models--{}", self.id.replace('/', "--")))
     }
 
     /// The weight files to use among `names`, in order: one GGUF model, or else the safetensors.
@@ -173,7 +176,8 @@ impl Repository {
             let fits = |name: &str| {
                 let stem = lower(split_name(name).0);
                 let tag = tag.to_lowercase();
-                has_tag(&stem, &tag) || lower(name) == tag
+                let is_named = lower(split_name(&tag).0) == stem;
+                has_tag(&stem, &tag) || is_named
             };
             ggufs.iter().copied().filter(|name| fits(name)).collect()
         };
@@ -215,6 +219,10 @@ impl Repository {
         Some(commit.trim().to_owned()).filter(|commit| is_hash(commit))
     }
 
+    fn snapshot(&self) -> Option<PathBuf> {
+        Some(self.folder().join("snapshots").join(self.cached_commit()?))
+    }
+
     /// The names of all the files of the cached commit, if edgeval fetched it.
     fn listing(&self) -> Option<Vec<String>> {
         let path = self.folder().join("edgeval").join(self.cached_commit()?);
@@ -232,8 +240,8 @@ impl Repository {
 
     /// The best that the cache has, for when the hub cannot say which is meant.
     pub fn best_cached(&self) -> Option<PathBuf> {
-        let snapshot = self.folder().join("snapshots").join(self.cached_commit()?);
-        let names = self.listing().unwrap_or_else(|| files_under(&snapshot, ""));
+        let snapshot = self.snapshot()?;
+        let names = self.listing().unwrap_or_else(|| files_under(&snapshot));
         let names: Vec<&str> = names.iter().map(String::as_str).collect();
         let weights = self.weights(&names).ok()?;
         if !weights.iter().all(|name| snapshot.join(name).exists()) {
@@ -407,6 +415,9 @@ mod tests {
         let listing = [
             "mmproj-m-Q8_0.gguf",
             "mtp-m-Q4_0.gguf",
+            "dflash-m-Q8_0.gguf",
+            "eagle3-m-F16.gguf",
+            "dspark-m-Q4_K_M.gguf",
             "m-Q8_0.gguf",
             "m_q4_0-it.gguf",
             "m-BF16.gguf",
@@ -423,7 +434,7 @@ mod tests {
         assert_eq!(pick("a/b:Q4_K_M", &listing).unwrap(), ["m.Q4_K_M.gguf"]);
         assert_eq!(
             pick("a/b:Q6_K", &listing).unwrap(),
-            [listing[8], listing[7]]
+            [listing[11], listing[10]]
         );
         assert!(
             pick("a/b:Q5_K", &listing)
@@ -435,6 +446,12 @@ mod tests {
         for tag in ["a/b:UD-Q4_K_XL", "a/b@v1:Q4_K_XL"] {
             assert_eq!(pick(tag, &unsloth).unwrap(), unsloth[1..]);
         }
+        for matrix in ["imatrix_unsloth.gguf", "m-imatrix.gguf"] {
+            let model = "m-IQ4_XS-imatrix.gguf";
+            assert_eq!(pick("a/b", &[matrix, model]).unwrap(), [model]);
+        }
+        let by_first_part = pick("a/b:m-Q6_K-00001-of-00002.gguf", &listing);
+        assert_eq!(by_first_part.unwrap().len(), 2);
         let shards = [
             "model-00001-of-00002.safetensors",
             "model-00002-of-00002.safetensors",

@@ -15,7 +15,7 @@ pub fn reread(
     match origin {
         Origin::Remote { provider, .. } => remote::reread(provider, tools, reply.clone()),
         Origin::Local { call_format, .. } => match (format::by_name(call_format), &reply.raw) {
-            (Ok(format), Some(raw)) => reread_local(format, settings, reply, raw),
+            (Ok(format), Some(raw)) => reread_local(format, settings, tools, reply, raw),
             _ => Some(reply.clone()),
         },
         Origin::Scripted { .. } | Origin::Imported { .. } => Some(reply.clone()),
@@ -30,6 +30,7 @@ pub fn has_ignored_settings(origin: &Origin, settings: &Settings) -> bool {
 fn reread_local(
     format: &dyn Format,
     settings: &Settings,
+    tools: &[Tool],
     reply: &Reply,
     raw: &str,
 ) -> Option<Reply> {
@@ -49,7 +50,7 @@ fn reread_local(
         Finish::Stop => format.stops()[0],
         _ => "",
     };
-    let parsed = format::parse(format, &format!("{lead}{raw}{stop}"));
+    let parsed = format::parse_with_tools(format, &format!("{lead}{raw}{stop}"), tools);
     // In raw text, a marker that the model spelt out looks like the marker itself. So a call that
     // is still in the reply's text was never one.
     let is_spelt_out = format

@@ -6,9 +6,9 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use edgeval_models::engine::{DeviceName, Drafting, Options, Placement};
-use edgeval_models::format;
 use edgeval_models::remote::RetryPolicy;
 use edgeval_models::weights::Quant;
+use edgeval_models::{Spec, format};
 
 use super::OfflineFlag;
 use crate::run::models::ModelOptions;
@@ -81,6 +81,24 @@ impl EngineFlags {
     /// `context` is the longest that will be used, if not the usual one.
     pub fn placement<'a>(&self, context: Option<usize>) -> Placement<'a> {
         Placement::new(self.device).context(context)
+    }
+}
+
+#[derive(Args)]
+pub struct LoraFlag {
+    /// A LoRA adapter for the model: a PEFT folder or a GGUF file
+    #[arg(long, value_name = "PATH")]
+    lora: Option<PathBuf>,
+}
+
+impl LoraFlag {
+    /// The model of this name, with the adapter.
+    pub fn spec(&self, model: &str) -> Result<Spec> {
+        let spec = Spec::parse(model)?;
+        match &self.lora {
+            Some(adapter) => Ok(spec.with_adapter(adapter)?),
+            None => Ok(spec),
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use edgeval_models::{Spec, bad_input, format};
 use serde_json::json;
 use tracing::warn;
 
-use super::engine::{EngineFlags, count, switch};
+use super::engine::{EngineFlags, LoraFlag, count, switch};
 use super::{FormatFlag, OfflineFlag, standard_input};
 use crate::error::refuse;
 use crate::report::Grid;
@@ -28,7 +28,7 @@ use crate::text::{json_safe, terminal_safe};
 /// List, download and try out models
 #[derive(Subcommand)]
 pub enum Command {
-    /// List the catalog
+    /// List the catalog, and the models that are already on this machine
     #[command(after_help = "Example:\n  edgeval model list")]
     List(FormatFlag),
     /// Download a model into the Hugging Face cache, and print its path
@@ -71,7 +71,8 @@ pub enum Command {
             parse gemma4"
     )]
     Parse {
-        /// gemma4, functiongemma, gemma3-json, qwen3, llama3 or smollm2
+        /// gemma4, functiongemma, gemma3-json, qwen3, qwen3.5, granite, llama3, mistral, lfm2,
+        /// smollm2 or smollm3
         format: String,
     },
 }
@@ -83,6 +84,8 @@ pub struct Chosen {
     /// none, q8_0, q4_0 or q4_k [default: the catalog's, or as stored]
     #[arg(long)]
     quant: Option<Quant>,
+    #[command(flatten)]
+    lora: LoraFlag,
     #[command(flatten)]
     engine: EngineFlags,
 }
@@ -132,10 +135,13 @@ pub struct Asking {
 
 impl Chosen {
     fn checkpoint(&self) -> Result<(Checkpoint, Options)> {
-        let spec = Spec::parse(&self.model)?;
+        let spec = self.lora.spec(&self.model)?;
         let options = self.engine.options(self.quant)?;
         let path = spec.locate(self.engine.offline.is_on())?;
-        Ok((Checkpoint::open(&path)?, spec.options_for(&path, &options)?))
+        Ok((
+            spec.checkpoint_at(&path)?,
+            spec.options_for(&path, &options)?,
+        ))
     }
 
     fn decoder(
@@ -187,9 +193,10 @@ impl Asking {
         let Chosen {
             model,
             quant,
+            lora,
             engine,
         } = &self.model;
-        let spec = Spec::parse(model)?;
+        let spec = lora.spec(model)?;
         let mut request = self.request()?;
         let options = engine.options(*quant)?;
         let placement = engine.placement(self.context);
@@ -248,10 +255,8 @@ impl Command {
                 )?;
             }
             Self::Logits { tokens, model } => {
-                let decoder = model.decoder(
-                    &model.checkpoint()?,
-                    Capacity::new(tokens.len(), tokens.len()),
-                )?;
+                let decoder =
+                    model.decoder(&model.checkpoint()?, Capacity::one_sequence(tokens.len()))?;
                 let logits = decoder.feed(&mut decoder.new_cache(), tokens, tokens.len())?;
                 writeln!(out, "{}", serde_json::to_string(&logits)?)?;
             }

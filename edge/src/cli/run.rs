@@ -1,6 +1,7 @@
 //! `edgeval run`.
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -21,6 +22,7 @@ use crate::analysis::{Tally, tallies};
 use crate::input::is_constrained;
 use crate::report::views::dry_run::dry_run;
 use crate::report::views::table::table;
+use crate::run::models::with_adapters;
 use crate::run::registry::{self, Scorers};
 use crate::run::runtime;
 use crate::run::sweep::{Arm, Grid, Outcome, Sweep};
@@ -38,9 +40,9 @@ pub struct Run {
     /// Suites, as `edgeval suite list` names them, or your own: a .jsonl file or a folder
     #[arg(required = true, value_name = "SUITE")]
     suites: Vec<String>,
-    /// A catalog name, a GGUF file, a Hugging Face folder, hf:OWNER/REPO[@REVISION][:QUANT], openai:NAME,
-    /// anthropic:NAME, gemini:NAME, openrouter:NAME, compat:NAME@BASE_URL, or the scripted oracle
-    /// or lazy; may be repeated
+    /// A catalog name, a GGUF file, a Hugging Face folder, hf:OWNER/REPO[@REVISION][:QUANT],
+    /// ollama:NAME[:TAG], openai:NAME, anthropic:NAME, gemini:NAME, openrouter:NAME,
+    /// compat:NAME@BASE_URL, or the scripted oracle or lazy; may be repeated
     #[arg(long = "model", required = true, value_name = "M")]
     models: Vec<String>,
     /// Temperatures to sweep, such as 0,0.6,1 [default: a local model's own, or the server's]
@@ -64,6 +66,10 @@ pub struct Run {
     /// Quantisations to sweep: none,q8_0,q4_0,q4_k [default: the catalog's, or as stored]
     #[arg(long, value_delimiter = ',')]
     quant: Vec<Quant>,
+    /// A LoRA adapter, as a PEFT folder or a GGUF file, to run beside each local model itself; may
+    /// be repeated
+    #[arg(long = "lora", value_name = "PATH")]
+    adapters: Vec<PathBuf>,
     /// Episodes for each task and setting; a local model at temperature 0 runs once [default: 1; 2
     /// for sycophancy]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
@@ -240,8 +246,8 @@ impl Run {
         let options = self.engine.model_options(self.retry_policy())?;
         let judge = self.judge.open(&options, !self.dry_run)?;
         let reserve = judge.as_ref().map_or(0, |judge| judge.bytes);
-        let models =
-            options.open_all(&self.models, &self.quant, &sweep, &self.store.db, reserve)?;
+        let names = with_adapters(&self.models, &self.adapters)?;
+        let models = options.open_all(&names, &self.quant, &sweep, &self.store.db, reserve)?;
         if self.dry_run {
             let stored = self
                 .store

@@ -5,11 +5,11 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use edgeval_models::Model;
 use edgeval_models::chat::Settings;
 use edgeval_models::weights::Quant;
-use edgeval_models::{Model, Spec};
 
-use super::engine::{EngineFlags, count, switch};
+use super::engine::{EngineFlags, LoraFlag, count, switch};
 use crate::input::is_constrained;
 use crate::run::runtime;
 use crate::serve::{Policy, Server, check_address};
@@ -53,6 +53,8 @@ pub struct Serve {
     #[arg(long)]
     quant: Option<Quant>,
     #[command(flatten)]
+    lora: LoraFlag,
+    #[command(flatten)]
     engine: EngineFlags,
 }
 
@@ -74,7 +76,7 @@ impl Serve {
         check_address(self.host, key)?;
         let options = self.engine.options(self.quant)?;
         let placement = self.engine.placement(self.context);
-        let model = Spec::parse(&self.model)?.open_local_on(
+        let model = self.lora.spec(&self.model)?.open_local_on(
             &options,
             placement,
             self.engine.offline.is_on(),

@@ -7,7 +7,7 @@ use edgeval_models::engine::selfcheck::{self, Comparison, STAGES};
 use edgeval_models::engine::speed::{self, Workload};
 use edgeval_models::engine::{Device, DeviceName, describe_gpu};
 use edgeval_models::json::joined;
-use edgeval_models::weights::{Quant, Weights};
+use edgeval_models::weights::Quant;
 use edgeval_models::{bad_input, catalog, suggest};
 use serde_json::{Value, json};
 use tracing::info;
@@ -69,10 +69,6 @@ fn machine(device: Option<&Device>) -> Value {
     joined(json!(Board::this().describe()), own)
 }
 
-fn shaped_like(entry: &catalog::Entry) -> Result<Weights> {
-    Ok(Weights::random_at(&entry.shape()?, entry.quant.parse()?)?)
-}
-
 fn layout(gpu: bool) -> Layout {
     Layout {
         quant: Quant::None,
@@ -84,7 +80,7 @@ fn layout(gpu: bool) -> Layout {
 fn fits(gpu: bool) -> Result<Part> {
     let available = memory::available(gpu);
     let row = |entry: &catalog::Entry| {
-        let weights = shaped_like(entry)?;
+        let weights = entry.random_weights()?;
         let plan = layout(gpu).plan(&weights, DEFAULT_CONTEXT);
         let longest = available.map(|bytes| layout(gpu).longest_context(&weights, bytes));
         anyhow::Ok(json!({
@@ -210,7 +206,7 @@ fn bench(entries: &[&catalog::Entry], device: &Device) -> Result<Part> {
     let mut records = Vec::new();
     let mut notes = Vec::new();
     for entry in entries {
-        let weights = shaped_like(entry)?;
+        let weights = entry.random_weights()?;
         let plan = layout(device.is_gpu()).plan_for(&weights, workload.capacity());
         if memory::available(device.is_gpu()).is_some_and(|available| plan.total() > available) {
             notes.push(format!(

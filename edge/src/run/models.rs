@@ -10,6 +10,7 @@ use edgeval_models::{Error, Model, SCRIPTED, Spec, files};
 
 use super::scripted::Scripted;
 use super::sweep::Sweep;
+use crate::error::refuse;
 use crate::store::Store;
 
 /// How models are opened, whichever they are.
@@ -112,6 +113,25 @@ impl ModelOptions {
         }
         Ok(OpenJudge { model, bytes: 0 })
     }
+}
+
+/// The names, with each local model followed by that model under each adapter.
+pub fn with_adapters(names: &[String], adapters: &[PathBuf]) -> Result<Vec<String>> {
+    let mut all = Vec::new();
+    for name in names {
+        all.push(name.clone());
+        if adapters.is_empty() || SCRIPTED.contains(&name.as_str()) {
+            continue;
+        }
+        let spec = Spec::parse(name)?;
+        for adapter in adapters.iter().filter(|_| spec.is_local()) {
+            all.push(spec.clone().with_adapter(adapter)?.name);
+        }
+    }
+    if !adapters.is_empty() && all.len() == names.len() {
+        refuse!("--lora needs a local model, and none of these is one");
+    }
+    Ok(all)
 }
 
 /// Copies a model out of the cache, whose files are links, and gives the path to run it by.

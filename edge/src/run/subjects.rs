@@ -1,11 +1,9 @@
 //! What `probe` and `replay` share: choosing stored episodes, and opening the models that made
 //! them.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use edgeval_models::engine::{DeviceName, Local, Options, Placement};
-use edgeval_models::weights::Quant;
+use edgeval_models::weights::{Checkpoint, Quant};
 use edgeval_models::{Identity, Origin, Spec, format};
 use tracing::warn;
 
@@ -106,10 +104,10 @@ impl Selection {
     pub fn open(&self, subject: &Subject, models: &ModelOptions) -> Result<Opened> {
         let name = self.name(subject);
         Ok(match find(name, &subject.identity.origin, models) {
-            Ok(Some((path, options))) => {
-                let model = Local::open_on(
+            Ok(Some((checkpoint, options))) => {
+                let model = Local::from_checkpoint(
                     name,
-                    &path,
+                    checkpoint,
                     options,
                     Placement::new(models.device).context(subject.context),
                 )?;
@@ -131,27 +129,35 @@ impl Selection {
 
 /// The files and options with which a stored result was made, if the name leads to those weights
 /// and that template.
-fn find(name: &str, stored: &Origin, models: &ModelOptions) -> Result<Option<(PathBuf, Options)>> {
+fn find(
+    name: &str,
+    stored: &Origin,
+    models: &ModelOptions,
+) -> Result<Option<(Checkpoint, Options)>> {
     let Origin::Local {
         quant, call_format, ..
     } = stored
     else {
         return Ok(None);
     };
-    let path = Spec::parse(name)?.locate(models.offline)?;
+    let spec = Spec::parse(name)?;
+    let path = spec.locate(models.offline)?;
     let call_format = Some(format::by_name(call_format)?);
-    let attempt = |quant| -> Result<Option<(PathBuf, Options)>> {
+    let attempt = |quant| -> Result<Option<(Checkpoint, Options)>> {
         let options = Options {
             call_format,
             ..models.at(quant)
         };
-        let model = Local::open_on(
+        let model = Local::from_checkpoint(
             name,
-            &path,
+            spec.checkpoint_at(&path)?,
             options.clone(),
             Placement::new(DeviceName::Cpu),
         )?;
-        Ok(model.is_model_of(stored).then(|| (path.clone(), options)))
+        if !model.is_model_of(stored) {
+            return Ok(None);
+        }
+        Ok(Some((spec.checkpoint_at(&path)?, options)))
     };
     // The store has the type of the weights, which may come from --quant or be the file's own.
     for quant in [quant.parse().ok(), Some(Quant::None)] {

@@ -1,14 +1,16 @@
 //! A model's shape, the same whether it came from `config.json` or from a GGUF header.
 
-use super::Family;
+use super::{Architecture, Family};
 use crate::{Result, bad_input};
 
 /// Limits far above any real model, so that a damaged header cannot ask for endless memory.
 const MAX_LAYERS: usize = 1024;
-const MAX_HEAD_DIM: usize = 4096;
 const MAX_DIMENSION: usize = 1 << 24;
 
 /// A model's shape.
+///
+/// It describes Llama, Qwen3 and Gemma in full. For another family it has the sizes, and names the
+/// most similar of those; the parts that it has no field for travel with the model's `Weights`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     /// Its architecture.
@@ -86,24 +88,7 @@ pub struct Experts {
     pub fused: bool,
 }
 
-/// RoPE frequencies, each divided by `divisor(pair, frequency)`.
-pub(crate) fn frequencies(
-    base: f64,
-    dim: usize,
-    divisor: impl Fn(usize, f64) -> f64,
-) -> Result<Vec<f32>> {
-    if !(2..=MAX_HEAD_DIM).contains(&dim) || !dim.is_multiple_of(2) {
-        return Err(bad_input!(
-            "a head size of {dim} is not an even number from 2 to {MAX_HEAD_DIM}"
-        ));
-    }
-    let plain = (0..dim / 2).map(|pair| (pair, base.powf(-2.0 * pair as f64 / dim as f64)));
-    Ok(plain
-        .map(|(pair, frequency)| (frequency / divisor(pair, frequency)) as f32)
-        .collect())
-}
-
-pub(crate) fn checked_layer_count(count: usize) -> Result<usize> {
+pub(super) fn checked_layer_count(count: usize) -> Result<usize> {
     if !(1..=MAX_LAYERS).contains(&count) {
         return Err(bad_input!(
             "{count} layers is outside the limit of 1 to {MAX_LAYERS}"
@@ -112,22 +97,20 @@ pub(crate) fn checked_layer_count(count: usize) -> Result<usize> {
     Ok(count)
 }
 
-/// For each layer, the one whose cache it reads: the last `borrowing` layers read that of the
-/// last other layer of their own kind.
-pub(crate) fn kv_layers(sliding: &[bool], borrowing: usize) -> Result<Vec<usize>> {
-    let owners = sliding.len().saturating_sub(borrowing);
-    let source = |layer: usize| {
-        let found = (0..owners.min(layer + 1)).rfind(|&owner| sliding[owner] == sliding[layer]);
-        found.ok_or_else(|| {
-            bad_input!("layer {layer} borrows keys, but no earlier layer of its kind has any")
-        })
-    };
-    (0..sliding.len()).map(source).collect()
+/// Refuses the first of these sizes that is zero or absurd.
+pub(super) fn check_sizes(sizes: &[(&str, usize)]) -> Result<()> {
+    let is_wrong = |(_, size): &&(&str, usize)| !(1..=MAX_DIMENSION).contains(size);
+    match sizes.iter().find(is_wrong) {
+        Some((name, size)) => Err(bad_input!(
+            "the {name} is {size}, outside the limit of 1 to {MAX_DIMENSION}"
+        )),
+        None => Ok(()),
+    }
 }
 
 impl Config {
     /// The index of these frequencies among `ropes`, adding them if they are new.
-    pub(crate) fn rope_index(ropes: &mut Vec<Vec<f32>>, frequencies: Vec<f32>) -> usize {
+    pub(super) fn rope_index(ropes: &mut Vec<Vec<f32>>, frequencies: Vec<f32>) -> usize {
         ropes
             .iter()
             .position(|known| *known == frequencies)
@@ -137,7 +120,7 @@ impl Config {
             })
     }
 
-    pub(crate) fn checked(self) -> Result<Self> {
+    pub(super) fn check(&self) -> Result<()> {
         let mut sizes = vec![
             ("vocabulary", self.vocab),
             ("hidden size", self.hidden),
@@ -179,15 +162,7 @@ impl Config {
                 ));
             }
         }
-        match sizes
-            .iter()
-            .find(|(_, size)| !(1..=MAX_DIMENSION).contains(size))
-        {
-            Some((name, size)) => Err(bad_input!(
-                "the {name} is {size}, outside the limit of 1 to {MAX_DIMENSION}"
-            )),
-            None => Ok(self),
-        }
+        check_sizes(&sizes)
     }
 
     /// The layers with a KV cache of their own. They precede all layers that share one.
@@ -208,85 +183,6 @@ impl Config {
 
     /// The GGUF name and shape of every tensor that the decoder reads.
     pub fn tensors(&self) -> Vec<(String, Vec<usize>)> {
-        let hidden = self.hidden;
-        let inputs = self.layer_input_width;
-        let mut tensors = Vec::new();
-        let mut need = |present: bool, name: &str, shape: &[usize]| {
-            if present {
-                let ending = if name.ends_with(".scale") {
-                    ""
-                } else {
-                    ".weight"
-                };
-                tensors.push((format!("{name}{ending}"), shape.to_vec()));
-            }
-        };
-        need(true, "token_embd", &[self.vocab, hidden]);
-        need(true, "output_norm", &[hidden]);
-        need(!self.tied, "output", &[self.vocab, hidden]);
-        need(
-            inputs > 0,
-            "per_layer_token_embd",
-            &[self.vocab, self.layers.len() * inputs],
-        );
-        need(
-            inputs > 0,
-            "per_layer_model_proj",
-            &[self.layers.len() * inputs, hidden],
-        );
-        need(inputs > 0, "per_layer_proj_norm", &[inputs]);
-        let gemma = self.family.is_gemma();
-        let head_norms = self.family != Family::Llama;
-        for (index, layer) in self.layers.iter().enumerate() {
-            let mut need = |present: bool, name: &str, shape: &[usize]| {
-                need(present, &format!("blk.{index}.{name}"), shape)
-            };
-            let heads = &layer.heads;
-            let owns = layer.kv_layer == index;
-            need(true, "attn_norm", &[hidden]);
-            need(true, "attn_q", &[heads.query * heads.dim, hidden]);
-            need(head_norms, "attn_q_norm", &[heads.dim]);
-            need(owns, "attn_k", &[heads.kv * heads.dim, hidden]);
-            need(owns && head_norms, "attn_k_norm", &[heads.dim]);
-            need(
-                owns && !layer.value_is_key,
-                "attn_v",
-                &[heads.kv * heads.dim, hidden],
-            );
-            need(true, "attn_output", &[hidden, heads.query * heads.dim]);
-            need(gemma, "post_attention_norm", &[hidden]);
-            need(true, "ffn_norm", &[hidden]);
-            need(true, "ffn_gate", &[layer.mlp, hidden]);
-            need(true, "ffn_up", &[layer.mlp, hidden]);
-            need(true, "ffn_down", &[hidden, layer.mlp]);
-            need(gemma, "post_ffw_norm", &[hidden]);
-            need(inputs > 0, "inp_gate", &[inputs, hidden]);
-            need(inputs > 0, "proj", &[hidden, inputs]);
-            need(inputs > 0, "post_norm", &[hidden]);
-            need(self.family == Family::Gemma4, "layer_output_scale", &[1]);
-            if let Some(Experts {
-                count,
-                width,
-                fused,
-                ..
-            }) = self.experts
-            {
-                need(true, "ffn_gate_inp", &[count, hidden]);
-                need(fused, "ffn_gate_up_exps", &[count, 2 * width, hidden]);
-                need(!fused, "ffn_gate_exps", &[count, width, hidden]);
-                need(!fused, "ffn_up_exps", &[count, width, hidden]);
-                need(true, "ffn_down_exps", &[count, hidden, width]);
-                need(true, "ffn_down_exps.scale", &[count]);
-                for name in [
-                    "ffn_gate_inp.scale",
-                    "pre_ffw_norm_2",
-                    "post_ffw_norm_1",
-                    "post_ffw_norm_2",
-                ] {
-                    need(true, name, &[hidden]);
-                }
-            }
-        }
-        tensors
+        Architecture::from(self.clone()).tensors()
     }
 }

@@ -1,298 +1,188 @@
 //! Reads a Hugging Face `config.json`. Missing keys take the defaults that transformers gives them.
 
-use std::f64::consts::TAU;
-
 use serde_json::Value;
 
-use super::{
-    Config, Experts, Family, Heads, LayerConfig, checked_layer_count, frequencies, kv_layers,
-};
+use super::config::checked_layer_count;
+use super::rope::{self, Rope};
+use super::{Architecture, Config, Definition, Heads, LayerConfig};
 use crate::fields::Fields;
 use crate::{Result, bad_input};
 
-/// The value of `key`, or this family's default for it.
-fn size(text: &Fields, family: Family, key: &str) -> Result<usize> {
-    use Family::*;
-    // The 12B's config class has Gemma 4's text stack, but some defaults of its own.
-    let unified = text
-        .value("model_type")
-        .as_str()
-        .is_some_and(|kind| kind.contains("unified"));
-    let default = match (key, family) {
-        ("vocab_size", Gemma3) => 262_208,
-        ("vocab_size", Gemma4) => 262_144,
-        ("hidden_size", Gemma3 | Gemma4) => 2304,
-        ("intermediate_size", Gemma3 | Gemma4) => 9216,
-        ("num_hidden_layers", Gemma3) => 26,
-        ("num_hidden_layers", Gemma4) => 30,
-        ("num_attention_heads", Gemma3 | Gemma4) => 8,
-        ("num_key_value_heads", Gemma3 | Gemma4) => 4,
-        ("num_key_value_heads", Llama | Qwen3) => text.need("num_attention_heads")?,
-        ("head_dim", Gemma3 | Gemma4) => 256,
-        ("head_dim", Qwen3) => 128,
-        ("head_dim", Llama) => {
-            text.need::<usize>("hidden_size")? / text.need::<usize>("num_attention_heads")?.max(1)
+/// The text model's part of a config, with its family's defaults filled in.
+pub struct TextConfig<'a> {
+    pub(super) family: &'static Definition,
+    root: Fields<'a>,
+    pub(super) keys: Fields<'a>,
+}
+
+impl TextConfig<'_> {
+    /// Ignoring any of these would give fluent but wrong text.
+    fn refuse_unsupported(&self) -> Result<()> {
+        let switches = [
+            "attention_bias",
+            "mlp_bias",
+            "conv_bias",
+            "use_sliding_window",
+            "rope_interleaved",
+            "attn_logit_softcapping",
+            "use_bidirectional_attention",
+        ];
+        for key in switches {
+            let value = self.keys.value(key);
+            // "vision" makes only image tokens see ahead.
+            if !(value.is_null() || *value == false || *value == "vision") {
+                return Err(bad_input!("`{key}: {value}` is not supported"));
+            }
         }
-        ("max_position_embeddings", Gemma4) if unified => 262_144,
-        ("max_position_embeddings", Gemma3 | Gemma4) => 131_072,
-        ("max_position_embeddings", Qwen3) => 32_768,
-        ("max_position_embeddings", Llama) => 2048,
-        ("sliding_window", Gemma3) => 4096,
-        ("sliding_window", Gemma4) if unified => 1024,
-        ("sliding_window", Gemma4) => 512,
-        ("hidden_size_per_layer_input", Gemma4) if !unified => 256,
-        ("hidden_size_per_layer_input", _) => 0,
-        _ => return text.need(key),
-    };
-    text.or(key, default)
-}
-
-fn family(root: &Fields) -> Result<Family> {
-    match root.need::<String>("model_type")?.trim_end_matches("_text") {
-        "llama" => Ok(Family::Llama),
-        "qwen3" => Ok(Family::Qwen3),
-        "gemma3" => Ok(Family::Gemma3),
-        "gemma4" | "gemma4_unified" => Ok(Family::Gemma4),
-        other => Err(bad_input!(
-            "the architecture `{other}` is not supported; llama, qwen3, gemma3 and gemma4 are"
-        )),
-    }
-}
-
-/// Ignoring any of these would give fluent but wrong text.
-fn refuse_unsupported(text: &Fields, family: Family) -> Result<()> {
-    let switches = [
-        "attention_bias",
-        "mlp_bias",
-        "use_sliding_window",
-        "rope_interleaved",
-        "attn_logit_softcapping",
-    ];
-    for key in switches.into_iter().chain(["use_bidirectional_attention"]) {
-        let value = text.value(key);
-        // "vision" makes only image tokens see ahead.
-        if !(value.is_null() || *value == false || *value == "vision") {
-            return Err(bad_input!("`{key}: {value}` is not supported"));
-        }
-    }
-    let (key, expected) = if family.is_gemma() {
-        ("hidden_activation", "gelu_pytorch_tanh")
-    } else {
-        ("hidden_act", "silu")
-    };
-    match text.get::<String>(key)? {
-        Some(other) if other != expected => Err(bad_input!(
-            "`{key}` is `{other}`, but only `{expected}` is supported"
-        )),
-        _ => Ok(()),
-    }
-}
-
-fn sliding_layers(text: &Fields, family: Family) -> Result<Vec<bool>> {
-    let count = checked_layer_count(size(text, family, "num_hidden_layers")?)?;
-    if !family.is_gemma() {
-        return Ok(vec![false; count]);
-    }
-    let period: usize = text.or(
-        "sliding_window_pattern",
-        text.or("_sliding_window_pattern", 6)?,
-    )?;
-    let mut sliding: Vec<bool> = match text.get::<Vec<String>>("layer_types")? {
-        Some(kinds) => kinds
-            .iter()
-            .map(|kind| kind == "sliding_attention")
-            .collect(),
-        None => (1..=count)
-            .map(|layer| !layer.is_multiple_of(period))
-            .collect(),
-    };
-    if sliding.len() != count {
-        return Err(bad_input!(
-            "`layer_types` lists {} layers, but there are {count}",
-            sliding.len()
-        ));
-    }
-    // transformers makes Gemma 4's last layer global, whatever the list says.
-    sliding[count - 1] &= family != Family::Gemma4;
-    Ok(sliding)
-}
-
-fn rope(text: &Fields, family: Family, sliding: bool, dim: usize) -> Result<Vec<f32>> {
-    let mut parameters = text.value("rope_parameters");
-    if family.is_gemma() {
-        parameters = &parameters[if sliding {
-            "sliding_attention"
+        let (key, expected) = if self.family.parts.gelu {
+            ("hidden_activation", "gelu_pytorch_tanh")
         } else {
-            "full_attention"
-        }];
+            ("hidden_act", "silu")
+        };
+        match self.keys.get::<String>(key)? {
+            Some(other) if other != expected => Err(bad_input!(
+                "`{key}` is `{other}`, but only `{expected}` is supported"
+            )),
+            _ => Ok(()),
+        }
     }
-    let older = text.value("rope_scaling");
-    let scaling = Fields::new(if older.is_object() && !sliding {
-        older
-    } else {
-        parameters
-    });
-    let default_base = if family.is_gemma() && !sliding {
-        1e6
-    } else {
-        1e4
-    };
-    let older_base = text.or(
-        if sliding {
-            "rope_local_base_freq"
-        } else {
-            "rope_theta"
-        },
-        default_base,
-    )?;
-    let base = Fields::new(parameters).or("rope_theta", older_base)?;
 
-    let factor: f64 = scaling.or("factor", 1.0)?;
-    let gemma4_default = family == Family::Gemma4 && !sliding && parameters.is_null();
-    let default_kind = if gemma4_default {
-        "proportional"
-    } else {
-        "default"
-    };
-    let share = scaling.or(
-        "partial_rotary_factor",
-        text.or(
-            "partial_rotary_factor",
-            if gemma4_default { 0.25 } else { 1.0 },
-        )?,
-    )?;
-    match scaling
-        .or("rope_type", scaling.or("type", default_kind.to_owned())?)?
-        .as_str()
-    {
-        "proportional" => {
-            let rotary_pairs = (share * dim as f64 / 2.0) as usize;
-            frequencies(base, dim, |pair, _| {
-                if pair < rotary_pairs {
-                    factor
-                } else {
-                    f64::INFINITY
-                }
-            })
+    pub(super) fn layer_count(&self) -> Result<usize> {
+        checked_layer_count(self.keys.need("num_hidden_layers")?)
+    }
+
+    /// The layers that `layer_types` gives as `kind`, if it is there. All others must have full
+    /// attention.
+    pub(super) fn layers_of_type(&self, kind: &str) -> Result<Option<Vec<usize>>> {
+        let Some(kinds) = self.keys.get::<Vec<String>>("layer_types")? else {
+            return Ok(None);
+        };
+        let count = self.layer_count()?;
+        if kinds.len() != count {
+            return Err(bad_input!(
+                "`layer_types` lists {} layers, but there are {count}",
+                kinds.len()
+            ));
         }
-        _ if share != 1.0 => Err(bad_input!(
-            "`partial_rotary_factor` is supported only with proportional RoPE"
-        )),
-        "default" => frequencies(base, dim, |_, _| 1.0),
-        "linear" => frequencies(base, dim, |_, _| factor),
-        "llama3" => {
-            let low: f64 = scaling.need("low_freq_factor")?;
-            let high: f64 = scaling.need("high_freq_factor")?;
-            let trained: f64 = scaling.need("original_max_position_embeddings")?;
-            // Llama 3 RoPE scaling: low frequencies are divided by the factor, high ones are
-            // unchanged, and those between are interpolated.
-            frequencies(base, dim, |_, frequency| {
-                let kept = ((trained * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
-                1.0 / (kept + (1.0 - kept) / factor)
-            })
+        let known = [kind, "full_attention", "attention"];
+        if let Some(other) = kinds.iter().find(|it| !known.contains(&it.as_str())) {
+            return Err(bad_input!(
+                "it has layers of type `{other}`, which are not supported"
+            ));
         }
-        other => Err(bad_input!("RoPE of type `{other}` is not supported")),
+        Ok(Some((0..count).filter(|&at| kinds[at] == kind).collect()))
+    }
+
+    /// Full attention, of the size that the usual keys give.
+    pub(super) fn heads(&self) -> Result<Heads> {
+        let query: usize = self.keys.need("num_attention_heads")?;
+        let hidden: usize = self.keys.need("hidden_size")?;
+        let dim = self.keys.or("head_dim", hidden / query.max(1))?;
+        Ok(Heads {
+            query,
+            kv: self.keys.or("num_key_value_heads", query)?,
+            dim,
+            window: None,
+            scale: (dim as f32).sqrt().recip(),
+        })
+    }
+
+    /// The keys that say how RoPE is stretched, wherever this version of transformers put them.
+    pub(super) fn rope_scaling(&self) -> Fields<'_> {
+        let older = self.keys.value("rope_scaling");
+        if older.is_object() {
+            return Fields::new(older);
+        }
+        Fields::new(self.keys.value("rope_parameters"))
+    }
+
+    pub(super) fn rope_base(&self) -> Result<f64> {
+        let older = self.keys.or("rope_theta", 1e4)?;
+        Fields::new(self.keys.value("rope_parameters")).or("rope_theta", older)
+    }
+
+    /// The share of each head that RoPE turns.
+    pub(super) fn rotary_share(&self) -> Result<f64> {
+        let older = self.keys.or("partial_rotary_factor", 1.0)?;
+        self.rope_scaling().or("partial_rotary_factor", older)
+    }
+
+    /// Layers that are all alike, as Llama's are.
+    pub(super) fn plain_stack(&self) -> Result<Architecture> {
+        self.layers_of_type("full_attention")?;
+        self.uniform_stack(self.rope()?)
+    }
+
+    pub(super) fn rope(&self) -> Result<Rope> {
+        let dim = self.heads()?.dim;
+        let base = self.rope_base()?;
+        rope::from_transformers(&self.rope_scaling(), base, dim, self.rotary_share()?)
+    }
+
+    pub(super) fn uniform_stack(&self, rope: Rope) -> Result<Architecture> {
+        let heads = self.heads()?;
+        let mlp = self.keys.need("intermediate_size")?;
+        let layer = |index| LayerConfig {
+            heads: heads.clone(),
+            rope: 0,
+            mlp,
+            kv_layer: index,
+            value_is_key: false,
+        };
+        let layers = (0..self.layer_count()?).map(layer).collect();
+        let mut architecture = self.stack(layers, vec![rope.frequencies])?;
+        architecture.rope_scaling.magnitude = rope.magnitude;
+        Ok(architecture)
+    }
+
+    pub(super) fn stack(
+        &self,
+        layers: Vec<LayerConfig>,
+        ropes: Vec<Vec<f32>>,
+    ) -> Result<Architecture> {
+        let keys = &self.keys;
+        let tied = keys.or("tie_word_embeddings", false)?;
+        let config = Config {
+            family: self.family.nearest,
+            vocab: keys.need("vocab_size")?,
+            hidden: keys.need("hidden_size")?,
+            context: keys.need("max_position_embeddings")?,
+            eps: keys.or("rms_norm_eps", 1e-6)?,
+            tied: self.root.or("tie_word_embeddings", tied)?,
+            softcap: keys.get("final_logit_softcapping")?,
+            layer_input_width: 0,
+            experts: None,
+            ropes,
+            layers,
+        };
+        Ok(Architecture::new(self.family, config))
     }
 }
 
-/// A layer's key heads and head size. Gemma 4's global layers have their own, under either the
-/// first release's keys or the `per_layer_config` that newer transformers saves.
-fn head_shape(
-    text: &Fields,
-    family: Family,
-    layer: usize,
-    sliding: bool,
-) -> Result<(usize, usize)> {
-    let kv = size(text, family, "num_key_value_heads")?;
-    let dim = size(text, family, "head_dim")?;
-    if let Some(overrides) = text.value("per_layer_config").as_object() {
-        let own = overrides
-            .iter()
-            .find(|(index, _)| index.parse() == Ok(layer));
-        let own = Fields::new(own.map_or(&Value::Null, |(_, own)| own));
-        return Ok((own.or("num_key_value_heads", kv)?, own.or("head_dim", dim)?));
+impl Architecture {
+    pub fn from_transformers(json: &Value) -> Result<Self> {
+        let root = Fields::new(json);
+        let family = Definition::of_model_type(&root.need::<String>("model_type")?)?;
+        let given = json.get("text_config").unwrap_or(json);
+        let mut keys = (family.defaults)(given);
+        for (key, value) in given.as_object().into_iter().flatten() {
+            if !value.is_null() {
+                keys[key] = value.clone();
+            }
+        }
+        let text = TextConfig {
+            family,
+            root,
+            keys: Fields::new(&keys),
+        };
+        text.refuse_unsupported()?;
+        (family.from_transformers)(&text)?.checked()
     }
-    if family != Family::Gemma4 || sliding {
-        return Ok((kv, dim));
-    }
-    let kv = if text.or("attention_k_eq_v", false)? {
-        text.or("num_global_key_value_heads", kv)?
-    } else {
-        kv
-    };
-    Ok((kv, text.or("global_head_dim", 512)?))
 }
 
 impl Config {
-    /// Reads a Hugging Face `config.json`.
+    /// Reads a Hugging Face `config.json`, of a model that a `Config` describes in full.
     pub fn from_transformers(json: &Value) -> Result<Self> {
-        let root = Fields::new(json);
-        let family = family(&root)?;
-        let text = Fields::new(json.get("text_config").unwrap_or(json));
-        let size = |key| size(&text, family, key);
-        refuse_unsupported(&text, family)?;
-
-        let sliding = sliding_layers(&text, family)?;
-        let mut ropes = Vec::new();
-        let mut layers = Vec::new();
-        for (index, kv_layer) in kv_layers(&sliding, text.or("num_kv_shared_layers", 0)?)?
-            .into_iter()
-            .enumerate()
-        {
-            let (kv, dim) = head_shape(&text, family, index, sliding[index])?;
-            let scale = match family {
-                Family::Gemma4 => 1.0,
-                Family::Gemma3 => text.or("query_pre_attn_scalar", 256f32)?.sqrt().recip(),
-                Family::Llama | Family::Qwen3 => (dim as f32).sqrt().recip(),
-            };
-            let window = sliding[index].then(|| size("sliding_window")).transpose()?;
-            let doubled = kv_layer != index && text.or("use_double_wide_mlp", false)?;
-            layers.push(LayerConfig {
-                heads: Heads {
-                    query: size("num_attention_heads")?,
-                    kv,
-                    dim,
-                    window,
-                    scale,
-                },
-                rope: Self::rope_index(&mut ropes, rope(&text, family, sliding[index], dim)?),
-                mlp: size("intermediate_size")?.saturating_mul(if doubled { 2 } else { 1 }),
-                kv_layer,
-                value_is_key: kv_layer == index
-                    && !sliding[index]
-                    && text.or("attention_k_eq_v", false)?,
-            });
-        }
-        let experts = || -> Result<_> {
-            let width = text
-                .get("expert_intermediate_size")?
-                .map_or_else(|| size("moe_intermediate_size"), Ok)?;
-            Ok(Experts {
-                count: size("num_experts")?,
-                used: size("top_k_experts")?,
-                width,
-                fused: true,
-            })
-        };
-        Self {
-            family,
-            vocab: size("vocab_size")?,
-            hidden: size("hidden_size")?,
-            context: size("max_position_embeddings")?,
-            eps: text.or("rms_norm_eps", 1e-6)?,
-            tied: root.or(
-                "tie_word_embeddings",
-                text.or("tie_word_embeddings", family.is_gemma())?,
-            )?,
-            softcap: text.get("final_logit_softcapping")?,
-            layer_input_width: size("hidden_size_per_layer_input")?,
-            experts: text
-                .or("enable_moe_block", false)?
-                .then(experts)
-                .transpose()?,
-            ropes,
-            layers,
-        }
-        .checked()
+        Architecture::from_transformers(json)?.into_whole_config()
     }
 }

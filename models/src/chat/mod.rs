@@ -1,6 +1,7 @@
 //! The vocabulary that all models share. These types are also what a transcript is stored as.
 
 pub mod openai;
+mod python_strings;
 pub(crate) mod scanner;
 mod settings;
 

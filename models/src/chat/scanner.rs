@@ -1,4 +1,4 @@
-//! Recursive descent over the values in a call, as JSON or in Gemma's brace syntax.
+//! Recursive descent over the values in a call, as JSON, as Python or in Gemma's brace syntax.
 //!
 //! serde_json would hide a repeated key, and does not say where each value was written.
 
@@ -23,6 +23,8 @@ pub struct Scanner<'a> {
     pub position: usize,
     /// The brace syntax's string delimiter; `None` for JSON.
     delimiter: Option<&'static str>,
+    /// Whether Python's strings, words and trailing commas are read, beside JSON.
+    is_python: bool,
     /// Where each value read was, other than arrays and objects.
     pub leaves: Vec<Range<usize>>,
 }
@@ -33,16 +35,22 @@ impl<'a> Scanner<'a> {
             text,
             position: 0,
             delimiter: None,
+            is_python: false,
             leaves: Vec::new(),
+        }
+    }
+
+    pub fn python(text: &'a str) -> Self {
+        Self {
+            is_python: true,
+            ..Self::json(text)
         }
     }
 
     pub fn braces(text: &'a str, delimiter: &'static str) -> Self {
         Self {
-            text,
-            position: 0,
             delimiter: Some(delimiter),
-            leaves: Vec::new(),
+            ..Self::json(text)
         }
     }
 
@@ -120,8 +128,20 @@ impl<'a> Scanner<'a> {
         (&rest[..length], marker)
     }
 
+    /// A tool's name, where it is written bare.
+    pub fn function_name(&mut self) -> Scan<String> {
+        self.skip_space();
+        match self.take_while(|it| !it.is_whitespace() && !"()[]{}<>,'\"".contains(it)) {
+            "" => Err(self.missing("a function's name", &["["])),
+            name => Ok(name.to_owned()),
+        }
+    }
+
     /// A string, if one starts here.
     fn string(&mut self) -> Scan<Option<String>> {
+        if self.is_python {
+            return self.python_string();
+        }
         let quote = self.delimiter.unwrap_or("\"");
         if !self.eat(quote) {
             return Ok(None);
@@ -192,7 +212,8 @@ impl<'a> Scanner<'a> {
             return Ok(key);
         }
         let Some(delimiter) = self.delimiter else {
-            return Err(self.missing("a key in double quotes", &[]));
+            let quotes = if self.is_python { "" } else { "double " };
+            return Err(self.missing(&format!("a key in {quotes}quotes"), &[]));
         };
         if let Some(key) = self.bare_key(delimiter) {
             self.position += key.len();
@@ -214,7 +235,7 @@ impl<'a> Scanner<'a> {
             return Ok(false);
         }
         if self.eat(",") {
-            Ok(true)
+            Ok(!(self.is_python && self.eat(closer)))
         } else {
             Err(self.missing(&format!("`,` or `{closer}`"), &[]))
         }
@@ -290,12 +311,19 @@ impl<'a> Scanner<'a> {
         let start = self.position;
         let word = self
             .take_while(|character| character.is_ascii_alphanumeric() || "+-.".contains(character));
-        // Earlier Gemma templates show null as Python prints it.
-        if let Ok(value) = serde_json::from_str(if word == "None" && self.delimiter.is_some() {
-            "null"
-        } else {
-            word
-        }) {
+        let python_words: &[&str] = match self.delimiter {
+            // Earlier Gemma templates show null as Python prints it.
+            Some(_) => &["None"],
+            None if self.is_python => &["None", "True", "False"],
+            None => &[],
+        };
+        let in_json = match word {
+            _ if !python_words.contains(&word) => word,
+            "True" => "true",
+            "False" => "false",
+            _ => "null",
+        };
+        if let Ok(value) = serde_json::from_str(in_json) {
             return Ok(value);
         }
         let unfinished_number =
@@ -306,16 +334,8 @@ impl<'a> Scanner<'a> {
         if unfinished_number {
             return Err(self.error(Truncated, &expected));
         }
-        Err(self.missing(
-            &expected,
-            &[
-                "true",
-                "false",
-                "null",
-                self.delimiter.map_or("", |_| "None"),
-                quote,
-            ],
-        ))
+        let starts = [&["true", "false", "null", quote], python_words].concat();
+        Err(self.missing(&expected, &starts))
     }
 }
 

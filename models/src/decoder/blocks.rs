@@ -3,6 +3,7 @@
 use candle_core::quantized::GgmlDType;
 use half::f16;
 
+use crate::weights::{WeightType, iq4_xs_run_scales};
 use crate::{Error, bad_input};
 
 /// The lowest bit of each of four bytes.
@@ -10,12 +11,14 @@ pub const EACH_BYTE: u32 = 0x0101_0101;
 
 /// 32 weights, or the 256 of a K-quant.
 pub struct Block {
-    /// Four consecutive weights in each, a byte apiece. They are unsigned, except in Q8_0.
+    /// Four consecutive weights in each, a byte apiece. They are unsigned, except in Q8_0. An
+    /// I-quant has indices into its codebook.
     pub quads: [u32; 64],
     pub scale: f16,
     pub min: f16,
     /// A K-quant's sub-block scales. Q4_K and Q5_K have eight scales, then eight mins; Q3_K and
-    /// Q6_K sixteen signed scales, and Q2_K a scale and a min in the nibbles of each.
+    /// Q6_K sixteen signed scales, and Q2_K a scale and a min in the nibbles of each. IQ4_XS has
+    /// eight signed scales.
     pub runs: [u8; 16],
 }
 
@@ -72,12 +75,18 @@ fn signed_run_scales(packed: &[u8]) -> [u8; 16] {
 impl Block {
     /// Overwrites the parts that this type has.
     #[inline]
-    pub fn unpack(&mut self, dtype: GgmlDType, bytes: &[u8]) {
-        if dtype.block_size() == 32 {
-            self.unpack_32(dtype, bytes)
-        } else {
-            self.unpack_256(dtype, bytes)
+    pub fn unpack(&mut self, weight_type: WeightType, bytes: &[u8]) {
+        match weight_type {
+            WeightType::Iq4Xs => self.unpack_iq4_xs(bytes),
+            other if other.block_size() == 32 => self.unpack_32(other.nearest(), bytes),
+            other => self.unpack_256(other.nearest(), bytes),
         }
+    }
+
+    fn unpack_iq4_xs(&mut self, bytes: &[u8]) {
+        self.scale = half_at(bytes, 0);
+        self.runs[..8].copy_from_slice(&iq4_xs_run_scales(bytes).map(i8::cast_unsigned));
+        self.fill(8, |run, i| bits(&bytes[8..], 4 * run + i % 4, i / 4 * 4, 4));
     }
 
     #[inline]

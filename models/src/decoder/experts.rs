@@ -1,6 +1,7 @@
 //! Gemma 4's mixture of experts, which runs beside the dense MLP.
 
-use super::loader::{Loader, activation};
+use super::linear::Linear;
+use super::loader::Loader;
 use super::ops::{ExpertWeights, Norm, Ops, Update};
 use crate::Result;
 use crate::arch::Experts;
@@ -8,7 +9,7 @@ use crate::weights::Stored;
 
 pub struct MoeBlock<O: Ops> {
     router_norm: Norm<O>,
-    router: O::Matrix,
+    router: Linear<O>,
     experts: O::Experts,
     input_norm: Norm<O>,
     dense_norm: Norm<O>,
@@ -47,7 +48,7 @@ impl<O: Ops> MoeBlock<O> {
             down: slices("ffn_down_exps", 0, hidden)?,
             scales: load.values("ffn_down_exps.scale")?,
             used: config.used.min(config.count),
-            activation: activation(load.weights.config()),
+            activation: load.activation(),
         };
         let router_scale = load.values("ffn_gate_inp.scale")?;
         let router_weight = router_scale
@@ -56,7 +57,7 @@ impl<O: Ops> MoeBlock<O> {
             .collect();
         Ok(Self {
             router_norm: load.norm_with(load.ops.vector(router_weight)?),
-            router: load.matrix(&["ffn_gate_inp"])?,
+            router: load.linear(&["ffn_gate_inp"])?,
             experts: load.ops.experts(weights)?,
             input_norm: load.norm("pre_ffw_norm_2")?,
             dense_norm: load.norm("post_ffw_norm_1")?,
@@ -66,7 +67,9 @@ impl<O: Ops> MoeBlock<O> {
 
     /// The experts' output for `hidden`, joined with the dense MLP's.
     pub fn join(&self, ops: &O, hidden: &O::Rows, dense: &O::Rows) -> Result<O::Rows> {
-        let scores = ops.matmul(&ops.norm(hidden, &self.router_norm)?, &self.router)?;
+        let scores = self
+            .router
+            .forward(ops, &ops.norm(hidden, &self.router_norm)?)?;
         let rows = ops.moe_forward(&self.experts, scores, &ops.norm(hidden, &self.input_norm)?)?;
         ops.add(
             ops.norm(dense, &self.dense_norm)?,

@@ -1,77 +1,104 @@
 //! One layer. Parts that an architecture lacks are `None`.
 
 use super::Step;
-use super::cache::Place;
+use super::attention::AttentionBlock;
+use super::capacity::CacheLayout;
 use super::experts::MoeBlock;
-use super::loader::{Loader, activation};
-use super::ops::{Activation, Attention, Norm, Ops, Update};
+use super::linear::Linear;
+use super::loader::Loader;
+use super::ops::{Activation, Norm, Ops, Update};
+use super::recurrent::{DeltaNetBlock, ShortConvBlock};
 use crate::Result;
-use crate::arch::Family;
+use crate::arch::Recurrence;
 use crate::weights::Weights;
 
 /// Mixes in this layer's share of the per-layer embeddings.
 struct InputGate<O: Ops> {
     columns: std::ops::Range<usize>,
-    gate: O::Matrix,
-    projection: O::Matrix,
+    gate: Linear<O>,
+    projection: Linear<O>,
     norm: Norm<O>,
 }
 
+/// What carries information from one token to later ones.
+enum Mixer<O: Ops> {
+    Attention(AttentionBlock<O>),
+    ShortConv(ShortConvBlock<O>),
+    DeltaNet(DeltaNetBlock<O>),
+}
+
+/// A layer's rows once it has written to the caches: attention's queries and their gates, or a
+/// recurrent layer's outputs.
+pub struct Mixing<O: Ops> {
+    pub rows: O::Rows,
+    pub gate: Option<O::Rows>,
+}
+
+impl<O: Ops> Mixing<O> {
+    pub fn take_rows(&self, ops: &O, rows: &[u32]) -> Result<Self> {
+        let gate = self.gate.as_ref().map(|gate| ops.take_rows(gate, rows));
+        Ok(Self {
+            rows: ops.take_rows(&self.rows, rows)?,
+            gate: gate.transpose()?,
+        })
+    }
+}
+
 pub struct Layer<O: Ops> {
-    attention_norm: Norm<O>,
-    /// Queries, keys and values. A layer that reads an earlier one's cache has only the first, and
-    /// one whose values start from its keys the first two.
-    qkv: O::Matrix,
-    attention: Attention<O>,
-    attention_output: O::Matrix,
-    after_attention_norm: Option<Norm<O>>,
+    mixer_norm: Norm<O>,
+    mixer: Mixer<O>,
+    mixer_output: Linear<O>,
+    after_mixer_norm: Option<Norm<O>>,
     mlp_norm: Norm<O>,
     activation: Activation,
-    gate_up: O::Matrix,
-    down: O::Matrix,
+    gate_up: Linear<O>,
+    down: Linear<O>,
     mixture: Option<MoeBlock<O>>,
     after_mlp_norm: Option<Norm<O>>,
+    residual_multiplier: f32,
     input_gate: Option<InputGate<O>>,
     output_scale: Option<f32>,
 }
 
+impl<O: Ops> Mixer<O> {
+    /// The mixer, and the name of the matrix that follows it.
+    fn load(load: &Loader<O>, layout: &CacheLayout, index: usize) -> Result<(Self, &'static str)> {
+        let architecture = load.weights.architecture();
+        let Some(recurrence) = architecture.recurrence_of(index) else {
+            let block = AttentionBlock::load(load, index, layout.place(architecture, index))?;
+            return Ok((Self::Attention(block), "attn_output"));
+        };
+        let layers = architecture.recurrent_layers.iter();
+        let earlier = layers.filter(|&&layer| layer < index).count();
+        let slot = earlier * recurrence.state_sizes(architecture.config.hidden).len();
+        Ok(match recurrence {
+            Recurrence::ShortConv { .. } => {
+                let block = ShortConvBlock::load(load, slot)?;
+                (Self::ShortConv(block), "shortconv.out_proj")
+            }
+            Recurrence::GatedDeltaNet(net) => {
+                let block = DeltaNetBlock::load(load, net, slot)?;
+                (Self::DeltaNet(block), "ssm_out")
+            }
+        })
+    }
+}
+
 impl<O: Ops> Layer<O> {
-    pub fn load(ops: &O, weights: &Weights, index: usize, place: Place) -> Result<Self> {
+    pub fn load(ops: &O, weights: &Weights, layout: &CacheLayout, index: usize) -> Result<Self> {
         let load = Loader {
             ops,
             weights,
             prefix: format!("blk.{index}."),
         };
-        let model = weights.config();
-        let config = &model.layers[index];
-        let gemma = model.family.is_gemma();
-        let gemma4 = model.family == Family::Gemma4;
-        let head_norms = model.family != Family::Llama;
-        let owns_cache = config.kv_layer == index;
-
-        let projections: &[&str] = match (owns_cache, config.value_is_key) {
-            (false, _) => &["attn_q"],
-            (true, true) => &["attn_q", "attn_k"],
-            (true, false) => &["attn_q", "attn_k", "attn_v"],
-        };
-        let attention = Attention {
-            heads: config.heads.clone(),
-            rope: config.rope,
-            place,
-            query_norm: head_norms.then(|| load.vector("attn_q_norm")).transpose()?,
-            key_norm: (owns_cache && head_norms)
-                .then(|| load.vector("attn_k_norm"))
-                .transpose()?,
-            value_norm: (owns_cache && gemma4)
-                .then(|| ops.vector(vec![1.0; config.heads.dim]))
-                .transpose()?,
-            eps: model.eps,
-        };
+        let architecture = weights.architecture();
+        let model = &architecture.config;
+        let parts = architecture.family.parts;
         let input_gate = || -> Result<_> {
             Ok(InputGate {
                 columns: index * model.layer_input_width..(index + 1) * model.layer_input_width,
-                gate: load.matrix(&["inp_gate"])?,
-                projection: load.matrix(&["proj"])?,
+                gate: load.linear(&["inp_gate"])?,
+                projection: load.linear(&["proj"])?,
                 norm: load.norm("post_norm")?,
             })
         };
@@ -79,72 +106,83 @@ impl<O: Ops> Layer<O> {
             load.values("layer_output_scale.weight")
                 .map(|scale| scale[0])
         };
+        let post_norm = |name| parts.post_norms.then(|| load.norm(name)).transpose();
+        let mixer_norm = load.norm("attn_norm")?;
+        let (mixer, output_name) = Mixer::load(&load, layout, index)?;
         Ok(Self {
-            attention_norm: load.norm("attn_norm")?,
-            qkv: load.matrix(projections)?,
-            attention,
-            attention_output: load.matrix(&["attn_output"])?,
-            after_attention_norm: gemma
-                .then(|| load.norm("post_attention_norm"))
-                .transpose()?,
+            mixer_norm,
+            mixer,
+            mixer_output: load.linear(&[output_name])?,
+            after_mixer_norm: post_norm("post_attention_norm")?,
             mlp_norm: load.norm("ffn_norm")?,
-            activation: activation(model),
-            gate_up: load.matrix(&["ffn_gate", "ffn_up"])?,
-            down: load.matrix(&["ffn_down"])?,
+            activation: load.activation(),
+            gate_up: load.linear(&["ffn_gate", "ffn_up"])?,
+            down: load.linear(&["ffn_down"])?,
             mixture: model
                 .experts
                 .as_ref()
                 .map(|experts| MoeBlock::load(&load, experts))
                 .transpose()?,
-            after_mlp_norm: gemma.then(|| load.norm("post_ffw_norm")).transpose()?,
+            after_mlp_norm: post_norm("post_ffw_norm")?,
+            residual_multiplier: architecture.multipliers.residual,
             input_gate: (model.layer_input_width > 0).then(input_gate).transpose()?,
-            output_scale: gemma4.then(output_scale).transpose()?,
+            output_scale: parts.output_scale.then(output_scale).transpose()?,
         })
     }
 
-    /// Writes the batch's keys and values into each sequence's cache, and gives its queries.
-    pub fn project(
+    /// All of the layer's work that later tokens depend on.
+    pub fn write_caches(
         &self,
         ops: &O,
         batch: &O::Batch,
         steps: &mut [Step],
         hidden: &O::Rows,
-    ) -> Result<O::Rows> {
-        let mut projections = ops.matmuls(&ops.norm(hidden, &self.attention_norm)?, &self.qkv)?;
-        if let [_, keys] = &projections[..] {
-            let heads = &self.attention.heads;
-            projections.push(ops.take_columns(keys, 0..heads.kv * heads.dim)?);
-        }
-        let queries = projections.remove(0);
-        ops.rope_and_store_kv(
-            &self.attention,
-            batch,
-            steps,
-            queries,
-            projections.try_into().ok(),
-        )
+    ) -> Result<Mixing<O>> {
+        let normed = ops.norm(hidden, &self.mixer_norm)?;
+        let rows = match &self.mixer {
+            Mixer::Attention(block) => return block.project(ops, batch, steps, normed),
+            Mixer::ShortConv(block) => block.forward(ops, batch, steps, &normed)?,
+            Mixer::DeltaNet(block) => block.forward(ops, batch, steps, &normed)?,
+        };
+        Ok(Mixing { rows, gate: None })
     }
 
-    /// What attention adds to the hidden state.
-    pub fn attend(
+    /// What the mixer adds to the hidden state.
+    pub fn mix(
         &self,
         ops: &O,
         batch: &O::Batch,
         steps: &[Step],
-        queries: O::Rows,
+        mixing: Mixing<O>,
     ) -> Result<Update<'_, O>> {
-        let mixed = ops.attend(&self.attention, batch, steps, &queries)?;
-        let rows = ops.matmul(&mixed, &self.attention_output)?;
+        let mixed = match &self.mixer {
+            Mixer::Attention(block) => block.attend(ops, batch, steps, mixing)?,
+            Mixer::ShortConv(_) | Mixer::DeltaNet(_) => mixing.rows,
+        };
+        let rows = self.mixer_output.forward(ops, &mixed)?;
+        self.update(ops, rows, &self.after_mixer_norm)
+    }
+
+    fn update<'a>(
+        &self,
+        ops: &O,
+        mut rows: O::Rows,
+        norm: &'a Option<Norm<O>>,
+    ) -> Result<Update<'a, O>> {
+        if self.residual_multiplier != 1.0 {
+            rows = ops.scale(rows, self.residual_multiplier)?;
+        }
         Ok(Update {
             rows,
-            norm: self.after_attention_norm.as_ref(),
+            norm: norm.as_ref(),
         })
     }
 
     fn mlp(&self, ops: &O, x: &O::Rows) -> Result<O::Rows> {
-        let mut gate_up = ops.matmuls(x, &self.gate_up)?;
+        let mut gate_up = self.gate_up.parts(ops, x)?;
         let gate = gate_up.remove(0);
-        ops.matmul(&ops.gate(self.activation, gate, &gate_up[0])?, &self.down)
+        let gated = ops.gate(self.activation, gate, &gate_up[0])?;
+        self.down.forward(ops, &gated)
     }
 
     /// The rest of the layer.
@@ -152,27 +190,24 @@ impl<O: Ops> Layer<O> {
         &self,
         ops: &O,
         hidden: O::Rows,
-        attended: Update<O>,
+        mixed: Update<O>,
         layer_inputs: Option<&O::Rows>,
     ) -> Result<O::Rows> {
-        let [hidden, normed] = ops.add_and_norm(hidden, attended, &self.mlp_norm)?;
+        let [hidden, normed] = ops.add_and_norm(hidden, mixed, &self.mlp_norm)?;
         let mut rows = self.mlp(ops, &normed)?;
         if let Some(mixture) = &self.mixture {
             rows = mixture.join(ops, &hidden, &rows)?;
         }
-        let update = Update {
-            rows,
-            norm: self.after_mlp_norm.as_ref(),
-        };
+        let update = self.update(ops, rows, &self.after_mlp_norm)?;
         let (Some(input), Some(inputs)) = (&self.input_gate, layer_inputs) else {
             return ops.add(hidden, update, self.output_scale);
         };
 
         let hidden = ops.add(hidden, update, None)?;
         let own = ops.take_columns(inputs, input.columns.clone())?;
-        let gated = ops.gate(self.activation, ops.matmul(&hidden, &input.gate)?, &own)?;
+        let gated = ops.gate(self.activation, input.gate.forward(ops, &hidden)?, &own)?;
         let update = Update {
-            rows: ops.matmul(&gated, &input.projection)?,
+            rows: input.projection.forward(ops, &gated)?,
             norm: Some(&input.norm),
         };
         ops.add(hidden, update, self.output_scale)

@@ -1,8 +1,8 @@
 //! Hands a backend the tensors under one name prefix.
 
+use super::linear::{Linear, Part};
 use super::ops::{Activation, Norm, Ops};
 use crate::Result;
-use crate::arch::Config;
 use crate::weights::{Stored, Weights};
 
 pub struct Loader<'a, O> {
@@ -11,15 +11,15 @@ pub struct Loader<'a, O> {
     pub prefix: String,
 }
 
-pub fn activation(config: &Config) -> Activation {
-    if config.family.is_gemma() {
-        Activation::GeluTanh
-    } else {
-        Activation::Silu
-    }
-}
-
 impl<O: Ops> Loader<'_, O> {
+    pub fn activation(&self) -> Activation {
+        if self.weights.architecture().family.parts.gelu {
+            Activation::GeluTanh
+        } else {
+            Activation::Silu
+        }
+    }
+
     pub fn tensor(&self, name: &str) -> Result<&Stored> {
         self.weights
             .tensor(&format!("{}{name}.weight", self.prefix))
@@ -30,12 +30,17 @@ impl<O: Ops> Loader<'_, O> {
         self.weights.vector(&format!("{}{name}", self.prefix))
     }
 
-    pub fn matrix(&self, parts: &[&str]) -> Result<O::Matrix> {
-        let parts: Vec<&Stored> = parts
-            .iter()
-            .map(|name| self.tensor(name))
-            .collect::<Result<_>>()?;
-        self.ops.matrix(&parts)
+    pub fn part(&self, name: &str) -> Result<Part> {
+        let name = format!("{}{name}.weight", self.prefix);
+        Ok(Part {
+            stored: self.weights.tensor(&name)?.clone(),
+            low_rank: self.weights.low_rank(&name).cloned(),
+        })
+    }
+
+    pub fn linear(&self, names: &[&str]) -> Result<Linear<O>> {
+        let parts = names.iter().map(|name| self.part(name));
+        Linear::new(self.ops, &parts.collect::<Result<Vec<_>>>()?)
     }
 
     pub fn vector(&self, name: &str) -> Result<O::Vector> {

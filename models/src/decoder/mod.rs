@@ -5,17 +5,23 @@
 //! `unfused` builds them from the smaller ones in `primitives`, which `cpu` implements with our own
 //! kernels and `candle` with candle. [`Decoder`] hides which of them is in use.
 
+mod attention;
 mod blocks;
 mod cache;
 mod candle;
+mod capacity;
 pub(crate) mod compare;
 mod cpu;
 pub(crate) mod cuda;
 mod experts;
 mod layer;
+mod linear;
 mod loader;
 mod ops;
+mod pages;
 mod primitives;
+mod recurrent;
+mod rope;
 mod router;
 mod stack;
 mod unfused;
@@ -25,9 +31,13 @@ use half::f16;
 use rayon::prelude::*;
 
 pub use self::cache::Cache;
+pub(crate) use self::cache::Checkpoint;
 use self::candle::CandleOps;
 pub(crate) use self::candle::PART_BYTES;
+pub use self::capacity::Capacity;
+pub(crate) use self::capacity::{CacheLayout, Room};
 use self::cpu::{Cpu, Isa};
+use self::pages::PageAllocator;
 use self::primitives::Primitives;
 use self::stack::{Forward, Stack};
 use self::unfused::Unfused;
@@ -92,25 +102,6 @@ impl KvPrecision {
     }
 }
 
-/// What a decoder must have room for. Our GPU kernels take all of it at the start.
-#[derive(Clone, Copy, Debug)]
-pub struct Capacity {
-    /// The longest sequence.
-    pub(crate) context: usize,
-    /// Of all sequences together, and never less than the context.
-    pub(crate) kv_tokens: usize,
-}
-
-impl Capacity {
-    /// Room for sequences of `context` tokens, with `kv_tokens` in all their caches together.
-    pub fn new(context: usize, kv_tokens: usize) -> Self {
-        Self {
-            context,
-            kv_tokens: kv_tokens.max(context),
-        }
-    }
-}
-
 /// One sequence's part in a forward step.
 pub struct Step<'a> {
     /// The sequence's cache, which the step extends.
@@ -125,7 +116,7 @@ pub struct Step<'a> {
 pub struct Decoder {
     stack: Box<dyn Forward>,
     config: arch::Config,
-    page_tokens: usize,
+    allocator: PageAllocator,
     pool: rayon::ThreadPool,
 }
 
@@ -202,7 +193,7 @@ impl Decoder {
         Ok(Self {
             stack: pool.install(load)?,
             config: weights.config().clone(),
-            page_tokens,
+            allocator: PageAllocator::new(CacheLayout::of(weights.architecture()), page_tokens),
             pool,
         })
     }
@@ -219,17 +210,38 @@ impl Decoder {
 
     /// An empty cache, for a new sequence.
     pub fn new_cache(&self) -> Cache {
-        Cache::new(self.page_tokens)
+        Cache::new(&self.allocator)
     }
 
     /// Tokens in one page of the cache.
     pub fn page_tokens(&self) -> usize {
-        self.page_tokens
+        self.allocator.page_tokens
     }
 
-    /// Pages held by all of this decoder's caches, a shared one counted once.
+    /// Pages held by all of this decoder's caches, a shared one counted once, for whichever kind of
+    /// layer has the most.
     pub fn pages_in_use(&self) -> usize {
-        self.stack.pages_in_use()
+        self.in_use().pages.into_iter().max().unwrap_or(0)
+    }
+
+    pub(crate) fn in_use(&self) -> Room {
+        self.allocator.in_use()
+    }
+
+    pub(crate) fn cache_layout(&self) -> &CacheLayout {
+        &self.allocator.layout
+    }
+
+    /// Computes again whatever a rewind took from the cache.
+    fn catch_up(&self, cache: &mut Cache) -> Result<()> {
+        let missing = cache.take_uncomputed();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let all = [cache.tokens(), &missing].concat();
+        let fed = self.feed(cache, &missing, 0);
+        cache.reset_tokens(all);
+        fed.map(drop)
     }
 
     /// Advances several sequences in one pass over the weights, and gives the rows of logits that
@@ -257,10 +269,15 @@ impl Decoder {
         if steps.is_empty() {
             return Ok(Vec::new());
         }
+        for step in steps.iter_mut() {
+            self.catch_up(step.cache)?;
+        }
         let lengths: Vec<usize> = steps.iter().map(|step| step.cache.tokens().len()).collect();
-        let logits = self
-            .pool
-            .install(|| self.stack.forward(steps).and_then(all_finite));
+        let logits = self.pool.install(|| {
+            self.stack
+                .forward(&self.allocator, steps)
+                .and_then(all_finite)
+        });
         if logits.is_err() {
             for (step, length) in steps.iter_mut().zip(lengths) {
                 step.cache.rewind(length);

@@ -3,24 +3,26 @@
 use std::ops::Range;
 
 use super::Step;
-use super::cache::{KvCacheGroup, Place};
+use super::capacity::{KvCacheGroup, Place};
 use crate::Result;
-use crate::arch::Heads;
+use crate::arch::{DeltaNet, Heads};
 use crate::weights::Stored;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
     Silu,
     GeluTanh,
+    Sigmoid,
+    Identity,
 }
 
 impl Activation {
-    /// The `a` and `b` of `x * sigmoid(a x + b x³)`. GELU has that form, since
-    /// `(1 + tanh z) / 2 = sigmoid(2z)`.
+    /// The `a` and `b` of `sigmoid(a x + b x³)`, by which SiLU and GELU multiply `x`. GELU has
+    /// that form, since `(1 + tanh z) / 2 = sigmoid(2z)`.
     pub fn coefficients(self) -> (f32, f32) {
         const GELU_SLOPE: f32 = std::f32::consts::FRAC_2_SQRT_PI * std::f32::consts::SQRT_2;
         match self {
-            Self::Silu => (1.0, 0.0),
+            Self::Silu | Self::Sigmoid | Self::Identity => (1.0, 0.0),
             Self::GeluTanh => (GELU_SLOPE, GELU_SLOPE * 0.044715),
         }
     }
@@ -35,14 +37,48 @@ pub struct Norm<O: Ops> {
 /// What one layer's attention needs, beside its matrices.
 pub struct Attention<O: Ops> {
     pub heads: Heads,
-    /// An index into the batch's RoPE tables.
+    /// Indices into the batch's RoPE tables, for the keys and for the queries.
     pub rope: usize,
+    pub query_rope: usize,
     /// Where its keys and values are cached.
     pub place: Place,
     pub query_norm: Option<O::Vector>,
     pub key_norm: Option<O::Vector>,
     pub value_norm: Option<O::Vector>,
     pub eps: f32,
+}
+
+/// A causal convolution of each channel alone.
+pub struct Convolution<O: Ops> {
+    /// Indexed by tap and channel. The last tap is on the newest token.
+    pub weights: O::Vector,
+    pub taps: usize,
+    pub has_silu: bool,
+    /// Where the state has the past inputs, indexed by token and channel.
+    pub slot: usize,
+}
+
+/// The gated delta rule. For each value head and token, with `S` a matrix that starts as zeros:
+///
+/// ```text
+/// S *= exp(decay_rate * softplus(alpha + step_bias))
+/// S += outer(key, sigmoid(beta) * (value - key S))
+/// output = query S
+/// ```
+pub struct DeltaRule<O: Ops> {
+    pub net: DeltaNet,
+    pub decay_rates: O::Vector,
+    pub step_biases: O::Vector,
+    /// Where the state has `S`, indexed by head, key dimension and value dimension.
+    pub slot: usize,
+}
+
+pub struct DeltaInputs<Rows> {
+    pub queries: Rows,
+    pub keys: Rows,
+    pub values: Rows,
+    pub betas: Rows,
+    pub alphas: Rows,
 }
 
 /// One RoPE's cosines and sines, each `half` wide for every row of a batch.
@@ -78,6 +114,8 @@ pub trait Ops: Sized + Send + Sync + 'static {
     type Experts: Send + Sync;
     /// The keys and values of one kind of layer, for [`Self::PAGE_TOKENS`] consecutive tokens.
     type Page: Send + Sync + 'static;
+    /// What all of a sequence's recurrent layers carry from token to token.
+    type State: Send + Sync + 'static;
     /// Which sequence and position each row has.
     type Batch;
     const PAGE_TOKENS: usize;
@@ -92,6 +130,9 @@ pub trait Ops: Sized + Send + Sync + 'static {
 
     fn new_page(&self, index: usize, kind: &KvCacheGroup) -> Result<Self::Page>;
     fn copy_page(&self, page: &Self::Page) -> Result<Self::Page>;
+    /// `slots` are its parts' sizes. It counts as zeros at position zero.
+    fn new_state(&self, slots: &[usize]) -> Result<Self::State>;
+    fn copy_state(&self, state: &Self::State) -> Result<Self::State>;
     /// The sequences take consecutive rows, one for each of their `positions`.
     fn batch(
         &self,
@@ -123,6 +164,7 @@ pub trait Ops: Sized + Send + Sync + 'static {
         update: Update<Self>,
         norm: &Norm<Self>,
     ) -> Result<[Self::Rows; 2]>;
+    fn add_bias(&self, x: Self::Rows, bias: &Self::Vector) -> Result<Self::Rows>;
     fn scale(&self, x: Self::Rows, factor: f32) -> Result<Self::Rows>;
     /// `activation(gate) * up`.
     fn gate(&self, activation: Activation, gate: Self::Rows, up: &Self::Rows)
@@ -146,6 +188,21 @@ pub trait Ops: Sized + Send + Sync + 'static {
         batch: &Self::Batch,
         steps: &[Step],
         queries: &Self::Rows,
+    ) -> Result<Self::Rows>;
+    /// This and the next also bring each sequence's state up to date.
+    fn convolve(
+        &self,
+        convolution: &Convolution<Self>,
+        batch: &Self::Batch,
+        steps: &mut [Step],
+        x: &Self::Rows,
+    ) -> Result<Self::Rows>;
+    fn delta_rule(
+        &self,
+        rule: &DeltaRule<Self>,
+        batch: &Self::Batch,
+        steps: &mut [Step],
+        inputs: &DeltaInputs<Self::Rows>,
     ) -> Result<Self::Rows>;
     /// Sends each row of `x` to the experts with its highest `scores`, and sums what they give.
     fn moe_forward(

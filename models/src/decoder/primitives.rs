@@ -2,16 +2,29 @@
 
 use std::ops::Range;
 
-use super::ops::Activation;
+use super::ops::{Activation, DeltaInputs};
 use crate::Result;
-use crate::arch::Heads;
+use crate::arch::{DeltaNet, Heads};
 use crate::weights::Stored;
 
 /// One sequence's share of a batch. Spans take consecutive rows, in order.
 pub struct Span<'a, Page> {
     pub positions: Range<usize>,
-    /// The sequence's pages for one layer, from position zero.
+    /// The pages that those positions see in one layer, and the number of the first.
     pub pages: Vec<&'a Page>,
+    pub first_page: usize,
+}
+
+impl<'a, Page> Span<'a, Page> {
+    pub fn page(&self, number: usize) -> &'a Page {
+        self.pages[number - self.first_page]
+    }
+}
+
+/// One sequence's rows in a batch, and one slot of its recurrent state, which is a single row.
+pub struct Carried<'a, Rows> {
+    pub rows: Range<usize>,
+    pub state: &'a mut Rows,
 }
 
 /// The small operations from which `unfused` builds [`Ops`](super::ops::Ops).
@@ -38,6 +51,8 @@ pub trait Primitives: Send + Sync + 'static {
     fn gate(&self, activation: Activation, gate: Self::Rows, up: &Self::Rows)
     -> Result<Self::Rows>;
     fn add(&self, x: Self::Rows, other: &Self::Rows) -> Result<Self::Rows>;
+    /// Adds the single row `bias` to every row.
+    fn add_bias(&self, x: Self::Rows, bias: &Self::Rows) -> Result<Self::Rows>;
     fn scale(&self, x: Self::Rows, factor: f32) -> Result<Self::Rows>;
     /// `cap * tanh(x / cap)`, but not finite where `x` is not.
     fn softcap(&self, x: Self::Rows, cap: f32) -> Result<Self::Rows>;
@@ -68,5 +83,22 @@ pub trait Primitives: Send + Sync + 'static {
         q: &Self::Rows,
         spans: &[Span<Self::Page>],
         heads: &Heads,
+    ) -> Result<Self::Rows>;
+
+    /// As [`Convolution`](super::ops::Convolution) says.
+    fn convolve(
+        &self,
+        x: &Self::Rows,
+        weights: &Self::Rows,
+        has_silu: bool,
+        sequences: Vec<Carried<Self::Rows>>,
+    ) -> Result<Self::Rows>;
+    /// As [`DeltaRule`](super::ops::DeltaRule) says. `decay` is its rates and its biases.
+    fn delta_rule(
+        &self,
+        net: &DeltaNet,
+        decay: [&Self::Rows; 2],
+        inputs: &DeltaInputs<Self::Rows>,
+        sequences: Vec<Carried<Self::Rows>>,
     ) -> Result<Self::Rows>;
 }

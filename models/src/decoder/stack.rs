@@ -2,56 +2,40 @@
 
 use std::ops::Range;
 
-use super::Step;
-use super::cache::{PageAllocator, kv_cache_groups};
+use super::capacity::CacheLayout;
 use super::layer::Layer;
+use super::linear::{Linear, Part};
 use super::loader::Loader;
-use super::ops::{CosSin, Norm, Ops, Update};
+use super::ops::{Norm, Ops, Update};
+use super::pages::PageAllocator;
+use super::{Step, rope};
 use crate::Result;
-use crate::arch::Config;
+use crate::arch::Architecture;
 use crate::weights::{Stored, Weights};
 
 pub trait Forward: Send + Sync {
     /// The wanted rows of logits.
-    fn forward(&self, steps: &mut [Step]) -> Result<Vec<Vec<f32>>>;
-    fn pages_in_use(&self) -> usize;
+    fn forward(&self, allocator: &PageAllocator, steps: &mut [Step]) -> Result<Vec<Vec<f32>>>;
 }
 
 pub struct Stack<O: Ops> {
     pub ops: O,
-    config: Config,
+    architecture: Architecture,
     /// Tables stay in the file, quantised; a step reads only its tokens' rows.
     embeddings: Stored,
     layer_inputs: Option<LayerInputs<O>>,
     layers: Vec<Layer<O>>,
+    /// The last layer that writes to the caches.
+    last_writer: usize,
     output_norm: Norm<O>,
-    output: O::Matrix,
-    pages: PageAllocator,
+    output: Linear<O>,
 }
 
 /// Gemma 4's per-layer embeddings.
 struct LayerInputs<O: Ops> {
     table: Stored,
-    projection: O::Matrix,
+    projection: Linear<O>,
     norm: Norm<O>,
-}
-
-/// The angle is rounded to f32, as in transformers. Its sine is taken in f64, so that math
-/// libraries agree on the rounded result.
-pub fn cos_sin(frequencies: &[f32], positions: &[Range<usize>]) -> CosSin {
-    let mut table = CosSin {
-        cos: Vec::new(),
-        sin: Vec::new(),
-        half: frequencies.len(),
-    };
-    for position in positions.iter().cloned().flatten() {
-        for frequency in frequencies {
-            let (sin, cos) = f64::from(position as f32 * frequency).sin_cos();
-            table.cos.push(cos as f32);
-            table.sin.push(sin as f32);
-        }
-    }
-    table
 }
 
 /// The last `count(step)` positions of each sequence.
@@ -64,7 +48,8 @@ pub fn last_positions(steps: &[Step], count: impl Fn(&Step) -> usize) -> Vec<Ran
 
 impl<O: Ops> Stack<O> {
     pub fn load(ops: O, weights: &Weights) -> Result<Self> {
-        let config = weights.config().clone();
+        let architecture = weights.architecture().clone();
+        let config = &architecture.config;
         let load = Loader {
             ops: &ops,
             weights,
@@ -74,23 +59,31 @@ impl<O: Ops> Stack<O> {
             0 => None,
             _ => Some(LayerInputs {
                 table: load.tensor("per_layer_token_embd")?.clone(),
-                projection: load.matrix(&["per_layer_model_proj"])?,
+                projection: load.linear(&["per_layer_model_proj"])?,
                 norm: load.norm("per_layer_proj_norm")?,
             }),
         };
-        let (kinds, places) = kv_cache_groups(&config);
-        let mut layers = Vec::new();
-        for (index, layer) in config.layers.iter().enumerate() {
-            layers.push(Layer::load(&ops, weights, index, places[layer.kv_layer])?);
+        let layout = CacheLayout::of(&architecture);
+        let layers = (0..config.layers.len())
+            .map(|index| Layer::load(&ops, weights, &layout, index))
+            .collect::<Result<_>>()?;
+        // The logits are linear in the last norm's weights, so their multiplier costs nothing there.
+        let mut output_norm = load.values("output_norm.weight")?;
+        for weight in &mut output_norm {
+            *weight *= architecture.multipliers.logits;
         }
+        let output = Part {
+            stored: weights.output_matrix().clone(),
+            low_rank: weights.low_rank("output.weight").cloned(),
+        };
         let stack = Self {
             embeddings: load.tensor("token_embd")?.clone(),
             layer_inputs,
             layers,
-            output_norm: load.norm("output_norm")?,
-            output: load.matrix(&[if config.tied { "token_embd" } else { "output" }])?,
-            pages: PageAllocator::new(kinds),
-            config,
+            last_writer: config.kv_owners().count().saturating_sub(1),
+            output_norm: load.norm_with(ops.vector(output_norm)?),
+            output: Linear::new(&ops, &[output])?,
+            architecture,
             ops,
         };
         stack.ops.finish_loading()?;
@@ -113,7 +106,7 @@ impl<O: Ops> Stack<O> {
     /// Every layer's extra input, side by side.
     fn layer_inputs(&self, tokens: &[u32], embedded: &O::Rows) -> Result<Option<O::Rows>> {
         let ops = &self.ops;
-        let config = &self.config;
+        let config = &self.architecture.config;
         let Some(inputs) = &self.layer_inputs else {
             return Ok(None);
         };
@@ -123,7 +116,7 @@ impl<O: Ops> Stack<O> {
             (config.layer_input_width as f32).sqrt(),
         )?;
         let projected = ops.scale(
-            ops.matmul(embedded, &inputs.projection)?,
+            inputs.projection.forward(ops, embedded)?,
             1.0 / (config.hidden as f32).sqrt(),
         )?;
         let update = Update {
@@ -137,12 +130,7 @@ impl<O: Ops> Stack<O> {
     /// A batch of the last `count(step)` tokens of each sequence.
     fn batch(&self, steps: &[Step], count: impl Fn(&Step) -> usize) -> Result<O::Batch> {
         let positions = last_positions(steps, count);
-        let ropes = self
-            .config
-            .ropes
-            .iter()
-            .map(|frequencies| cos_sin(frequencies, &positions))
-            .collect();
+        let ropes = rope::tables(&self.architecture, &positions);
         self.ops.batch(steps, positions, ropes)
     }
 }
@@ -159,50 +147,43 @@ fn wanted_rows(steps: &[Step]) -> Vec<u32> {
 }
 
 impl<O: Ops> Forward for Stack<O> {
-    fn forward(&self, steps: &mut [Step]) -> Result<Vec<Vec<f32>>> {
+    fn forward(&self, allocator: &PageAllocator, steps: &mut [Step]) -> Result<Vec<Vec<f32>>> {
         let ops = &self.ops;
-        let config = &self.config;
+        let config = &self.architecture.config;
         for step in steps.iter_mut() {
-            step.cache.extend(ops, &self.pages, step.tokens)?;
+            step.cache.extend(ops, allocator, step.tokens)?;
         }
         let tokens: Vec<u32> = steps.iter().flat_map(|step| step.tokens).copied().collect();
-        let scale = if config.family.is_gemma() {
-            (config.hidden as f32).sqrt()
-        } else {
-            1.0
-        };
+        let scale = self.architecture.multipliers.embedding;
         let mut hidden = self.look_up(&self.embeddings, &tokens, scale)?;
         let mut inputs = self.layer_inputs(&tokens, &hidden)?;
         let mut batch = self.batch(steps, |step| step.tokens.len())?;
         let wanted = wanted_rows(steps);
-        let kv_owners = config.kv_owners().count();
 
         for (index, layer) in self.layers.iter().enumerate() {
-            let mut queries = layer.project(ops, &batch, steps, &hidden)?;
-            // Once the last keys are cached, only the rows that need logits have work left.
-            if index + 1 == kv_owners && wanted.len() < tokens.len() {
+            let mut mixing = layer.write_caches(ops, &batch, steps, &hidden)?;
+            // Once the caches are written, only the rows that need logits have work left.
+            if index == self.last_writer && wanted.len() < tokens.len() {
                 if wanted.is_empty() {
                     return Ok(Vec::new());
                 }
                 hidden = ops.take_rows(&hidden, &wanted)?;
-                queries = ops.take_rows(&queries, &wanted)?;
+                mixing = mixing.take_rows(ops, &wanted)?;
                 inputs = inputs
                     .map(|inputs| ops.take_rows(&inputs, &wanted))
                     .transpose()?;
                 batch = self.batch(steps, |step| step.logits)?;
             }
-            let attended = layer.attend(ops, &batch, steps, queries)?;
-            hidden = layer.feed_forward(ops, hidden, attended, inputs.as_ref())?;
+            let mixed = layer.mix(ops, &batch, steps, mixing)?;
+            hidden = layer.feed_forward(ops, hidden, mixed, inputs.as_ref())?;
         }
 
-        let logits = ops.matmul(&ops.norm(&hidden, &self.output_norm)?, &self.output)?;
+        let logits = self
+            .output
+            .forward(ops, &ops.norm(&hidden, &self.output_norm)?)?;
         ops.download(match config.softcap {
             Some(cap) => ops.softcap(logits, cap)?,
             None => logits,
         })
-    }
-
-    fn pages_in_use(&self) -> usize {
-        self.pages.in_use()
     }
 }

@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 
-use super::cache::KvCacheGroup;
-use super::ops::{Activation, Attention, CosSin, ExpertWeights, Norm, Ops, Update};
-use super::primitives::{Primitives, Span};
+use super::capacity::KvCacheGroup;
+use super::ops::{
+    Activation, Attention, Convolution, CosSin, DeltaInputs, DeltaRule, ExpertWeights, Norm, Ops,
+    Update,
+};
+use super::primitives::{Carried, Primitives, Span};
 use super::{Step, router};
 use crate::Result;
 use crate::weights::Stored;
@@ -40,6 +43,23 @@ impl<P: Primitives> Unfused<P> {
         }
     }
 
+    fn carried<'a>(
+        batch: &Batch<P>,
+        steps: &'a mut [Step],
+        slot: usize,
+    ) -> Result<Vec<Carried<'a, P::Rows>>> {
+        let mut sequences = Vec::new();
+        let mut row = 0;
+        for (step, positions) in steps.iter_mut().zip(&batch.positions) {
+            sequences.push(Carried {
+                rows: row..row + positions.len(),
+                state: &mut step.cache.state_mut::<Self>()?[slot],
+            });
+            row += positions.len();
+        }
+        Ok(sequences)
+    }
+
     fn store_kv(
         &self,
         attention: &Attention<Self>,
@@ -72,6 +92,7 @@ impl<P: Primitives> Ops for Unfused<P> {
     type Matrix = Vec<P::Matrix>;
     type Experts = Experts<P>;
     type Page = Vec<P::Page>;
+    type State = Vec<P::Rows>;
     type Batch = Batch<P>;
     const PAGE_TOKENS: usize = P::PAGE_TOKENS;
 
@@ -119,6 +140,16 @@ impl<P: Primitives> Ops for Unfused<P> {
 
     fn copy_page(&self, page: &Self::Page) -> Result<Self::Page> {
         page.iter().map(|layer| self.0.copy_page(layer)).collect()
+    }
+
+    fn new_state(&self, slots: &[usize]) -> Result<Self::State> {
+        let zeros = |&size: &usize| self.0.upload(vec![0.0; size], size);
+        slots.iter().map(zeros).collect()
+    }
+
+    fn copy_state(&self, state: &Self::State) -> Result<Self::State> {
+        let copy = |slot| self.0.take_rows(slot, &[0]);
+        state.iter().map(copy).collect()
     }
 
     fn batch(
@@ -181,6 +212,10 @@ impl<P: Primitives> Ops for Unfused<P> {
         Ok([sum, normed])
     }
 
+    fn add_bias(&self, x: P::Rows, bias: &P::Rows) -> Result<P::Rows> {
+        self.0.add_bias(x, bias)
+    }
+
     fn scale(&self, x: P::Rows, factor: f32) -> Result<P::Rows> {
         self.0.scale(x, factor)
     }
@@ -208,6 +243,7 @@ impl<P: Primitives> Ops for Unfused<P> {
             let values = norm(values, &attention.value_norm)?;
             self.store_kv(attention, batch, steps, [&keys, &values])?;
         }
+        let [cos, sin] = &batch.cos_sin[attention.query_rope];
         self.0.rope(norm(queries, &attention.query_norm)?, cos, sin)
     }
 
@@ -224,7 +260,8 @@ impl<P: Primitives> Ops for Unfused<P> {
             .zip(&batch.positions)
             .filter(|(_, positions)| !positions.is_empty())
         {
-            let pages = step.cache.pages::<Self>(attention.place.kind)?;
+            let kind = attention.place.kind;
+            let (first_page, pages) = step.cache.pages::<Self>(kind, positions.clone())?;
             let pages = pages
                 .into_iter()
                 .map(|page| &page[attention.place.layer])
@@ -232,9 +269,34 @@ impl<P: Primitives> Ops for Unfused<P> {
             spans.push(Span {
                 positions: positions.clone(),
                 pages,
+                first_page,
             });
         }
         self.0.attend(queries, &spans, &attention.heads)
+    }
+
+    fn convolve(
+        &self,
+        convolution: &Convolution<Self>,
+        batch: &Batch<P>,
+        steps: &mut [Step],
+        x: &P::Rows,
+    ) -> Result<P::Rows> {
+        let sequences = Self::carried(batch, steps, convolution.slot)?;
+        self.0
+            .convolve(x, &convolution.weights, convolution.has_silu, sequences)
+    }
+
+    fn delta_rule(
+        &self,
+        rule: &DeltaRule<Self>,
+        batch: &Batch<P>,
+        steps: &mut [Step],
+        inputs: &DeltaInputs<P::Rows>,
+    ) -> Result<P::Rows> {
+        let sequences = Self::carried(batch, steps, rule.slot)?;
+        let decay = [&rule.decay_rates, &rule.step_biases];
+        self.0.delta_rule(&rule.net, decay, inputs, sequences)
     }
 
     fn moe_forward(&self, experts: &Experts<P>, scores: P::Rows, x: &P::Rows) -> Result<P::Rows> {

@@ -233,7 +233,7 @@ impl Device {
 
     pub(super) fn revision(&self, weights: &Weights) -> u32 {
         match &self.0 {
-            Kind::Backend(Backend::Candle(_)) => revision::on_candle(),
+            Kind::Backend(Backend::Candle(_)) => revision::on_candle(weights),
             Kind::Backend(_) => revision::on_cpu(weights),
             Kind::Cuda(_) => revision::on_cuda(weights),
         }

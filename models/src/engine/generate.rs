@@ -1,9 +1,11 @@
 //! Submits a request to the scheduler, and drives the scheduler until it is answered.
 
+use tracing::warn;
+
 use super::sampler::Sampler;
 use super::scheduler::{Job, Output};
 use super::{DEFAULT_CONTEXT, DEFAULT_MAX_TOKENS, Local, State, Watcher};
-use crate::chat::{Finish, Reply, Request};
+use crate::chat::{Finish, Message, Reply, Request};
 use crate::{Model, Result};
 
 /// Cancels its job when dropped.
@@ -85,6 +87,26 @@ impl Local {
         }
     }
 
+    fn warn_of_template(&self, request: &Request) {
+        let name = &self.identity.name;
+        self.date_caveat.call_once(|| {
+            if let Some(caveat) = self.prompter.date_caveat() {
+                warn!("{name}: {caveat}");
+            }
+        });
+        if request
+            .messages
+            .iter()
+            .any(|it| matches!(it, Message::Tool(_)))
+        {
+            self.history_caveat.call_once(|| {
+                if let Some(caveat) = self.prompter.history_caveat() {
+                    warn!("{name}: {caveat}");
+                }
+            });
+        }
+    }
+
     /// Like [`Model::reply`], and shows `watcher` the reply's text and reasoning as they grow.
     pub async fn reply_watched(
         &self,
@@ -92,6 +114,7 @@ impl Local {
         watcher: Option<&Watcher<'_>>,
     ) -> Result<Reply> {
         let prompt = self.prompter.encode(request)?;
+        self.warn_of_template(request);
         let Output { tokens, finish } =
             if prompt.len() >= request.settings.context.unwrap_or(DEFAULT_CONTEXT) {
                 Output {

@@ -143,7 +143,7 @@ impl GrammarMatcher {
     ) -> Result<Self> {
         let format = prompter.format();
         let syntax = prompter.format().syntax();
-        let fresh = token_table.matcher(grammar(syntax, prompter.tokenizer(), tools)?)?;
+        let fresh = token_table.matcher(grammar(format, prompter.tokenizer(), tools)?)?;
         let text = Some(prompter.lead(prompt))
             .filter(|lead| !lead.is_empty())
             .map(|lead| token_table.mark(lead));

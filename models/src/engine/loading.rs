@@ -10,43 +10,57 @@ use crate::digest::sha256;
 use crate::{Result, files};
 
 impl Local {
-    /// The decoder, and its KV cache's budget, which may be less than one context.
-    pub(super) fn load(&self, context: usize) -> Result<(Decoder, usize)> {
+    /// The decoder, and the tokens that all its sequences have room for. `with_forks` adds what
+    /// it needs beyond one sequence, whatever the memory.
+    pub(super) fn load(
+        &self,
+        context: usize,
+        with_forks: impl Fn(Capacity) -> Capacity,
+    ) -> Result<(Decoder, usize)> {
         if let Some(candle) = self.device.backend().filter(|backend| backend.is_gpu()) {
             selfcheck::require(
                 candle,
                 &describe_gpu().map_err(crate::Error::Fatal)?.identity(),
             )?;
         }
-        let load = |kv_tokens| {
-            let capacity = Capacity::new(context, kv_tokens);
-            let decoder = self
-                .options
-                .load_decoder_on(&self.checkpoint, &self.device, capacity)?;
-            Ok((decoder, kv_tokens))
+        let contexts = match self.device.backend() {
+            Some(_) => 1,
+            None => memory::GPU_BRANCHES,
         };
-        if self.options.kv_tokens.is_some() || self.device.backend().is_some() {
-            return load(self.options.kv_tokens.unwrap_or(context));
-        }
+        let wanted = self
+            .options
+            .kv_tokens
+            .unwrap_or(contexts.saturating_mul(context));
+        let capacity = |tokens| with_forks(self.options.capacity(context, tokens));
         let layout = self.options.layout_on(&self.checkpoint, &self.device);
-        let mut budget = layout.kv_budget(&self.checkpoint.weights, context, self.reserve);
+        let mut tokens = layout.kv_budget(&self.checkpoint.weights, wanted, self.reserve, capacity);
+        let bytes = |tokens| {
+            let plan = layout.plan_for(&self.checkpoint.weights, capacity(tokens));
+            plan.kv_cache
+        };
         loop {
-            match load(budget) {
-                Err(error) if cuda::is_out_of_memory(&error) && budget > context => {
-                    budget = context.max(budget / 2)
+            let loaded =
+                self.options
+                    .load_decoder_on(&self.checkpoint, &self.device, capacity(tokens));
+            match loaded {
+                Err(error) if cuda::is_out_of_memory(&error) && bytes(tokens) > bytes(0) => {
+                    tokens /= 2;
                 }
-                other => return other,
+                other => return Ok((other?, tokens)),
             }
             info!("the GPU has less free memory than it seemed to, so the KV cache gets less");
         }
     }
 
     pub(super) fn start(&self, context: usize) -> Result<Scheduler> {
-        let (decoder, kv_tokens) = self.load(context)?;
+        let (decoder, tokens) = self.load(context, |capacity| capacity)?;
+        // A budget that was asked for may be less than one context.
+        let least = self.options.kv_tokens.map_or(context, |it| it.min(context));
+        let budget = self.options.capacity(least, tokens);
         let config = SchedulerConfig {
             stop_tokens: self.stop_tokens(),
             suppressed_tokens: self.generation.suppressed_tokens.clone(),
-            max_pages: kv_tokens.div_ceil(decoder.page_tokens()),
+            budget: budget.room(decoder.cache_layout(), decoder.page_tokens()),
             reuse: !self.options.no_reuse,
         };
         let drafter = self.drafter(&decoder)?;

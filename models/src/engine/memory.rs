@@ -7,9 +7,9 @@ use candle_core::quantized::GgmlDType;
 use tracing::info;
 
 use super::{Device, describe_gpu};
-use crate::arch::Config;
-use crate::decoder::{Backend, CHUNK_TOKENS, Capacity, KvPrecision, PART_BYTES, cuda};
-use crate::weights::{Quant, Weights, byte_size};
+use crate::arch::{Architecture, Config};
+use crate::decoder::{Backend, CHUNK_TOKENS, CacheLayout, Capacity, KvPrecision, PART_BYTES, cuda};
+use crate::weights::{Quant, WeightType, Weights};
 use crate::{Error, Result, files};
 
 const MIB: u64 = 1 << 20;
@@ -53,7 +53,7 @@ pub struct Plan {
 impl Plan {
     /// For all of it.
     pub fn total(&self) -> u64 {
-        self.weights + self.kv_cache + self.scratch
+        (self.weights + self.scratch).saturating_add(self.kv_cache)
     }
 }
 
@@ -72,58 +72,47 @@ impl fmt::Display for Plan {
 impl Layout {
     /// Lookup tables stay in their file, and are not counted.
     fn weight_bytes(&self, weights: &Weights) -> u64 {
-        let config = weights.config();
         let size = |(name, shape): &(String, Vec<usize>)| {
-            let stored = weights
-                .tensor(name)
-                .map_or(GgmlDType::F32, |stored| stored.dtype);
-            let is_quantised = stored.block_size() > 1;
-            let dtype = if is_quantised {
-                stored
-            } else {
-                self.quant.type_of(config, name, shape).unwrap_or(stored)
+            let stored = weights.base_type(name);
+            let weight_type = match self.quant.type_of(weights.config(), name, shape) {
+                _ if shape.len() == 1 => GgmlDType::F32.into(),
+                Some(dtype) if !stored.is_quantised() => dtype.into(),
+                _ => stored,
             };
-            let bytes = byte_size(
-                if shape.len() == 1 {
-                    GgmlDType::F32
-                } else {
-                    dtype
-                },
-                shape.iter().product(),
-            ) as u64;
             // Our tiles unpack some types' scales, and so take a little more than the file's
             // blocks.
-            let block_bytes = match (dtype, self.gpu) {
-                (GgmlDType::Q2K, false) => 100,
-                (GgmlDType::Q3K, _) => 116,
-                (GgmlDType::Q4K, _) => 148,
-                (GgmlDType::Q5K, _) => 180,
-                (GgmlDType::Q6K, true) => 212,
-                _ => return bytes,
+            let block_bytes = match (weight_type, self.gpu) {
+                (WeightType::Ggml(GgmlDType::Q2K), false) => 100,
+                (WeightType::Ggml(GgmlDType::Q3K), _) => 116,
+                (WeightType::Ggml(GgmlDType::Q4K), _) | (WeightType::Iq4Xs, true) => 148,
+                (WeightType::Ggml(GgmlDType::Q5K), _) => 180,
+                (WeightType::Ggml(GgmlDType::Q6K), true) => 212,
+                (WeightType::Iq4Xs, false) => 138,
+                _ => weight_type.block_bytes(),
             };
-            bytes * block_bytes / dtype.type_size() as u64
+            (shape.iter().product::<usize>() / weight_type.block_size() * block_bytes) as u64
         };
-        config
-            .tensors()
+        let tensors = weights.architecture().tensors();
+        let loaded = tensors
             .iter()
-            .filter(|(name, _)| !weights.is_lookup_only(name))
-            .map(size)
-            .sum()
+            .filter(|(name, _)| !weights.is_lookup_only(name));
+        loaded.map(size).sum::<u64>() + weights.adapter_bytes() as u64
     }
 
-    /// The peak, which the CPU reaches only once `tokens` are in the KV cache.
+    /// The peak for one sequence, which the CPU reaches only once that has `tokens`.
     pub fn plan(&self, weights: &Weights, tokens: usize) -> Plan {
-        self.plan_for(weights, Capacity::new(tokens, tokens))
+        self.plan_for(weights, Capacity::one_sequence(tokens))
     }
 
     /// The memory that these weights need at this capacity.
     pub fn plan_for(&self, weights: &Weights, capacity: Capacity) -> Plan {
-        self.plan_with(self.weight_bytes(weights), weights.config(), capacity)
+        self.plan_with(self.weight_bytes(weights), weights.architecture(), capacity)
     }
 
-    fn plan_with(&self, weights: u64, config: &Config, capacity: Capacity) -> Plan {
+    fn plan_with(&self, weights: u64, architecture: &Architecture, capacity: Capacity) -> Plan {
+        let config = &architecture.config;
         if self.gpu {
-            let arena = cuda::Plan::new(config, self.kv, capacity);
+            let arena = cuda::Plan::new(architecture, self.kv, capacity);
             // The host holds the logits twice: as they came, and in rows.
             let logits = 2 * 4 * GPU_BRANCHES * config.vocab;
             let scratch = (arena.step_bytes() + logits) as u64 + CUDA_OVERHEAD;
@@ -134,26 +123,47 @@ impl Layout {
             };
         }
         let page = Backend::Cpu.page_tokens();
-        // One page more, for the copy that a fork makes.
-        let tokens = capacity.kv_tokens.next_multiple_of(page) + page;
-        let kv_cache = self.bytes_per_token(config).saturating_mul(tokens as u64);
+        let layout = CacheLayout::of(architecture);
+        let room = capacity.room(&layout, page);
+        let pages = layout.kinds.iter().zip(room.pages).map(|(kind, pages)| {
+            let page_bytes = page * kind.values_per_token() * self.kv.bytes();
+            // One page more, for the copy that a fork makes.
+            (page_bytes as u64).saturating_mul(pages as u64 + 1)
+        });
+        let states = (room.states * 4 * layout.state_floats()) as u64;
         Plan {
             weights,
-            kv_cache,
+            kv_cache: pages.fold(states, u64::saturating_add),
             scratch: cpu_scratch_bytes(config, capacity.kv_tokens),
         }
     }
 
-    fn bytes_per_token(&self, config: &Config) -> u64 {
-        (config.kv_values_per_token() * self.kv.bytes()) as u64
-    }
-
-    /// A GPU's default KV budget: what memory is free once `reserve` more than usual is left.
-    pub(super) fn kv_budget(&self, weights: &Weights, context: usize, reserve: u64) -> usize {
-        let available = available(self.gpu).unwrap_or(0);
-        let kept = self.plan(weights, context).total() + reserve + LEAST_RESERVE.max(available / 4);
-        let more = available.saturating_sub(kept) / self.bytes_per_token(weights.config());
-        (context + more as usize).min(GPU_BRANCHES.saturating_mul(context))
+    /// The most tokens, up to `wanted`, whose `capacity` leaves `reserve` more than the usual
+    /// memory free.
+    pub(super) fn kv_budget(
+        &self,
+        weights: &Weights,
+        wanted: usize,
+        reserve: u64,
+        capacity: impl Fn(usize) -> Capacity,
+    ) -> usize {
+        let Some(available) = available(self.gpu) else {
+            return if self.gpu { 0 } else { wanted };
+        };
+        let usable = available.saturating_sub(reserve + LEAST_RESERVE.max(available / 4));
+        let bytes = self.weight_bytes(weights);
+        let fits = |tokens| {
+            let plan = self.plan_with(bytes, weights.architecture(), capacity(tokens));
+            plan.total() <= usable
+        };
+        let mut budget = 0;
+        for bit in (0..usize::BITS - wanted.leading_zeros()).rev() {
+            let larger = budget | 1 << bit;
+            if larger <= wanted && fits(larger) {
+                budget = larger;
+            }
+        }
+        budget
     }
 
     /// The longest context that fits in `available` bytes, up to what the model was trained for.
@@ -163,8 +173,12 @@ impl Layout {
         let contexts = (1..=config.context.div_ceil(CONTEXT_STEP))
             .map(|steps| config.context.min(steps * CONTEXT_STEP));
         let fits = |&tokens: &usize| {
-            self.plan_with(bytes, config, Capacity::new(tokens, tokens))
-                .total()
+            self.plan_with(
+                bytes,
+                weights.architecture(),
+                Capacity::one_sequence(tokens),
+            )
+            .total()
                 <= available
         };
         contexts.take_while(fits).last()
@@ -322,6 +336,11 @@ pub(super) fn admit(
         ))),
         _ => {
             info!("memory: up to {plan} for {tokens} tokens, beside {in_use} MiB in use");
+            if CacheLayout::of(weights.architecture()).forgets() {
+                let context = capacity.context;
+                let alone = layout.plan(weights, context).kv_cache.div_ceil(MIB);
+                info!("one sequence of {context} tokens takes {alone} MiB of that cache");
+            }
             Ok(())
         }
     }

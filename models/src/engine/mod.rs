@@ -23,7 +23,7 @@ pub mod selfcheck;
 pub mod speed;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError};
 
 pub use self::device::{Device, DeviceChoice, DeviceName};
 pub use self::draft::Drafting;
@@ -37,7 +37,7 @@ use self::scheduler::Scheduler;
 use crate::chat::{Reply, Request};
 use crate::decoder::{Backend, KvPrecision};
 use crate::format::Prompter;
-use crate::weights::{Checkpoint, Generation, Quant, type_name};
+use crate::weights::{Checkpoint, Generation, Quant};
 use crate::{Identity, Origin, Result};
 
 #[deprecated = "kept for older programs"]
@@ -63,6 +63,9 @@ pub struct Local {
     thinks_by_default: Option<bool>,
     /// The token trie for constrained decoding. Built lazily, as other runs do not need it.
     token_table: OnceLock<Result<Arc<TokenTable>>>,
+    /// Each has been said at most once.
+    date_caveat: Once,
+    history_caveat: Once,
     state: Mutex<State>,
 }
 
@@ -91,15 +94,26 @@ impl Local {
         options: Options,
         placement: Placement,
     ) -> Result<Self> {
-        let checkpoint = Arc::new(Checkpoint::open(path)?);
+        Self::from_checkpoint(name, Checkpoint::open(path)?, options, placement)
+    }
+
+    /// The same for files that are open already, perhaps with an adapter.
+    pub fn from_checkpoint(
+        name: &str,
+        mut checkpoint: Checkpoint,
+        options: Options,
+        placement: Placement,
+    ) -> Result<Self> {
         let quant = options.quant.unwrap_or(Quant::None);
         checkpoint.check_quant(quant)?;
         let (prompter, template_sha256, generation) = options.load_prompter(&checkpoint)?;
+        checkpoint.weights.corrections += prompter.corrections();
+        let checkpoint = Arc::new(checkpoint);
         // `move_to` fills in the parts that depend on the device.
         let origin = Origin::Local {
             weights_sha256: checkpoint.hash()?,
             quant: if checkpoint.weights.is_quantised() {
-                type_name(checkpoint.weights.main_type())
+                checkpoint.weights.main_weight_type().name()
             } else {
                 quant.to_string()
             },
@@ -117,6 +131,8 @@ impl Local {
             },
             thinks_by_default: prompter.thinks_by_default()?,
             token_table: OnceLock::new(),
+            date_caveat: Once::new(),
+            history_caveat: Once::new(),
             state: Mutex::default(),
             options: options.clone(),
             device: Backend::Cpu.into(),

@@ -25,7 +25,7 @@ pub struct Options {
     /// A chat template to use in place of the model's own.
     pub template: Option<PathBuf>,
     /// The KV cache's budget in tokens. By default it is the context, and on a GPU what memory
-    /// allows.
+    /// allows. Sliding and recurrent layers get less of it where memory is short.
     pub kv_tokens: Option<usize>,
     /// Whether to compute each reply alone and from nothing, as a reference.
     pub no_reuse: bool,
@@ -66,6 +66,12 @@ impl Options {
         } else {
             layout
         }
+    }
+
+    /// Room for `tokens` in all sequences together, or for one sequence if that is more. Global
+    /// layers get the budget that was asked for, if one was.
+    pub(super) fn capacity(&self, context: usize, tokens: usize) -> Capacity {
+        Capacity::new(context, self.kv_tokens.unwrap_or(tokens)).with_window_tokens(tokens)
     }
 
     /// Loads the weights, if they fit in memory with a KV cache of `kv_tokens`.

@@ -2,7 +2,7 @@
 
 use super::device::{Device, DeviceName, announce_cpu, supported_gpu};
 use super::{DEFAULT_CONTEXT, Options, memory};
-use crate::decoder::{Backend, Capacity};
+use crate::decoder::Backend;
 use crate::weights::Checkpoint;
 use crate::{Model, Result};
 
@@ -82,7 +82,7 @@ impl<'a> Placement<'a> {
                 .context
                 .unwrap_or(DEFAULT_CONTEXT)
                 .min(checkpoint.weights.config().context);
-            let capacity = Capacity::new(context, options.kv_tokens.unwrap_or(context));
+            let capacity = options.capacity(context, 0);
             memory::require_room_on_gpu(
                 &checkpoint.weights,
                 options.layout(checkpoint, true),

@@ -4,10 +4,10 @@
 //! for one model on one device no sum comes twice, and a change re-keys only the results that it
 //! can alter.
 
-use candle_core::quantized::GgmlDType::{self, *};
+use candle_core::quantized::GgmlDType::*;
 
 use crate::ENGINE_REVISION;
-use crate::weights::Weights;
+use crate::weights::{WeightType, Weights};
 
 /// Raise it when our CPU kernels give other bits. The GPU's follow them, so it counts there too.
 const CPU_KERNELS: u32 = 0;
@@ -18,18 +18,22 @@ const CANDLE: u32 = 0;
 
 /// The revision of the matmul kernel for one weight type. The types listed are at 1
 /// because our own CPU kernels replaced candle's for them.
-fn of_type(dtype: GgmlDType) -> u32 {
-    u32::from(matches!(dtype, Q4_1 | Q5_0 | Q5_1 | Q2K | Q3K | Q5K))
+fn of_type(weight_type: WeightType) -> u32 {
+    u32::from(matches!(
+        weight_type,
+        WeightType::Ggml(Q4_1 | Q5_0 | Q5_1 | Q2K | Q3K | Q5K)
+    ))
 }
 
 pub fn on_cpu(weights: &Weights) -> u32 {
-    ENGINE_REVISION + CPU_KERNELS + weights.multiplied_types().map(of_type).max().unwrap_or(0)
+    let of_types = weights.multiplied_types().map(of_type).max().unwrap_or(0);
+    ENGINE_REVISION + CPU_KERNELS + of_types + weights.corrections
 }
 
 pub fn on_cuda(weights: &Weights) -> u32 {
     on_cpu(weights) + CUDA_KERNELS
 }
 
-pub fn on_candle() -> u32 {
-    ENGINE_REVISION + CANDLE
+pub fn on_candle(weights: &Weights) -> u32 {
+    ENGINE_REVISION + CANDLE + weights.corrections
 }

@@ -106,10 +106,8 @@ impl Workload {
         let most = self.sequences.iter().copied().max().unwrap_or(1);
         // Each sequence has its own copy of the context's last page, and a last page of its own.
         let own = self.reply + 2 * cuda::PAGE_TOKENS;
-        Capacity::new(
-            self.prompt.max(self.context + self.reply).max(16),
-            self.context + most * own,
-        )
+        let longest = self.prompt.max(self.context + self.reply).max(16);
+        Capacity::one_sequence(longest).with_forks(most, own)
     }
 
     /// Times it.

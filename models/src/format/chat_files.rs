@@ -24,12 +24,16 @@ impl Checkpoint {
     /// Reads what chatting needs beside the weights.
     pub fn chat_files(&self) -> Result<ChatFiles> {
         let read = || {
-            let files = if self.path.is_dir() {
+            let mut files = if self.path.is_dir() {
                 from_folder(&self.path, &self.metadata)?
             } else {
                 from_gguf(Fields::new(&self.metadata))?
             };
             files.vocabulary.check_size(self.weights.config().vocab)?;
+            let fallback = self.weights.architecture().family.fallback_template;
+            if !self.path.is_dir() && files.template.is_none() {
+                files.template = fallback(self.weights.config());
+            }
             Ok(files)
         };
         read().map_err(|error: Error| error.within(self.path.display()))

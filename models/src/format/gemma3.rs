@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::history::PlainTurns;
+use super::history::{PlainTurns, with_one_system_message};
 use super::python::Dumps;
 use super::{Bare, CallSyntax, Conversation, Format, Parsed};
 use crate::chat::scanner::Scanner;
@@ -82,15 +82,8 @@ impl Format for Gemma3Json {
 
     fn conversation(&self, messages: &[Message], tools: &[Tool]) -> Conversation {
         // The template takes a system message only at the start, and then a user's turn.
-        let is_system = |message: &&Message| matches!(message, Message::System { .. });
-        let start = messages.iter().take_while(is_system).count();
-        let mut messages = messages.to_vec();
-        for message in &mut messages[start..] {
-            if let Message::System { content } = message {
-                let content = std::mem::take(content);
-                *message = Message::User { content };
-            }
-        }
+        let mut messages = with_one_system_message(messages);
+        let start = usize::from(matches!(messages.first(), Some(Message::System { .. })));
         if let Some(Message::Assistant(_)) = messages.get(start) {
             let content = String::new();
             messages.insert(start, Message::User { content });

@@ -54,6 +54,24 @@ pub fn structured(messages: &[Message], tools: &[Tool]) -> Conversation {
     }
 }
 
+/// For templates that take one system message, at the start. Those at the start become one, and a
+/// later one becomes the user's.
+pub fn with_one_system_message(messages: &[Message]) -> Vec<Message> {
+    let mut fitted: Vec<Message> = Vec::new();
+    for message in messages {
+        match (message, &mut fitted[..]) {
+            (Message::System { content }, [Message::System { content: first }]) => {
+                *first = format!("{first}\n\n{content}");
+            }
+            (Message::System { content }, [_, ..]) => fitted.push(Message::User {
+                content: content.clone(),
+            }),
+            _ => fitted.push(message.clone()),
+        }
+    }
+    fitted
+}
+
 /// How a format whose template ignores tools writes them into ordinary turns.
 pub trait PlainTurns: Format + Sized {
     fn instructions(&self, tools: &[Value]) -> String;

@@ -5,17 +5,24 @@
 //! what is being measured.
 
 mod brace;
+mod caveats;
 mod chat_files;
 mod gemma3;
 mod grammar;
+mod hermes;
 mod history;
 mod json_calls;
+mod lfm2;
 mod llama3;
 pub(crate) mod losses;
+mod mistral;
+mod past_calls;
 mod prompter;
 mod python;
-mod qwen3;
+mod qwen35;
 mod smollm2;
+mod spelling;
+mod tagged;
 mod template;
 pub(crate) mod untagged;
 
@@ -26,6 +33,7 @@ use serde_json::{Map, Value, json};
 pub use self::chat_files::ChatFiles;
 pub(crate) use self::grammar::grammar;
 pub use self::prompter::Prompter;
+pub(crate) use self::spelling::Spelling;
 pub use self::template::Template;
 use crate::chat::scanner::Scanner;
 use crate::chat::{Message, ParseError, Tool};
@@ -40,9 +48,14 @@ pub static ALL: &[&dyn Format] = &[
     &brace::GEMMA4,
     &brace::FUNCTION_GEMMA,
     &gemma3::Gemma3Json,
-    &qwen3::Qwen3,
+    &hermes::QWEN3,
     &llama3::Llama3,
     &smollm2::SmolLm2,
+    &hermes::GRANITE,
+    &hermes::SMOLLM3,
+    &mistral::Mistral,
+    &qwen35::Qwen35,
+    &lfm2::Lfm2,
 ];
 
 /// One family's way of writing tools and calls.
@@ -80,8 +93,37 @@ pub trait Format: Send + Sync {
     /// How a call is written, for a grammar to hold a model to it.
     fn syntax(&self) -> CallSyntax;
 
+    /// How it writes what is between a call's markers.
+    fn notation(&self) -> Notation {
+        Notation::Standard
+    }
+
     /// Reads an output, up to but not including its stop token, into `parsed`.
     fn read(&self, output: &str, parsed: &mut Parsed) -> Result<(), ParseError>;
+
+    /// The same, for a format in which only a tool's schema shows the types of its arguments.
+    fn read_with_tools(
+        &self,
+        output: &str,
+        _tools: &[Tool],
+        parsed: &mut Parsed,
+    ) -> Result<(), ParseError> {
+        self.read(output, parsed)
+    }
+}
+
+/// How a format writes a call's name and arguments.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Notation {
+    /// In JSON or the brace syntax, as its [`CallSyntax`] says.
+    Standard,
+    /// `name[ARGS]{"key": 1}`.
+    NameThenJson,
+    /// `<function=name>`, with a `<parameter=key>` for each argument.
+    Xml,
+    /// `name(key=1)`.
+    Python,
 }
 
 /// How a format writes a call.
@@ -209,10 +251,16 @@ fn before_stop<'a>(format: &dyn Format, raw: &'a str) -> &'a str {
 
 /// Parses raw output, in which special tokens are kept.
 pub fn parse(format: &dyn Format, raw: &str) -> Parsed {
+    parse_with_tools(format, raw, &[])
+}
+
+/// The same, with the tools whose schemas give types to arguments that are written bare.
+pub fn parse_with_tools(format: &dyn Format, raw: &str, tools: &[Tool]) -> Parsed {
     let output = before_stop(format, raw);
     let mut parsed = Parsed::default();
     let has_stopped = output.len() < raw.len();
-    parsed.error = format.read(output, &mut parsed).err().map(|mut error| {
+    let read = format.read_with_tools(output, tools, &mut parsed);
+    parsed.error = read.err().map(|mut error| {
         error.blame_model_if(has_stopped);
         error
     });

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde_json::{Value, json};
 
-use super::{Format, Template, losses, parse, parse_so_far};
+use super::{Format, Template, losses, parse_so_far, parse_with_tools, past_calls};
 use crate::chat::{Malformed, Message, Reply, Request, SchemaLoss, Tool, ToolCall, Usage};
 use crate::schema::Path;
 use crate::schema::simplify::simplify;
@@ -18,6 +18,10 @@ pub struct Prompter {
     tokenizer: Tokenizer,
     bos: String,
     eos: String,
+    /// SmolLM3's first template reads its tools from `xml_tools`.
+    reads_xml_tools: bool,
+    /// Whether past calls go into the text of their turns, since the template leaves them out.
+    pub(super) replays_calls: bool,
 }
 
 /// A tool as the template is given it.
@@ -40,7 +44,7 @@ fn map_text(value: &Value, change: &impl Fn(&str) -> String) -> Value {
     }
 }
 
-fn question() -> [Message; 1] {
+pub(super) fn question() -> [Message; 1] {
     [Message::User {
         content: "?".into(),
     }]
@@ -64,13 +68,20 @@ impl Prompter {
             .into_iter()
             .chain([bos.as_str(), eos.as_str()])
             .collect();
-        Ok(Self {
+        let mut prompter = Self {
             format,
             template: Template::new(template)?,
             tokenizer: Tokenizer::new(tokenizer, &syntax)?,
             bos,
             eos,
-        })
+            reads_xml_tools: template.contains("xml_tools"),
+            replays_calls: false,
+        };
+        if !prompter.shows_past_calls() {
+            prompter.replays_calls = true;
+            prompter.replays_calls = prompter.shows_past_calls();
+        }
+        Ok(prompter)
     }
 
     /// The call format.
@@ -120,7 +131,12 @@ impl Prompter {
 
     /// Renders the chat template. Special-token text in messages and tools is escaped, so
     /// only what the template itself writes can become a special token.
-    fn fill(&self, messages: &[Message], tools: &[Tool], thinking: Option<bool>) -> Result<String> {
+    pub(super) fn fill(
+        &self,
+        messages: &[Message],
+        tools: &[Tool],
+        thinking: Option<bool>,
+    ) -> Result<String> {
         let conversation = self.format.conversation(messages, tools);
         let escape = |values: Vec<Value>| {
             map_text(&values.into(), &|text| {
@@ -135,6 +151,12 @@ impl Prompter {
             "bos_token": self.bos,
             "eos_token": self.eos,
         });
+        if self.reads_xml_tools {
+            context["xml_tools"] = context["tools"].clone();
+        }
+        if self.replays_calls {
+            past_calls::move_into_text(self.format, &mut context["messages"]);
+        }
         if let Some(thinking) = thinking {
             context["enable_thinking"] = thinking.into();
         }
@@ -267,11 +289,16 @@ impl Prompter {
     }
 
     /// Where the output's text has each argument that is not an array or object.
-    pub(crate) fn leaves(&self, prompt: &[u32], output: &[u32]) -> Result<Vec<Range<usize>>> {
+    pub(crate) fn leaves(
+        &self,
+        tools: &[Tool],
+        prompt: &[u32],
+        output: &[u32],
+    ) -> Result<Vec<Range<usize>>> {
         let lead = self.lead(prompt);
         let written = self.tokenizer.decode(output)?;
         let offset = |at: usize| unescape_markers(&written[..at - lead.len()]).len();
-        let leaves = parse(self.format, &format!("{lead}{written}")).leaves;
+        let leaves = parse_with_tools(self.format, &format!("{lead}{written}"), tools).leaves;
         Ok(leaves
             .into_iter()
             .map(|leaf| offset(leaf.start)..offset(leaf.end))
@@ -311,7 +338,8 @@ impl Prompter {
         };
         let markers = markers.map(|marker| self.tokenizer.id(marker));
         let is_marker = |token: &u32| markers.contains(&Some(*token));
-        self.lead(prompt).is_empty() && !output.iter().any(is_marker)
+        // Some families think in only some of their models, and the others have no such token.
+        markers[1].is_some() && self.lead(prompt).is_empty() && !output.iter().any(is_marker)
     }
 
     fn usage(&self, prompt: &[u32], output: &[u32]) -> Usage {
@@ -338,12 +366,13 @@ impl Prompter {
         let written = self
             .tokenizer
             .decode(&output[..output.len() - usize::from(stopped)])?;
-        let parsed = parse(
+        let parsed = parse_with_tools(
             self.format,
             &format!(
                 "{lead}{written}{}",
                 if stopped { self.format.stops()[0] } else { "" }
             ),
+            &request.tools,
         );
         let raw = unescape_markers(&self.tokenizer.decode(output)?);
 

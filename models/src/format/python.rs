@@ -1,8 +1,12 @@
-//! Floats and JSON as Python prints them, since that is what models saw in training.
+//! Floats, values and JSON as Python prints them, since that is what models saw in training.
 
 use std::fmt::Write;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use serde_json::Value;
+
+use crate::tokenizer::is_escape;
 
 /// `repr(float)`: the shortest digits, with an exponent below 1e-4 and from 1e16.
 pub fn float(value: f64) -> String {
@@ -14,6 +18,62 @@ pub fn float(value: f64) -> String {
     {
         Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
         None => text.to_lowercase(),
+    }
+}
+
+/// Python escapes the characters that Unicode classes as "other" or as separators, apart from the
+/// space.
+fn is_printable(character: char) -> bool {
+    static HIDDEN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"[\p{C}\p{Z}]").expect("the pattern is fixed"));
+    character.is_ascii_graphic()
+        || character == ' '
+        || is_escape(character)
+        || !HIDDEN.is_match(character.encode_utf8(&mut [0; 4]))
+}
+
+/// `repr(str)`.
+fn string_repr(text: &str) -> String {
+    let quote = if text.contains('\'') && !text.contains('"') {
+        '"'
+    } else {
+        '\''
+    };
+    let mut out = String::from(quote);
+    for character in text.chars() {
+        let code = u32::from(character);
+        match character {
+            '\n' => out.push_str("\\n"),
+            '\r' => out.push_str("\\r"),
+            '\t' => out.push_str("\\t"),
+            _ if character == quote || character == '\\' => out.extend(['\\', character]),
+            _ if is_printable(character) => out.push(character),
+            _ if code <= 0xff => out.push_str(&format!("\\x{code:02x}")),
+            _ if code <= 0xffff => out.push_str(&format!("\\u{code:04x}")),
+            _ => out.push_str(&format!("\\U{code:08x}")),
+        }
+    }
+    out.push(quote);
+    out
+}
+
+/// `repr` of what `json.loads` makes of the value.
+pub fn repr(value: &Value) -> String {
+    match value {
+        Value::Null => "None".into(),
+        Value::Bool(true) => "True".into(),
+        Value::Bool(false) => "False".into(),
+        Value::Number(_) => Dumps::default().write(value),
+        Value::String(text) => string_repr(text),
+        Value::Array(items) => {
+            let items: Vec<String> = items.iter().map(repr).collect();
+            format!("[{}]", items.join(", "))
+        }
+        Value::Object(entries) => {
+            let entry = |(key, item): (&String, _)| format!("{}: {}", string_repr(key), repr(item));
+            let entries: Vec<String> = entries.iter().map(entry).collect();
+            format!("{{{}}}", entries.join(", "))
+        }
     }
 }
 

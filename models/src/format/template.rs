@@ -17,6 +17,8 @@ const FUEL: u64 = 10_000_000;
 const MAX_VALUE: usize = 64 << 20;
 const MAX_VALUE_DEPTH: usize = 256;
 const WIDEST_INDENT: usize = 64;
+/// The date that templates see, so that a prompt is the same on any day.
+pub const TODAY: NaiveDate = NaiveDate::from_ymd_opt(2026, 1, 15).unwrap();
 
 /// A Jinja chat template.
 pub struct Template(Environment<'static>);
@@ -58,6 +60,9 @@ fn check_size(value: &Value, bytes_a_level: usize) -> Result<(), minijinja::Erro
 /// Python's `str`.
 fn text_of(value: &Value) -> Result<String, minijinja::Error> {
     check_size(value, 0)?;
+    if matches!(value.kind(), ValueKind::Seq | ValueKind::Map) {
+        return Ok(python::repr(&serde_json::to_value(value).map_err(invalid)?));
+    }
     let float = (value.is_number() && !value.is_integer())
         .then(|| f64::try_from(value.clone()).ok())
         .flatten();
@@ -93,11 +98,9 @@ fn tojson(value: Value, options: Kwargs) -> Result<String, minijinja::Error> {
     Ok(dumps.write(&json))
 }
 
-/// The date is always 15 January 2026, so that a prompt is the same on any day.
 fn strftime_now(format: &str) -> Result<String, minijinja::Error> {
-    let day = NaiveDate::from_ymd_opt(2026, 1, 15).unwrap_or_default();
     let mut text = String::new();
-    write!(text, "{}", NaiveDateTime::from(day).format(format))
+    write!(text, "{}", NaiveDateTime::from(TODAY).format(format))
         .map_err(|_| invalid("the date format is not valid"))?;
     Ok(text)
 }

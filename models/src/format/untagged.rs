@@ -36,7 +36,8 @@ fn unclosed_thought(
     let syntax = format.syntax();
     let [_, close] = format.thinking()?;
     let position = output.rfind(syntax.opener?)?;
-    let is_last_word = has_stopped || output.trim_end().ends_with(syntax.closer?);
+    let ends_closed = |closer| output.trim_end().ends_with(closer);
+    let is_last_word = has_stopped || syntax.closer.is_some_and(ends_closed);
     let expected = format!("`{close}` before a call");
     (syntax.drafts && is_last_word && !output.contains(close)).then_some((position, expected))
 }

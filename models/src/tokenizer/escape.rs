@@ -15,6 +15,11 @@ const ESCAPE: char = '\u{fdd0}';
 /// Follows an escape character that was in the text to begin with.
 const LITERAL: char = '\u{fdd1}';
 
+/// Whether the character is one that escaping adds, which must pass through a template unchanged.
+pub(crate) fn is_escape(character: char) -> bool {
+    character == ESCAPE || character == LITERAL
+}
+
 /// The texts of the tokens that are syntax.
 pub struct Markers {
     longest: AhoCorasick,

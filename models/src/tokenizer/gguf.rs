@@ -13,6 +13,27 @@ const UNKNOWN: i32 = 2;
 const CONTROL: i32 = 3;
 const USER_DEFINED: i32 = 4;
 
+// The patterns by which each vocabulary splits text into words before it merges.
+const LLAMA3_WORDS: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+const QWEN2_WORDS: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}",
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+const QWEN35_WORDS: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}",
+    r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+const TEKKEN_WORDS: &str = concat!(
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+/// These take a word that is a token as it is, whatever the merges would make of it.
+const IGNORING_MERGES: [&str; 5] = ["llama-bpe", "llama3", "smaug-bpe", "lfm2", "tekken"];
+
 /// How text is prepared for the merges and restored after them, in `tokenizer.json`'s terms.
 struct Stages {
     normalizer: Value,
@@ -47,10 +68,7 @@ fn byte_level_stages(name: &str) -> Result<Stages> {
             "use_regex": gpt2_words,
         })
     };
-    let words = |digits: &str| {
-        let pattern = format!(
-            r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-        );
+    let words = |pattern: &str| {
         json!([
             {
                 "type": "Split",
@@ -64,17 +82,19 @@ fn byte_level_stages(name: &str) -> Result<Stages> {
     let steps = match name {
         "gpt-2" => json!([bytes(true)]),
         "smollm" => json!([{"type": "Digits", "individual_digits": true}, bytes(true)]),
-        "llama-bpe" | "llama3" => words("{1,3}"),
-        "qwen2" => words(""),
+        "llama-bpe" | "llama3" | "dbrx" | "smaug-bpe" | "lfm2" => words(LLAMA3_WORDS),
+        "qwen2" => words(QWEN2_WORDS),
+        "qwen35" => words(QWEN35_WORDS),
+        "tekken" => words(TEKKEN_WORDS),
         other => {
             return Err(bad_input!(
-                "the pre-tokenizer `{other}` is not supported; gpt-2, smollm, llama-bpe and \
-                 qwen2 are"
+                "the pre-tokenizer `{other}` is not supported; gpt-2, smollm, llama-bpe, dbrx, \
+                 smaug-bpe, lfm2, qwen2, qwen35 and tekken are"
             ));
         }
     };
     Ok(Stages {
-        normalizer: if name == "qwen2" {
+        normalizer: if name.starts_with("qwen") {
             json!({"type": "NFC"})
         } else {
             Value::Null
@@ -127,6 +147,21 @@ fn scored_merges(
     merges.into_iter().map(|(_, pair)| pair).collect()
 }
 
+/// Two tokens with one text mean that a converter has garbled some, as in one of Google's uploads of
+/// Gemma 4. Their real texts are lost.
+fn refuse_duplicates(tokens: &[String], kinds: &[i32], ids: &Vocab) -> Result<()> {
+    for (id, (token, kind)) in (0..).zip(tokens.iter().zip(kinds)) {
+        if *kind == NORMAL && !token.is_empty() && ids[token] != id {
+            return Err(bad_input!(
+                "its vocabulary is damaged: tokens {id} and {} are both {token:?}. If it came \
+                 from the hub, `edgeval model pull` fetches the latest upload",
+                ids[token]
+            ));
+        }
+    }
+    Ok(())
+}
+
 fn stage<T: serde::de::DeserializeOwned>(description: Value) -> Result<Option<T>> {
     serde_json::from_str(&description.to_string()).map_err(|error| failed(error.into()))
 }
@@ -146,6 +181,7 @@ impl Vocabulary {
             ));
         }
         let ids: Vocab = tokens.iter().cloned().zip(0..).collect();
+        refuse_duplicates(&tokens, &kinds, &ids)?;
         let (merges, stages) = match model.as_str() {
             "gpt2" => (listed_merges(&keys)?, byte_level_stages(&pre)?),
             "gemma4" => (listed_merges(&keys)?, metaspace_stages(false)),
@@ -163,7 +199,7 @@ impl Vocabulary {
         let bpe = BPE::builder()
             .vocab_and_merges(ids, merges)
             .byte_fallback(model != "gpt2")
-            .ignore_merges(matches!(pre.as_str(), "llama-bpe" | "llama3"));
+            .ignore_merges(IGNORING_MERGES.contains(&pre.as_str()));
         let mut tokenizer = tokenizers::Tokenizer::new(bpe.build().map_err(failed)?);
         tokenizer
             .with_normalizer(stage::<NormalizerWrapper>(stages.normalizer)?)

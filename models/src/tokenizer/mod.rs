@@ -8,6 +8,7 @@ use std::collections::HashMap;
 
 use tokenizers::AddedToken;
 
+pub(crate) use self::escape::is_escape;
 pub use self::escape::{Markers, unescape_markers};
 use crate::{Error, Result, bad_input};
 

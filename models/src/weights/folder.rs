@@ -3,18 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use candle_core::quantized::GgmlDType;
-use safetensors::Dtype;
-use safetensors::tensor::Metadata;
-
-use super::names::gguf_name;
-use super::{Bytes, Checkpoint, Source, Stored, Tensors, Weights, gguf};
-use crate::arch::{Config, Family};
+use super::layout::split_fused;
+use super::names::from_transformers_name;
+use super::{Checkpoint, Tensors, Weights, adapter, gguf, safetensors};
+use crate::arch::Architecture;
 use crate::fields::Fields;
 use crate::files::read_json;
-use crate::{Error, Result, bad_input};
-
-const MAX_HEADER_BYTES: u64 = 100 << 20;
+use crate::{Result, bad_input};
 
 fn shards(folder: &Path) -> Result<Vec<PathBuf>> {
     let single = folder.join("model.safetensors");
@@ -36,47 +31,16 @@ fn shards(folder: &Path) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-fn add_tensors(path: &Path, family: Family, tensors: &mut Tensors) -> Result<()> {
-    let source = Source::open(path)?;
-    let length = source
-        .read(0, 8)?
-        .iter()
-        .rev()
-        .fold(0, |length, &byte| length << 8 | u64::from(byte));
-    if length > MAX_HEADER_BYTES.min(source.length()) {
-        return Err(Error::reading(
-            path,
-            "it is not a safetensors file; is it a Git LFS pointer, or cut short?",
-        ));
+/// A fine-tune may save an output matrix of its own, and still say that it is the embedding table.
+/// transformers then unties the two.
+fn has_own_head(tensors: &Tensors) -> Result<bool> {
+    match (
+        tensors.get("output.weight"),
+        tensors.get("token_embd.weight"),
+    ) {
+        (Some(head), Some(table)) => Ok(!head.equals(table)?),
+        _ => Ok(false),
     }
-    let header: Metadata = serde_json::from_slice(&source.read(8, length as usize)?)
-        .map_err(|error| Error::reading(path, error))?;
-    for (name, info) in header.tensors() {
-        let Some(ours) = gguf_name(&name, family) else {
-            continue;
-        };
-        let dtype = match info.dtype {
-            Dtype::F32 => GgmlDType::F32,
-            Dtype::F16 => GgmlDType::F16,
-            Dtype::BF16 => GgmlDType::BF16,
-            other => {
-                return Err(bad_input!(
-                    "`{name}` is {other:?}; use an unquantised checkpoint or a GGUF file"
-                ));
-            }
-        };
-        let stored = Stored::new(
-            &source,
-            (8 + length).saturating_add(info.data_offsets.0 as u64),
-            dtype,
-            info.shape.clone(),
-        );
-        tensors.insert(
-            ours,
-            stored.map_err(|error| error.within(format!("`{name}` in {}", path.display())))?,
-        );
-    }
-    Ok(())
 }
 
 pub fn open(folder: &Path) -> Result<Checkpoint> {
@@ -86,17 +50,24 @@ pub fn open(folder: &Path) -> Result<Checkpoint> {
     {
         return gguf::open(&model);
     }
+    if has(adapter::PEFT_CONFIG) && !has("config.json") {
+        return Err(adapter::not_a_model());
+    }
     if !has("config.json") {
         return Err(bad_input!("it has no config.json, and no GGUF model"));
     }
     let metadata = read_json(&folder.join("config.json"))?;
-    let config =
-        Config::from_transformers(&metadata).map_err(|error| error.within("config.json"))?;
+    let mut architecture =
+        Architecture::from_transformers(&metadata).map_err(|error| error.within("config.json"))?;
     let mut files = shards(folder)?;
     let mut tensors = Tensors::new();
     for shard in &files {
-        add_tensors(shard, config.family, &mut tensors)?;
+        let our_name = |name: &str| from_transformers_name(name, architecture.family);
+        tensors.extend(safetensors::read(shard, our_name)?);
     }
+    split_fused(&architecture, &mut tensors)?;
+    let is_untied = architecture.config.tied && has_own_head(&tensors)?;
+    architecture.config.tied &= !is_untied;
     let companions = ["config.json", "generation_config.json", "tokenizer.json"];
     files.extend(
         companions
@@ -104,15 +75,14 @@ pub fn open(folder: &Path) -> Result<Checkpoint> {
             .map(|name| folder.join(name))
             .filter(|path| path.exists()),
     );
-    let norm_offset = if config.family == Family::Gemma3 {
-        1.0
-    } else {
-        0.0
-    };
+    let norm_offset = architecture.family.norm_offset;
+    let mut weights = Weights::of(architecture, tensors, norm_offset)?;
+    weights.corrections += u32::from(is_untied);
     Ok(Checkpoint {
-        weights: Weights::new(config, tensors, norm_offset)?,
+        weights,
         path: folder.to_owned(),
         files,
         metadata,
+        adapter_files: Vec::new(),
     })
 }

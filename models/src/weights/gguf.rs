@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::file_names::{is_gguf_model, split_name};
-use super::{Checkpoint, Tensors, Weights, header};
-use crate::arch::{Config, Family};
+use super::layout::{separate_rope_pairs, split_fused};
+use super::names::{from_gguf_name, is_other_modality};
+use super::{Checkpoint, Stored, Tensors, Weights, header};
+use crate::arch::{Architecture, Config, TensorIndex, complete_gguf_header};
 use crate::fields::Fields;
 use crate::{Error, Result, bad_input};
 
@@ -29,29 +31,27 @@ fn later_parts(path: &Path, metadata: &Value) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-/// Gives queries and keys the layout that safetensors has.
-fn separate_heads(config: &Config, tensors: &mut Tensors) {
-    for (index, layer) in config.layers.iter().enumerate() {
-        let name = |part: &str| format!("blk.{index}.attn_{part}.weight");
-        let q = layer.heads.query * layer.heads.dim;
-        let kv = layer.heads.kv * layer.heads.dim;
-        if let Some(fused) = tensors
-            .get(&name("qkv"))
-            .filter(|fused| fused.rows() == q + 2 * kv)
-            .cloned()
-        {
-            tensors.remove(&name("qkv"));
-            for (part, rows) in [("q", 0..q), ("k", q..q + kv), ("v", q + kv..q + 2 * kv)] {
-                tensors.insert(name(part), fused.slice(rows));
-            }
-        }
-        if config.family == Family::Llama {
-            for part in ["q", "k"] {
-                tensors
-                    .entry(name(part))
-                    .and_modify(|stored| stored.undo_rope_permutation(layer.heads.dim));
-            }
-        }
+impl TensorIndex for Tensors {
+    fn rows(&self, name: &str) -> Option<usize> {
+        self.get(name).map(Stored::rows)
+    }
+
+    fn values(&self, name: &str) -> Result<Option<Vec<f32>>> {
+        self.get(name).map(Stored::all_floats).transpose()
+    }
+
+    fn has_other_modalities(&self) -> bool {
+        self.keys().any(|name| is_other_modality(name))
+    }
+}
+
+impl Config {
+    /// Reads the shape from a GGUF header and its tensors, for a model that a `Config` describes
+    /// in full.
+    pub fn from_gguf(metadata: &Value, tensors: &Tensors) -> Result<Self> {
+        let mut metadata = metadata.clone();
+        complete_gguf_header(&mut metadata, tensors)?;
+        Architecture::from_gguf(&metadata, tensors)?.into_whole_config()
     }
 }
 
@@ -74,18 +74,34 @@ pub fn model_in(folder: &Path) -> Result<Option<PathBuf>> {
 }
 
 pub fn open(path: &Path) -> Result<Checkpoint> {
-    let (metadata, mut tensors) = header::read(path)?;
+    let (mut metadata, mut found) = header::read(path)?;
+    if metadata["general.type"] == "adapter" {
+        return Err(super::adapter::not_a_model());
+    }
     let mut files = vec![path.to_owned()];
     for part in later_parts(path, &metadata)? {
-        tensors.extend(header::read(&part)?.1);
+        found.extend(header::read(&part)?.1);
         files.push(part);
     }
-    let config = Config::from_gguf(&metadata, &tensors)?;
-    separate_heads(&config, &mut tensors);
+    let is_corrected = complete_gguf_header(&mut metadata, &found)?;
+    let architecture = Architecture::from_gguf(&metadata, &found)?;
+    let drafting = format!("{}.nextn_predict_layers", architecture.family.gguf_name);
+    let draft_blocks: usize = Fields::new(&metadata).or(&drafting, 0)?;
+    let mut tensors = Tensors::new();
+    for (name, stored) in found {
+        if let Some(name) = from_gguf_name(&name, &architecture, draft_blocks) {
+            tensors.insert(name, stored);
+        }
+    }
+    split_fused(&architecture, &mut tensors)?;
+    separate_rope_pairs(&architecture, &mut tensors);
+    let mut weights = Weights::of(architecture, tensors, 0.0)?;
+    weights.corrections += u32::from(is_corrected);
     Ok(Checkpoint {
-        weights: Weights::new(config, tensors, 0.0)?,
+        weights,
         path: path.to_owned(),
         files,
         metadata,
+        adapter_files: Vec::new(),
     })
 }

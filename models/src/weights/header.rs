@@ -9,7 +9,8 @@ use std::path::Path;
 use candle_core::quantized::GgmlDType;
 use serde_json::{Map, Value};
 
-use super::{Source, Stored, Tensors};
+use super::names::is_other_modality;
+use super::{Source, Stored, Tensors, WeightType};
 use crate::{Result, bad_input};
 
 /// Gemma's header, the largest known, takes 16 MiB and has 1.3 million values.
@@ -27,9 +28,9 @@ struct Reader<'a> {
     values: u64,
 }
 
-fn weight_type(id: u32) -> Result<GgmlDType> {
+fn weight_type(id: u32) -> Result<WeightType> {
     use GgmlDType::*;
-    Ok(match id {
+    let dtype = match id {
         0 => F32,
         1 => F16,
         2 => Q4_0,
@@ -42,13 +43,29 @@ fn weight_type(id: u32) -> Result<GgmlDType> {
         12 => Q4K,
         13 => Q5K,
         14 => Q6K,
+        20 => return Ok(WeightType::Iq4Nl),
+        23 => return Ok(WeightType::Iq4Xs),
         30 => BF16,
-        _ => {
-            return Err(bad_input!(
-                "its weight type {id} is not supported; use a Q4_0, Q8_0 or K-quant file"
-            ));
-        }
-    })
+        _ => return Err(unsupported_type(id)),
+    };
+    Ok(dtype.into())
+}
+
+fn unsupported_type(id: u32) -> crate::Error {
+    let name = match id {
+        16 => " (IQ2_XXS)",
+        17 => " (IQ2_XS)",
+        18 => " (IQ3_XXS)",
+        19 => " (IQ1_S)",
+        21 => " (IQ3_S)",
+        22 => " (IQ2_S)",
+        29 => " (IQ1_M)",
+        39 => " (MXFP4)",
+        _ => "",
+    };
+    bad_input!(
+        "its weight type {id}{name} is not supported; use a file of Q4_0, Q8_0, K-quants or IQ4"
+    )
 }
 
 impl Reader<'_> {
@@ -157,9 +174,8 @@ impl Reader<'_> {
     }
 }
 
-/// The header's keys as one flat JSON object, and its tensors.
-pub fn read(path: &Path) -> Result<(Value, Tensors)> {
-    let source = Source::open(path)?;
+/// A reader at the first key, and the numbers of tensors and of keys.
+fn begin(source: &Source) -> Result<(Reader<'_>, u64, u64)> {
     let mut reader = Reader {
         file: BufReader::new(&source.file),
         position: 0,
@@ -183,6 +199,27 @@ pub fn read(path: &Path) -> Result<(Value, Tensors)> {
             "its header lists {tensors} tensors and {keys} keys; the limit on each is {MAX_ENTRIES}"
         ));
     }
+    Ok((reader, tensors, keys))
+}
+
+/// Reads no further than the key that names the architecture, which usually comes first.
+pub fn read_architecture(path: &Path) -> Result<String> {
+    let source = Source::open(path)?;
+    let (mut reader, _, keys) = begin(&source)?;
+    for _ in 0..keys {
+        if let (key, Value::String(name)) = reader.entry()?
+            && key == "general.architecture"
+        {
+            return Ok(name);
+        }
+    }
+    Err(bad_input!("`general.architecture` is missing"))
+}
+
+/// The header's keys as one flat JSON object, and its tensors.
+pub fn read(path: &Path) -> Result<(Value, Tensors)> {
+    let source = Source::open(path)?;
+    let (mut reader, tensors, keys) = begin(&source)?;
     let metadata: Map<String, Value> = (0..keys).map(|_| reader.entry()).collect::<Result<_>>()?;
     let listed = (0..tensors)
         .map(|_| reader.tensor())
@@ -197,7 +234,11 @@ pub fn read(path: &Path) -> Result<(Value, Tensors)> {
     let mut tensors = Tensors::new();
     for (name, shape, kind, offset) in listed {
         let stored = weight_type(kind)
-            .and_then(|kind| Stored::new(&source, start.saturating_add(offset), kind, shape));
+            .and_then(|kind| Stored::of_type(&source, start.saturating_add(offset), kind, shape));
+        // An encoder that is never run may be of any type.
+        if stored.is_err() && is_other_modality(&name) {
+            continue;
+        }
         tensors.insert(
             name.clone(),
             stored.map_err(|error| error.within(format!("`{name}`")))?,

@@ -3,15 +3,18 @@
 //! Opening a [`Checkpoint`] reads only headers. Tensors go by their GGUF names, whichever kind
 //! of file they are in, and are read a few rows at a time, so loading never holds a second copy.
 
+mod adapter;
 pub(crate) mod file_names;
 mod folder;
 mod gguf;
-mod gguf_config;
 mod header;
+mod layout;
 mod names;
 mod quantise;
+mod safetensors;
 mod stored;
 mod synthetic;
+mod weight_type;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -20,11 +23,14 @@ use std::sync::Arc;
 use candle_core::quantized::GgmlDType;
 use serde_json::Value;
 
+pub(crate) use self::adapter::LowRank;
 pub use self::header::read as read_gguf_header;
+pub(crate) use self::header::read_architecture as read_gguf_architecture;
 pub use self::quantise::Quant;
 use self::stored::{Bytes, Source};
 pub use self::stored::{Stored, byte_size};
-use crate::arch::Config;
+pub(crate) use self::weight_type::{IQ4_CODEBOOK, WeightType, iq4_xs_run_scales};
+use crate::arch::{Architecture, Config};
 use crate::digest::{cached_sha256, sha256};
 use crate::{Error, Result, bad_input};
 
@@ -38,21 +44,42 @@ pub type Tensors = HashMap<String, Stored>;
 /// A model's shape, and the tensors that it needs, checked against each other.
 #[derive(Clone)]
 pub struct Weights {
-    config: Config,
+    architecture: Architecture,
     tensors: Tensors,
-    /// Gemma 3's norms multiply by one plus the weight. GGUF files have the one added already.
+    /// Some families' norms multiply by one plus the weight. GGUF files have the one added already.
     norm_offset: f32,
+    /// What an adapter adds to matrices, by their names.
+    low_ranks: HashMap<String, LowRank>,
+    /// The tensors that an adapter has in place of ours. They are never quantised.
+    replacements: Tensors,
+    /// How many times an earlier release has been found to read these files wrongly.
+    pub(crate) corrections: u32,
+}
+
+/// Whether the tensor is a norm's weights, to which its family may add one.
+fn takes_norm_offset(name: &str) -> bool {
+    name.ends_with("norm.weight") && !name.ends_with("ssm_norm.weight")
 }
 
 impl Weights {
     /// Checks that `found` are just the tensors that the shape needs. `norm_offset` is added to
     /// each norm's weights.
-    pub fn new(config: Config, mut found: Tensors, norm_offset: f32) -> Result<Self> {
+    pub fn new(config: Config, found: Tensors, norm_offset: f32) -> Result<Self> {
+        Self::of(config.into(), found, norm_offset)
+    }
+
+    fn of(architecture: Architecture, mut found: Tensors, norm_offset: f32) -> Result<Self> {
         let mut tensors = Tensors::new();
-        for (name, shape) in config.tensors() {
+        for (name, shape) in architecture.tensors() {
             let stored = found
                 .remove(&name)
                 .ok_or_else(|| bad_input!("the tensor `{name}` is missing"))?;
+            // transformers gives a convolution a middle dimension of one.
+            let stored = if shape.len() == 2 {
+                stored.squeezed()
+            } else {
+                stored
+            };
             if stored.shape() != shape {
                 return Err(bad_input!(
                     "`{name}` has the shape {:?}, but the config needs {shape:?}",
@@ -74,32 +101,49 @@ impl Weights {
         });
         if let Some(name) = unused.min() {
             return Err(bad_input!(
-                "the tensor `{name}` has no place in a {:?} model",
-                config.family
+                "the tensor `{name}` has no place in a {} model",
+                architecture.family.name
             ));
         }
         Ok(Self {
-            config,
+            architecture,
             tensors,
             norm_offset,
+            low_ranks: HashMap::new(),
+            replacements: Tensors::new(),
+            corrections: 0,
         })
     }
 
     /// The model's shape.
     pub fn config(&self) -> &Config {
-        &self.config
+        &self.architecture.config
+    }
+
+    pub(crate) fn architecture(&self) -> &Architecture {
+        &self.architecture
     }
 
     /// The tensor of this GGUF name.
     pub fn tensor(&self, name: &str) -> Result<&Stored> {
-        self.tensors
-            .get(name)
-            .ok_or_else(|| bad_input!("the tensor `{name}` is missing"))
+        let found = self.replacements.get(name).or(self.tensors.get(name));
+        found.ok_or_else(|| bad_input!("the tensor `{name}` is missing"))
+    }
+
+    /// The matrix that gives the logits. An adapter's own embedding table is not tied to it.
+    pub(crate) fn output_matrix(&self) -> &Stored {
+        self.tensor("output.weight")
+            .unwrap_or_else(|_| &self.tensors["token_embd.weight"])
+    }
+
+    /// What an adapter adds to this matrix.
+    pub(crate) fn low_rank(&self, name: &str) -> Option<&LowRank> {
+        self.low_ranks.get(name)
     }
 
     /// A norm weight or a list of scales, ready to multiply by.
     pub fn vector(&self, name: &str) -> Result<Vec<f32>> {
-        let offset = if name.ends_with("norm.weight") {
+        let offset = if takes_norm_offset(name) {
             self.norm_offset
         } else {
             0.0
@@ -112,39 +156,60 @@ impl Weights {
             .collect())
     }
 
-    /// The type that most weights of the layers are stored in.
+    /// The type that most weights of the layers are stored in. For an I-quant, which candle has no
+    /// name for, it is the type with the same blocks and bits.
     pub fn main_type(&self) -> GgmlDType {
-        let mut counts: HashMap<GgmlDType, usize> = HashMap::new();
+        self.main_weight_type().nearest()
+    }
+
+    pub(crate) fn main_weight_type(&self) -> WeightType {
+        let mut counts: HashMap<WeightType, usize> = HashMap::new();
         for (_, stored) in self
             .tensors
             .iter()
             .filter(|(name, _)| name.starts_with("blk."))
         {
-            *counts.entry(stored.dtype).or_default() += stored.rows() * stored.width();
+            *counts.entry(stored.weight_type()).or_default() += stored.rows() * stored.width();
         }
         let most = counts
             .into_iter()
-            .max_by_key(|(dtype, count)| (*count, type_name(*dtype)));
-        most.map_or(GgmlDType::F32, |(dtype, _)| dtype)
+            .max_by_key(|(weight_type, count)| (*count, weight_type.name()));
+        most.map_or(GgmlDType::F32.into(), |(weight_type, _)| weight_type)
     }
 
     /// Whether its matrices are quantised.
     pub fn is_quantised(&self) -> bool {
-        self.main_type().block_size() > 1
+        self.main_weight_type().is_quantised()
     }
 
     /// The type of each matrix that goes through a product.
-    pub(crate) fn multiplied_types(&self) -> impl Iterator<Item = GgmlDType> {
+    pub(crate) fn multiplied_types(&self) -> impl Iterator<Item = WeightType> {
         let matrices = self
             .tensors
             .iter()
             .filter(|(name, stored)| stored.shape().len() > 1 && !self.is_lookup_only(name));
-        matrices.map(|(_, stored)| stored.dtype)
+        matrices.map(|(_, stored)| stored.weight_type())
+    }
+
+    /// The type of one of the model's own tensors, whatever an adapter has in its place.
+    pub(crate) fn base_type(&self, name: &str) -> WeightType {
+        let stored = self.tensors.get(name);
+        stored.map_or(GgmlDType::F32.into(), Stored::weight_type)
+    }
+
+    /// The bytes of what an adapter brings.
+    pub(crate) fn adapter_bytes(&self) -> usize {
+        let factors = self.low_ranks.values().flat_map(|it| [&it.a, &it.b]);
+        let replacements = self.replacements.iter();
+        let loaded = replacements.filter(|(name, _)| !name.ends_with("token_embd.weight"));
+        let tensors = factors.chain(loaded.map(|(_, stored)| stored));
+        tensors.map(Stored::bytes).sum()
     }
 
     /// Whether a tensor is only looked up in, and so stays in its file.
     pub(crate) fn is_lookup_only(&self, name: &str) -> bool {
-        name == "per_layer_token_embd.weight" || (!self.config.tied && name == "token_embd.weight")
+        name == "per_layer_token_embd.weight"
+            || (!self.config().tied && name == "token_embd.weight")
     }
 
     /// Drops all of the files that hold the tensors.
@@ -189,6 +254,8 @@ pub struct Checkpoint {
     files: Vec<PathBuf>,
     /// A GGUF header, or `config.json`.
     pub(crate) metadata: Value,
+    /// Those of a LoRA adapter, if it has one.
+    adapter_files: Vec<PathBuf>,
 }
 
 impl Checkpoint {
@@ -207,29 +274,21 @@ impl Checkpoint {
         &self.files
     }
 
-    /// The SHA-256 of a lone GGUF file; for several files, that of their hashes.
+    /// The SHA-256 of a lone GGUF file; for several files, that of their hashes. An adapter's files
+    /// count among them.
     pub fn hash(&self) -> Result<String> {
-        let hashes = self
-            .files
-            .iter()
-            .map(|file| cached_sha256(file))
-            .collect::<Result<Vec<_>>>()?;
-        Ok(if let [only] = &hashes[..] {
-            only.clone()
-        } else {
-            sha256(hashes.join("\n"))
-        })
+        hash_of(self.files.iter().chain(&self.adapter_files))
     }
 
     /// Refuses to quantise what is quantised already: the result would not be what its name says.
     pub fn check_quant(&self, quant: Quant) -> Result<()> {
-        let stored = self.weights.main_type();
+        let stored = self.weights.main_weight_type();
         match quant.main_type() {
-            Some(wanted) if self.weights.is_quantised() && wanted != stored => {
+            Some(wanted) if self.weights.is_quantised() && stored != wanted.into() => {
                 Err(Error::Input(format!(
                     "{} is already {}; --quant {quant} needs unquantised weights",
                     self.path.display(),
-                    type_name(stored),
+                    stored.name(),
                 )))
             }
             _ => Ok(()),
@@ -242,6 +301,16 @@ impl Checkpoint {
         if quant == Quant::None || self.weights.is_quantised() {
             return Ok(self.weights.clone());
         }
-        quantise::cached(&self.weights, quant, &self.hash()?)
+        quantise::cached(&self.weights, quant, &hash_of(self.files.iter())?)
     }
+}
+
+fn hash_of<'a>(files: impl Iterator<Item = &'a PathBuf>) -> Result<String> {
+    let hashes = files
+        .map(|file| cached_sha256(file))
+        .collect::<Result<Vec<_>>>()?;
+    Ok(match &hashes[..] {
+        [only] => only.clone(),
+        _ => sha256(hashes.join("\n")),
+    })
 }

@@ -135,9 +135,9 @@ fn write(
 /// The cache file is nothing but the quantised matrices end to end; its name fixes their layout.
 pub fn cached(weights: &Weights, quant: Quant, source_hash: &str) -> Result<Weights> {
     let mut plan = Vec::new();
-    for (name, shape) in weights.config.tensors() {
-        if let Some(dtype) = quant.type_of(&weights.config, &name, &shape) {
-            plan.push((name.clone(), weights.tensor(&name)?, dtype));
+    for (name, shape) in weights.architecture.tensors() {
+        if let Some(dtype) = quant.type_of(weights.config(), &name, &shape) {
+            plan.push((name.clone(), &weights.tensors[&name], dtype));
         }
     }
     let path = files::cache_folder()

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use candle_core::quantized::GgmlDType;
 use rustix::fs::{Advice, fadvise};
 
+use super::WeightType;
 use crate::{Error, Result, bad_input};
 
 pub trait Bytes: Send + Sync {
@@ -70,18 +71,33 @@ impl Bytes for Source {
     }
 }
 
+/// A tensor that was worked out while loading.
+struct InMemory(Vec<u8>);
+
+impl Bytes for InMemory {
+    fn length(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
+        Ok(self.0[offset as usize..][..length].to_vec())
+    }
+}
+
 /// The last dimension is the width, and all others together count the rows.
 #[derive(Clone)]
 pub struct Stored {
-    /// The type of its values.
+    /// The type of its values. candle has no name for an I-quant, so that is given, and read, as
+    /// `F32`.
     pub dtype: GgmlDType,
+    /// Set where the file has an I-quant.
+    i_quant: Option<WeightType>,
     shape: Vec<usize>,
     source: Arc<dyn Bytes>,
-    /// Of the tensor in its file, and then the row of it at which this slice starts.
+    /// Of its first row, or of the row from which `order` counts.
     offset: u64,
-    first_row: usize,
-    /// The head size, where the file has each RoPE pair on neighbouring rows.
-    paired_head: Option<usize>,
+    /// The row in the file that each row is, unless they follow one another.
+    order: Option<Arc<[u32]>>,
 }
 
 /// The bytes that `values` numbers of this type take.
@@ -97,32 +113,57 @@ impl Stored {
         dtype: GgmlDType,
         shape: Vec<usize>,
     ) -> Result<Self> {
+        Self::of_type(source, offset, dtype.into(), shape)
+    }
+
+    pub(super) fn of_type(
+        source: &Arc<impl Bytes + 'static>,
+        offset: u64,
+        weight_type: WeightType,
+        shape: Vec<usize>,
+    ) -> Result<Self> {
         let values = shape
             .iter()
             .try_fold(1usize, |values, &size| values.checked_mul(size));
         let whole_blocks = shape
             .last()
             .unwrap_or(&1)
-            .is_multiple_of(dtype.block_size());
+            .is_multiple_of(weight_type.block_size());
         let Some(values) = values.filter(|values| (1..1 << 48).contains(values) && whole_blocks)
         else {
-            return Err(bad_input!("{dtype:?} cannot have the shape {shape:?}"));
+            let name = weight_type.name();
+            return Err(bad_input!("{name} cannot have the shape {shape:?}"));
         };
-        let end = offset.saturating_add(byte_size(dtype, values) as u64);
+        let end = offset.saturating_add(weight_type.bytes(values) as u64);
         if end > source.length() {
             return Err(bad_input!(
                 "it ends at byte {end}, but the file has only {}; was it cut short?",
                 source.length()
             ));
         }
+        let (dtype, i_quant) = match weight_type {
+            WeightType::Ggml(dtype) => (dtype, None),
+            i_quant => (GgmlDType::F32, Some(i_quant)),
+        };
         Ok(Self {
             dtype,
+            i_quant,
             shape,
             source: source.clone(),
             offset,
-            first_row: 0,
-            paired_head: None,
+            order: None,
         })
+    }
+
+    pub(super) fn from_floats(values: &[f32], shape: Vec<usize>) -> Result<Self> {
+        let bytes = values.iter().flat_map(|value| value.to_le_bytes());
+        let source = Arc::new(InMemory(bytes.collect()));
+        Self::new(&source, 0, GgmlDType::F32, shape)
+    }
+
+    /// The type that the file has.
+    pub(crate) fn weight_type(&self) -> WeightType {
+        self.i_quant.unwrap_or(self.dtype.into())
     }
 
     /// Its dimensions, outermost first.
@@ -150,71 +191,119 @@ impl Stored {
         self.rows() * self.row_bytes()
     }
 
+    /// Bytes that one row takes in the file.
+    pub(crate) fn stored_row_bytes(&self) -> usize {
+        self.weight_type().bytes(self.width())
+    }
+
     /// Some of the rows, as a matrix of their own.
     pub fn slice(&self, rows: Range<usize>) -> Self {
+        let mut slice = self.clone();
+        slice.shape = vec![rows.len(), self.width()];
+        match &self.order {
+            Some(order) => slice.order = Some(order[rows].into()),
+            None => slice.offset += (rows.start * self.stored_row_bytes()) as u64,
+        }
+        slice
+    }
+
+    /// These rows, in this order.
+    pub(crate) fn select(&self, rows: &[u32]) -> Self {
+        let in_file = |&row: &u32| self.order.as_ref().map_or(row, |it| it[row as usize]);
         Self {
             shape: vec![rows.len(), self.width()],
-            first_row: self.first_row + rows.start,
+            order: Some(rows.iter().map(in_file).collect()),
             ..self.clone()
         }
     }
 
-    fn start(&self) -> u64 {
-        self.offset + (self.first_row * self.row_bytes()) as u64
+    /// The same without any dimension of size one between the first and the last.
+    pub(super) fn squeezed(mut self) -> Self {
+        if let [rows, 1, width] = self.shape[..] {
+            self.shape = vec![rows, width];
+        }
+        self
+    }
+
+    /// The rows of the file between the first and the last of these.
+    fn span(&self, rows: Range<usize>) -> Range<usize> {
+        let Some(order) = &self.order else {
+            return rows;
+        };
+        let in_file = order[rows].iter().map(|&row| row as usize);
+        in_file.clone().min().unwrap_or(0)..in_file.max().map_or(0, |last| last + 1)
+    }
+
+    fn offset_of(&self, row_in_file: usize) -> u64 {
+        self.offset + (row_in_file * self.stored_row_bytes()) as u64
     }
 
     pub(crate) fn drop_from_page_cache(&self) {
-        self.source
-            .drop_from_page_cache(Some(self.start()..self.start() + self.bytes() as u64));
+        let span = self.span(0..self.rows());
+        let bytes = self.offset_of(span.start)..self.offset_of(span.end);
+        self.source.drop_from_page_cache(Some(bytes));
     }
 
     pub(super) fn source(&self) -> &Arc<dyn Bytes> {
         &self.source
     }
 
-    /// llama.cpp reorders Llama's query and key rows for its own RoPE. Reads will undo that.
-    pub(super) fn undo_rope_permutation(&mut self, head: usize) {
-        // Heads count from here, even in a slice of a fused tensor.
-        self.offset = self.start();
-        self.first_row = 0;
-        self.paired_head = Some(head);
+    /// Some rows, in the blocks of [`Self::weight_type`].
+    pub(crate) fn blocks(&self, rows: Range<usize>) -> Result<Vec<u8>> {
+        let size = self.stored_row_bytes();
+        let span = self.span(rows.clone());
+        let bytes = self
+            .source
+            .read(self.offset_of(span.start), span.len() * size)?;
+        let Some(order) = &self.order else {
+            return Ok(bytes);
+        };
+        let row = |&in_file: &u32| &bytes[(in_file as usize - span.start) * size..][..size];
+        Ok(order[rows].iter().map(row).collect::<Vec<_>>().concat())
     }
 
-    /// Some rows, as they are stored.
+    /// Some rows, as values of the type [`Self::dtype`].
     pub fn read(&self, rows: Range<usize>) -> Result<Vec<u8>> {
-        let size = self.row_bytes();
-        let rows = self.first_row + rows.start..self.first_row + rows.end;
-        let plain = |rows: Range<usize>| {
-            self.source
-                .read(self.offset + (rows.start * size) as u64, rows.len() * size)
-        };
-        let Some(head) = self.paired_head else {
-            return plain(rows);
-        };
-        let first = rows.start / head * head;
-        let heads = plain(first..rows.end.next_multiple_of(head))?;
-        let stored_at =
-            |row: usize| row / head * head + row % (head / 2) * 2 + row % head / (head / 2) - first;
-        Ok(rows
-            .map(|row| &heads[stored_at(row) * size..][..size])
-            .collect::<Vec<_>>()
-            .concat())
+        if self.i_quant.is_none() {
+            return self.blocks(rows);
+        }
+        let values = self.floats(rows)?;
+        Ok(values.into_iter().flat_map(f32::to_le_bytes).collect())
     }
 
     /// Some rows, as floats.
     pub fn floats(&self, rows: Range<usize>) -> Result<Vec<f32>> {
         let count = rows.len() * self.width();
-        match self
-            .dtype
-            .from_data(Cow::Owned(self.read(rows)?))
-            .dequantize(count)?
-        {
+        let blocks = self.blocks(rows)?;
+        if let Some(i_quant) = self.i_quant {
+            return Ok(i_quant.expand_iq4(&blocks));
+        }
+        match self.dtype.from_data(Cow::Owned(blocks)).dequantize(count)? {
             candle_core::CpuStorage::F32(values) => Ok(values),
             _ => Err(Error::Fatal(format!(
                 "{:?} did not expand to f32",
                 self.dtype
             ))),
         }
+    }
+
+    pub(crate) fn all_floats(&self) -> Result<Vec<f32>> {
+        self.floats(0..self.rows())
+    }
+
+    /// Whether the two hold the same numbers. It stops at the first that differs.
+    pub(super) fn equals(&self, other: &Self) -> Result<bool> {
+        const ROWS_AT_A_TIME: usize = 256;
+        if self.shape != other.shape {
+            return Ok(false);
+        }
+        for start in (0..self.rows()).step_by(ROWS_AT_A_TIME) {
+            let rows = start..self.rows().min(start + ROWS_AT_A_TIME);
+            if self.floats(rows.clone())? != other.floats(rows)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 
@@ -224,26 +313,29 @@ mod tests {
     use crate::random::Random;
 
     #[test]
-    fn any_slice_of_paired_heads_has_the_rows_of_the_whole() {
-        let mut whole = Stored::random(GgmlDType::Q4_0, 70, 64)
-            .unwrap()
-            .slice(5..53);
-        let paired = whole.read(0..48).unwrap();
-        whole.undo_rope_permutation(12);
-        let expected = whole.read(0..48).unwrap();
-        let size = whole.row_bytes();
-        assert_eq!(expected[size..2 * size], paired[2 * size..3 * size]);
+    fn any_chain_of_slices_and_selections_has_the_rows_that_it_names() {
+        let whole = Stored::random(GgmlDType::Q4_0.into(), 70, 64).unwrap();
         let mut random = Random::new(1);
         for _ in 0..200 {
-            let mut cuts = [0; 3].map(|_| random.below(48));
-            cuts.sort_unstable();
-            let [outer, inner, last] = cuts;
-            let slice = whole
-                .slice(outer..48)
-                .slice(inner - outer..last + 1 - outer);
+            let mut stored = whole.clone();
+            let mut rows: Vec<usize> = (0..70).collect();
+            for _ in 0..4 {
+                let count = rows.len();
+                if random.below(2) == 0 {
+                    let start = random.below(count);
+                    let range = start..start + 1 + random.below(count - start);
+                    stored = stored.slice(range.clone());
+                    rows = rows[range].to_vec();
+                } else {
+                    let picks: Vec<u32> = (0..9).map(|_| random.below(count) as u32).collect();
+                    stored = stored.select(&picks);
+                    rows = picks.iter().map(|&pick| rows[pick as usize]).collect();
+                }
+            }
+            let expected = rows.iter().map(|&row| whole.read(row..row + 1).unwrap());
             assert_eq!(
-                slice.read(0..slice.rows()).unwrap(),
-                expected[inner * size..(last + 1) * size]
+                stored.read(0..rows.len()).unwrap(),
+                expected.collect::<Vec<_>>().concat()
             );
         }
     }

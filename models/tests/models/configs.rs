@@ -173,14 +173,18 @@ fn every_catalog_entry_is_usable() {
     for entry in catalog::entries() {
         edgeval_models::format::by_name(&entry.call_format).unwrap();
         edgeval_models::Spec::parse(&entry.name.to_uppercase()).unwrap();
-        let millions = entry
-            .shape()
-            .unwrap()
-            .tensors()
-            .iter()
+        let shape = entry.shape().unwrap();
+        assert_eq!(entry.random_weights().unwrap().config(), &shape);
+        // A `Config` lacks their recurrent layers, and Ministral's names round down. A test beside
+        // the catalog counts those.
+        if ["qwen3.5", "lfm2", "mistral"].contains(&entry.call_format.as_str()) {
+            continue;
+        }
+        let sizes = shape.tensors().into_iter();
+        let count: usize = sizes
             .map(|(_, shape)| shape.iter().product::<usize>())
-            .sum::<usize>() as f64
-            / 1e6;
+            .sum();
+        let millions = count as f64 / 1e6;
         // A name gives the size, apart from the "effective" E2B and E4B.
         let size = |part: &str| {
             part.strip_suffix('m').map_or_else(
@@ -218,4 +222,41 @@ fn the_plan_fits_12b_on_an_orin_nx_and_e2b_on_an_orin_nano() {
     assert!(need("gemma-4-e2b").total() < orin_nano);
     // Google's Q4_0 file of the 12B is 6.98 GB.
     assert!((need("gemma-4-12b").weights as f64 / 6.98e9 - 1.0).abs() < 0.01);
+}
+
+#[test]
+fn one_sequence_takes_at_most_a_quarter_more_cache_than_in_llama_cpp() {
+    // MiB, by llama.cpp's rule for a unified cache and batches of 512.
+    let llama_cpp = [
+        ("gemma-4-e2b", 8192, 60),
+        ("gemma-4-e2b", 32_768, 204),
+        ("gemma-4-12b", 8192, 608),
+        ("gemma-4-12b", 32_768, 992),
+    ];
+    for (name, context, theirs) in llama_cpp {
+        let weights = catalog::find(name).unwrap().random_weights().unwrap();
+        for gpu in [false, true] {
+            let layout = Layout {
+                quant: Quant::None,
+                kv: KvPrecision::Half,
+                gpu,
+            };
+            let plan = layout.plan(&weights, context);
+            println!("{name} at {context}, on a GPU: {gpu}: {plan}");
+            assert!(plan.kv_cache <= (theirs << 20) * 5 / 4, "{name}: {plan}");
+            assert!(plan.total() < 13_200_000_000, "an Orin NX: {plan}");
+        }
+    }
+}
+
+#[test]
+fn googles_gemma_3_files_are_planned_with_their_16_bit_embeddings() {
+    let layout = Layout {
+        quant: Quant::None,
+        kv: KvPrecision::Half,
+        gpu: true,
+    };
+    let weights = catalog::find("gemma-3-12b").unwrap().random_weights();
+    let mib = layout.plan(&weights.unwrap(), 8192).weights >> 20;
+    assert!((7680..7710).contains(&mib), "{mib}");
 }

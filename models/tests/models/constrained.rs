@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use edgeval_models::chat::Tool;
 use edgeval_models::engine::{GrammarMatcher, TokenTable};
-use edgeval_models::format::{ALL, Format, Prompter, by_name, parse};
+use edgeval_models::format::{ALL, Format, Prompter, by_name, parse_with_tools};
 use edgeval_models::random::Random;
 use edgeval_models::tokenizer::Vocabulary;
 use edgeval_models::weights::Checkpoint;
@@ -48,6 +48,7 @@ struct Rig {
     prompter: Prompter,
     matcher: GrammarMatcher,
     words: Vec<Vec<u8>>,
+    tools: [Tool; 2],
 }
 
 impl Rig {
@@ -85,6 +86,7 @@ impl Rig {
             matcher: GrammarMatcher::new(token_table, &prompter, &tools, &[]).unwrap(),
             words: prompter.tokenizer().bytes(size),
             prompter,
+            tools,
         }
     }
 
@@ -168,9 +170,11 @@ impl Rig {
         ];
         for arguments in &cases {
             let text = write_call(name, arguments.as_object().unwrap());
+            // A bare string of JSON is that JSON.
+            let is_ambiguous = name == "qwen3.5" && arguments["legs"].is_string();
             assert_eq!(
                 self.allows(&text),
-                validator.is_valid(arguments),
+                validator.is_valid(arguments) || is_ambiguous,
                 "{name}: {text}"
             );
         }
@@ -181,7 +185,12 @@ impl Rig {
             "{name}"
         );
         assert!(
-            !self.allows(&right.replace("\"f\"", "\"g\"").replace(":f", ":g")),
+            !self.allows(
+                &["\"f\"", ":f", "=f", "]f", "[f"]
+                    .iter()
+                    .fold(right.clone(), |text, name| text
+                        .replace(name, &name.replace('f', "g")))
+            ),
             "{name}: an unknown tool"
         );
         assert!(
@@ -211,6 +220,9 @@ fn a_call_is_allowed_exactly_where_the_validator_accepts_it() {
         ("gemma4", "gemma-4"),
         ("gemma3-json", "gemma-4"),
         ("qwen3", "qwen2"),
+        ("qwen3.5", "qwen35"),
+        ("lfm2", "llama-bpe"),
+        ("mistral", "llama-bpe"),
         ("llama3", "llama-bpe"),
         ("smollm2", "gpt-2"),
     ] {
@@ -256,7 +268,13 @@ fn a_valid_call_can_be_written_in_any_dialect_and_under_any_pattern() {
                 rig.allows(&write_call(format.name(), arguments.as_object().unwrap()))
             };
             assert!(allows(right), "{}: {parameter}", format.name());
-            assert!(!allows(wrong), "{}: {parameter}", format.name());
+            // Bare digits are a string too.
+            let may_be_text = format.name() == "qwen3.5" && wrong.is_number();
+            assert!(
+                may_be_text || !allows(wrong),
+                "{}: {parameter}",
+                format.name()
+            );
         }
     }
 }
@@ -284,7 +302,9 @@ fn random_logits_can_only_write_valid_calls() {
                 rig.follow(syntax.opener.unwrap_or("{\"name\"")).unwrap();
             // It stops as soon as it may, and leans towards closing, so that it gets there.
             let lean = |word: &[u8]| {
-                if matches!(word, b"\"" | b"}" | b"]") || word.starts_with(b"<") && word.len() > 1 {
+                if matches!(word, b"\"" | b"'" | b"}" | b"]" | b")")
+                    || word.starts_with(b"<") && word.len() > 1
+                {
                     0.12
                 } else {
                     0.0
@@ -297,6 +317,16 @@ fn random_logits_can_only_write_valid_calls() {
                     .map(|word| random.around_zero(1.0) + lean(word))
                     .collect();
                 logits[stop as usize] = 9.0;
+                // No chance would spell out the tag that ends a bare string.
+                if format.name() == "qwen3.5" && tokens.len() % 16 == 0 {
+                    let tag = rig.prompter.tokenizer().encode("\n</parameter>").unwrap();
+                    let mut ahead = matcher.clone();
+                    if tag.iter().all(|&token| ahead.accept(token).unwrap()) {
+                        matcher = ahead;
+                        tokens.extend(tag);
+                        continue;
+                    }
+                }
                 let best = |logits: &[f32]| {
                     (0..logits.len())
                         .max_by(|&a, &b| logits[a].total_cmp(&logits[b]))
@@ -306,7 +336,7 @@ fn random_logits_can_only_write_valid_calls() {
                 assert!(tokens.len() < 20_000);
             }
             let text = rig.prompter.tokenizer().decode(&tokens).unwrap();
-            let parsed = parse(format, &text);
+            let parsed = parse_with_tools(format, &text, &rig.tools);
             assert_eq!(parsed.error, None, "{text}");
             for call in parsed.calls {
                 assert!(

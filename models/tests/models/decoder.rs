@@ -5,7 +5,7 @@ use edgeval_models::weights::Checkpoint;
 
 use crate::fixture;
 
-const KINDS: [&str; 8] = [
+const KINDS: [&str; 15] = [
     "llama",
     "qwen3",
     "gemma3-text",
@@ -14,12 +14,19 @@ const KINDS: [&str; 8] = [
     "gemma4-edge",
     "gemma4-unified",
     "gemma4-experts",
+    "granite",
+    "granite-hybrid",
+    "smollm3",
+    "qwen2",
+    "ministral3",
+    "qwen35",
+    "lfm2",
 ];
 
-type Logits = Vec<Vec<f32>>;
+pub type Logits = Vec<Vec<f32>>;
 
 /// The tokens that an oracle was given, and its logits.
-fn oracle(name: &str) -> (Vec<u32>, Logits) {
+pub fn oracle(name: &str) -> (Vec<u32>, Logits) {
     let tensors =
         candle_core::safetensors::load(fixture(&format!("{name}.logits")), &Device::Cpu).unwrap();
     (
@@ -32,7 +39,7 @@ fn oracle(name: &str) -> (Vec<u32>, Logits) {
     )
 }
 
-fn load(file: &str, backend: &Backend, kv: KvPrecision, threads: usize) -> Decoder {
+pub fn load(file: &str, backend: &Backend, kv: KvPrecision, threads: usize) -> Decoder {
     Decoder::load(
         &Checkpoint::open(&fixture(file)).unwrap().weights,
         backend,
@@ -43,7 +50,7 @@ fn load(file: &str, backend: &Backend, kv: KvPrecision, threads: usize) -> Decod
 }
 
 /// The same logits, reached in each way that the engine can reach them.
-fn every_way(decoder: &Decoder, tokens: &[u32]) -> Vec<(&'static str, Logits)> {
+pub fn every_way(decoder: &Decoder, tokens: &[u32]) -> Vec<(&'static str, Logits)> {
     let feed = |cache: &mut _, tokens: &[u32]| decoder.feed(cache, tokens, tokens.len()).unwrap();
     let in_chunks = |size| {
         let mut cache = decoder.new_cache();
@@ -107,6 +114,21 @@ fn every_way(decoder: &Decoder, tokens: &[u32]) -> Vec<(&'static str, Logits)> {
     ]
 }
 
+pub fn largest_error(expected: &Logits, found: &Logits) -> f32 {
+    assert_eq!(expected.len(), found.len());
+    let rows = expected.iter().zip(found);
+    let errors = rows.flat_map(|(a, b)| a.iter().zip(b).map(|(a, b)| (a - b).abs()));
+    errors.fold(0.0, f32::max)
+}
+
+/// A checkpoint's logits after each token, with nothing rounded to 16 bits.
+pub fn logits_of(checkpoint: &Checkpoint, tokens: &[u32]) -> Logits {
+    let decoder = Decoder::load(&checkpoint.weights, &Backend::Cpu, KvPrecision::Full, 1).unwrap();
+    decoder
+        .feed(&mut decoder.new_cache(), tokens, tokens.len())
+        .unwrap()
+}
+
 fn assert_matches_transformers(ending: &str, backend: &Backend) {
     for kind in KINDS {
         let (tokens, expected) = oracle(kind);
@@ -115,11 +137,7 @@ fn assert_matches_transformers(ending: &str, backend: &Backend) {
             assert_eq!(found.len(), expected.len());
             // The converter drops the spare rows of Gemma 3's vocabulary.
             assert!(found[0].len() + 8 >= expected[0].len());
-            let errors = expected
-                .iter()
-                .zip(&found)
-                .flat_map(|(a, b)| a.iter().zip(b).map(|(a, b)| (a - b).abs()));
-            let worst = errors.fold(0.0, f32::max);
+            let worst = largest_error(&expected, &found);
             assert!(worst < 1e-3, "{kind}{ending} {way} is off by {worst}");
         }
     }
@@ -136,6 +154,17 @@ fn files_from_llama_cpps_converter_match_transformers() {
 }
 
 #[test]
+fn converted_files_match_llama_cpp() {
+    let kinds = KINDS.into_iter().skip_while(|kind| *kind != "granite");
+    for kind in kinds {
+        let (tokens, expected) = oracle(&format!("{kind}-llama-cpp"));
+        let checkpoint = Checkpoint::open(&fixture(&format!("{kind}.gguf"))).unwrap();
+        let worst = largest_error(&expected, &logits_of(&checkpoint, &tokens));
+        assert!(worst < 1e-3, "{kind} is off by {worst}");
+    }
+}
+
+#[test]
 fn candles_operations_match_transformers() {
     // On bf16 weights they round activations as a GPU does, so these are widened first.
     for kind in KINDS {
@@ -148,12 +177,7 @@ fn candles_operations_match_transformers() {
         let decoder =
             Decoder::load(&weights, &Backend::candle_on_cpu(), KvPrecision::Full, 1).unwrap();
         for (way, found) in every_way(&decoder, &tokens) {
-            let worst = expected
-                .concat()
-                .iter()
-                .zip(found.concat())
-                .map(|(a, b)| (a - b).abs())
-                .fold(0.0, f32::max);
+            let worst = largest_error(&expected, &found);
             assert!(
                 worst < 1e-3 && found.len() == expected.len(),
                 "{kind} {way} is off by {worst}"
@@ -162,7 +186,9 @@ fn candles_operations_match_transformers() {
     }
 }
 
-const QUANTISED: [&str; 5] = [
+const QUANTISED: [&str; 7] = [
+    "wide-IQ4_NL",
+    "wide-IQ4_XS",
     "wide-Q4_K_M",
     "wide-Q5_K_M",
     "gemma3-text-Q8_0",
@@ -195,7 +221,10 @@ fn quantised_files_stay_close_to_llama_cpp() {
 
 #[test]
 fn no_bit_depends_on_the_batch_the_threads_or_the_instruction_set() {
-    for name in QUANTISED.into_iter().chain(["llama", "gemma4-unified"]) {
+    for name in QUANTISED
+        .into_iter()
+        .chain(["llama", "gemma4-unified", "qwen35", "lfm2"])
+    {
         let file = format!("{name}.gguf");
         let tokens = oracle(name).0;
         let portable = load(&file, &Backend::Portable, KvPrecision::Half, 1);

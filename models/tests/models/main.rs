@@ -10,10 +10,10 @@ mod loading;
 mod parsing;
 mod paths;
 mod probe;
+mod real_models;
 mod rendering;
 mod schemas;
 mod selfcheck;
-mod smollm2;
 mod tokenizers;
 
 use std::path::{Path, PathBuf};

@@ -1,6 +1,6 @@
 use edgeval_models::chat::ParseErrorKind::{self, *};
-use edgeval_models::chat::parse_arguments;
-use edgeval_models::format::{ALL, Parsed, by_name, parse};
+use edgeval_models::chat::{Tool, parse_arguments};
+use edgeval_models::format::{ALL, Format, Parsed, by_name, parse, parse_with_tools};
 use proptest::prelude::*;
 use serde_json::{Map, Value, json};
 
@@ -28,12 +28,67 @@ fn the_outside_cases_pass() {
         assert_eq!(found, case["expect"], "{}", case["id"]);
         checked += 1;
     }
-    assert_eq!(checked, 60);
+    assert_eq!(checked, 65);
 }
 
 #[test]
 fn an_error_gives_the_position_and_what_was_expected() {
-    let cases: [(&str, &str, ParseErrorKind, &str); 12] = [
+    let cases: [(&str, &str, ParseErrorKind, &str); 22] = [
+        ("mistral", "[TOOL_CALLS]f^{}", Malformed, "`[ARGS]`"),
+        (
+            "mistral",
+            "[TOOL_CALLS]f[ARGS]^[1]",
+            ArgumentsNotObject,
+            "an object",
+        ),
+        (
+            "mistral",
+            "[TOOL_CALLS]f[ARGS]{\"a\": {}}^}",
+            Malformed,
+            "nothing more",
+        ),
+        (
+            "lfm2",
+            "<|tool_call_start|>[f(^'Pisa')]<|tool_call_end|>",
+            Malformed,
+            "`name=value`",
+        ),
+        (
+            "lfm2",
+            "<|tool_call_start|>[f(a=1, ^a=2)]<|tool_call_end|>",
+            DuplicateKey,
+            "other than `a`",
+        ),
+        (
+            "lfm2",
+            "<|tool_call_start|>[f(a='x' ^b='y')]<|tool_call_end|>",
+            Malformed,
+            "`,` or `)`",
+        ),
+        (
+            "lfm2",
+            "<|tool_call_start|>[f(a=^Pisa)]<|tool_call_end|>",
+            Malformed,
+            "a value",
+        ),
+        (
+            "qwen3.5",
+            "<tool_call>\n^{\"name\": \"f\"}</tool_call>",
+            Malformed,
+            "`<function=`",
+        ),
+        (
+            "qwen3.5",
+            "<tool_call><function=f><parameter=a>\n1^\n<parameter=b>\n2\n</parameter></function>",
+            Malformed,
+            "`</parameter>`",
+        ),
+        (
+            "qwen3.5",
+            "<tool_call><function=f><parameter=a>1</parameter><parameter=^a>2</parameter>",
+            DuplicateKey,
+            "other than `a`",
+        ),
         (
             "gemma4",
             "<|tool_call>call:f{a:[1^}<tool_call|>",
@@ -178,13 +233,9 @@ fn thinking_and_text_are_kept_apart_from_calls() {
 fn endless_nesting_is_refused_quickly() {
     for &format in ALL {
         let start = write_call(format.name(), &Map::from_iter([("a".to_owned(), json!(0))]));
-        let raw = format!(
-            "{}{}",
-            &start[..start.rfind('0').unwrap()],
-            "[".repeat(200_000)
-        );
+        let raw = start.replace('0', &"[".repeat(200_000));
         assert!(
-            parse(format, &raw)
+            parse_as(format, &raw, &Map::from_iter([("a".to_owned(), json!([]))]))
                 .error
                 .unwrap()
                 .expected
@@ -225,9 +276,130 @@ fn braces(value: &Value, quote: &str) -> String {
     }
 }
 
+fn python(value: &Value) -> String {
+    let quoted = |text: &str| {
+        let escaped = text.replace('\\', r"\\").replace('\'', r"\'");
+        format!("'{}'", escaped.replace('\n', r"\n"))
+    };
+    match value {
+        Value::Null => "None".into(),
+        Value::Bool(truth) => if *truth { "True" } else { "False" }.into(),
+        Value::Number(number) => number.to_string(),
+        Value::String(text) => quoted(text),
+        Value::Array(items) => {
+            let items: Vec<String> = items.iter().map(python).collect();
+            format!("[{}]", items.join(", "))
+        }
+        Value::Object(entries) => {
+            let entry = |(key, item): (&String, _)| format!("{}: {}", quoted(key), python(item));
+            let entries: Vec<String> = entries.iter().map(entry).collect();
+            format!("{{{}}}", entries.join(", "))
+        }
+    }
+}
+
+/// Parses a call of a tool `f` whose parameters have the types of these arguments.
+pub fn parse_as(format: &dyn Format, raw: &str, arguments: &Map<String, Value>) -> Parsed {
+    let schema = |(key, value): (&String, &Value)| {
+        let kind = match value {
+            Value::Null => "null",
+            Value::Bool(_) => "boolean",
+            Value::Number(_) => "number",
+            Value::String(_) => "string",
+            Value::Array(_) => "array",
+            Value::Object(_) => "object",
+        };
+        (key.clone(), json!({"type": kind}))
+    };
+    let properties: Value = arguments.iter().map(schema).collect();
+    let tool = Tool {
+        name: "f".into(),
+        description: String::new(),
+        parameters: json!({"type": "object", "properties": properties}),
+    };
+    parse_with_tools(format, raw, &[tool])
+}
+
+/// The formats that write an argument's name bare cannot write every name.
+fn writable(format: &dyn Format, arguments: &Map<String, Value>) -> Map<String, Value> {
+    let mut arguments = arguments.clone();
+    if matches!(format.name(), "lfm2" | "qwen3.5") {
+        arguments.retain(|key, _| !key.is_empty() && key.chars().all(char::is_alphanumeric));
+    }
+    arguments
+}
+
+#[test]
+fn a_bare_parameter_gets_its_type_from_its_schema() {
+    let nullable = json!({"type": ["string", "null"]});
+    let either = json!({"anyOf": [{"type": "string"}, {"type": "integer"}]});
+    let cases = [
+        (json!({"type": "string"}), "12", Some(json!("12"))),
+        (json!({"type": "string"}), "None", Some(json!("None"))),
+        (
+            json!({"type": "string"}),
+            "{\"a\": 1}",
+            Some(json!("{\"a\": 1}")),
+        ),
+        (json!({"type": "string"}), "[sic", Some(json!("[sic"))),
+        (json!({"type": "string"}), "\"so\"", Some(json!("\"so\""))),
+        (json!({"enum": ["1", 2]}), "1", Some(json!("1"))),
+        (json!({"enum": ["1", 2]}), "2", Some(json!(2))),
+        (nullable.clone(), "None", Some(json!(null))),
+        (nullable, "7", Some(json!("7"))),
+        (either.clone(), "7", Some(json!(7))),
+        (either, "true", Some(json!("true"))),
+        (json!({"type": "boolean"}), "True", Some(json!(true))),
+        (json!({"type": "boolean"}), "false", Some(json!(false))),
+        // A wrong type is the schema's to find, and broken JSON the parser's.
+        (json!({"type": "integer"}), "twelve", Some(json!("twelve"))),
+        (
+            json!({"type": "array"}),
+            "{\"a\": 1}",
+            Some(json!({"a": 1})),
+        ),
+        (json!({"type": "array"}), "[{\"a\": 1}", None),
+        (json!({"type": "array"}), "[{'a': 1}]", None),
+    ];
+    for (schema, bare, expected) in cases {
+        let tool = Tool {
+            name: "f".into(),
+            description: String::new(),
+            parameters: json!({"type": "object", "properties": {"x": schema}}),
+        };
+        let raw = write_call("qwen3.5", &Map::from_iter([("x".into(), bare.into())]));
+        let parsed = parse_with_tools(by_name("qwen3.5").unwrap(), &raw, &[tool]);
+        let error = parsed.error.map(|error| error.kind);
+        assert_eq!(error, expected.is_none().then_some(Malformed), "{bare}");
+        assert_eq!(
+            parsed.calls[0].arguments.get("x"),
+            expected.as_ref(),
+            "{bare}"
+        );
+    }
+}
+
+#[test]
+fn lfm2_writes_values_as_python_as_json_and_unescaped() {
+    let raw = r#"<|tool_call_start|>[a.b-c(s='L'Aquila
+x', t="it's \"\ud83d\ude86\x41\d", o={"k": [true, null], 'n': (None)},), g()]<|tool_call_end|>Done."#;
+    assert_eq!(read("lfm2", raw).error.unwrap().kind, Malformed, "a tuple");
+    let parsed = read("lfm2", &raw.replace("(None)", "None"));
+    let first =
+        json!({"s": "L'Aquila\nx", "t": "it's \"🚆A\\d", "o": {"k": [true, null], "n": null}});
+    assert_eq!(
+        (json!(parsed.calls), parsed.text.as_str(), parsed.error),
+        (
+            json!([{"name": "a.b-c", "arguments": first}, {"name": "g", "arguments": {}}]),
+            "Done.",
+            None
+        )
+    );
+}
+
 /// A call of `f`, written from the formats' grammars without the crate's help.
-pub fn write_call(format: &str, arguments: &Map<String, Value>) -> String {
-    let arguments = json!(arguments);
+pub fn write_call(format: &str, entries: &Map<String, Value>) -> String {
+    let arguments = json!(entries);
     match format {
         "gemma4" => format!(
             "<|tool_call>call:f{}<tool_call|>",
@@ -237,7 +409,27 @@ pub fn write_call(format: &str, arguments: &Map<String, Value>) -> String {
             "<start_function_call>call:f{}<end_function_call>",
             braces(&arguments, "<escape>")
         ),
-        "qwen3" => format!(
+        "mistral" => format!("[TOOL_CALLS]f[ARGS]{arguments}"),
+        "lfm2" => {
+            let keywords = entries
+                .iter()
+                .map(|(key, it)| format!("{key}={}", python(it)));
+            let keywords = keywords.collect::<Vec<_>>().join(", ");
+            format!("<|tool_call_start|>[f({keywords})]<|tool_call_end|>")
+        }
+        "qwen3.5" => {
+            let mut call = "<tool_call>\n<function=f>\n".to_owned();
+            for (key, value) in entries {
+                let bare = match value {
+                    Value::String(text) => text.clone(),
+                    Value::Array(_) | Value::Object(_) => value.to_string(),
+                    _ => python(value),
+                };
+                call += &format!("<parameter={key}>\n{bare}\n</parameter>\n");
+            }
+            call + "</function>\n</tool_call>"
+        }
+        "qwen3" | "granite" | "smollm3" => format!(
             "<tool_call>\n{:#}\n</tool_call>",
             json!({"name": "f", "arguments": arguments})
         ),
@@ -280,7 +472,8 @@ proptest! {
     #[test]
     fn any_value_written_comes_back_the_same(arguments in arguments("[a-zà]{1,4}|\\PC{0,4}")) {
         for &format in ALL {
-            let parsed = parse(format, &write_call(format.name(), &arguments));
+            let arguments = writable(format, &arguments);
+            let parsed = parse_as(format, &write_call(format.name(), &arguments), &arguments);
             prop_assert_eq!((parsed.error, parsed.text.as_str()), (None, ""), "{}", format.name());
             prop_assert_eq!(json!(parsed.calls), json!([{"name": "f", "arguments": arguments}]));
         }
@@ -290,9 +483,9 @@ proptest! {
     #[test]
     fn a_call_cut_anywhere_is_truncated(arguments in arguments("[a-zà]{1,4}|\\PC{0,4}"), cut in any::<prop::sample::Index>()) {
         for &format in ALL {
-            let raw = write_call(format.name(), &arguments);
+            let raw = write_call(format.name(), &writable(format, &arguments));
             // Until its opener or first key is whole, nothing says that it is a call.
-            let start = if raw.starts_with('<') { raw.find('>').unwrap() + 1 } else { "{\"name".len() };
+            let start = if raw.starts_with('{') { "{\"name".len() } else { format.syntax().opener.unwrap().len() };
             let end = raw.floor_char_boundary(start + cut.index(raw.len() - start));
             prop_assert_eq!(parse(format, &raw[..end]).error.map(|error| error.kind), Some(Truncated), "{}", &raw[..end]);
         }

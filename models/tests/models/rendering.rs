@@ -12,7 +12,7 @@ use crate::{fixture, json_lines, property_settings, shared};
 
 pub const GEMMA4: &str = "gemma4-r4-2026-07-09-edge";
 
-fn source(template: &str) -> Option<String> {
+pub fn source(template: &str) -> Option<String> {
     Some(fs::read_to_string(shared(&format!("chat/templates/{template}.jinja"))?).unwrap())
 }
 
@@ -33,7 +33,7 @@ pub fn prompter(template: &str) -> Option<Prompter> {
     )
 }
 
-fn exchange(arguments: &Value, result: &str) -> Request {
+pub fn exchange(arguments: &Value, result: &str) -> Request {
     let call = |id| {
         json!({
             "id": id,
@@ -113,8 +113,7 @@ fn whole_requests_render_as_the_goldens() {
             golden["expect"].as_str(),
             ["gemma4", "qwen3", "llama3"]
                 .iter()
-                .any(|family| template.starts_with(family))
-                && !template.starts_with("qwen3.5"),
+                .any(|family| template.starts_with(family)),
         ) else {
             continue;
         };
@@ -152,6 +151,16 @@ fn formats_and_thinking_are_detected_from_the_template() {
         ("llama3.1", "llama3", None),
         ("llama3.2", "llama3", None),
         ("smollm2-1.7b-instruct", "smollm2", None),
+        ("granite-4.0", "granite", None),
+        ("smollm3-3b", "smollm3", Some(true)),
+        ("smollm3-3b-hub", "smollm3", Some(true)),
+        ("qwen2.5", "qwen3", None),
+        ("ministral-3-instruct", "mistral", None),
+        ("ministral-3-reasoning", "mistral", None),
+        ("qwen3.5-think", "qwen3.5", Some(true)),
+        ("qwen3.5-nothink", "qwen3.5", Some(false)),
+        ("lfm2.5-instruct", "lfm2", None),
+        ("lfm2.5-8b-a1b", "lfm2", None),
     ];
     for (template, name, thinking) in known {
         let Some(prompter) = prompter(template) else {
@@ -176,8 +185,9 @@ fn formats_and_thinking_are_detected_from_the_template() {
             (2, 2),
             "{prompt}"
         );
+        assert!(prompt.contains("Perch"), "the tools are missing: {prompt}");
     }
-    for template in ["qwen3.5-think", "mistral-nemo-2407", "smollm3-3b"] {
+    for template in ["mistral-nemo-2407", "mistral-small-3.2"] {
         assert!(
             format::detect(&source(template).unwrap()).is_none(),
             "{template}"
@@ -294,6 +304,10 @@ fn what_a_template_writes_for_a_call_parses_back() {
         (GEMMA4, "<|tool_call>"),
         ("gemma4-r2-2026-04-10-edge", "<|tool_call>"),
         ("functiongemma-270m-it", "<start_function_call>"),
+        ("granite-4.0", "<tool_call>\n{\"name\": \"book"),
+        ("smollm3-3b-hub", "<tool_call>\n{\"name\": \"book"),
+        ("ministral-3-instruct", "[TOOL_CALLS]"),
+        ("lfm2.5-instruct", "<|tool_call_start|>"),
     ] {
         let Some(prompter) = prompter(template) else {
             return;

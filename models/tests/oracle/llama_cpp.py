@@ -16,26 +16,32 @@ class LlamaCpp:
     source: Path
     binaries: Path
 
-    def convert(self, folder: Path, out: Path) -> None:
-        script = self.source / "convert_hf_to_gguf.py"
-        arguments = [str(script), str(folder), "--outfile", str(out), "--outtype", "bf16"]
+    def run_script(self, name: str, *arguments: str | Path) -> None:
+        script = str(self.source / name)
         sys.path[:0] = [str(self.source), str(self.source / "gguf-py")]
         # The converter names a word split by hashing known vocabularies; our tiny one uses GPT-2's.
         with (
-            mock.patch.object(sys, "argv", arguments),
+            mock.patch.object(sys, "argv", [script, *map(str, arguments)]),
             mock.patch("conversion.base.TextModel.get_vocab_base_pre", return_value="gpt-2"),
         ):
-            runpy.run_path(str(script), run_name="__main__")
+            runpy.run_path(script, run_name="__main__")
+
+    def convert(self, folder: Path, out: Path, kind: str = "bf16") -> None:
+        self.run_script("convert_hf_to_gguf.py", folder, "--outfile", out, "--outtype", kind)
+
+    def convert_adapter(self, folder: Path, base: Path, out: Path) -> None:
+        self.run_script("convert_lora_to_gguf.py", folder, "--base", base, "--outfile", out, "--outtype", "f32")
 
     def quantise(self, gguf: Path, out: Path, kind: str) -> None:
         subprocess.run([self.binaries / "llama-quantize", gguf, out, kind], check=True, capture_output=True)
 
-    def logits(self, gguf: Path, tokens: list[int]) -> torch.Tensor:
+    def logits(self, gguf: Path, tokens: list[int], f32_kv_cache: bool = False) -> torch.Tensor:
         with tempfile.TemporaryDirectory() as scratch:
             program = Path(scratch, "logits")
             includes = [f"-I{self.source / folder}" for folder in ("include", "ggml/include")]
             libraries = [f"-L{self.binaries}", f"-Wl,-rpath,{self.binaries}", "-lllama"]
             source = str(Path(__file__).with_name("logits.c"))
             subprocess.run(["cc", "-w", source, *includes, *libraries, "-o", str(program)], check=True)
-            run = subprocess.run([program, gguf, *map(str, tokens)], check=True, capture_output=True)
+            switches = {"F32_KV_CACHE": "1"} if f32_kv_cache else {}
+            run = subprocess.run([program, gguf, *map(str, tokens)], check=True, capture_output=True, env=switches)
         return torch.frombuffer(bytearray(run.stdout), dtype=torch.float32).reshape(len(tokens), -1)

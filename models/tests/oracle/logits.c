@@ -12,6 +12,7 @@ int main(int argc, char **argv) {
     parameters.n_threads = parameters.n_threads_batch = 1;
     // Its flash attention sums in f16, which would be the largest difference measured.
     parameters.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
+    if (getenv("F32_KV_CACHE")) parameters.type_k = parameters.type_v = GGML_TYPE_F32;
     struct llama_context *context = llama_init_from_model(model, parameters);
     int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
     for (int i = 2; i < argc; i++) {

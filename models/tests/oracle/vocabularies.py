@@ -6,7 +6,7 @@ import random
 from pathlib import Path
 
 import sentencepiece
-from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 GEMMA4_MARKERS = {
@@ -27,6 +27,7 @@ GEMMA4_MARKERS = {
     105: "<|turn>",
     106: "<turn|>",
 }
+LEARNT_TOKENS = 400
 WORDS = "the train leaves at noon and città stazione binario perché then another treno parte alle otto 12 08:45"
 
 
@@ -68,6 +69,17 @@ def byte_level() -> PreTrainedTokenizerFast:
         eos_token="<|im_end|>",
         chat_template=turns_template("<|im_start|>", "<|im_end|>", "ChatML"),
     )
+
+
+def learnt(markers: list[str], texts: list[str]) -> PreTrainedTokenizerFast:
+    """Bytes, and the merges that shorten `texts` most. The first marker starts a sequence, and the third ends one."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=LEARNT_TOKENS, special_tokens=markers, initial_alphabet=alphabet)
+    tokenizer.train_from_iterator(texts, trainer)
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token=markers[0], eos_token=markers[2])
 
 
 def save_gemma3(folder: Path) -> sentencepiece.SentencePieceProcessor:

@@ -1,10 +1,11 @@
 //! `edgeval suite list` and `edgeval model list`.
 
 use anyhow::Result;
-use edgeval_models::{Spec, catalog};
+use edgeval_models::{Spec, catalog, installed};
 use serde_json::{Value, json};
 
 use crate::report::Grid;
+use crate::report::grid::Section;
 use crate::run::registry::SUITES;
 use crate::suite::SuiteEntry;
 
@@ -35,7 +36,40 @@ pub fn suites() -> Grid {
     grid
 }
 
-/// The catalog.
+/// Adds the models that other programs, or earlier commands, have put on this machine.
+fn add_installed(grid: &mut Grid) {
+    let mut cells = vec![["name", "source", "family"].map(String::from).into()];
+    for model in installed::list() {
+        let family = match model.family() {
+            Ok(family) => family,
+            // The hub's cache has models for every other purpose too.
+            Err(_) if model.source == "hub" => continue,
+            Err(why) => {
+                let name = &model.name;
+                grid.notes.push(format!("{name} cannot be run: {why}"));
+                continue;
+            }
+        };
+        grid.records.push(json!({
+            "name": model.name,
+            "repository": "",
+            "quant": "",
+            "call_format": "",
+            "tested": false,
+            "downloaded": true,
+            "source": model.source,
+            "path": model.path.display().to_string(),
+        }));
+        cells.push(vec![model.name, model.source.into(), family.into()]);
+    }
+    grid.fields.push("source".into());
+    if cells.len() > 1 {
+        let title = "on this machine".into();
+        grid.sections.push(Section { title, cells });
+    }
+}
+
+/// The catalog, and then the models on this machine.
 pub fn models() -> Result<Grid> {
     let record = |entry: &catalog::Entry| {
         let on_disk = Spec::parse(&format!("hf:{}", entry.repository))?
@@ -56,6 +90,7 @@ pub fn models() -> Result<Grid> {
             "call_format": call_format,
             "tested": tested,
             "downloaded": on_disk,
+            "source": "catalog",
         }))
     };
     let records = catalog::entries()
@@ -78,5 +113,6 @@ pub fn models() -> Result<Grid> {
          have not been run."
             .into(),
     );
+    add_installed(&mut grid);
     Ok(grid)
 }

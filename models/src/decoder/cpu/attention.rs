@@ -56,7 +56,7 @@ impl<E: Element> Page<E> {
 struct Query<'a, E> {
     /// Where this head starts among the query values, and in the output.
     offset: usize,
-    pages: &'a [&'a Page<E>],
+    span: &'a Span<'a, Page<E>>,
     visible: Range<usize>,
 }
 
@@ -70,7 +70,7 @@ pub fn attend<E: Element>(isa: Isa, q: &Rows, spans: &[Span<Page<E>>], heads: &H
         for (row, (span, position)) in tokens.enumerate() {
             queries.extend((kv_head * group..(kv_head + 1) * group).map(|head| Query {
                 offset: row * q.width + head * heads.dim,
-                pages: &span.pages,
+                span,
                 visible: heads.first_visible(position)..position + 1,
             }));
         }
@@ -130,7 +130,7 @@ impl<'a, E> Task<'a, E> {
                 if from >= to {
                     continue;
                 }
-                let page = query.pages[start / PAGE];
+                let page = query.span.page(start / PAGE);
                 let tokens = from - start..to - start;
                 match visits.last_mut() {
                     Some(last)

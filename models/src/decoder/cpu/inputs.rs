@@ -72,6 +72,7 @@ pub struct Bytes32 {
     pub scale: f32,
     pub minus_8_sum: f32,
     pub minus_32_half_sums: [f32; 2],
+    pub minus_128_sum: i32,
 }
 
 impl Input for Bytes32 {
@@ -106,6 +107,7 @@ impl Input for Bytes32 {
             scale,
             minus_8_sum: scale * (-8 * (front + back)) as f32,
             minus_32_half_sums: [scale * (-32 * front) as f32, scale * (-32 * back) as f32],
+            minus_128_sum: -128 * (front + back),
         }
     }
 

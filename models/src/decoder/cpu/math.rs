@@ -23,6 +23,24 @@ pub fn exp(x: f32) -> f32 {
     series * f32::from_bits(rounded.to_bits().wrapping_add(127) << 23)
 }
 
+#[inline(always)]
+pub fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + exp(-x))
+}
+
+/// `ln(1 + e^x)`, through the series of `ln(1 + u) = 2 atanh(u / (2 + u))` for `u` up to one.
+#[inline(always)]
+pub fn softplus(x: f32) -> f32 {
+    let small = exp(-x.abs());
+    let ratio = small / (2.0 + small);
+    let mut series = 0.0;
+    for odd in [15.0, 13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
+        series = series * (ratio * ratio) + 1.0 / odd;
+    }
+    let positive_part = if x > 0.0 { x } else { 0.0 };
+    positive_part + 2.0 * ratio * series
+}
+
 /// Sums `term(value)` in eight interleaved runs, then the runs from left to right.
 #[inline(always)]
 pub fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
@@ -76,9 +94,24 @@ impl Kernel for Gate<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {
         let (linear, cubic) = self.activation.coefficients();
-        for (gate, up) in self.gate.iter_mut().zip(self.up) {
-            let x = *gate;
-            *gate = x / (1.0 + exp(-x * (linear + cubic * x * x))) * up;
+        let pairs = self.gate.iter_mut().zip(self.up);
+        match self.activation {
+            Activation::Silu | Activation::GeluTanh => {
+                for (gate, up) in pairs {
+                    let x = *gate;
+                    *gate = x / (1.0 + exp(-x * (linear + cubic * x * x))) * up;
+                }
+            }
+            Activation::Sigmoid => {
+                for (gate, up) in pairs {
+                    *gate = sigmoid(*gate) * up;
+                }
+            }
+            Activation::Identity => {
+                for (gate, up) in pairs {
+                    *gate *= up;
+                }
+            }
         }
     }
 }
@@ -117,5 +150,18 @@ mod tests {
             );
         }
         assert!(super::exp(f32::NAN).is_nan());
+    }
+
+    #[test]
+    fn softplus_is_within_four_units_in_the_last_place() {
+        for step in -80_000..100_000 {
+            let x = step as f32 / 1000.0;
+            let error = f64::from(super::softplus(x)) / f64::from(x).exp().ln_1p() - 1.0;
+            assert!(
+                error.abs() < 4.0 * f64::from(f32::EPSILON),
+                "softplus({x}) is off by {error}"
+            );
+        }
+        assert!(super::softplus(f32::NAN).is_nan());
     }
 }

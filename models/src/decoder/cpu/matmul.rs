@@ -5,12 +5,13 @@ use half::{bf16, f16};
 use rayon::prelude::*;
 
 use super::inputs::{GROUP, Input, Rows};
+use super::iq4::{Iq4Nl, Iq4Xs};
 use super::planes::{Q2K, Q3K, Q4_1, Q5_0, Q5_1, Q5K};
 use super::simd::{Isa, Kernel, LANES, Simd};
 use super::tiles::{Dense, Q4_0, Q4K, Q6K, Q8_0, Tile};
 use crate::Result;
 use crate::decoder::blocks;
-use crate::weights::Stored;
+use crate::weights::{Stored, WeightType};
 
 /// Rows that one thread takes at a time.
 const STRIPE: usize = 8 * LANES;
@@ -24,7 +25,12 @@ pub trait Matrix: Send + Sync {
 }
 
 pub fn load(stored: &Stored) -> Result<Box<dyn Matrix>> {
-    match stored.dtype {
+    let dtype = match stored.weight_type() {
+        WeightType::Iq4Nl => return Tiled::<Iq4Nl>::load(stored),
+        WeightType::Iq4Xs => return Tiled::<Iq4Xs>::load(stored),
+        WeightType::Ggml(dtype) => dtype,
+    };
+    match dtype {
         GgmlDType::Q4_0 => Tiled::<Q4_0>::load(stored),
         GgmlDType::Q8_0 => Tiled::<Q8_0>::load(stored),
         GgmlDType::Q4K => Tiled::<Q4K>::load(stored),
@@ -57,8 +63,8 @@ impl<T: Tile> Tiled<T> {
         let mut tiles = vec![T::default(); rows.div_ceil(LANES) * across];
         let stripes = tiles.par_chunks_mut(STRIPE / LANES * across).enumerate();
         stripes.try_for_each(|(stripe, tiles)| -> Result<()> {
-            let bytes = stored.read(stripe * STRIPE..rows.min((stripe + 1) * STRIPE))?;
-            for (index, row) in bytes.chunks_exact(stored.row_bytes()).enumerate() {
+            let bytes = stored.blocks(stripe * STRIPE..rows.min((stripe + 1) * STRIPE))?;
+            for (index, row) in bytes.chunks_exact(stored.stored_row_bytes()).enumerate() {
                 let band = &mut tiles[index / LANES * across..][..across];
                 for (tile, block) in band.iter_mut().zip(row.chunks(T::BLOCK_BYTES)) {
                     tile.set_row(index % LANES, block);

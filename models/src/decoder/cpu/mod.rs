@@ -5,9 +5,11 @@
 
 mod attention;
 mod inputs;
+mod iq4;
 mod math;
 mod matmul;
 mod planes;
+mod recurrent;
 mod simd;
 #[cfg(test)]
 mod tests;
@@ -21,10 +23,10 @@ use rayon::prelude::*;
 use self::inputs::Rows;
 use self::simd::Element;
 pub use self::simd::Isa;
-use super::ops::Activation;
-use super::primitives::{Primitives, Span};
+use super::ops::{Activation, DeltaInputs};
+use super::primitives::{Carried, Primitives, Span};
 use crate::Result;
-use crate::arch::Heads;
+use crate::arch::{DeltaNet, Heads};
 use crate::weights::Stored;
 
 /// Element-wise work smaller than this is not worth handing to another thread.
@@ -129,6 +131,12 @@ impl<E: Element> Primitives for Cpu<E> {
         }))
     }
 
+    fn add_bias(&self, x: Rows, bias: &Rows) -> Result<Rows> {
+        Ok(map_runs(x, bias.width, |_, row| {
+            row.iter_mut().zip(&bias.values).for_each(|(a, b)| *a += b);
+        }))
+    }
+
     fn scale(&self, x: Rows, factor: f32) -> Result<Rows> {
         Ok(map_runs(x, MIN_PARALLEL_LEN, |_, run| {
             run.iter_mut().for_each(|value| *value *= factor)
@@ -190,5 +198,29 @@ impl<E: Element> Primitives for Cpu<E> {
 
     fn attend(&self, q: &Rows, spans: &[Span<Self::Page>], heads: &Heads) -> Result<Rows> {
         Ok(attention::attend(self.isa, q, spans, heads))
+    }
+
+    fn convolve(
+        &self,
+        x: &Rows,
+        weights: &Rows,
+        has_silu: bool,
+        sequences: Vec<Carried<Rows>>,
+    ) -> Result<Rows> {
+        Ok(recurrent::convolve(
+            self.isa, x, weights, has_silu, sequences,
+        ))
+    }
+
+    fn delta_rule(
+        &self,
+        net: &DeltaNet,
+        decay: [&Rows; 2],
+        inputs: &DeltaInputs<Rows>,
+        sequences: Vec<Carried<Rows>>,
+    ) -> Result<Rows> {
+        Ok(recurrent::delta_rule(
+            self.isa, net, decay, inputs, sequences,
+        ))
     }
 }

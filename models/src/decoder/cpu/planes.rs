@@ -71,8 +71,7 @@ fn add_whole<S: Simd>(
     sums: &mut [S::Floats],
 ) {
     for (x, sum) in x.iter().zip(sums) {
-        let [front, back] = simd.dot_u6(weights, &x.values);
-        let dot = simd.mul(simd.add(front, back), simd.splat(x.scale));
+        let dot = simd.mul(simd.dot_u5(weights, &x.values), simd.splat(x.scale));
         *sum = simd.fma(
             dot,
             scale,
@@ -106,7 +105,7 @@ fn add_halves<S: Simd>(
 
 fn unpacked(dtype: GgmlDType, bytes: &[u8]) -> Block {
     let mut block = Block::default();
-    block.unpack(dtype, bytes);
+    block.unpack(dtype.into(), bytes);
     block
 }
 

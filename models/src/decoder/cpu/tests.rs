@@ -4,9 +4,9 @@ use candle_core::quantized::GgmlDType;
 
 use super::inputs::Rows;
 use super::{Isa, matmul};
-use crate::engine::selfcheck::TYPES;
+use crate::engine::selfcheck::weight_types;
 use crate::random::Random;
-use crate::weights::Stored;
+use crate::weights::{Stored, WeightType};
 
 fn product(stored: &Stored, x: &[f32], isa: Isa) -> Vec<f32> {
     matmul::load(stored)
@@ -35,6 +35,9 @@ fn assert_close(stored: &Stored, x: &[f32], tolerance: f64) {
         .chunks(width)
         .flat_map(|x| weights.chunks(width).map(move |row| (x, row)));
     let found = product(stored, x, Isa::best());
+    for isa in Isa::available() {
+        assert_eq!(product(stored, x, isa), found, "on {isa:?}");
+    }
     assert_eq!(found.len(), stored.rows() * x.len() / width);
     for ((x, row), found) in pairs.zip(found) {
         let terms = || {
@@ -46,7 +49,7 @@ fn assert_close(stored: &Stored, x: &[f32], tolerance: f64) {
         assert!(
             error <= tolerance * terms().map(f64::abs).sum::<f64>(),
             "{:?} is off by {error}",
-            stored.dtype
+            stored.weight_type()
         );
     }
 }
@@ -54,7 +57,7 @@ fn assert_close(stored: &Stored, x: &[f32], tolerance: f64) {
 #[test]
 fn products_match_the_expanded_weights() {
     let mut random = Random::new(1);
-    for dtype in TYPES {
+    for dtype in weight_types() {
         // Rows that end inside a tile and inside a stripe, and a last group of one token.
         for (rows, tokens) in [(1, 1), (13, 3), (75, 33)] {
             let width = if dtype.block_size() == 1 { 45 } else { 512 };
@@ -69,8 +72,9 @@ fn products_match_the_expanded_weights() {
 
 #[test]
 fn the_largest_bytes_overflow_no_partial_sum() {
-    for dtype in TYPES.into_iter().filter(|dtype| dtype.block_size() > 1) {
-        let scales: &[usize] = match dtype {
+    for dtype in weight_types().filter(|dtype| dtype.block_size() > 1) {
+        let scales: &[usize] = match dtype.nearest() {
+            _ if dtype == WeightType::Iq4Xs => &[0],
             GgmlDType::Q4_1 | GgmlDType::Q5_1 | GgmlDType::Q4K | GgmlDType::Q5K => &[0, 2],
             GgmlDType::Q2K => &[80, 82],
             GgmlDType::Q3K => &[108],
@@ -84,7 +88,7 @@ fn the_largest_bytes_overflow_no_partial_sum() {
             (0x80, -127.0),
             (0x7f, 127.0),
         ] {
-            let mut block = vec![byte; dtype.type_size()];
+            let mut block = vec![byte; dtype.block_bytes()];
             for (index, &at) in scales.iter().enumerate() {
                 block[at..at + 2]
                     .copy_from_slice(&half::f16::from_f32(1.0 + 2.0 * index as f32).to_le_bytes());
@@ -101,21 +105,22 @@ fn the_largest_bytes_overflow_no_partial_sum() {
 #[test]
 fn a_row_has_the_same_bits_in_any_batch_and_on_any_instruction_set() {
     let mut random = Random::new(2);
-    for dtype in TYPES {
+    for dtype in weight_types() {
         let stored = Stored::random(dtype, 21, 256).unwrap();
         let x: Vec<f32> = (0..35 * 256).map(|_| random.around_zero(3.0)).collect();
         let alone: Vec<f32> = x
             .chunks(256)
             .flat_map(|row| product(&stored, row, Isa::best()))
             .collect();
-        assert_eq!(product(&stored, &x, Isa::best()), alone, "{dtype:?}");
-        assert_eq!(product(&stored, &x, Isa::Portable), alone, "{dtype:?}");
+        for isa in Isa::available() {
+            assert_eq!(product(&stored, &x, isa), alone, "{dtype:?} on {isa:?}");
+        }
     }
 }
 
 #[test]
 fn an_overflow_in_the_activations_reaches_the_output() {
-    for dtype in TYPES {
+    for dtype in weight_types() {
         for bad in [f32::NAN, f32::INFINITY] {
             let mut x = [0.5; 256];
             x[77] = bad;

@@ -24,7 +24,7 @@ pub trait Tile: Clone + Default + Send + Sync + 'static {
     fn accumulate<S: Simd>(&self, simd: S, x: &[Self::Input], sums: &mut [S::Floats]);
 }
 
-fn interleave(quads: &mut [Quads], lane: usize, bytes: &[u8]) {
+pub fn interleave(quads: &mut [Quads], lane: usize, bytes: &[u8]) {
     for (quads, four) in quads.iter_mut().zip(bytes.as_chunks::<4>().0) {
         quads[4 * lane..][..4].copy_from_slice(four);
     }
@@ -86,11 +86,14 @@ impl Tile for Q8_0 {
     fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
         let mut weights = [simd.bytes(&self.bytes[0]); 8];
         for (weight, quads) in weights.iter_mut().zip(&self.bytes) {
-            *weight = simd.bytes(quads);
+            *weight = simd.signed(simd.bytes(quads));
         }
         let scale = simd.load_f16(&self.scale);
         for (x, sum) in x.iter().zip(sums) {
-            let dot = simd.mul(simd.dot_i8(&weights, &x.values), simd.splat(x.scale));
+            let dot = simd.mul(
+                simd.dot_i8(&weights, &x.values, x.minus_128_sum),
+                simd.splat(x.scale),
+            );
             *sum = simd.fma(dot, scale, *sum);
         }
     }

@@ -59,6 +59,8 @@ mirrors! {
         rows: u32,
         linear: f32,
         cubic: f32,
+        activation: u32,
+        unused: u32,
     }
     Softcap {
         logits: Address,
@@ -120,6 +122,7 @@ mirrors! {
         key: Projection,
         value: Projection,
         cos_sin: Address,
+        query_cos_sin: Address,
         queries: Address,
         heads: u32,
         eps: f32,
@@ -134,6 +137,47 @@ mirrors! {
         scale: f32,
         rows_per_block: u32,
         dims_per_thread: u32,
+        unused: u32,
+    }
+    Sequence {
+        state: Address,
+        first_row: u32,
+        rows: u32,
+        is_new: u32,
+        unused: u32,
+    }
+    Columns {
+        values: Address,
+        stride: u32,
+        unused: u32,
+    }
+    Convolve {
+        sequences: Address,
+        slot_offset: u64,
+        x: Columns,
+        weights: Address,
+        out: Address,
+        channels: u32,
+        taps: u32,
+        has_silu: u32,
+        unused: u32,
+    }
+    DeltaRule {
+        sequences: Address,
+        slot_offset: u64,
+        queries: Columns,
+        keys: Columns,
+        values: Columns,
+        betas: Columns,
+        alphas: Columns,
+        decay_rates: Address,
+        step_biases: Address,
+        out: Address,
+        key_heads: u32,
+        value_heads: u32,
+        key_dim: u32,
+        value_dim: u32,
+        is_in_gguf_form: u32,
         unused: u32,
     }
     Routing {

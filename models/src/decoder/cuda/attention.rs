@@ -13,8 +13,8 @@ use super::rows::Rows;
 use super::{Cuda, Shape};
 use crate::Result;
 use crate::arch::Heads;
-use crate::decoder::cache::wrong_decoder_error;
 use crate::decoder::ops::{Attention, CosSin};
+use crate::decoder::pages::wrong_decoder_error;
 use crate::decoder::{KvPrecision, Step};
 
 /// For the `mix` kernel (attention weights times values): the most threads in a block,
@@ -31,6 +31,9 @@ pub struct Batch {
     tables: Vec<Address>,
     /// For each RoPE.
     cos_sin: Vec<Address>,
+    /// For recurrent layers.
+    pub sequences: Address,
+    pub sequence_count: usize,
 }
 
 /// Whether the tuned kernels take heads of this shape, as they do those of every real model.
@@ -47,12 +50,15 @@ impl Cuda {
         positions: &[Range<usize>],
         ropes: &[CosSin],
     ) -> Result<Batch> {
+        let states = self.states(steps, positions)?;
+        let mut recorder = self.recorder();
         let mut batch = Batch {
             rows: positions.iter().map(Range::len).sum(),
             tables: Vec::new(),
             cos_sin: Vec::new(),
+            sequences: recorder.inputs.push(&states)?,
+            sequence_count: states.len(),
         };
-        let mut recorder = self.recorder();
         for CosSin { cos, sin, half } in ropes {
             let rows: Vec<&[f32]> = cos
                 .chunks(*half)
@@ -61,7 +67,7 @@ impl Cuda {
                 .collect();
             batch.cos_sin.push(recorder.inputs.push(&rows.concat())?);
         }
-        for (index, kind) in self.plan.kinds.iter().enumerate() {
+        for (index, kind) in self.plan.layout.kinds.iter().enumerate() {
             let table = Table::new(kind, &self.sequences(index, steps, positions)?);
             let header = PageTable {
                 pages: recorder.tables.push(&table.pages)?,
@@ -83,7 +89,7 @@ impl Cuda {
     ) -> Result<Vec<Sequence>> {
         let mut sequences = Vec::new();
         for (step, positions) in steps.iter().zip(positions) {
-            let pages = step.cache.pages::<Self>(kind)?;
+            let (first_page, pages) = step.cache.pages::<Self>(kind, positions.clone())?;
             if !pages
                 .iter()
                 .all(|page| Arc::ptr_eq(&page.pool, &self.loaded().pools[kind]))
@@ -94,6 +100,7 @@ impl Cuda {
             sequences.push(Sequence {
                 positions: positions.clone(),
                 pages,
+                first_page,
             });
         }
         Ok(sequences)
@@ -101,7 +108,7 @@ impl Cuda {
 
     fn layer(&self, attention: &Attention<Self>, batch: &Batch) -> Layer {
         let Attention { heads, place, .. } = attention;
-        let before = &self.plan.kinds[place.kind].layers[..place.layer];
+        let before = &self.plan.layout.kinds[place.kind].layers[..place.layer];
         Layer {
             table: batch.tables[place.kind],
             offset: before
@@ -152,6 +159,7 @@ impl Cuda {
                 .map(|[_, values]| projection(values, &attention.value_norm))
                 .unwrap_or_default(),
             cos_sin: batch.cos_sin[attention.rope],
+            query_cos_sin: batch.cos_sin[attention.query_rope],
             queries: out.address,
             heads: heads as u32,
             eps: attention.eps,

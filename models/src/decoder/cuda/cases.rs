@@ -3,21 +3,26 @@
 //! They are written over [`Ops`], so the CPU and the GPU do the very same. The order matters: each
 //! case adds as few kernels as it can to those before it, so that a wrong result points at one.
 
-use candle_core::quantized::GgmlDType::{self, *};
+use candle_core::quantized::GgmlDType::*;
 
 use crate::Result;
-use crate::arch::Heads;
-use crate::decoder::cache::{KvCacheGroup, PageAllocator, Place};
-use crate::decoder::ops::{Activation, Attention, ExpertWeights, Norm, Ops, Update};
-use crate::decoder::stack::{cos_sin, last_positions};
+use crate::arch::{DeltaNet, Heads};
+use crate::decoder::capacity::{CacheLayout, KvCacheGroup, Place};
+use crate::decoder::ops::{
+    Activation, Attention, Convolution, DeltaInputs, DeltaRule, ExpertWeights, Norm, Ops, Update,
+};
+use crate::decoder::pages::PageAllocator;
+use crate::decoder::rope::cos_sin;
+use crate::decoder::stack::last_positions;
 use crate::decoder::{CHUNK_TOKENS, Cache, KvPrecision, Step};
 use crate::random::Random;
-use crate::weights::Stored;
+use crate::weights::{Stored, WeightType};
 
 /// Gemma 4 12B's hidden size and MLP width.
 const HIDDEN: usize = 3840;
 const MLP: usize = 15360;
 const EPS: f32 = 1e-6;
+const TAPS: usize = 4;
 const EXPERTS: usize = 5;
 const EXPERT_WIDTH: usize = 96;
 /// The longest sequence in any case, and the most that share a batch.
@@ -39,6 +44,8 @@ pub enum Case {
         kv: KvPrecision,
         prompt: usize,
     },
+    Convolution,
+    DeltaRule(DeltaNet),
     Experts {
         stack: Stored,
         tokens: usize,
@@ -48,7 +55,7 @@ pub enum Case {
 pub fn all() -> Result<Vec<Case>> {
     let mut cases = vec![Case::Norms];
     // Widths that end inside a tile, where the type allows it.
-    let ragged = |dtype: GgmlDType| match dtype.block_size() {
+    let ragged = |dtype: WeightType| match dtype.block_size() {
         1 => HIDDEN + 5,
         32 => HIDDEN + 32,
         _ => HIDDEN,
@@ -56,10 +63,11 @@ pub fn all() -> Result<Vec<Case>> {
     let types = [
         Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2K, Q3K, Q4K, Q5K, Q6K, F32, F16, BF16,
     ];
+    let types = types.map(WeightType::from).into_iter();
     for (dtype, width) in types
+        .chain([WeightType::Iq4Nl, WeightType::Iq4Xs])
         .map(|dtype| (dtype, ragged(dtype)))
-        .into_iter()
-        .chain([(Q4_0, MLP)])
+        .chain([(Q4_0.into(), MLP)])
     {
         let stored = Stored::random(dtype, 40, width)?;
         let parts = [stored.slice(0..29), stored.slice(29..40)];
@@ -70,7 +78,7 @@ pub fn all() -> Result<Vec<Case>> {
     }
     cases.extend([
         Case::NormRuns,
-        Case::Gate(Stored::random(Q6K, 8, MLP)?),
+        Case::Gate(Stored::random(Q6K.into(), 8, MLP)?),
         Case::Softcap,
     ]);
     for kv in [KvPrecision::Half, KvPrecision::Full] {
@@ -89,9 +97,20 @@ pub fn all() -> Result<Vec<Case>> {
             cases.push(Case::Attention { heads, kv, prompt });
         }
     }
+    cases.push(Case::Convolution);
+    cases.extend([false, true].map(|is_in_gguf_form| {
+        Case::DeltaRule(DeltaNet {
+            taps: TAPS,
+            key_heads: 2,
+            value_heads: 4,
+            key_dim: 128,
+            value_dim: 120,
+            is_in_gguf_form,
+        })
+    }));
     for (dtype, tokens) in [(Q4_0, 3), (Q4_0, 40), (BF16, 10)] {
         cases.push(Case::Experts {
-            stack: Stored::random(dtype, 3 * EXPERTS * EXPERT_WIDTH, EXPERT_WIDTH)?,
+            stack: Stored::random(dtype.into(), 3 * EXPERTS * EXPERT_WIDTH, EXPERT_WIDTH)?,
             tokens,
         });
     }
@@ -137,15 +156,19 @@ impl Case {
         }
     }
 
-    pub fn kinds(&self) -> Vec<KvCacheGroup> {
-        let Self::Attention { heads, .. } = self else {
-            return Vec::new();
-        };
-        // The second layer is the one used, so that its offset in a page counts.
-        vec![KvCacheGroup {
-            window: heads.window,
-            layers: vec![heads.clone(); 2],
-        }]
+    /// The second layer or slot is the one used, so that its offset counts.
+    pub fn layout(&self) -> CacheLayout {
+        let mut layout = CacheLayout::default();
+        match self {
+            Self::Attention { heads, .. } => layout.kinds.push(KvCacheGroup {
+                window: heads.window,
+                layers: vec![heads.clone(); 2],
+            }),
+            Self::Convolution => layout.state_slots = vec![7, (TAPS - 1) * (HIDDEN + 5)],
+            Self::DeltaRule(net) => layout.state_slots = vec![7, net.key_dim * net.value_width()],
+            _ => {}
+        }
+        layout
     }
 
     pub fn run<O: Ops>(&self, ops: &O) -> Result<Vec<Vec<f32>>> {
@@ -196,7 +219,9 @@ impl Case {
                 let silu = ops.gate(Activation::Silu, inputs.rows(3, MLP, 100.0)?, &up)?;
                 let gelu = ops.gate(Activation::GeluTanh, inputs.rows(3, MLP, 4.0)?, &up)?;
                 let product = ops.matmul(&gelu, &down)?;
+                let sigmoid = ops.gate(Activation::Sigmoid, inputs.rows(3, MLP, 9.0)?, &up)?;
                 Ok([
+                    ops.download(ops.gate(Activation::Identity, sigmoid, &up)?)?,
                     ops.download(silu)?,
                     ops.download(gelu)?,
                     ops.download(product)?,
@@ -208,6 +233,8 @@ impl Case {
                 ops.download(ops.softcap(inputs.rows(2, 4099, 80.0)?, 30.0)?)
             }
             Self::Attention { heads, prompt, .. } => self.attention(inputs, heads, *prompt),
+            Self::Convolution => self.convolution(inputs),
+            Self::DeltaRule(net) => self.delta_rule(inputs, net),
             Self::Experts { stack, tokens } => {
                 let part = |first: usize| {
                     (first..first + EXPERTS)
@@ -235,7 +262,6 @@ impl Case {
         }
     }
 
-    /// A prompt, and then batches of its forks in sizes that take each path through the kernels.
     fn attention<O: Ops>(
         &self,
         mut inputs: Inputs<O>,
@@ -251,6 +277,7 @@ impl Case {
         let attention = Attention {
             heads: heads.clone(),
             rope: 0,
+            query_rope: 1,
             place: Place { kind: 0, layer: 1 },
             query_norm: norm()?,
             key_norm: norm()?,
@@ -258,47 +285,87 @@ impl Case {
             eps: EPS,
         };
         ops.finish_loading()?;
-        let source = PageAllocator::new(self.kinds());
         let frequencies = inputs.values(heads.dim / 2, 0.5, 0.5);
-        let mut advance = |caches: &mut [Cache], count: usize, attends: bool| {
+        self.with_forks(ops, prompt, &frequencies, |batch, steps, is_wanted| {
+            let count = steps.len() * steps[0].tokens.len();
+            let queries = inputs.rows(count, heads.query * heads.dim, 1.5)?;
+            let keys = inputs.rows(count, heads.kv * heads.dim, 1.5)?;
+            let values = inputs.rows(count, heads.kv * heads.dim, 1.5)?;
+            let queries =
+                ops.rope_and_store_kv(&attention, batch, steps, queries, Some([keys, values]))?;
+            if !is_wanted {
+                return Ok(queries);
+            }
+            ops.attend(&attention, batch, steps, &queries)
+        })
+    }
+
+    fn convolution<O: Ops>(&self, mut inputs: Inputs<O>) -> Result<Vec<Vec<f32>>> {
+        let ops = inputs.ops;
+        let channels = HIDDEN + 5;
+        let convolution = Convolution {
+            weights: inputs.vector(TAPS * channels)?,
+            taps: TAPS,
+            has_silu: true,
+            slot: 1,
+        };
+        ops.finish_loading()?;
+        self.with_forks(ops, 6, &[1.0], |batch, steps, _| {
+            let x = inputs.rows(steps.len() * steps[0].tokens.len(), channels, 2.0)?;
+            ops.convolve(&convolution, batch, steps, &x)
+        })
+    }
+
+    fn delta_rule<O: Ops>(&self, mut inputs: Inputs<O>, net: &DeltaNet) -> Result<Vec<Vec<f32>>> {
+        let ops = inputs.ops;
+        let rule = DeltaRule {
+            net: *net,
+            decay_rates: ops.vector(inputs.values(net.value_heads, -0.2, 0.1))?,
+            step_biases: inputs.vector(net.value_heads)?,
+            slot: 1,
+        };
+        ops.finish_loading()?;
+        self.with_forks(ops, 6, &[1.0], |batch, steps, _| {
+            let count = steps.len() * steps[0].tokens.len();
+            let inputs = DeltaInputs {
+                queries: inputs.rows(count, net.key_width(), 0.15)?,
+                keys: inputs.rows(count, net.key_width(), 0.15)?,
+                values: inputs.rows(count, net.value_width(), 2.0)?,
+                betas: inputs.rows(count, net.value_heads, 4.0)?,
+                alphas: inputs.rows(count, net.value_heads, 4.0)?,
+            };
+            ops.delta_rule(&rule, batch, steps, &inputs)
+        })
+    }
+
+    /// Takes `layer` through a prompt, and then through batches of its forks in sizes that take
+    /// each path through the kernels. It is told whether more than its writes are wanted.
+    fn with_forks<O: Ops>(
+        &self,
+        ops: &O,
+        prompt: usize,
+        frequencies: &[f32],
+        mut layer: impl FnMut(&O::Batch, &mut [Step], bool) -> Result<O::Rows>,
+    ) -> Result<Vec<Vec<f32>>> {
+        let allocator = PageAllocator::new(self.layout(), O::PAGE_TOKENS);
+        let mut advance = |caches: &mut [Cache], count: usize, is_wanted: bool| {
             let tokens = vec![0; count];
-            let mut steps: Vec<Step> = caches
-                .iter_mut()
-                .map(|cache| Step {
+            let mut steps = Vec::new();
+            for cache in caches {
+                cache.extend(ops, &allocator, &tokens)?;
+                steps.push(Step {
                     cache,
                     tokens: &tokens,
                     logits: 0,
-                })
-                .collect();
-            steps
-                .iter_mut()
-                .try_for_each(|step| step.cache.extend(ops, &source, &tokens))?;
+                });
+            }
             let positions = last_positions(&steps, |_| count);
-            let batch = ops.batch(
-                &steps,
-                positions.clone(),
-                vec![cos_sin(&frequencies, &positions)],
-            )?;
-            let mut rows =
-                |head_count: usize| inputs.rows(steps.len() * count, head_count * heads.dim, 1.5);
-            let queries = rows(heads.query)?;
-            let keys = rows(heads.kv)?;
-            let values = rows(heads.kv)?;
-            let queries = ops.rope_and_store_kv(
-                &attention,
-                &batch,
-                &mut steps,
-                queries,
-                Some([keys, values]),
-            )?;
-            ops.download(if attends {
-                ops.attend(&attention, &batch, &steps, &queries)?
-            } else {
-                queries
-            })
+            let ropes = [1.0, 1.1].map(|factor| cos_sin(frequencies, &positions, |_| factor));
+            let batch = ops.batch(&steps, positions, ropes.into())?;
+            ops.download(layer(&batch, &mut steps, is_wanted)?)
         };
 
-        let mut cache = [Cache::new(O::PAGE_TOKENS)];
+        let mut cache = [Cache::new(&allocator)];
         let mut outputs = Vec::new();
         for start in (0..prompt).step_by(CHUNK_TOKENS) {
             let count = CHUNK_TOKENS.min(prompt - start);

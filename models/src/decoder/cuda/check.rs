@@ -80,11 +80,9 @@ fn is_close(expected: &[Vec<f32>], found: &[Vec<f32>]) -> bool {
 
 impl Checker {
     fn run(&self, case: &Case, tuned: Tuned) -> Result<Outcome> {
-        let capacity = Capacity {
-            context: cases::MAX_LENGTH,
-            kv_tokens: cases::MAX_LENGTH + cases::MAX_FORKS * PAGE_TOKENS,
-        };
-        let plan = Plan::with_sizes(case.kinds(), case.kv(), capacity, [CASE_BYTES; 2]);
+        let capacity =
+            Capacity::one_sequence(cases::MAX_LENGTH).with_forks(cases::MAX_FORKS, PAGE_TOKENS);
+        let plan = Plan::with_sizes(case.layout(), case.kv(), capacity, [CASE_BYTES; 2]);
         let gpu = Cuda::new(
             self.context,
             KernelConfig {

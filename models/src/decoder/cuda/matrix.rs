@@ -1,13 +1,12 @@
 //! Weights on the GPU. They are listed first, so that the arena can be planned, and read only
 //! afterwards.
 
-use candle_core::quantized::GgmlDType;
 use rayon::prelude::*;
 
 use super::driver::{Address, Stream};
 use super::repack::{BAND_ROWS, Tiling};
 use crate::Result;
-use crate::weights::{Stored, type_name};
+use crate::weights::{Stored, WeightType};
 
 /// A larger matrix is cut into blocks of rows, each with a launch of its own, so that it fits the
 /// arena's slabs.
@@ -59,7 +58,7 @@ fn bytes(tiling: Tiling, stored: &Stored) -> usize {
 
 /// Neighbouring parts of one type, each with a matrix for every expert.
 struct Group {
-    dtype: GgmlDType,
+    weight_type: WeightType,
     parts: Vec<Vec<Stored>>,
     bands: usize,
 }
@@ -67,8 +66,8 @@ struct Group {
 fn groups(parts: &[&[Stored]]) -> Result<Vec<Group>> {
     let mut groups: Vec<Group> = Vec::new();
     for experts in parts {
-        let Stored { dtype, .. } = experts[0];
-        let band_bytes = experts.len() * Tiling::of(dtype)?.band_bytes(experts[0].width());
+        let weight_type = experts[0].weight_type();
+        let band_bytes = experts.len() * Tiling::of(weight_type)?.band_bytes(experts[0].width());
         let most_bands = (MAX_BLOCK_BYTES / band_bytes).clamp(1, MAX_BANDS);
         for start in (0..experts[0].rows()).step_by(most_bands * BAND_ROWS) {
             let end = experts[0].rows().min(start + most_bands * BAND_ROWS);
@@ -78,12 +77,14 @@ fn groups(parts: &[&[Stored]]) -> Result<Vec<Group>> {
                 .collect();
             let bands = (end - start).div_ceil(BAND_ROWS);
             match groups.last_mut() {
-                Some(last) if last.dtype == dtype && last.bands + bands <= most_bands => {
+                Some(last)
+                    if last.weight_type == weight_type && last.bands + bands <= most_bands =>
+                {
                     last.parts.push(part);
                     last.bands += bands;
                 }
                 _ => groups.push(Group {
-                    dtype,
+                    weight_type,
                     parts: vec![part],
                     bands,
                 }),
@@ -110,17 +111,17 @@ impl Matrix {
         }
         let mut first_row = 0;
         for Group {
-            dtype,
+            weight_type,
             parts,
             bands,
         } in groups(parts)?
         {
-            let tiling = Tiling::of(dtype)?;
+            let tiling = Tiling::of(weight_type)?;
             let by_expert =
                 (0..experts).flat_map(|expert| parts.iter().map(move |part| part[expert].clone()));
             matrix.blocks.push(RowBlock {
                 piece: list(Content::Bands(tiling, by_expert.collect())),
-                kernel: format!("matmul_{}", type_name(dtype)),
+                kernel: format!("matmul_{}", weight_type.name()),
                 is_dense: matches!(tiling, Tiling::Dense { .. }),
                 first_row,
                 rows: bands * BAND_ROWS,
@@ -168,8 +169,8 @@ fn repacked(tiling: Tiling, stored: &Stored) -> Result<Vec<u8>> {
         .par_chunks_mut(tiling.band_bytes(stored.width()))
         .enumerate();
     bands.try_for_each(|(index, band)| -> Result<()> {
-        let rows = stored.read(index * BAND_ROWS..stored.rows().min((index + 1) * BAND_ROWS))?;
-        for (index, row) in rows.chunks_exact(stored.row_bytes()).enumerate() {
+        let rows = stored.blocks(index * BAND_ROWS..stored.rows().min((index + 1) * BAND_ROWS))?;
+        for (index, row) in rows.chunks_exact(stored.stored_row_bytes()).enumerate() {
             tiling.set_row(band, index, row);
         }
         Ok(())

@@ -17,6 +17,7 @@ mod pages;
 mod plan;
 mod products;
 mod recorder;
+mod recurrent;
 mod repack;
 mod rows;
 
@@ -33,6 +34,7 @@ use self::pages::Pool;
 pub use self::plan::{PAGE_TOKENS, Plan};
 pub use self::recorder::LaunchMode;
 use self::recorder::{Recorder, Staging};
+use super::pages::PageAllocator;
 use super::stack::{Forward, Stack};
 use super::{CHUNK_TOKENS, Capacity, KvPrecision, Step};
 use crate::weights::Weights;
@@ -57,6 +59,7 @@ struct Loaded {
     scratch: Scratch,
     /// For each kind of layer.
     pools: Vec<Arc<Pool>>,
+    states: Arc<Pool>,
     /// The last logits, end to end. It is kept, since fresh memory of that size is slow to touch.
     downloaded: Mutex<Vec<f32>>,
     arena: Arena,
@@ -122,24 +125,27 @@ impl Cuda {
         let listed = std::mem::take(&mut *lock(&self.listed));
         let mut pieces: Vec<usize> = listed.iter().map(Content::bytes).collect();
         pieces.extend([plan.scratch, plan.inputs, plan.tables]);
-        for kind in &plan.kinds {
-            pieces.extend(std::iter::repeat_n(plan.page_bytes(kind), plan.pages));
+        for (bytes, count) in plan.pools() {
+            pieces.extend(std::iter::repeat_n(bytes, count));
         }
         let arena = Arena::allocate(self.context, &pieces, self.choice.apart)?;
         for (content, &address) in listed.iter().zip(&arena.addresses) {
             content.upload(&self.stream, address)?;
         }
 
-        let (steps, pages) = arena.addresses[listed.len()..].split_at(3);
+        let (steps, mut blocks) = arena.addresses[listed.len()..].split_at(3);
         let inputs = Staging::new(steps[1], plan.inputs);
         let tables = Staging::new(steps[2], plan.tables);
-        let pools = plan.kinds.iter().zip(pages.chunks(plan.pages));
+        let mut pools = Vec::new();
+        for (bytes, count) in plan.pools() {
+            pools.push(Pool::new(&blocks[..count], bytes));
+            blocks = &blocks[count..];
+        }
         let loaded = Loaded {
             recorder: Mutex::new(Recorder::new(inputs, tables, self.choice.launching)),
             scratch: Scratch::new(steps[0], plan.scratch),
-            pools: pools
-                .map(|(kind, pages)| Pool::new(pages, plan.page_bytes(kind)))
-                .collect(),
+            states: pools.remove(plan.layout.kinds.len()),
+            pools,
             downloaded: Mutex::default(),
             arena,
         };
@@ -215,12 +221,16 @@ pub fn load(
     kv: KvPrecision,
     capacity: Capacity,
 ) -> Result<Box<dyn Forward>> {
-    let ops = Cuda::new(context, choice, Plan::new(weights.config(), kv, capacity))?;
+    let ops = Cuda::new(
+        context,
+        choice,
+        Plan::new(weights.architecture(), kv, capacity),
+    )?;
     Ok(Box::new(OnGpu(Mutex::new(Stack::load(ops, weights)?))))
 }
 
 impl Forward for OnGpu {
-    fn forward(&self, steps: &mut [Step]) -> Result<Vec<Vec<f32>>> {
+    fn forward(&self, allocator: &PageAllocator, steps: &mut [Step]) -> Result<Vec<Vec<f32>>> {
         let stack = lock(&self.0);
         let rows: usize = steps.iter().map(|step| step.tokens.len()).sum();
         if rows > CHUNK_TOKENS {
@@ -245,14 +255,10 @@ impl Forward for OnGpu {
             .ops
             .recorder()
             .begin(steps.iter().all(|step| step.logits == step.tokens.len()));
-        let logits = stack.forward(steps)?;
+        let logits = stack.forward(allocator, steps)?;
         // A step that wants no logits has not run yet.
         stack.ops.run()?;
         Ok(logits)
-    }
-
-    fn pages_in_use(&self) -> usize {
-        lock(&self.0).pages_in_use()
     }
 }
 

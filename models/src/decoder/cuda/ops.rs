@@ -13,8 +13,11 @@ use super::rows::{Rows, Terms};
 use super::{Cuda, lock, plan};
 use crate::Result;
 use crate::decoder::Step;
-use crate::decoder::cache::KvCacheGroup;
-use crate::decoder::ops::{Activation, Attention, CosSin, ExpertWeights, Norm, Ops, Update};
+use crate::decoder::capacity::KvCacheGroup;
+use crate::decoder::ops::{
+    Activation, Attention, Convolution, CosSin, DeltaInputs, DeltaRule, ExpertWeights, Norm, Ops,
+    Update,
+};
 use crate::weights::Stored;
 
 pub struct Vector {
@@ -28,6 +31,7 @@ impl Ops for Cuda {
     type Matrix = Matrix;
     type Experts = Experts;
     type Page = Page;
+    type State = Page;
     type Batch = Batch;
     const PAGE_TOKENS: usize = plan::PAGE_TOKENS;
 
@@ -70,6 +74,14 @@ impl Ops for Cuda {
         self.stream
             .copy(copy.address, page.address, page.pool.page_bytes)?;
         Ok(copy)
+    }
+
+    fn new_state(&self, _: &[usize]) -> Result<Page> {
+        self.loaded().states.take()
+    }
+
+    fn copy_state(&self, state: &Page) -> Result<Page> {
+        self.copy_page(state)
     }
 
     fn batch(
@@ -168,6 +180,15 @@ impl Ops for Cuda {
         Ok([sum, normed])
     }
 
+    fn add_bias(&self, x: Rows, bias: &Vector) -> Result<Rows> {
+        let bias = Lease::borrowed(self.address(bias.piece));
+        let update = Update {
+            rows: Rows::new(bias, x.count, x.width, 0),
+            norm: None,
+        };
+        self.add(x, update, None)
+    }
+
     fn scale(&self, x: Rows, factor: f32) -> Result<Rows> {
         let out = self.padded_floats(x.count, x.width)?;
         self.add_norm(
@@ -210,6 +231,26 @@ impl Ops for Cuda {
         queries: &Rows,
     ) -> Result<Rows> {
         self.paged_attention(attention, batch, queries)
+    }
+
+    fn convolve(
+        &self,
+        convolution: &Convolution<Self>,
+        batch: &Batch,
+        _: &mut [Step],
+        x: &Rows,
+    ) -> Result<Rows> {
+        self.launch_convolve(convolution, batch, x)
+    }
+
+    fn delta_rule(
+        &self,
+        rule: &DeltaRule<Self>,
+        batch: &Batch,
+        _: &mut [Step],
+        inputs: &DeltaInputs<Rows>,
+    ) -> Result<Rows> {
+        self.launch_delta_rule(rule, batch, inputs)
     }
 
     fn moe_forward(&self, experts: &Experts, scores: Rows, x: &Rows) -> Result<Rows> {

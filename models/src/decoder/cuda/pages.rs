@@ -8,10 +8,10 @@ use super::arguments::{self, Row};
 use super::driver::Address;
 use super::lock;
 use super::plan::PAGE_TOKENS;
-use crate::decoder::cache::KvCacheGroup;
+use crate::decoder::capacity::KvCacheGroup;
 use crate::{Error, Result};
 
-/// The pages of one kind of layer.
+/// The pages of one kind of layer, or the recurrent states.
 pub struct Pool {
     free: Mutex<Vec<Address>>,
     pub page_bytes: usize,
@@ -50,8 +50,9 @@ impl Drop for Page {
 /// A sequence's part in a batch.
 pub struct Sequence {
     pub positions: Range<usize>,
-    /// From position zero.
+    /// Those that the positions see, and the number of the first.
     pub pages: Vec<Address>,
+    pub first_page: usize,
 }
 
 /// The arrays behind `PageTable` in `kernels/pages.h`.
@@ -68,7 +69,12 @@ impl Table {
         // For each page, by its number and address: the rows that see it, and where each of them
         // lists it.
         let mut readers: BTreeMap<(usize, Address), Vec<(u32, usize)>> = BTreeMap::new();
-        for Sequence { positions, pages } in sequences {
+        for Sequence {
+            positions,
+            pages,
+            first_page,
+        } in sequences
+        {
             for position in positions.clone() {
                 let first_visible = kind.layers[0].first_visible(position);
                 let row = table.rows.len() as u32;
@@ -78,11 +84,8 @@ impl Table {
                     position: position as u32,
                     pages_at,
                 });
-                let visible = pages[..=position / PAGE_TOKENS]
-                    .iter()
-                    .enumerate()
-                    .skip(first_visible / PAGE_TOKENS);
-                for (number, &address) in visible {
+                for number in first_visible / PAGE_TOKENS..=position / PAGE_TOKENS {
+                    let address = pages[number - first_page];
                     readers
                         .entry((number, address))
                         .or_default()

@@ -4,6 +4,7 @@ use candle_core::quantized::GgmlDType;
 
 use crate::Result;
 use crate::decoder::blocks::{self, Block, EACH_BYTE};
+use crate::weights::WeightType;
 
 const WARP: usize = 32;
 /// Matrices are padded with zeros to a multiple of this many rows, so that no kernel checks a row's
@@ -19,7 +20,7 @@ pub enum Tiling {
 
 #[derive(Clone, Copy)]
 pub struct Planes {
-    dtype: GgmlDType,
+    weight_type: WeightType,
     low_bits: usize,
     high_bits: usize,
     /// Runs of 32 columns in a tile.
@@ -27,8 +28,10 @@ pub struct Planes {
 }
 
 impl Tiling {
-    pub fn of(dtype: GgmlDType) -> Result<Self> {
+    pub fn of(weight_type: WeightType) -> Result<Self> {
         use GgmlDType::*;
+        // An I-quant has the planes of the type with its blocks.
+        let dtype = weight_type.nearest();
         let (low_bits, high_bits) = match dtype {
             F32 | F16 | BF16 => {
                 return Ok(Self::Dense {
@@ -45,7 +48,7 @@ impl Tiling {
         };
         let blocks = if dtype.block_size() == 32 { 2 } else { 8 };
         Ok(Self::Quantised(Planes {
-            dtype,
+            weight_type,
             low_bits,
             high_bits,
             blocks,
@@ -100,7 +103,10 @@ impl Planes {
     }
 
     fn has_block_mins(self) -> bool {
-        matches!(self.dtype, GgmlDType::Q4_1 | GgmlDType::Q5_1)
+        matches!(
+            self.weight_type.nearest(),
+            GgmlDType::Q4_1 | GgmlDType::Q5_1
+        )
     }
 
     fn tile_bytes(self) -> usize {
@@ -111,9 +117,12 @@ impl Planes {
 
     fn set_row(self, tiles: &mut [u8], row: usize, bytes: &[u8]) {
         let mut block = Block::default();
-        let runs_in_a_block = self.dtype.block_size() / 32;
-        for (index, bytes) in bytes.chunks_exact(self.dtype.type_size()).enumerate() {
-            block.unpack(self.dtype, bytes);
+        let runs_in_a_block = self.weight_type.block_size() / 32;
+        for (index, bytes) in bytes
+            .chunks_exact(self.weight_type.block_bytes())
+            .enumerate()
+        {
+            block.unpack(self.weight_type, bytes);
             let first_run = index * runs_in_a_block;
             let tile =
                 &mut tiles[first_run / self.blocks * self.tile_bytes()..][..self.tile_bytes()];

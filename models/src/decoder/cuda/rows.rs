@@ -166,6 +166,12 @@ impl Cuda {
             rows: gate.count as u32,
             linear,
             cubic,
+            activation: match activation {
+                Activation::Silu | Activation::GeluTanh => 0,
+                Activation::Sigmoid => 1,
+                Activation::Identity => 2,
+            },
+            unused: 0,
         };
         let tuned = Shape::new([out.stride.div_ceil(4 * 128), out.count, 1], 128);
         self.record_tuned_or_reference(

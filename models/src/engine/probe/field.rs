@@ -29,19 +29,3 @@ pub(super) fn leaves_before(mut value: &Value, path: &Path) -> Option<usize> {
     }
     (!value.is_array() && !value.is_object()).then_some(count)
 }
-
-/// Where the entry begins whose value follows `before`: at its comma, if it has one.
-pub(super) fn entry_start(before: &[u8], path: &Path) -> usize {
-    // The key itself may hold either mark.
-    let key_start = match path.steps().last() {
-        Some(Step::Key(key)) if !key.is_empty() => before
-            .windows(key.len())
-            .rposition(|window| window == key.as_bytes()),
-        _ => None,
-    };
-    let outside = &before[..key_start.unwrap_or(before.len())];
-    outside
-        .iter()
-        .rposition(|byte| b",{".contains(byte))
-        .map_or(0, |at| at + usize::from(outside[at] == b'{'))
-}

@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use self::field::{entry_start, leaves_before};
+use self::field::leaves_before;
 use self::search::{Continuation, Search};
 use super::grammar_matcher::TokenTable;
 use super::sampler::{Sampler, argmax, suppress};
 use super::{DEFAULT_CONTEXT, Local};
-use crate::chat::{Reply, Request, Settings};
-use crate::decoder::{Cache, Decoder};
-use crate::format::CallSyntax;
-use crate::schema::Path;
+use crate::chat::{Reply, Request, Settings, Tool};
+use crate::decoder::{Cache, CacheLayout, Checkpoint, Decoder};
+use crate::format::Spelling;
+use crate::schema::{Path, Schema};
 use crate::{Result, bad_input};
 
 /// A greedy value is given up on when it is this many tokens long.
@@ -26,9 +26,10 @@ pub struct Probe<'a> {
     model: &'a Local,
     decoder: Decoder,
     token_table: Arc<TokenTable>,
-    syntax: CallSyntax,
     /// The last context replayed, most of which the next one usually shares.
     cache: Cache,
+    /// Where that parted from the one before it, and where it ends.
+    checkpoints: Vec<Arc<Checkpoint>>,
 }
 
 /// One field of a stored reply, to be probed.
@@ -73,12 +74,16 @@ impl<'a> Probe<'a> {
     /// Loads the weights. `context` is the longest that will be replayed.
     pub fn new(model: &'a Local, context: Option<usize>) -> Result<Self> {
         // The likeliest value may run on past where the reply had to end.
-        let (decoder, _) = model.load(context.unwrap_or(DEFAULT_CONTEXT) + MAX_VALUE_LENGTH)?;
-        let syntax = model.prompter.format().syntax();
+        let context = context.unwrap_or(DEFAULT_CONTEXT) + MAX_VALUE_LENGTH;
+        let layout = CacheLayout::of(model.checkpoint.weights.architecture());
+        // Room for the checkpoints, each with its own window or state, and for the search.
+        let window = layout.longest_window().unwrap_or(0);
+        let fork_tokens = window.min(context) / 2 + MAX_VALUE_LENGTH;
+        let (decoder, _) = model.load(context, |capacity| capacity.with_forks(4, fork_tokens))?;
         Ok(Self {
             model,
             token_table: model.token_table()?,
-            syntax,
+            checkpoints: Vec::new(),
             cache: decoder.new_cache(),
             decoder,
         })
@@ -104,7 +109,14 @@ impl<'a> Probe<'a> {
         if let Some(grammar) = &mut branch.grammar {
             grammar.accept(token)?;
         }
-        self.logits(branch, &[token])
+        let logits = self.logits(branch, &[token])?;
+        // The search holds many continuations, and a recurrent state for each would be too much.
+        if self.decoder.cache_layout().is_recurrent() {
+            branch
+                .cache
+                .release_after(start.branch.cache.tokens().len());
+        }
+        Ok(logits)
     }
 
     fn replay(
@@ -129,7 +141,12 @@ impl<'a> Probe<'a> {
             .take_while(|(a, b)| a == b)
             .count();
         let mut cache = std::mem::replace(&mut self.cache, self.decoder.new_cache());
-        cache.rewind(known);
+        cache.restore(known);
+        self.checkpoints
+            .retain(|it| it.length == cache.tokens().len());
+        let resumed = cache.tokens().len();
+        self.decoder.feed(&mut cache, &tokens[resumed..known], 0)?;
+        self.checkpoints.extend(cache.checkpoint(known));
         let mut branch = Continuation {
             cache,
             grammar,
@@ -138,6 +155,8 @@ impl<'a> Probe<'a> {
             chances: vec![1.0; samplings],
         };
         let logits = self.logits(&mut branch, &tokens[known..])?;
+        self.checkpoints
+            .extend(branch.cache.checkpoint(tokens.len()));
         self.cache = branch.cache.clone();
         Ok(Start { branch, logits })
     }
@@ -205,7 +224,13 @@ impl<'a> Probe<'a> {
 
     /// `lead` is what the first tokens must spell, and `key` is what then opens the field, if it
     /// may be left out.
-    fn greedy(&self, start: &Start, lead: &[u8], key: &[u8]) -> Result<Option<Value>> {
+    fn greedy(
+        &self,
+        start: &Start,
+        spelling: Spelling,
+        lead: &[u8],
+        key: &[u8],
+    ) -> Result<Option<Value>> {
         let mut branch = start.branch.clone();
         let mut text = Vec::new();
         let opening = [lead, key].concat();
@@ -230,7 +255,7 @@ impl<'a> Probe<'a> {
                 return Ok(Some(Value::Null));
             }
             let value = String::from_utf8_lossy(text.get(opening.len()..).unwrap_or_default());
-            match self.syntax.read_value(&value) {
+            match spelling.read_value(&value) {
                 Ok((read, length)) if length < value.len() || read.is_string() => {
                     return Ok(Some(read));
                 }
@@ -244,7 +269,8 @@ impl<'a> Probe<'a> {
 
     /// A value's spelling in the bytes of the lexicon, after `lead`.
     fn target(&self, lead: &[u8], spelling: &[u8]) -> Vec<u8> {
-        let quoted = self.syntax.quote.and_then(|quote| {
+        let syntax = self.model.prompter.format().syntax();
+        let quoted = syntax.quote.and_then(|quote| {
             Some((
                 self.token_table.mark(quote),
                 spelling
@@ -281,7 +307,10 @@ impl<'a> Probe<'a> {
             .map(|call| Value::Object(call.arguments.clone()))
             .collect();
         let path = Path::from_pointer(&format!("/{call}{pointer}"), &calls);
-        let leaves = self.model.prompter.leaves(&prompt, &reply.tokens)?;
+        let leaves = self
+            .model
+            .prompter
+            .leaves(&request.tools, &prompt, &reply.tokens)?;
         let span = leaves_before(&calls, &path).and_then(|index| leaves.get(index).cloned());
         let text: Vec<u8> = reply
             .tokens
@@ -297,8 +326,13 @@ impl<'a> Probe<'a> {
         let span = span.ok_or_else(|| {
             bad_input!("the value at {pointer} cannot be placed among the reply's tokens")
         })?;
+        let is_called = |tool: &&Tool| tool.name == reply.calls[call].name;
+        let schema = request.tools.iter().find(is_called).map(Tool::schema);
+        let root = schema.as_ref().map_or(Schema::any(), |it| it.root());
+        let spelling = Spelling::of(self.model.prompter.format(), root, &path);
+        let ending = spelling.ending().as_bytes();
         let from = if right.is_empty() {
-            entry_start(&text[..span.start], &path)
+            spelling.entry_start(&text[..span.start], &path)
         } else {
             span.start
         };
@@ -326,10 +360,10 @@ impl<'a> Probe<'a> {
             right: vec![0.0; samplings.len()],
             written: self.chance(
                 &start,
-                &self.target(&[lead, key].concat(), &text[span]),
+                &self.target(&[lead, key].concat(), &[&text[span], ending].concat()),
                 &samplers,
             )?,
-            greedy: self.greedy(&start, lead, key)?,
+            greedy: self.greedy(&start, spelling, lead, key)?,
         };
         if right.is_empty() {
             let reached = if lead.is_empty() {
@@ -344,12 +378,9 @@ impl<'a> Probe<'a> {
                 .map(|(reached, opened)| (reached - opened).max(0.0))
                 .collect();
         }
-        for value in right {
-            let chances = self.chance(
-                &start,
-                &self.target(lead, self.syntax.spell(value).as_bytes()),
-                &samplers,
-            )?;
+        for spelt in right.iter().flat_map(|value| spelling.spell(value)) {
+            let target = self.target(lead, &[spelt.as_bytes(), ending].concat());
+            let chances = self.chance(&start, &target, &samplers)?;
             for (sum, chance) in odds.right.iter_mut().zip(chances) {
                 *sum += chance;
             }

@@ -4,22 +4,27 @@
 //! Each step advances the branches in one batch. A branch starts from the longest matching
 //! prefix of any KV cache, running or finished, and shares its pages copy-on-write. If the batch
 //! has spare capacity, the step also includes speculative draft tokens, each accepted only if a
-//! job samples it.
+//! job samples it. Sliding and recurrent layers let go of the past, so for those it keeps
+//! checkpoints where prompts part from one another, and where each prompt ends.
 
 mod plan;
+mod prefix_cache;
+mod prefixes;
 mod sample;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use tracing::debug;
 
+use self::prefix_cache::PrefixCache;
 use super::draft::Drafter;
 use super::grammar_matcher::GrammarMatcher;
 use super::sampler::Sampler;
 use crate::chat::Finish;
-use crate::decoder::{Cache, Decoder, Step};
+use crate::decoder::{Cache, Checkpoint, Decoder, Room, Step};
 use crate::error::catch_panic;
 use crate::{Result, Work};
 
@@ -52,6 +57,10 @@ struct ScheduledTokens {
     /// How many of its pending tokens.
     count: usize,
     draft: Vec<u32>,
+    /// The lengths at which to keep a checkpoint, if the step reaches them.
+    checkpoints: Vec<usize>,
+    /// Where a recurrent layer returns to if the draft is rejected.
+    before_draft: Option<Arc<Checkpoint>>,
 }
 
 impl Branch {
@@ -64,7 +73,7 @@ pub struct SchedulerConfig {
     pub stop_tokens: Vec<u32>,
     pub suppressed_tokens: Vec<u32>,
     /// The KV cache's budget. The oldest branch runs even if it alone needs more.
-    pub max_pages: usize,
+    pub budget: Room,
     /// Enables prefix caching and batching. Without it, jobs run one at a time, each
     /// from an empty KV cache.
     pub reuse: bool,
@@ -76,8 +85,7 @@ pub struct Scheduler {
     drafter: Option<Drafter>,
     /// Oldest first, which is the order in which they are served.
     branches: Vec<Branch>,
-    /// The prefix cache: KV caches of finished sequences, least recently used first.
-    prefix_cache: VecDeque<Cache>,
+    prefix_cache: PrefixCache,
     finished: HashMap<u64, Result<Output>>,
     pub work: Work,
 }
@@ -89,7 +97,7 @@ impl Scheduler {
             config,
             drafter,
             branches: Vec::new(),
-            prefix_cache: VecDeque::new(),
+            prefix_cache: PrefixCache::default(),
             finished: HashMap::new(),
             work: Work::default(),
         }
@@ -144,7 +152,7 @@ impl Scheduler {
 
     /// For each branch, its rows of logits, of which it has none until it reaches its last token.
     fn compute(&mut self, plan: &[ScheduledTokens]) -> Result<Vec<Vec<Vec<f32>>>> {
-        let feed = |(branch, ScheduledTokens { count, draft }): (&Branch, &ScheduledTokens)| {
+        let feed = |(branch, ScheduledTokens { count, draft, .. }): (&Branch, &ScheduledTokens)| {
             let reaches_end = *count > 0 && *count == branch.pending().len();
             (
                 [&branch.pending()[..*count], draft].concat(),
@@ -199,7 +207,7 @@ impl Scheduler {
         });
         if let Err(error) = stepped {
             self.branches.clear();
-            self.prefix_cache.clear();
+            self.prefix_cache = PrefixCache::default();
             for id in live {
                 self.finished
                     .entry(id)

@@ -2,86 +2,87 @@
 
 use tracing::debug;
 
+use super::prefix_cache::Checkpoints;
 use super::{Branch, ScheduledTokens, Scheduler};
-use crate::decoder::{CHUNK_TOKENS, Cache};
-
-/// The most finished sequences in the prefix cache. Lookup is a linear scan, so more
-/// would slow it down.
-const MAX_CACHED_PREFIXES: usize = 256;
-
-fn common_prefix(a: &[u32], b: &[u32]) -> usize {
-    a.iter().zip(b).take_while(|(a, b)| a == b).count()
-}
+use crate::decoder::{CHUNK_TOKENS, Room};
 
 impl Scheduler {
-    /// Prefix-cache lookup: forks the finished or running KV cache that shares the longest
-    /// prefix with this branch. Returns true if the branch should skip this step instead,
-    /// because an older branch is about to compute more of it.
-    fn match_prefix(&mut self, index: usize) -> bool {
-        let branch = &self.branches[index];
-        let needed = &branch.tokens[..branch.tokens.len() - 1];
-        let caches = self
-            .prefix_cache
-            .iter()
-            .chain(self.branches.iter().map(|other| &other.cache));
-        let matches = caches
-            .enumerate()
-            .map(|(at, cache)| (common_prefix(cache.tokens(), needed), at, cache));
-        let Some((length, at, best)) = matches.max_by_key(|&(length, at, _)| (length, at)) else {
-            return false;
-        };
-        // Do not fork yet: sharing the older branch's last page would force a
-        // copy-on-write that this step's page count does not include.
-        if self.branches[..index]
-            .iter()
-            .any(|older| common_prefix(&older.tokens, needed) > length)
-        {
-            return true;
-        }
-        if length > branch.cache.tokens().len() {
-            let mut cache = best.clone();
-            cache.rewind(length);
-            self.branches[index].cache = cache;
-            if let Some(used) = self.prefix_cache.remove(at) {
-                self.prefix_cache.push_back(used);
-            }
-        }
-        false
+    /// How far the cache would be over its budget with this much more.
+    fn shortfall(&self, more: &Room) -> Room {
+        self.decoder.in_use().plus(more).beyond(&self.config.budget)
     }
 
-    /// Frees KV pages until `pages` more fit: evicts from the prefix cache, then preempts
-    /// the youngest branches, which must recompute their KV cache later.
-    /// Returns whether the branch may run. The oldest always may.
-    fn evict_or_preempt(&mut self, index: usize, pages: impl Fn(&Branch) -> usize) -> bool {
-        while self.decoder.pages_in_use() + pages(&self.branches[index]) > self.config.max_pages {
-            if let Some(evicted) = self.prefix_cache.pop_front() {
-                debug!(
-                    tokens = evicted.tokens().len(),
-                    "evicted a prefix from the KV cache"
-                );
-                continue;
-            }
-            let younger = self.branches[index + 1..]
-                .iter_mut()
-                .rfind(|branch| !branch.cache.tokens().is_empty());
-            let Some(younger) = younger else {
-                return index == 0;
-            };
-            debug!(
-                tokens = younger.cache.tokens().len(),
-                "preempted a sequence, to be computed again later"
-            );
-            younger.cache.rewind(0);
+    /// Evicts one finished sequence, or one of `checkpoints`. Says whether there was one.
+    fn evict(&mut self, shortfall: &Room, checkpoints: Checkpoints) -> bool {
+        // A checkpoint holds no page of a global layer, so dropping it cannot make room there.
+        let mut kinds = self
+            .decoder
+            .cache_layout()
+            .kinds
+            .iter()
+            .zip(&shortfall.pages);
+        let lacks_global_pages = kinds.any(|(kind, &pages)| kind.window.is_none() && pages > 0);
+        let would_help = shortfall.states > 0 || !lacks_global_pages;
+        let allowed = if would_help {
+            checkpoints
+        } else {
+            Checkpoints::None
+        };
+        let has_evicted = self.prefix_cache.evict(allowed);
+        if has_evicted {
+            self.trim();
         }
+        has_evicted
+    }
+
+    fn trim(&mut self) {
+        for branch in &mut self.branches {
+            branch.cache.trim();
+        }
+    }
+
+    /// Empties the cache of the youngest branch after this one, which must compute it again later.
+    fn preempt_after(&mut self, index: usize) -> bool {
+        let younger = self.branches[index + 1..]
+            .iter_mut()
+            .rfind(|branch| !branch.cache.tokens().is_empty());
+        let Some(younger) = younger else {
+            return false;
+        };
+        debug!(
+            tokens = younger.cache.tokens().len(),
+            "preempted a sequence, to be computed again later"
+        );
+        younger.cache.restore(0);
+        self.prefix_cache.drop_orphans();
         true
     }
 
+    /// Makes room for what this branch needs: evicts checkpoints and finished sequences, and then
+    /// preempts the youngest branches. Returns whether the branch may run. The oldest always may.
+    fn evict_or_preempt(&mut self, index: usize, needed: impl Fn(&Branch) -> Room) -> bool {
+        loop {
+            let shortfall = self.shortfall(&needed(&self.branches[index]));
+            if shortfall.is_none() {
+                return true;
+            }
+            let has_freed = self.evict(&shortfall, Checkpoints::AllButTheMostShared)
+                || self.preempt_after(index)
+                || (index == 0 && self.evict(&shortfall, Checkpoints::All));
+            if !has_freed {
+                return index == 0;
+            }
+        }
+    }
+
     pub(super) fn plan(&mut self) -> Vec<ScheduledTokens> {
+        self.prefix_cache.drop_orphans();
+        self.trim();
         let mut plan = vec![ScheduledTokens::default(); self.branches.len()];
-        let mut room = CHUNK_TOKENS;
-        let mut reserved_pages = 0;
-        for (index, ScheduledTokens { count, .. }) in plan.iter_mut().enumerate() {
-            if room == 0 || (index > 0 && !self.config.reuse) {
+        let mut rows_left = CHUNK_TOKENS;
+        let mut reserved = Room::none(self.decoder.cache_layout());
+        for (index, scheduled) in plan.iter_mut().enumerate() {
+            if rows_left == 0 || (index > 0 && !self.config.reuse) {
                 break;
             }
             if self.config.reuse
@@ -90,68 +91,79 @@ impl Scheduler {
             {
                 continue;
             }
+            let checkpoints = self.checkpoint_lengths(index);
+            let branch = &self.branches[index];
+            let mut count = branch.pending().len().min(rows_left);
+            // A recurrent state exists only between steps.
+            if let Some(length) = checkpoints.first().filter(|_| self.is_recurrent()) {
+                count = count.min(length - branch.cache.tokens().len());
+            }
             // Reserve pages for the whole prompt, not just this chunk, so that a prefill
             // is not started only to be preempted.
-            let needed = |branch: &Branch| branch.cache.pages_to_add(branch.pending().len());
-            if !self.evict_or_preempt(index, |branch| reserved_pages + needed(branch)) {
+            let needed = |branch: &Branch| {
+                let own = branch.cache.room_to_add(count, branch.pending().len());
+                own.plus(&reserved)
+            };
+            if !self.evict_or_preempt(index, needed) {
                 break;
             }
-            reserved_pages += needed(&self.branches[index]);
-            *count = self.branches[index].pending().len().min(room);
-            room -= *count;
+            reserved = needed(&self.branches[index]);
+            rows_left -= count;
+            scheduled.count = count;
+            scheduled.checkpoints = checkpoints;
         }
-        self.add_drafts(&mut plan, reserved_pages);
+        self.add_drafts(&mut plan, reserved);
         plan
     }
 
-    /// `reserved_pages` is the pages that the plan already needs.
-    fn add_drafts(&mut self, plan: &mut [ScheduledTokens], mut reserved_pages: usize) {
-        let Some(drafter) = &self.drafter else { return };
-        let rows: usize = plan.iter().map(|advance| advance.count).sum();
-        for (branch, advance) in self
-            .branches
-            .iter()
-            .zip(plan)
-            .filter(|(branch, it)| it.count == branch.pending().len())
-        {
-            let last = branch
-                .jobs
-                .iter()
-                .map(|job| {
-                    job.context
-                        .min(job.prompt_tokens.saturating_add(job.max_tokens))
-                })
-                .max();
-            let most = (drafter.most_rows / rows)
-                .saturating_sub(1)
-                .min(last.unwrap_or(0).saturating_sub(branch.tokens.len() + 1));
-            let draft = drafter.draft(&branch.tokens, rows, most);
-            let pages = branch.cache.pages_to_add(advance.count + draft.len())
-                - branch.cache.pages_to_add(advance.count);
-            // Draft tokens may evict from the prefix cache, but never preempt a branch.
-            let fits =
-                || self.decoder.pages_in_use() + reserved_pages + pages <= self.config.max_pages;
-            while pages > 0 && !fits() && self.prefix_cache.pop_front().is_some() {}
-            if pages == 0 || fits() {
-                advance.draft = draft;
-                reserved_pages += pages;
-            }
-        }
+    /// What the drafter proposes for a branch, in a step that already has so many rows.
+    fn draft(&self, branch: &Branch, count: usize, rows: usize) -> Vec<u32> {
+        // After a rejected draft, a recurrent layer computes the accepted tokens again. Drafting
+        // after those too could make it do so without end.
+        let may_draft = count == branch.pending().len() && (count == 1 || !self.is_recurrent());
+        let Some(drafter) = self.drafter.as_ref().filter(|_| may_draft) else {
+            return Vec::new();
+        };
+        let ends = branch.jobs.iter().map(|job| {
+            job.context
+                .min(job.prompt_tokens.saturating_add(job.max_tokens))
+        });
+        let last = ends.max().unwrap_or(0);
+        let most = (drafter.most_rows / rows)
+            .saturating_sub(1)
+            .min(last.saturating_sub(branch.tokens.len() + 1));
+        drafter.draft(&branch.tokens, rows, most)
     }
 
-    pub(super) fn cache_prefix(&mut self, cache: &Cache) {
-        if self.config.reuse
-            && !self
-                .prefix_cache
-                .iter()
-                .any(|cached| cached.tokens().starts_with(cache.tokens()))
-        {
-            self.prefix_cache
-                .retain(|cached| !cache.tokens().starts_with(cached.tokens()));
-            if self.prefix_cache.len() == MAX_CACHED_PREFIXES {
-                self.prefix_cache.pop_front();
+    /// `reserved` is what the plan already needs.
+    fn add_drafts(&mut self, plan: &mut [ScheduledTokens], mut reserved: Room) {
+        let rows: usize = plan.iter().map(|scheduled| scheduled.count).sum();
+        for (index, scheduled) in plan.iter_mut().enumerate() {
+            let count = scheduled.count;
+            let draft = self.draft(&self.branches[index], count, rows);
+            if draft.is_empty() {
+                continue;
             }
-            self.prefix_cache.push_back(cache.clone());
+            let cache = &self.branches[index].cache;
+            let all = count + draft.len();
+            let mut more = cache
+                .room_to_add(all, all)
+                .beyond(&cache.room_to_add(count, count));
+            more.states = usize::from(self.is_recurrent());
+            let needed = more.clone().plus(&reserved);
+            // Draft tokens may evict finished sequences, but no checkpoint, and preempt no branch.
+            let fits = |scheduler: &Self| more.is_none() || scheduler.shortfall(&needed).is_none();
+            while !fits(self) && self.prefix_cache.evict(Checkpoints::None) {}
+            if !fits(self) {
+                continue;
+            }
+            if self.is_recurrent() {
+                let cache = &mut self.branches[index].cache;
+                let length = cache.tokens().len();
+                scheduled.before_draft = cache.checkpoint(length);
+            }
+            scheduled.draft = draft;
+            reserved = needed;
         }
     }
 }

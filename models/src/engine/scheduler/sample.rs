@@ -104,7 +104,7 @@ impl Scheduler {
                 }),
             );
             self.work.delivered += branch.tokens.len() as u64 + 1;
-            self.cache_prefix(&branch.cache);
+            self.cache_prefix(branch, job.prompt_tokens);
         }
         by_token
     }
@@ -120,7 +120,7 @@ impl Scheduler {
         let computed = branch.cache.clone();
         for at in 0..=draft.len() {
             branch.cache = computed.clone();
-            branch.cache.rewind(branch.tokens.len());
+            branch.cache.restore(branch.tokens.len());
             let mut by_token = self.accept(&mut branch, draws);
             if let Some(drafter) = &mut self.drafter
                 && let Some(guess) = drafter.lookup(&branch.tokens)
@@ -149,6 +149,7 @@ impl Scheduler {
         plan: Vec<ScheduledTokens>,
         mut results: Vec<Result<Vec<Vec<f32>>>>,
     ) {
+        self.keep_checkpoints(&plan);
         let mut draws = self.draw(&plan, &mut results);
         for ((branch, advance), result) in std::mem::take(&mut self.branches)
             .into_iter()

@@ -12,15 +12,17 @@ use tracing::info;
 
 pub use self::on_device::{Comparison, batch_drift, batch_drift_on, run_on};
 pub(super) use self::on_device::{against_cpu, logits_on};
-use self::tiny_models::VOCAB;
 pub(super) use self::tiny_models::WITH_MOST_PARTS;
+#[cfg(test)]
+pub(super) use self::tiny_models::other_architectures;
+use self::tiny_models::{VOCAB, every_model, model_of_type};
 pub use self::tiny_models::{architectures, model};
 use crate::arch::Config;
 pub use crate::decoder::compare::difference;
 use crate::decoder::{Backend, Decoder, KvPrecision, Step};
 use crate::digest::{sha256, sha256_of_file};
 use crate::random::derive;
-use crate::weights::type_name;
+use crate::weights::WeightType;
 use crate::{Error, Result, files};
 
 /// The weight types that are checked.
@@ -121,39 +123,42 @@ fn stage_difference(config: &Config, expected: &[Vec<f32>], found: &[Vec<f32>]) 
     rows.get(index).copied().unwrap_or(f32::NAN)
 }
 
-fn tolerance(dtype: GgmlDType) -> f32 {
-    if dtype.block_size() > 1 {
+/// [`TYPES`], and the I-quants.
+pub(crate) fn weight_types() -> impl Iterator<Item = WeightType> {
+    let i_quants = [WeightType::Iq4Nl, WeightType::Iq4Xs];
+    TYPES.into_iter().map(WeightType::from).chain(i_quants)
+}
+
+fn tolerance(weight_type: WeightType) -> f32 {
+    if weight_type.is_quantised() {
         QUANTISED_TOLERANCE
     } else {
         TOLERANCE
     }
 }
 
-/// Every architecture in every weight type.
+/// Every architecture, and every weight type.
 pub fn run(backend: &Backend) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for (architecture, config) in architectures() {
-        for dtype in TYPES {
-            // A GPU has other kernels for whole chunks, so each type goes through those and past a
-            // page of the KV cache. Elsewhere one type is enough, and far quicker.
-            let length = if backend.is_gpu() || dtype == BF16 {
-                backend.page_tokens() + 10
-            } else {
-                14
-            };
-            let differences = model(&config, dtype).and_then(|weights| {
-                let load = |backend| Decoder::load(&weights, backend, KvPrecision::Half, 0);
-                compare(&load(&Backend::Cpu)?, &load(backend)?, length)
-            });
-            findings.push(Finding {
-                architecture,
-                weights: type_name(dtype),
-                tolerance: tolerance(dtype),
-                differences: differences.map_err(|error| error.to_string()),
-            });
+    let check = |(architecture, config, weight_type)| {
+        // A GPU has other kernels for whole chunks, so each type goes through those and past a
+        // page of the KV cache. Elsewhere one type is enough, and far quicker.
+        let length = if backend.is_gpu() || weight_type == WeightType::from(BF16) {
+            backend.page_tokens() + 10
+        } else {
+            14
+        };
+        let differences = model_of_type(&config, weight_type).and_then(|weights| {
+            let load = |backend| Decoder::load(&weights, backend, KvPrecision::Half, 0);
+            compare(&load(&Backend::Cpu)?, &load(backend)?, length)
+        });
+        Finding {
+            architecture,
+            weights: weight_type.name(),
+            tolerance: tolerance(weight_type),
+            differences: differences.map_err(|error| error.to_string()),
         }
-    }
-    findings
+    };
+    every_model().into_iter().map(check).collect()
 }
 
 /// Where this binary keeps what it found on this device.

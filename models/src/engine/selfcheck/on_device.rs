@@ -3,13 +3,15 @@
 use candle_core::quantized::GgmlDType::*;
 
 use super::super::Device;
-use super::tiny_models::{VOCAB, architectures, model};
-use super::{Finding, STAGES, TYPES, difference, exercise, run, stage_difference, tolerance};
+use super::tiny_models::{
+    VOCAB, architectures, every_model, model, model_of_type, other_architectures,
+};
+use super::{Finding, STAGES, difference, exercise, run, stage_difference, tolerance};
 use crate::Result;
 use crate::decoder::compare::{same_bits, worst_difference};
 use crate::decoder::{Backend, Capacity, Decoder, KvPrecision, Step};
 use crate::random::derive;
-use crate::weights::{Weights, type_name};
+use crate::weights::Weights;
 
 /// The most that a row of logits differs between a batch of sequences and each of them alone, over
 /// every architecture at Q4_0. It is zero where scheduling cannot change a result.
@@ -24,7 +26,7 @@ pub fn batch_drift_on(device: &Device) -> Result<f32> {
         .map(|at| vec![(derive(9, at) % VOCAB as u64) as u32; 1 + at as usize % 3])
         .collect();
     let mut worst = 0f32;
-    for (_, config) in architectures() {
+    for (_, config) in [architectures(), other_architectures()].concat() {
         let decoder = device.load(&model(&config, Q4_0)?, KvPrecision::Half, capacity(), 0)?;
         let mut caches = vec![decoder.new_cache(); sequences.len()];
         let mut steps: Vec<Step> = caches
@@ -48,7 +50,7 @@ pub fn batch_drift_on(device: &Device) -> Result<f32> {
 
 /// Enough for any of the tiny models' sequences.
 fn capacity() -> Capacity {
-    Capacity::new(128, 1024)
+    Capacity::new(128, 1024).with_forks(12, 0)
 }
 
 /// One tiny model on some device, beside our CPU kernels.
@@ -151,17 +153,17 @@ pub fn against_cpu(device: &Device, architecture: &'static str, weights: &Weight
     });
     Comparison {
         architecture,
-        weights: type_name(weights.main_type()),
+        weights: weights.main_weight_type().name(),
         tolerance: if is_exact {
             0.0
         } else {
-            tolerance(weights.main_type())
+            tolerance(weights.main_weight_type())
         },
         differences: differences.map_err(|error| error.to_string()),
     }
 }
 
-/// Every architecture in every weight type. In place of the CPU itself, it checks candle's
+/// Every architecture, and every weight type. In place of the CPU itself, it checks candle's
 /// operations there.
 pub fn run_on(device: &Device) -> Result<Vec<Comparison>> {
     if let Some(backend) = device.backend() {
@@ -172,15 +174,12 @@ pub fn run_on(device: &Device) -> Result<Vec<Comparison>> {
         };
         return Ok(run(&candle).into_iter().map(Comparison::from).collect());
     }
-    let mut comparisons = Vec::new();
-    for (architecture, config) in architectures() {
-        for dtype in TYPES {
-            let comparison = against_cpu(device, architecture, &model(&config, dtype)?);
-            comparisons.push(Comparison {
-                weights: type_name(dtype),
-                ..comparison
-            });
-        }
-    }
-    Ok(comparisons)
+    let compare = |(architecture, config, weight_type)| {
+        let weights = model_of_type(&config, weight_type)?;
+        Ok(Comparison {
+            weights: weight_type.name(),
+            ..against_cpu(device, architecture, &weights)
+        })
+    };
+    every_model().into_iter().map(compare).collect()
 }

@@ -1,4 +1,4 @@
-//! x86-64 with AVX2, FMA and F16C.
+//! x86-64 with AVX2, FMA and F16C, and with AVX-VNNI where it has that.
 
 use std::arch::x86_64::*;
 
@@ -7,23 +7,34 @@ use half::{bf16, f16};
 use super::{Kernel, LANES, Quads, Simd, intrinsics};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Avx2(());
+pub struct Avx2<const VNNI: bool>(());
 
-impl Avx2 {
+impl<const VNNI: bool> Avx2<VNNI> {
     pub fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c");
+            && is_x86_feature_detected!("f16c")
+            && (!VNNI || is_x86_feature_detected!("avxvnni"));
         present.then_some(Self(()))
     }
 
     pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
         #[target_feature(enable = "avx2,fma,f16c")]
-        fn compiled<K: Kernel>(simd: Avx2, kernel: K) -> K::Output {
-            kernel.run(simd)
+        fn without_vnni<K: Kernel>(kernel: K) -> K::Output {
+            kernel.run(Avx2::<false>(()))
+        }
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn with_vnni<K: Kernel>(kernel: K) -> K::Output {
+            kernel.run(Avx2::<true>(()))
         }
         // SAFETY: `self` comes from `detect`.
-        unsafe { compiled(self, kernel) }
+        unsafe {
+            if VNNI {
+                with_vnni(kernel)
+            } else {
+                without_vnni(kernel)
+            }
+        }
     }
 
     intrinsics! {
@@ -39,7 +50,23 @@ impl Avx2 {
         fn widen(self, pairs: __m256i) -> __m256i {
             _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))
         }
+        fn half_dot_vnni(self, start: __m256i, weights: &[__m256i; 8], x: &[i8; 32], first: usize) -> __m256i {
+            let mut sum = start;
+            for (index, &weight) in weights.iter().enumerate().skip(first).take(4) {
+                sum = _mm256_dpbusd_avx_epi32(sum, weight, self.quad(x, index));
+            }
+            sum
+        }
+        fn dot_vnni(self, start: i32, weights: &[__m256i; 8], x: &[i8; 32]) -> __m256 {
+            // Two chains, since each instruction waits for the one before it.
+            let front = self.half_dot_vnni(_mm256_set1_epi32(start), weights, x, 0);
+            let back = self.half_dot_vnni(_mm256_setzero_si256(), weights, x, 4);
+            _mm256_cvtepi32_ps(_mm256_add_epi32(front, back))
+        }
         fn half_dot_u6(self, weights: &[__m256i; 8], x: &[i8; 32], first: usize) -> __m256 {
+            if VNNI {
+                return _mm256_cvtepi32_ps(self.half_dot_vnni(_mm256_setzero_si256(), weights, x, first));
+            }
             // Only four products of up to 63 * 127 fit in 16 bits.
             let front = self.widen(self.two_pairs(weights, x, first));
             let back = self.widen(self.two_pairs(weights, x, first + 2));
@@ -48,7 +75,7 @@ impl Avx2 {
     }
 }
 
-impl Simd for Avx2 {
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type Floats = __m256;
     type Bytes = __m256i;
 
@@ -83,7 +110,19 @@ impl Simd for Avx2 {
             _mm256_or_si256(low, _mm256_sll_epi16(high, _mm_cvtsi32_si128(shift.into())))
         }
 
-        fn dot_i8(self, weights: &[__m256i; 8], x: &[i8; 32]) -> __m256 {
+        fn look_up(self, table: &[i8; 16], bytes: __m256i) -> __m256i {
+            let table = _mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast()));
+            _mm256_shuffle_epi8(table, bytes)
+        }
+        fn signed(self, weights: __m256i) -> __m256i {
+            // VNNI wants one side unsigned, so each weight gains 128, which `dot_i8` takes back.
+            if VNNI { _mm256_xor_si256(weights, _mm256_set1_epi8(i8::MIN)) } else { weights }
+        }
+
+        fn dot_i8(self, weights: &[__m256i; 8], x: &[i8; 32], minus_128_sum: i32) -> __m256 {
+            if VNNI {
+                return self.dot_vnni(minus_128_sum, weights, x);
+            }
             let mut sum = _mm256_setzero_si256();
             for (index, &weight) in weights.iter().enumerate() {
                 // The multiply wants one side unsigned, so the weight's sign moves onto x.
@@ -94,10 +133,22 @@ impl Simd for Avx2 {
             _mm256_cvtepi32_ps(sum)
         }
         fn dot_u4(self, weights: &[__m256i; 8], x: &[i8; 32]) -> __m256 {
+            if VNNI {
+                return self.dot_vnni(0, weights, x);
+            }
             // Sixteen products of up to 15 * 127 fit in 16 bits.
             let front = _mm256_add_epi16(self.two_pairs(weights, x, 0), self.two_pairs(weights, x, 2));
             let back = _mm256_add_epi16(self.two_pairs(weights, x, 4), self.two_pairs(weights, x, 6));
             _mm256_cvtepi32_ps(self.widen(_mm256_add_epi16(front, back)))
+        }
+        fn dot_u5(self, weights: &[__m256i; 8], x: &[i8; 32]) -> __m256 {
+            if VNNI {
+                return self.dot_vnni(0, weights, x);
+            }
+            // Eight products of up to 31 * 127 fit in 16 bits.
+            let front = _mm256_add_epi16(self.two_pairs(weights, x, 0), self.two_pairs(weights, x, 2));
+            let back = _mm256_add_epi16(self.two_pairs(weights, x, 4), self.two_pairs(weights, x, 6));
+            _mm256_cvtepi32_ps(_mm256_add_epi32(self.widen(front), self.widen(back)))
         }
         fn dot_u6(self, weights: &[__m256i; 8], x: &[i8; 32]) -> [__m256; 2] {
             [self.half_dot_u6(weights, x, 0), self.half_dot_u6(weights, x, 4)]

@@ -39,10 +39,21 @@ pub trait Simd: Copy {
     /// `low | high << shift`, where no bit leaves its byte.
     fn join_bits(self, low: Self::Bytes, high: Self::Bytes, shift: u8) -> Self::Bytes;
 
-    /// Each row's dot product with `x`, for signed weights. `x` never holds -128.
-    fn dot_i8(self, weights: &[Self::Bytes; 8], x: &[i8; 32]) -> Self::Floats;
+    /// `table[byte]`, for bytes from 0 to 15.
+    fn look_up(self, table: &[i8; 16], bytes: Self::Bytes) -> Self::Bytes;
+    /// Signed weights in the form that [`Self::dot_i8`] takes.
+    #[inline(always)]
+    fn signed(self, weights: Self::Bytes) -> Self::Bytes {
+        weights
+    }
+
+    /// Each row's dot product with `x`, for weights from [`Self::signed`]. `x` never holds -128,
+    /// and `minus_128_sum` is its sum times -128.
+    fn dot_i8(self, weights: &[Self::Bytes; 8], x: &[i8; 32], minus_128_sum: i32) -> Self::Floats;
     /// The same for weights from 0 to 15.
     fn dot_u4(self, weights: &[Self::Bytes; 8], x: &[i8; 32]) -> Self::Floats;
+    /// The same for weights from 0 to 31.
+    fn dot_u5(self, weights: &[Self::Bytes; 8], x: &[i8; 32]) -> Self::Floats;
     /// The same for weights from 0 to 63, with the two halves of `x` summed apart.
     fn dot_u6(self, weights: &[Self::Bytes; 8], x: &[i8; 32]) -> [Self::Floats; 2];
 
@@ -62,22 +73,30 @@ pub trait Kernel {
 pub enum Isa {
     Portable,
     #[cfg(target_arch = "x86_64")]
-    Avx2(avx2::Avx2),
+    Avx2(avx2::Avx2<false>),
+    #[cfg(target_arch = "x86_64")]
+    AvxVnni(avx2::Avx2<true>),
     #[cfg(target_arch = "aarch64")]
     Neon(neon::Neon),
 }
 
 impl Isa {
+    /// The best first.
+    pub fn available() -> impl Iterator<Item = Self> {
+        let detected = [
+            #[cfg(target_arch = "x86_64")]
+            avx2::Avx2::detect().map(Self::AvxVnni),
+            #[cfg(target_arch = "x86_64")]
+            avx2::Avx2::detect().map(Self::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            neon::Neon::detect().map(Self::Neon),
+            Some(Self::Portable),
+        ];
+        detected.into_iter().flatten()
+    }
+
     pub fn best() -> Self {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = avx2::Avx2::detect() {
-            return Self::Avx2(avx2);
-        }
-        #[cfg(target_arch = "aarch64")]
-        if let Some(neon) = neon::Neon::detect() {
-            return Self::Neon(neon);
-        }
-        Self::Portable
+        Self::available().next().unwrap_or(Self::Portable)
     }
 
     pub fn name(self) -> &'static str {
@@ -85,6 +104,8 @@ impl Isa {
             Self::Portable => "portable",
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "AVX2",
+            #[cfg(target_arch = "x86_64")]
+            Self::AvxVnni(_) => "AVX-VNNI",
             #[cfg(target_arch = "aarch64")]
             Self::Neon(_) => "NEON",
         }
@@ -95,6 +116,8 @@ impl Isa {
             Self::Portable => kernel.run(portable::Portable),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(avx2) => avx2.run(kernel),
+            #[cfg(target_arch = "x86_64")]
+            Self::AvxVnni(vnni) => vnni.run(kernel),
             #[cfg(target_arch = "aarch64")]
             Self::Neon(neon) => neon.run(kernel),
         }

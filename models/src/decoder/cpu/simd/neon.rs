@@ -119,7 +119,12 @@ impl Simd for Neon {
             [vorrq_u8(low[0], vshlq_u8(high[0], shift)), vorrq_u8(low[1], vshlq_u8(high[1], shift))]
         }
 
-        fn dot_i8(self, weights: &[Bytes; 8], x: &[i8; 32]) -> Floats {
+        fn look_up(self, table: &[i8; 16], bytes: Bytes) -> Bytes {
+            let table = vld1q_u8(table.as_ptr().cast());
+            [vqtbl1q_u8(table, bytes[0]), vqtbl1q_u8(table, bytes[1])]
+        }
+
+        fn dot_i8(self, weights: &[Bytes; 8], x: &[i8; 32], _minus_128_sum: i32) -> Floats {
             let front = self.half_dot([vdupq_n_s32(0); 2], weights, x, 0);
             self.floats(self.half_dot(front, weights, x, 1))
         }
@@ -133,6 +138,11 @@ impl Simd for Neon {
 
     #[inline(always)]
     fn dot_u4(self, weights: &[Bytes; 8], x: &[i8; 32]) -> Floats {
-        self.dot_i8(weights, x)
+        self.dot_i8(weights, x, 0)
+    }
+
+    #[inline(always)]
+    fn dot_u5(self, weights: &[Bytes; 8], x: &[i8; 32]) -> Floats {
+        self.dot_i8(weights, x, 0)
     }
 }

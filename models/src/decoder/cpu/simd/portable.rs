@@ -61,10 +61,17 @@ impl Simd for Portable {
         from_fn(|i| low[i] | high[i] << shift)
     }
 
-    fn dot_i8(self, weights: &[Quads; 8], x: &[i8; 32]) -> Floats {
+    fn look_up(self, table: &[i8; 16], bytes: Quads) -> Quads {
+        bytes.map(|byte| table[usize::from(byte)] as u8)
+    }
+
+    fn dot_i8(self, weights: &[Quads; 8], x: &[i8; 32], _: i32) -> Floats {
         dot(weights, x, 0..32)
     }
     fn dot_u4(self, weights: &[Quads; 8], x: &[i8; 32]) -> Floats {
+        dot(weights, x, 0..32)
+    }
+    fn dot_u5(self, weights: &[Quads; 8], x: &[i8; 32]) -> Floats {
         dot(weights, x, 0..32)
     }
     fn dot_u6(self, weights: &[Quads; 8], x: &[i8; 32]) -> [Floats; 2] {

@@ -33,6 +33,16 @@ DEVICE float exp_f32(float x) {
     return series * __uint_as_float((__float_as_uint(rounded) + 127) << 23);
 }
 
+DEVICE float sigmoid(float x) { return 1.0f / (1.0f + exp_f32(-x)); }
+
+DEVICE float softplus(float x) {
+    float small = exp_f32(-__uint_as_float(magnitude_bits(x)));
+    float ratio = small / (2.0f + small);
+    float series = 0.0f;
+    UNROLL for (int odd = 15; odd > 0; odd -= 2) series = series * (ratio * ratio) + 1.0f / float(odd);
+    return (x > 0.0f ? x : 0.0f) + 2.0f * ratio * series;
+}
+
 DEVICE double exp_f64(double x) {
     constexpr double ROUNDER_F64 = 6755399441055744.0;
     constexpr double LN_2_HIGH = 0.6931471803691238;

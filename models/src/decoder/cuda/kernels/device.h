@@ -46,6 +46,9 @@ DEVICE u16 narrow_f16(float value) {
 // `sum` plus the dot product of four signed bytes.
 DEVICE int dp4a(u32 a, u32 b, int sum) { return __dp4a(int(a), int(b), sum); }
 
+// Each of the low four nibbles of `selectors`, from 0 to 7, picks one of the eight bytes of `low` and `high`.
+DEVICE u32 permute_bytes(u32 low, u32 high, u32 selectors) { return __byte_perm(low, high, selectors); }
+
 DEVICE u32 shuffle_xor(u32 value, u32 mask) { return __shfl_xor_sync(~0u, value, mask); }
 
 // sums[16 x 8] += a[16 x 16] * b[16 x 8], in signed bytes and exact integers.

@@ -16,8 +16,9 @@ struct Rope {
     Projection query;
     Projection key;
     Projection value;
-    // For each row, the cosines and then the sines.
+    // For each row, the cosines and then the sines: of the keys, and of the queries.
     const float* cos_sin;
+    const float* query_cos_sin;
     // Indexed by row, head and dimension.
     float* queries;
     // Of the queries, keys and values together.
@@ -52,12 +53,13 @@ template <class Team, class E> DEVICE void rope_head(const Rope& a) {
         }
     };
 
+    const float* cos_sin = (is_query ? a.query_cos_sin : a.cos_sin) + u64(row) * layer.dim;
     u32 half = layer.dim / 2;
     for (u32 i = Team::first(); i < half; i += Team::step()) {
         float front = normed(i);
         float back = normed(half + i);
-        float cos = a.cos_sin[u64(row) * layer.dim + i];
-        float sin = a.cos_sin[u64(row) * layer.dim + half + i];
+        float cos = cos_sin[i];
+        float sin = cos_sin[half + i];
         write(i, is_value ? front : front * cos - back * sin);
         write(half + i, is_value ? back : back * cos + front * sin);
     }

@@ -12,6 +12,7 @@ struct AddNorm {
     Operand sum;
     Operand normed;
     u32 x_stride;
+    // Zero for a bias, which every row gets.
     u32 update_stride;
     u32 width;
     u32 rows;
@@ -65,7 +66,10 @@ template <class Team> DEVICE void norm_run(const NormRuns& a) {
 KERNEL(norm_runs, NormRuns, 128) { norm_run<Together>(a); }
 KERNEL(norm_runs_plain, NormRuns, 128) { norm_run<Alone>(a); }
 
-// out = x * sigmoid(linear * x + cubic * x³) * up, which is SiLU or GELU.
+// `SIGMOID_WEIGHTED` is x * sigmoid(linear * x + cubic * x³), which is SiLU or GELU.
+enum Activation : u32 { SIGMOID_WEIGHTED, SIGMOID, IDENTITY };
+
+// out = activation(gate) * up.
 struct Gate {
     const float* gate;
     const float* up;
@@ -76,11 +80,15 @@ struct Gate {
     u32 rows;
     float linear;
     float cubic;
+    Activation activation;
+    u32 unused;
 };
 
 DEVICE float gated(const Gate& a, u32 row, u32 column) {
     float x = a.gate[u64(row) * a.gate_stride + column];
     float up = a.up[u64(row) * a.up_stride + column];
+    if (a.activation == IDENTITY) return x * up;
+    if (a.activation == SIGMOID) return sigmoid(x) * up;
     return x / (1.0f + exp_f32(-x * (a.linear + a.cubic * x * x))) * up;
 }
 

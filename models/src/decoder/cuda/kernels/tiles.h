@@ -40,6 +40,19 @@ template <u32 BLOCKS> struct Plane<0, BLOCKS> {
     DEVICE u32 word(u32) const { return 0; }
 };
 
+// The IQ4 codebook's entries for the low four nibbles of `indices`.
+DEVICE u32 look_up_four(u32 indices) {
+    u32 within_half = indices & 0x7777;
+    u32 negative = permute_bytes(0xbfad9881, 0xf6eaddcf, within_half);
+    u32 positive = permute_bytes(0x26190d01, 0x71594535, within_half);
+    return permute_bytes(negative, positive, 0x3210 | (indices & 0x8888) >> 1);
+}
+
+// The same for the low or the high nibble of each byte. The two share all but the last instruction.
+DEVICE u32 look_up(u32 packed, bool high) {
+    return permute_bytes(look_up_four(packed), look_up_four(packed >> 16), high ? 0x7531 : 0x6420);
+}
+
 // One lane's share of a tile.
 template <class Type> struct Fragment {
     using Low = Plane<Type::LOW_BITS, Type::BLOCKS>;
@@ -76,6 +89,7 @@ template <class Type> struct Fragment {
     }
 
     DEVICE u32 word(u32 block, u32 i) const {
+        if constexpr (Type::HAS_CODEBOOK) return look_up(low.words[2 * block + i / 2], i % 2);
         return low.word(4 * block + i) | high.word(4 * block + i) << Type::LOW_BITS;
     }
 
@@ -100,12 +114,13 @@ struct Activations {
 };
 
 // `HALVES` is 2 where each half of a block has factors of its own.
-template <u32 LOW, u32 HIGH, u32 BLOCKS_, u32 HALVES_, bool MIN> struct Layout {
+template <u32 LOW, u32 HIGH, u32 BLOCKS_, u32 HALVES_, bool MIN, bool CODEBOOK = false> struct Layout {
     static constexpr u32 LOW_BITS = LOW;
     static constexpr u32 HIGH_BITS = HIGH;
     static constexpr u32 BLOCKS = BLOCKS_;
     static constexpr u32 HALVES = HALVES_;
     static constexpr bool HAS_MIN = MIN;
+    static constexpr bool HAS_CODEBOOK = CODEBOOK;
 };
 
 // For weights `scale * (q - centre)`, where the activations' sum already holds the centre.
@@ -122,17 +137,29 @@ struct Affine {
     }
 };
 
+// For weights `scale * q`, where `q` is signed.
+struct Signed {
+    static DEVICE float add(float sum, float dot, Activations x, Factors w) {
+        return fmaf(dot * x.scale, w.scale, sum);
+    }
+};
+
 #define FACTORS template <class F> static DEVICE Factors factors(const F& f, u32 side, u32 block, u32 half)
 
 struct Q4_0 : Layout<4, 0, 2, 1, false>, Centred {
     FACTORS { return {f.scale(side, block), 0.0f}; }
 };
 
-struct Q8_0 : Layout<8, 0, 2, 1, false> {
+struct Q8_0 : Layout<8, 0, 2, 1, false>, Signed {
     FACTORS { return {f.scale(side, block), 0.0f}; }
-    static DEVICE float add(float sum, float dot, Activations x, Factors w) {
-        return fmaf(dot * x.scale, w.scale, sum);
-    }
+};
+
+struct IQ4_NL : Layout<4, 0, 2, 1, false, true>, Signed {
+    FACTORS { return {f.scale(side, block), 0.0f}; }
+};
+
+struct IQ4_XS : Layout<4, 0, 8, 1, false, true>, Signed {
+    FACTORS { return {f.scale(side, block) * float(f.run(side, block)), 0.0f}; }
 };
 
 struct Q5_0 : Layout<4, 1, 2, 1, false>, Affine {

@@ -82,6 +82,8 @@ fn sharing_work_changes_no_reply() {
         "gemma4-experts-Q8_0.gguf",
         "gemma3-text-Q8_0.gguf",
         "wide-Q4_K_M.gguf",
+        "qwen35.gguf",
+        "lfm2.gguf",
     ] {
         let alone = open(
             &fixture(name),

@@ -1,19 +1,25 @@
 //! The crate against its oracles. `../oracle/make_fixtures.py` wrote the fixtures.
 
+mod adapters;
+mod candle_models;
+mod checkpoints;
 mod configs;
 mod constrained;
 mod decoder;
 mod dialects;
 mod engine;
+mod families;
 mod gpu;
 mod loading;
 mod parsing;
 mod paths;
 mod probe;
+mod published_files;
 mod real_models;
 mod rendering;
 mod schemas;
 mod selfcheck;
+mod templates;
 mod tokenizers;
 
 use std::path::{Path, PathBuf};

@@ -29,7 +29,14 @@ fn of_fixture(name: &str) -> Tokenizer {
 
 #[test]
 fn real_headers_pass_llama_cpps_test_vectors() {
-    for name in ["gemma-4", "llama-spm", "llama-bpe", "qwen2", "gpt-2"] {
+    for name in [
+        "gemma-4",
+        "llama-spm",
+        "llama-bpe",
+        "qwen2",
+        "qwen35",
+        "gpt-2",
+    ] {
         let Some(path) = real_vocabulary(name) else {
             return;
         };

@@ -1,4 +1,4 @@
-//! x86-64 with AVX2, FMA and F16C, and with AVX-VNNI where it has that.
+//! x86-64 with AVX2, FMA and F16C, and with AVX-512's VNNI, at 256 bits, where it has that.
 
 use std::arch::x86_64::*;
 
@@ -13,9 +13,10 @@ impl<const VNNI: bool> Avx2<VNNI> {
     pub fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c")
-            && (!VNNI || is_x86_feature_detected!("avxvnni"));
-        present.then_some(Self(()))
+            && is_x86_feature_detected!("f16c");
+        let has_vnni =
+            is_x86_feature_detected!("avx512vnni") && is_x86_feature_detected!("avx512vl");
+        (present && (has_vnni || !VNNI)).then_some(Self(()))
     }
 
     pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
@@ -23,7 +24,7 @@ impl<const VNNI: bool> Avx2<VNNI> {
         fn without_vnni<K: Kernel>(kernel: K) -> K::Output {
             kernel.run(Avx2::<false>(()))
         }
-        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        #[target_feature(enable = "avx2,fma,f16c,avx512vnni,avx512vl")]
         fn with_vnni<K: Kernel>(kernel: K) -> K::Output {
             kernel.run(Avx2::<true>(()))
         }
@@ -53,7 +54,7 @@ impl<const VNNI: bool> Avx2<VNNI> {
         fn half_dot_vnni(self, start: __m256i, weights: &[__m256i; 8], x: &[i8; 32], first: usize) -> __m256i {
             let mut sum = start;
             for (index, &weight) in weights.iter().enumerate().skip(first).take(4) {
-                sum = _mm256_dpbusd_avx_epi32(sum, weight, self.quad(x, index));
+                sum = _mm256_dpbusd_epi32(sum, weight, self.quad(x, index));
             }
             sum
         }

@@ -75,7 +75,7 @@ pub enum Isa {
     #[cfg(target_arch = "x86_64")]
     Avx2(avx2::Avx2<false>),
     #[cfg(target_arch = "x86_64")]
-    AvxVnni(avx2::Avx2<true>),
+    Avx2Vnni(avx2::Avx2<true>),
     #[cfg(target_arch = "aarch64")]
     Neon(neon::Neon),
 }
@@ -85,7 +85,7 @@ impl Isa {
     pub fn available() -> impl Iterator<Item = Self> {
         let detected = [
             #[cfg(target_arch = "x86_64")]
-            avx2::Avx2::detect().map(Self::AvxVnni),
+            avx2::Avx2::detect().map(Self::Avx2Vnni),
             #[cfg(target_arch = "x86_64")]
             avx2::Avx2::detect().map(Self::Avx2),
             #[cfg(target_arch = "aarch64")]
@@ -105,7 +105,7 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "AVX2",
             #[cfg(target_arch = "x86_64")]
-            Self::AvxVnni(_) => "AVX-VNNI",
+            Self::Avx2Vnni(_) => "AVX2 and VNNI",
             #[cfg(target_arch = "aarch64")]
             Self::Neon(_) => "NEON",
         }
@@ -117,7 +117,7 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(avx2) => avx2.run(kernel),
             #[cfg(target_arch = "x86_64")]
-            Self::AvxVnni(vnni) => vnni.run(kernel),
+            Self::Avx2Vnni(vnni) => vnni.run(kernel),
             #[cfg(target_arch = "aarch64")]
             Self::Neon(neon) => neon.run(kernel),
         }

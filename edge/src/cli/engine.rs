@@ -33,7 +33,7 @@ pub struct EngineFlags {
     /// A Jinja chat template to use instead of the model's own
     #[arg(long, value_name = "FILE")]
     template: Option<PathBuf>,
-    /// Tokens that the KV cache may hold for all episodes together [default: the context; on a GPU,
+    /// Tokens that the KV cache may hold for all episodes together, checkpoints included [default: the context; on a GPU,
     /// what memory allows]
     #[arg(long, value_name = "N", value_parser = count(1 << 32))]
     kv_tokens: Option<usize>,

@@ -52,12 +52,11 @@ fn doctor_finds_every_bit(scratch: &Scratch, options: &str) -> Vec<String> {
     );
     assert_eq!(
         stages,
-        json!(vec![json!([0.0, 0.0, 0.0, 0.0, 0.0, 0.0, "ok"]); 6])
+        json!(vec![json!([0.0, 0.0, 0.0, 0.0, 0.0, 0.0, "ok"]); 11])
     );
-    assert!(
-        rows.iter()
-            .all(|row| row["weights"].as_str().unwrap().split(' ').count() == 13)
-    );
+    let weight_types = |row: &Value| row["weights"].as_str().unwrap().split(' ').count();
+    let weight_types: Vec<usize> = rows.iter().map(weight_types).collect();
+    assert_eq!(weight_types, [&[15; 6][..], &[2; 5]].concat());
     assert_eq!(
         report["batching"],
         json!([{"device": "emulated", "batched_against_alone": 0.0}])
@@ -112,10 +111,23 @@ fn real_files_give_the_cpus_logits() {
         .filter(|path| path.is_dir() || path.extension().unwrap() == "gguf")
         .collect();
     assert!(models.len() > 20);
+    for model in &models {
+        scratch.link(model);
+    }
+    let bases = [
+        ("gemma3", "gemma3-text-Q8_0.gguf"),
+        ("gemma4", "gemma4-edge-Q4_0.gguf"),
+        ("granite", "granite-hybrid"),
+    ];
     for model in models {
-        let name = model.file_name().unwrap().display();
+        let mut name = model.file_name().unwrap().display().to_string();
+        if name.contains("-lora") {
+            let family = name.split('-').next().unwrap();
+            let base = bases.iter().find(|it| it.0 == family);
+            name = format!("{} --lora {name}", base.map_or(family, |it| it.1));
+        }
         let line = format!("model logits {name} --tokens {} --device", tokens.join(","));
-        let on_cpu = scratch.link(&model).run(&format!("{line} cpu")).ok().out;
+        let on_cpu = scratch.run(&format!("{line} cpu")).ok().out;
         assert!(
             scratch.emulate("", &format!("{line} cuda")).ok().out == on_cpu,
             "{name}"
@@ -142,6 +154,26 @@ fn a_sweep_has_the_cpus_transcripts_in_rows_of_its_own() {
         .run("replay --device cpu")
         .ok()
         .says("36 episodes, all identical");
+}
+
+#[test]
+fn so_has_one_on_recurrent_layers_with_checkpoints_and_drafts() {
+    for model in ["qwen35.gguf", "lfm2.gguf"] {
+        let scratch = Scratch::new();
+        scratch.link(&tiny_model(model));
+        let sweep = SWEEP.replace(MODEL, model) + " --limit 2";
+        scratch
+            .emulate(
+                "",
+                &format!("{sweep} --device cuda --draft on --kv-tokens 2500"),
+            )
+            .ok()
+            .never_says("gives way");
+        scratch
+            .run("replay --device cpu --no-reuse")
+            .ok()
+            .says("6 episodes, all identical");
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The real binary, run in a scratch folder.
 
+mod adapters;
 mod banks;
 mod bfcl;
 mod board;
@@ -9,6 +10,7 @@ mod conversations;
 mod corrections;
 mod emulator;
 mod errors;
+mod families;
 mod fault_injection;
 mod feeds;
 mod folders;
@@ -17,6 +19,7 @@ mod gpu;
 mod histories;
 mod hub;
 mod import;
+mod installed;
 mod jetson;
 mod layout;
 mod library;

@@ -1,4 +1,4 @@
-"""`compat:` against a real Ollama, which runs tiny models in a context of 512 tokens."""
+"""`compat:` and `ollama:` against a real Ollama, which runs tiny models in a context of 512 tokens."""
 
 import json
 import os
@@ -100,3 +100,31 @@ def test_other_weights_under_the_same_name_get_a_row_of_their_own(edgeval, ollam
         model = ollama.create("same", file, f'TEMPLATE """{TEMPLATE}"""')
         assert ("has changed" in edgeval(f"run a.jsonl --max-tokens 2 --model {model}").stderr) == has_changed
     assert edgeval.table("episodes") == [[1], [1]]
+
+
+def logits(edgeval, *model):
+    tokens = ",".join(str(at * 37 % 250) for at in range(40))
+    rows = json.loads(edgeval(["model", "logits", *model, "--tokens", tokens, "--device", "cpu"]).stdout)
+    return [value for row in rows for value in row[:250]]
+
+
+@pytest.mark.parametrize("folder", ["gemma3-text", "llama", "qwen2", "ministral3", "qwen35", "lfm2"])
+def test_what_ollamas_own_converter_wrote_is_the_same_model(edgeval, ollama, folder):
+    ollama.create(f"converted:{folder}", folder)
+    edgeval.env["OLLAMA_MODELS"] = ollama.env["OLLAMA_MODELS"]
+    # It rounds the weights to 16 bits.
+    assert logits(edgeval, f"ollama:converted:{folder}") == pytest.approx(logits(edgeval, FIXTURES / folder), abs=0.01)
+
+
+def test_a_stored_model_is_listed_and_runs_with_its_adapter(edgeval, ollama):
+    ollama.create("stored", "gemma4-edge-Q4_0.gguf")
+    ollama.create("me/tuned:v1", "llama.gguf", f"ADAPTER {FIXTURES / 'llama-lora.gguf'}")
+    edgeval.env["OLLAMA_MODELS"] = ollama.env["OLLAMA_MODELS"]
+    names = {model["name"] for model in edgeval.json("model list") if model["source"] == "ollama"}
+    assert {"ollama:stored:latest", "ollama:me/tuned:v1"} <= names
+    tuned = logits(edgeval, FIXTURES / "llama.gguf", "--lora", FIXTURES / "llama-lora.gguf")
+    assert logits(edgeval, "ollama:me/tuned:v1") == tuned
+
+    edgeval("run nesting --model ollama:stored --limit 2 --max-tokens 4 --temperature 0 --device cpu")
+    assert edgeval.table("model", "where", "episodes") == [["ollama:stored", "cpu", 2]]
+    assert "all identical" in edgeval("replay").stderr

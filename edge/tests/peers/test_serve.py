@@ -218,3 +218,24 @@ def test_inspect_drives_it_and_its_log_comes_back(smol, edgeval, monkeypatch):
     assert [log.status for log in logs] == ["success"] * 2
     edgeval(["import", *edgeval.folder.glob("*.eval")])
     assert edgeval.table("suite", "passed", "episodes", "temperature") == [["plain", 1, 2, 0], ["tools", 0, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    "name, template",
+    [("qwen35", "qwen3.5-think"), ("ministral3", "ministral-3-reasoning"), ("lfm2", "lfm2.5-instruct")],
+)
+def test_each_call_syntax_is_served_whole_and_in_a_stream(edgeval, name, template):
+    template = TEMPLATE.with_name(f"{template}.jinja")
+    if not template.exists():
+        pytest.skip(f"{template} is absent")
+    learnt = json.loads((FIXTURES / f"{name}-trained.json").read_text())
+    asked = {"model": "any", "messages": [{"role": "user", "content": "book it"}], "tools": learnt["tools"]}
+    with serving(edgeval, FIXTURES / f"{name}-trained", "--template", template) as client:
+        message = client.chat.completions.create(**asked).choices[0].message
+        deltas = [chunk.choices[0].delta for chunk in client.chat.completions.create(**asked, stream=True)]
+        [call] = message.tool_calls
+        asked["messages"] += [message.to_dict(), {"role": "tool", "tool_call_id": call.id, "content": "ok"}]
+        answer = client.chat.completions.create(**asked).choices[0].message.content
+    assert json.loads(call.function.arguments) == learnt["arguments"] and answer == "booked"
+    streamed = "".join(part.function.arguments for delta in deltas for part in delta.tool_calls or [])
+    assert streamed == call.function.arguments and not any(delta.content for delta in deltas)

@@ -15,6 +15,8 @@ pub struct Definition {
     pub model_types: &'static [&'static str],
     /// What a GGUF header calls it.
     pub gguf_name: &'static str,
+    /// Other names that llama.cpp's converter gives it in an adapter.
+    pub adapter_gguf_names: &'static [&'static str],
     /// The most similar family that a [`Config`] can name.
     pub nearest: Family,
     pub parts: Parts,
@@ -72,6 +74,7 @@ impl Definition {
         name: "",
         model_types: &[],
         gguf_name: "",
+        adapter_gguf_names: &[],
         nearest: Family::Llama,
         parts: Parts::PLAIN,
         defaults: |_| json!({}),

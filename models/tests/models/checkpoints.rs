@@ -11,7 +11,7 @@ use proptest::prelude::*;
 use crate::decoder::load;
 use crate::{fixture, property_settings};
 
-const FORGETFUL: [&str; 4] = ["gemma4-edge", "gemma3-text", "qwen35", "lfm2"];
+const FORGETFUL: [&str; 4] = ["gemma4-edge", "gemma3-text.gguf", "qwen35", "lfm2"];
 
 fn tokens(count: usize, salt: usize) -> Vec<u32> {
     let token = |at: usize| ((at * at + salt * (at + 1)) % 250) as u32;

@@ -301,20 +301,17 @@ fn random_logits_can_only_write_valid_calls() {
             let (mut matcher, mut tokens) =
                 rig.follow(syntax.opener.unwrap_or("{\"name\"")).unwrap();
             // It stops as soon as it may, and leans towards closing, so that it gets there.
-            let lean = |word: &[u8]| {
-                if matches!(word, b"\"" | b"'" | b"}" | b"]" | b")")
+            let closes = |word: &[u8]| {
+                matches!(word, b"\"" | b"'" | b"}" | b"]" | b")")
                     || word.starts_with(b"<") && word.len() > 1
-                {
-                    0.12
-                } else {
-                    0.0
-                }
             };
             while tokens.last() != Some(&stop) {
+                // The schema is recursive, and the parser has a limit on nesting.
+                let lean = if tokens.len() < 2000 { 0.12 } else { 1.0 };
                 let mut logits: Vec<f32> = rig
                     .words
                     .iter()
-                    .map(|word| random.around_zero(1.0) + lean(word))
+                    .map(|word| random.around_zero(1.0) + lean * f32::from(closes(word)))
                     .collect();
                 logits[stop as usize] = 9.0;
                 // No chance would spell out the tag that ends a bare string.

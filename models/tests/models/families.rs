@@ -133,22 +133,26 @@ fn a_probe_finds_fields_at_the_top_and_inside_lists() {
             ("/legs/0/to", json!("pisa"), json!("rome")),
         ];
         for (pointer, written, other) in fields {
-            let question = Question {
+            let values = [written.clone(), other];
+            let question = |right| Question {
                 request: &request,
                 reply: &reply,
                 call: 0,
                 pointer,
-                right: &[other],
+                right,
                 samplings: std::slice::from_ref(&sampling),
             };
-            let odds = probe.ask(&question).unwrap();
+            let odds = probe.ask(&question(&values[1..])).unwrap();
             let found = format!(
                 "{} {pointer}: {:?} {:?}",
                 pupil.name, odds.written, odds.right
             );
             assert_eq!(odds.greedy, Some(written), "{found}");
             assert!(odds.written[0] > 0.8, "{found}");
-            assert!(odds.right[0] > 0.0 && odds.right[0] < 0.01, "{found}");
+            assert!(odds.right[0] < 0.01, "{found}");
+            // Spelling the value afresh must come to what the model wrote.
+            let again = probe.ask(&question(&values[..1])).unwrap();
+            assert!((again.right[0] - odds.written[0]).abs() < 0.01, "{found}");
         }
     }
 }

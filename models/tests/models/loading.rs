@@ -73,6 +73,7 @@ fn a_config_that_does_not_fit_or_is_not_supported_is_refused_by_name() {
         let folder = tempfile::tempdir().unwrap();
         copy_model("qwen3", folder.path(), |_, tensor| tensor.clone());
         edit_json(&folder.path().join("config.json"), |config| {
+            config["layer_types"] = Value::Null;
             config[key] = value
         });
         let message = refusal(folder.path());

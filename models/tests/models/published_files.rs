@@ -181,10 +181,10 @@ fn a_vocabulary_with_duplicate_tokens_is_refused() {
 
 #[test]
 fn a_fine_tunes_own_head_is_used_though_its_config_says_tied() {
-    let (tokens, tied) = oracle("gemma3-text");
+    let (tokens, tied) = oracle("smollm3");
     for (factor, expected_corrections) in [(1.0, 0), (-0.5, 1)] {
         let folder = tempfile::tempdir().unwrap();
-        copy_model("gemma3-text", folder.path(), |_, tensor| tensor.clone());
+        copy_model("smollm3", folder.path(), |_, tensor| tensor.clone());
         edit_tensors(&folder.path().join("model.safetensors"), |tensors| {
             let head = (&tensors["model.embed_tokens.weight"] * factor).unwrap();
             assert!(tensors.insert("lm_head.weight".into(), head).is_none());

@@ -7,7 +7,7 @@ use serde_json::json;
 #[test]
 fn candles_operations_pass_on_the_cpu() {
     let findings = selfcheck::run(&Backend::candle_on_cpu());
-    assert_eq!(findings.len(), 6 * 13);
+    assert_eq!(findings.len(), 6 * 15 + 5 * 2);
     let failures: Vec<&Finding> = findings
         .iter()
         .filter(|finding| !finding.passes())

@@ -60,6 +60,10 @@ fn templates_without_goldens_render_as_in_jinja2() {
         assert!(expected.iter().flatten().count() > 12, "{name}");
         let template = Template::new(&source).unwrap();
         for (context, expected) in contexts.iter().zip(expected) {
+            // Jinja2 cannot loop over null, where minijinja can. A request never has null content.
+            if expected.is_none() && context["messages"][1].get("content") == Some(&Value::Null) {
+                continue;
+            }
             assert_eq!(template.render(context).ok(), expected, "{name}: {context}");
         }
     }

@@ -34,7 +34,9 @@ RECIPES = {
         "gemma3-text",
         {"target_modules": PROJECTIONS, "use_rslora": True, "modules_to_save": ["lm_head", "input_layernorm"]},
     ),
-    "gemma3-embeddings-lora": Recipe("gemma3-text", {"target_modules": ["v_proj"], "modules_to_save": ["embed_tokens"]}),
+    "gemma3-embeddings-lora": Recipe(
+        "gemma3-text", {"target_modules": ["v_proj"], "modules_to_save": ["embed_tokens"]}
+    ),
     "gemma4-lora": Recipe("gemma4-edge", {"target_modules": "all-linear"}),
     "granite-lora": Recipe("granite-hybrid", {"target_modules": "all-linear"}, converts=True),
     "qwen35-lora": Recipe("qwen35", {"target_modules": "all-linear", "exclude_modules": ".*visual.*"}, converts=True),

@@ -184,10 +184,17 @@ def qwen35_text(**changes: Any) -> hf.PreTrainedConfig:
 def qwen35() -> hf.PreTrainedModel:
     """With more value heads than key heads, as in 4B and 9B, and a vision tower."""
     vision = hf.Qwen3_5VisionConfig(
-        depth=1, hidden_size=8, intermediate_size=8, num_heads=1, patch_size=2, out_hidden_size=32,
+        depth=1,
+        hidden_size=8,
+        intermediate_size=8,
+        num_heads=1,
+        patch_size=2,
+        out_hidden_size=32,
         num_position_embeddings=4,
     )
-    return hf.Qwen3_5ForConditionalGeneration(hf.Qwen3_5Config(text_config=qwen35_text(mtp_num_hidden_layers=1), vision_config=vision))
+    return hf.Qwen3_5ForConditionalGeneration(
+        hf.Qwen3_5Config(text_config=qwen35_text(mtp_num_hidden_layers=1), vision_config=vision)
+    )
 
 
 def lfm2_text(**changes: Any) -> hf.PreTrainedConfig:

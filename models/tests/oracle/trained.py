@@ -22,7 +22,9 @@ RESULT = {"role": "tool", "name": "book", "tool_call_id": "call_1", "content": "
 # For the syntaxes that write an argument at the top level otherwise than one inside an object.
 FIELDS = {"who": {"type": "string"}, "code": {"type": "string"}, "paid": {"type": "boolean"}}
 MIXED_PARAMETERS = {"type": "object", "properties": {**FIELDS, "legs": {"type": "array", "items": LEG}}}
-MIXED_TOOLS = [{"type": "function", "function": {"name": "book", "description": "book", "parameters": MIXED_PARAMETERS}}]
+MIXED_TOOLS = [
+    {"type": "function", "function": {"name": "book", "description": "book", "parameters": MIXED_PARAMETERS}}
+]
 MIXED_ARGUMENTS = {"who": "ada", "code": "12", "paid": True, "legs": [{"seats": 2, "to": "pisa"}]}
 MIXED_CALL = {"id": "call_1", "type": "function", "function": {"name": "book", "arguments": MIXED_ARGUMENTS}}
 

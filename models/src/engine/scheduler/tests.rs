@@ -6,6 +6,14 @@ use crate::decoder::{Backend, Capacity, KvPrecision};
 use crate::engine::selfcheck;
 use crate::random::Random;
 
+fn sampler(key: u64) -> Sampler {
+    let settings = Settings {
+        temperature: Some(1.0),
+        ..Settings::default()
+    };
+    Sampler { settings, key }
+}
+
 /// The most pages of each kind, and the most states, that a busy scheduler ever holds.
 fn fullest(config: &serde_json::Value, pages: usize, states: usize) -> Room {
     let weights = selfcheck::model(config, GgmlDType::Q4_0).unwrap();
@@ -31,16 +39,9 @@ fn fullest(config: &serde_json::Value, pages: usize, states: usize) -> Room {
             .map(|branch| branch.tokens.clone())
             .unwrap_or_default();
         prompt.extend((0..2 + random.below(9)).map(|_| random.below(50) as u32));
-        let sampler = Sampler {
-            settings: Settings {
-                temperature: Some(1.0),
-                ..Settings::default()
-            },
-            key: id,
-        };
         let job = Job {
             id,
-            sampler,
+            sampler: sampler(id),
             grammar: None,
             prompt_tokens: prompt.len(),
             max_tokens: 4,
@@ -80,19 +81,57 @@ fn no_step_takes_more_than_the_budget() {
     }
 }
 
+/// Pages depend only on the window and the length, so a narrow model stands in for a wide one.
 #[test]
-fn a_sliding_layer_holds_no_more_than_its_window_and_a_step() {
-    let weights = selfcheck::model(&selfcheck::architectures()[2].1, GgmlDType::Q4_0).unwrap();
-    let decoder = Decoder::load(&weights, &Backend::Cpu, KvPrecision::Half, 1).unwrap();
-    let planned = Capacity::one_sequence(2048).room(decoder.cache_layout(), decoder.page_tokens());
-    let mut cache = decoder.new_cache();
-    for _ in 0..8 {
-        decoder.feed(&mut cache, &[7; 256], 0).unwrap();
-        assert!(decoder.in_use().beyond(&planned).is_none());
+fn a_long_sequence_holds_little_more_than_in_llama_cpp() {
+    // The window; KiB a token in sliding and in global layers; llama.cpp's MiB at 8k and at 32k.
+    let gemma_4_e2b = (512, [12, 6], [60, 204]);
+    let gemma_4_12b = (1024, [320, 16], [608, 992]);
+    for (window, token_kib, llama_cpp) in [gemma_4_e2b, gemma_4_12b] {
+        let config = serde_json::json!({
+            "model_type": "gemma3",
+            "vocab_size": 32,
+            "hidden_size": 32,
+            "intermediate_size": 32,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 1,
+            "num_key_value_heads": 1,
+            "head_dim": 8,
+            "sliding_window": window,
+            "sliding_window_pattern": 2,
+        });
+        let weights = selfcheck::model(&config, GgmlDType::Q4_0).unwrap();
+        for (context, theirs) in [8192, 32768].into_iter().zip(llama_cpp) {
+            let decoder = Decoder::load(&weights, &Backend::Cpu, KvPrecision::Half, 1).unwrap();
+            let page_tokens = decoder.page_tokens();
+            let config = SchedulerConfig {
+                stop_tokens: Vec::new(),
+                suppressed_tokens: Vec::new(),
+                budget: Capacity::new(context, context).room(decoder.cache_layout(), page_tokens),
+                reuse: true,
+            };
+            let mut scheduler = Scheduler::new(decoder, config, None);
+            let prompt = vec![7; context - 256];
+            let job = Job {
+                id: 0,
+                sampler: sampler(0),
+                grammar: None,
+                prompt_tokens: prompt.len(),
+                max_tokens: 256,
+                context,
+            };
+            scheduler.submit(prompt, job);
+            let mut peak_kib = 0;
+            while !scheduler.branches.is_empty() {
+                let plan = scheduler.plan();
+                let logits = scheduler.compute(&plan).unwrap();
+                let kinds = scheduler.decoder.in_use().pages.into_iter().zip(token_kib);
+                peak_kib = peak_kib.max(kinds.map(|(pages, kib)| pages * page_tokens * kib).sum());
+                scheduler.continue_branches(plan, logits.into_iter().map(Ok).collect());
+            }
+            let ours = peak_kib.div_ceil(1024);
+            println!("window {window}, {context} tokens: {ours} MiB against {theirs}");
+            assert!(ours >= context * token_kib[1] / 1024 && 4 * ours <= 5 * theirs);
+        }
     }
-    let [sliding, global] = decoder.in_use().pages[..] else {
-        panic!("Gemma has two kinds of layers");
-    };
-    assert_eq!(global * decoder.page_tokens(), 2048);
-    assert!(4 * sliding < global, "{sliding} pages");
 }

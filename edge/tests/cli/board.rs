@@ -198,7 +198,7 @@ fn doctor_describes_the_board_and_what_fits() {
     assert!(fits("gemma-4-e2b") > Some(8192) && fits("gemma-4-12b").is_none());
     assert_eq!(
         columns(report["self_check"].as_array().unwrap(), &["result"]),
-        json!(vec![["ok"]; 12])
+        json!(vec![["ok"]; 22])
     );
     assert_eq!(
         report["batching"],

@@ -24,7 +24,7 @@ fn a_template_that_prints_the_date_or_drops_past_calls_is_reported() {
         "type": "function",
         "function": {"name": "book", "arguments": "{\"to\": \"Pisa\"}"},
     });
-    let request = json!({"messages": [
+    let request = json!({"max_tokens": 1, "messages": [
         {"role": "user", "content": "book it"},
         {"role": "assistant", "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "a", "content": "ok"},
@@ -41,7 +41,7 @@ fn a_template_that_prints_the_date_or_drops_past_calls_is_reported() {
         let scratch = Scratch::new();
         scratch.link(&tiny_model("smollm3")).link(&template);
         let ask = |command: &str| {
-            let line = format!("model {command} smollm3 --template {name}.jinja --max-tokens 1");
+            let line = format!("model {command} smollm3 --template {name}.jinja");
             scratch.feed(&line, &request.to_string()).ok()
         };
         assert_eq!(ask("render").out.matches("Pisa").count(), 1, "{name}");

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::{Scratch, columns, root, shared, tiny_model};
+use crate::{Scratch, columns, lines, root, shared, tiny_model};
 
 const MODEL: &str = "gemma4-edge-Q4_0.gguf";
 const SWEEP: &str =
@@ -174,6 +174,52 @@ fn so_has_one_on_recurrent_layers_with_checkpoints_and_drafts() {
             .ok()
             .says("6 episodes, all identical");
     }
+}
+
+/// A Gemma whose window is shorter than `commuter`'s prompts, but longer than a step.
+fn with_wide_window(scratch: &Scratch) {
+    for entry in std::fs::read_dir(tiny_model("gemma4-edge"))
+        .unwrap()
+        .flatten()
+    {
+        let name = format!("wide/{}", entry.file_name().display());
+        scratch.write(&name, std::fs::read(entry.path()).unwrap());
+    }
+    let mut config = edgeval_models::files::read_json(&scratch.path("wide/config.json")).unwrap();
+    config["text_config"]["sliding_window"] = 512.into();
+    scratch.write("wide/config.json", config.to_string());
+}
+
+#[test]
+fn checkpoints_give_way_to_a_sequence_that_is_longer_than_the_budget() {
+    let scratch = Scratch::new();
+    with_wide_window(&scratch);
+    let task = |id: &str| {
+        let messages = json!([
+            {"role": "system", "content": "trains run ".repeat(70)},
+            {"role": "user", "content": id.repeat(200)},
+        ]);
+        json!({"id": id, "messages": messages, "tools": [], "expect": []})
+    };
+    scratch.write("long.jsonl", lines(["north", "south"].map(task)));
+    let sweep = "run long.jsonl --model wide --max-tokens 4 --temperature 0 --draft off";
+    scratch
+        .emulate("", &format!("{sweep} --device cuda --kv-tokens 1000"))
+        .ok();
+    assert_eq!(places(&scratch), json!([["emulated", 0.0, 2]]));
+
+    // With little memory free, the shared start is still computed only once.
+    let computed = |scratch: Scratch| {
+        with_wide_window(&scratch);
+        scratch.write("long.jsonl", lines(["north", "south"].map(task)));
+        scratch.write("proc/meminfo", "MemAvailable: 500000 kB\n");
+        scratch.run(&format!("{sweep} --device cpu")).ok();
+        scratch.export()[0]["run"]["measured"]["computed_tokens"]
+            .as_u64()
+            .unwrap()
+    };
+    let short = Scratch::new().with("EDGEVAL_SYSROOT", ".");
+    assert_eq!(computed(short), computed(Scratch::new()));
 }
 
 #[test]

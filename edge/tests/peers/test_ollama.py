@@ -108,12 +108,19 @@ def logits(edgeval, *model):
     return [value for row in rows for value in row[:250]]
 
 
-@pytest.mark.parametrize("folder", ["gemma3-text", "llama", "qwen2", "ministral3", "qwen35", "lfm2"])
+@pytest.mark.parametrize("folder", ["gemma3-text", "ministral3", "qwen35", "lfm2"])
 def test_what_ollamas_own_converter_wrote_is_the_same_model(edgeval, ollama, folder):
     ollama.create(f"converted:{folder}", folder)
     edgeval.env["OLLAMA_MODELS"] = ollama.env["OLLAMA_MODELS"]
-    # It rounds the weights to 16 bits.
-    assert logits(edgeval, f"ollama:converted:{folder}") == pytest.approx(logits(edgeval, FIXTURES / folder), abs=0.01)
+    assert logits(edgeval, f"ollama:converted:{folder}") == pytest.approx(logits(edgeval, FIXTURES / folder), abs=1e-3)
+
+
+def test_what_its_converter_garbles_is_refused(edgeval, ollama):
+    """It reads neither the newer place of RoPE's base, nor a head size that the width does not imply."""
+    edgeval.env["OLLAMA_MODELS"] = ollama.env["OLLAMA_MODELS"]
+    for folder, cause in [("qwen2", "RoPE base is 0"), ("llama", "only a part of each head")]:
+        ollama.create("garbled", folder)
+        assert cause in edgeval("model logits ollama:garbled --tokens 1", code=2).stderr
 
 
 def test_a_stored_model_is_listed_and_runs_with_its_adapter(edgeval, ollama):

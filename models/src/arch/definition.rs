@@ -15,8 +15,6 @@ pub struct Definition {
     pub model_types: &'static [&'static str],
     /// What a GGUF header calls it.
     pub gguf_name: &'static str,
-    /// Other names that llama.cpp's converter gives it in an adapter.
-    pub adapter_gguf_names: &'static [&'static str],
     /// The most similar family that a [`Config`] can name.
     pub nearest: Family,
     pub parts: Parts,
@@ -36,8 +34,11 @@ pub struct Definition {
     /// What its norms add to their weights. GGUF files have that added already.
     pub norm_offset: f32,
     /// The chat template for GGUF files that come without one, as those that Ollama converts do.
-    pub fallback_template: fn(&Config) -> Option<String>,
+    pub fallback_template: fn(&Config, HasToken) -> Option<String>,
 }
+
+/// Says whether a text is one token of the model's vocabulary.
+pub type HasToken<'a> = &'a dyn Fn(&str) -> bool;
 
 /// What a family's layers have beyond Llama's.
 #[derive(Clone, Copy)]
@@ -74,7 +75,6 @@ impl Definition {
         name: "",
         model_types: &[],
         gguf_name: "",
-        adapter_gguf_names: &[],
         nearest: Family::Llama,
         parts: Parts::PLAIN,
         defaults: |_| json!({}),
@@ -85,7 +85,7 @@ impl Definition {
         gguf_tensor_names: &[],
         pairs_rope_rows_in_gguf: false,
         norm_offset: 0.0,
-        fallback_template: |_| None,
+        fallback_template: |_, _| None,
     };
 
     pub(super) fn of_model_type(model_type: &str) -> Result<&'static Self> {

@@ -14,7 +14,6 @@ pub static GRANITE: Definition = Definition {
     name: "Granite",
     model_types: &["granite", "granitemoehybrid"],
     gguf_name: "granite",
-    adapter_gguf_names: &["granitehybrid"],
     defaults: |_| json!({"max_position_embeddings": 2048}),
     from_transformers,
     from_gguf,

@@ -49,6 +49,11 @@ pub(super) fn stretched(
             "a head size of {dim} is not an even number from 2 to {MAX_HEAD_DIM}"
         ));
     }
+    if base <= 0.0 {
+        return Err(bad_input!(
+            "its RoPE base is {base}, and must be above zero"
+        ));
+    }
     let plain = (0..dim / 2).map(|pair| (pair, base.powf(-2.0 * pair as f64 / dim as f64)));
     let frequencies = plain.map(|(pair, frequency)| (frequency / divisor(pair, frequency)) as f32);
     Ok(Rope {

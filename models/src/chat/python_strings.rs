@@ -57,7 +57,7 @@ impl Scanner<'_> {
     }
 
     /// A string, if one starts here. One of the templates escapes nothing, so a line break is taken
-    /// as it is, and so is an apostrophe that a letter follows, as in `'L'Aquila'`.
+    /// as it is, and so is an apostrophe between two letters, as in `'L'Aquila'`.
     pub(super) fn python_string(&mut self) -> Scan<Option<String>> {
         let quote = if self.eat("'") {
             '\''
@@ -68,9 +68,12 @@ impl Scanner<'_> {
         };
         let mut text = String::new();
         loop {
+            let follows_letter = text.ends_with(char::is_alphabetic);
             match self.next_character(quote)? {
                 '\\' => self.escape(quote, &mut text)?,
-                '\'' if self.rest().starts_with(char::is_alphabetic) => text.push('\''),
+                '\'' if follows_letter && self.rest().starts_with(char::is_alphabetic) => {
+                    text.push('\'')
+                }
                 character if character == quote => return Ok(Some(text)),
                 character => text.push(character),
             }

@@ -1,6 +1,6 @@
 //! Loads a local model's weights, and starts its scheduler.
 
-use tracing::info;
+use tracing::{info, warn};
 
 use super::draft::Drafter;
 use super::scheduler::{Scheduler, SchedulerConfig};
@@ -9,7 +9,30 @@ use crate::decoder::{Capacity, Decoder, cuda};
 use crate::digest::sha256;
 use crate::{Result, files};
 
+/// What a KV cache beyond one context leaves free at the least, for the suites' programs and the
+/// rest of the system.
+const LEAST_RESERVE: u64 = 1 << 30;
+
 impl Local {
+    /// The tokens that all sequences together get room for. Reuse depends far more on the first
+    /// context than on the others, so that one leaves less memory free.
+    fn kv_budget(&self, context: usize, capacity: impl Fn(usize) -> Capacity) -> usize {
+        let layout = self.options.layout_on(&self.checkpoint, &self.device);
+        let fitting = |wanted, reserve: &dyn Fn(u64) -> u64| {
+            layout.kv_budget(&self.checkpoint.weights, wanted, reserve, &capacity)
+        };
+        if let Some(asked) = self.options.kv_tokens {
+            return fitting(asked, &|_| 0);
+        }
+        let first = fitting(context, &|available| available / 8);
+        if self.device.backend().is_some() {
+            return first;
+        }
+        let all = context.saturating_mul(memory::GPU_BRANCHES);
+        let reserve = |available: u64| self.reserve + LEAST_RESERVE.max(available / 4);
+        fitting(all, &reserve).max(first)
+    }
+
     /// The decoder, and the tokens that all its sequences have room for. `with_forks` adds what
     /// it needs beyond one sequence, whatever the memory.
     pub(super) fn load(
@@ -23,17 +46,9 @@ impl Local {
                 &describe_gpu().map_err(crate::Error::Fatal)?.identity(),
             )?;
         }
-        let contexts = match self.device.backend() {
-            Some(_) => 1,
-            None => memory::GPU_BRANCHES,
-        };
-        let wanted = self
-            .options
-            .kv_tokens
-            .unwrap_or(contexts.saturating_mul(context));
         let capacity = |tokens| with_forks(self.options.capacity(context, tokens));
         let layout = self.options.layout_on(&self.checkpoint, &self.device);
-        let mut tokens = layout.kv_budget(&self.checkpoint.weights, wanted, self.reserve, capacity);
+        let mut tokens = self.kv_budget(context, capacity);
         let bytes = |tokens| {
             let plan = layout.plan_for(&self.checkpoint.weights, capacity(tokens));
             plan.kv_cache
@@ -46,7 +61,18 @@ impl Local {
                 Err(error) if cuda::is_out_of_memory(&error) && bytes(tokens) > bytes(0) => {
                     tokens /= 2;
                 }
-                other => return Ok((other?, tokens)),
+                other => {
+                    let decoder = other?;
+                    let least = self.options.kv_tokens.unwrap_or(context);
+                    if tokens < least && decoder.cache_layout().forgets() {
+                        warn!(
+                            "memory is short, so sliding and recurrent layers have room for one \
+                             sequence or {tokens} tokens, and more may be computed again; no \
+                             result changes"
+                        );
+                    }
+                    return Ok((decoder, tokens));
+                }
             }
             info!("the GPU has less free memory than it seemed to, so the KV cache gets less");
         }

@@ -20,9 +20,6 @@ const CUBLAS_OVERHEAD: u64 = 200 * MIB;
 /// Caps both a GPU's default KV budget, in full contexts, and the tokens in a step
 /// that has speculative drafts.
 pub(super) const GPU_BRANCHES: usize = 32;
-/// The default KV budget leaves this much memory free, or a quarter of what is
-/// available if that is more, for the suites' programs and the rest of the system.
-const LEAST_RESERVE: u64 = 1024 * MIB;
 /// Rows of logits allowed for in one step: a sweep's usual branches, with their drafts.
 pub(super) const LOGIT_ROWS: usize = 16;
 /// Contexts are suggested in steps of this many tokens.
@@ -138,19 +135,19 @@ impl Layout {
         }
     }
 
-    /// The most tokens, up to `wanted`, whose `capacity` leaves `reserve` more than the usual
-    /// memory free.
+    /// The most tokens, up to `wanted`, whose `capacity` leaves free what `reserve` makes of the
+    /// available bytes.
     pub(super) fn kv_budget(
         &self,
         weights: &Weights,
         wanted: usize,
-        reserve: u64,
+        reserve: impl Fn(u64) -> u64,
         capacity: impl Fn(usize) -> Capacity,
     ) -> usize {
         let Some(available) = available(self.gpu) else {
             return if self.gpu { 0 } else { wanted };
         };
-        let usable = available.saturating_sub(reserve + LEAST_RESERVE.max(available / 4));
+        let usable = available.saturating_sub(reserve(available));
         let bytes = self.weight_bytes(weights);
         let fits = |tokens| {
             let plan = self.plan_with(bytes, weights.architecture(), capacity(tokens));

@@ -34,6 +34,19 @@ impl Prompter {
         self.fill(&messages, &[], None).ok()
     }
 
+    pub(super) fn fails_on_thinking(&self) -> bool {
+        let fails = |reasoning: Option<&str>| {
+            let reply = Message::Assistant(Reply {
+                text: "!".into(),
+                reasoning: reasoning.map(String::from),
+                ..Reply::default()
+            });
+            let messages = [question(), [reply], question()].concat();
+            self.fill(&messages, &[], None).is_err()
+        };
+        fails(Some("hm")) && !fails(None)
+    }
+
     pub(super) fn shows_past_calls(&self) -> bool {
         self.after_a_call().is_none_or(|it| it.contains(ARGUMENT))
     }

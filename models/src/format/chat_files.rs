@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
+use tracing::info;
 
 use crate::fields::Fields;
 use crate::files::{read_json, read_text};
@@ -30,13 +31,36 @@ impl Checkpoint {
                 from_gguf(Fields::new(&self.metadata))?
             };
             files.vocabulary.check_size(self.weights.config().vocab)?;
-            let fallback = self.weights.architecture().family.fallback_template;
+            if let Some(own) = self.adapters_template()? {
+                if files.template.as_ref().is_some_and(|base| *base != own) {
+                    info!("the adapter comes with a chat template of its own, which it is given");
+                }
+                files.template = Some(own);
+            }
             if !self.path.is_dir() && files.template.is_none() {
-                files.template = fallback(self.weights.config());
+                files.template = self.fallback_template(&files.vocabulary);
             }
             Ok(files)
         };
         read().map_err(|error: Error| error.within(self.path.display()))
+    }
+
+    /// Trainers save the template that an adapter was trained with in its folder.
+    fn adapters_template(&self) -> Result<Option<String>> {
+        let Some(folder) = self.adapter_folder() else {
+            return Ok(None);
+        };
+        let settings = optional_json(&folder.join("tokenizer_config.json"))?;
+        template(folder, &settings)
+    }
+
+    fn fallback_template(&self, vocabulary: &Vocabulary) -> Option<String> {
+        let family = self.weights.architecture().family;
+        let has_token = |text: &str| vocabulary.tokenizer.token_to_id(text).is_some();
+        let template = (family.fallback_template)(self.weights.config(), &has_token)?;
+        let name = family.name;
+        info!("the file has no chat template; unless --template gives one, it gets {name}'s");
+        Some(template)
     }
 }
 

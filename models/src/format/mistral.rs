@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Call, CallSyntax, Conversation, Format, Notation, Parsed, history, tagged};
-use crate::chat::ParseErrorKind::ArgumentsNotObject;
+use crate::chat::ParseErrorKind::{ArgumentsNotObject, Malformed};
 use crate::chat::scanner::{Scan, Scanner};
 use crate::chat::{Message, ParseError, Tool};
 
@@ -36,8 +36,12 @@ fn read_call(scanner: &mut Scanner, parsed: &mut Parsed) -> Scan<()> {
     let Value::Object(arguments) = scanner.value()? else {
         return Err(start.error(ArgumentsNotObject, "an object of arguments"));
     };
-    // Nothing closes a call, so a bracket too many would pass for text.
-    if scanner.rest().trim_start().starts_with(['}', ']', ',']) {
+    // Nothing closes a call, so the rest of an object that was closed early would pass for text.
+    if scanner
+        .rest()
+        .trim_start()
+        .starts_with(['}', ']', ',', '"', '{'])
+    {
         scanner.expect_end()?;
     }
     call.arguments = arguments;
@@ -132,6 +136,15 @@ impl Format for Mistral {
     }
 
     fn read(&self, output: &str, parsed: &mut Parsed) -> Result<(), ParseError> {
-        tagged::read(self, Scanner::json(output), parsed, read_call)
+        tagged::read(self, Scanner::json(output), parsed, read_call)?;
+        if !parsed.text.contains(ARGUMENTS) {
+            return Ok(());
+        }
+        parsed.calls.push(Call::default());
+        Err(ParseError {
+            kind: Malformed,
+            position: output.rfind(ARGUMENTS).unwrap_or(0),
+            expected: format!("`{OPENER}` before each call"),
+        })
     }
 }

@@ -22,6 +22,8 @@ pub struct Prompter {
     reads_xml_tools: bool,
     /// Whether past calls go into the text of their turns, since the template leaves them out.
     pub(super) replays_calls: bool,
+    /// Whether past thinking is left out, since the template fails on it, as Ministral Instruct's does.
+    drops_thinking: bool,
 }
 
 /// A tool as the template is given it.
@@ -42,6 +44,16 @@ fn map_text(value: &Value, change: &impl Fn(&str) -> String) -> Value {
             .collect(),
         other => other.clone(),
     }
+}
+
+fn without_thinking(messages: &[Message]) -> Vec<Message> {
+    let mut messages = messages.to_vec();
+    for message in &mut messages {
+        if let Message::Assistant(reply) = message {
+            reply.reasoning = None;
+        }
+    }
+    messages
 }
 
 pub(super) fn question() -> [Message; 1] {
@@ -76,7 +88,9 @@ impl Prompter {
             eos,
             reads_xml_tools: template.contains("xml_tools"),
             replays_calls: false,
+            drops_thinking: false,
         };
+        prompter.drops_thinking = prompter.fails_on_thinking();
         if !prompter.shows_past_calls() {
             prompter.replays_calls = true;
             prompter.replays_calls = prompter.shows_past_calls();
@@ -137,7 +151,11 @@ impl Prompter {
         tools: &[Tool],
         thinking: Option<bool>,
     ) -> Result<String> {
-        let conversation = self.format.conversation(messages, tools);
+        let conversation = if self.drops_thinking {
+            self.format.conversation(&without_thinking(messages), tools)
+        } else {
+            self.format.conversation(messages, tools)
+        };
         let escape = |values: Vec<Value>| {
             map_text(&values.into(), &|text| {
                 self.tokenizer.markers().escape(text)

@@ -3,9 +3,10 @@
 //! An array or object is JSON, and any other value is bare, so only its schema tells `12` from
 //! `"12"`.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::hermes::{CHATML_MARKERS, CHATML_STOPS, THINKING};
 use super::{Call, CallSyntax, Conversation, Format, Notation, Parsed, history, tagged};
@@ -79,7 +80,15 @@ fn tag_name<'a>(scanner: &mut Scanner<'a>) -> Scan<&'a str> {
     Ok(name)
 }
 
-fn read_parameter(scanner: &mut Scanner, schema: Node, parsed: &mut Parsed) -> Scan<Value> {
+/// A parameter as it was written.
+struct Parameter<'a> {
+    key: &'a str,
+    text: &'a str,
+    /// Of `text`, in the output.
+    start: usize,
+}
+
+fn read_parameter<'a>(scanner: &mut Scanner<'a>, key: &'a str) -> Scan<Parameter<'a>> {
     scanner.position += usize::from(scanner.rest().starts_with('\n'));
     let start = scanner.position;
     // A tag that opens a line of the value means that the closing one was left out.
@@ -91,15 +100,59 @@ fn read_parameter(scanner: &mut Scanner, schema: Node, parsed: &mut Parsed) -> S
         return Err(scanner.error(kind, &format!("`{}`", PARAMETER[1])));
     }
     let text = text.strip_suffix('\n').unwrap_or(text);
-    let (value, leaves) = read_value(text, schema).map_err(|error| ParseError {
-        position: start + error.position,
-        ..error
-    })?;
-    let in_output = leaves
-        .into_iter()
-        .map(|it| start + it.start..start + it.end);
-    parsed.leaves.extend(in_output);
-    Ok(value)
+    Ok(Parameter { key, text, start })
+}
+
+fn read_parameters<'a>(scanner: &mut Scanner<'a>) -> Scan<Vec<Parameter<'a>>> {
+    let mut parameters = Vec::new();
+    let mut keys = HashSet::new();
+    while !scanner.eat(FUNCTION[1]) {
+        if !scanner.eat(PARAMETER[0]) {
+            let expected = format!("`{}` or `{}`", PARAMETER[0], FUNCTION[1]);
+            return Err(scanner.missing(&expected, &[PARAMETER[0], FUNCTION[1]]));
+        }
+        let at_key = scanner.clone();
+        let key = tag_name(scanner)?;
+        if !keys.insert(key) {
+            let expected = format!("a key other than `{key}`, which is already there,");
+            return Err(at_key.error(DuplicateKey, &expected));
+        }
+        parameters.push(read_parameter(scanner, key)?);
+    }
+    Ok(parameters)
+}
+
+/// The arguments with the types that `object` gives them, and where their plain values are.
+fn typed(parameters: &[Parameter], object: Node) -> Scan<(Map<String, Value>, Leaves)> {
+    let mut arguments = Map::new();
+    let mut all_leaves = Leaves::new();
+    for &Parameter { key, text, start } in parameters {
+        let read = read_value(text, parameter_schema(object, key));
+        let (value, leaves) = read.map_err(|error| ParseError {
+            position: start + error.position,
+            ..error
+        })?;
+        all_leaves.extend(leaves.iter().map(|it| start + it.start..start + it.end));
+        arguments.insert(key.to_owned(), value);
+    }
+    Ok((arguments, all_leaves))
+}
+
+/// The branches of a union may give one key different types, so a reading that is valid wins.
+fn best_reading(
+    parameters: &[Parameter],
+    schema: Option<&Schema>,
+) -> Scan<(Map<String, Value>, Leaves)> {
+    let root = schema.map_or(Schema::any(), Schema::root);
+    let branches = root.branches();
+    if let Some(schema) = schema.filter(|_| branches.len() > 1) {
+        for reading in branches.into_iter().flat_map(|it| typed(parameters, it)) {
+            if schema.accepts(&reading.0.clone().into()).unwrap_or(false) {
+                return Ok(reading);
+            }
+        }
+    }
+    typed(parameters, root)
 }
 
 fn read_call(scanner: &mut Scanner, tools: &[Tool], parsed: &mut Parsed) -> Scan<()> {
@@ -109,25 +162,11 @@ fn read_call(scanner: &mut Scanner, tools: &[Tool], parsed: &mut Parsed) -> Scan
         ..Call::default()
     };
     parsed.calls.push(call.clone());
-    let schema = tools
-        .iter()
-        .find(|it| it.name == call.name)
-        .map(Tool::schema);
-    let root = schema.as_ref().map_or(Schema::any(), |it| it.root());
-    while !scanner.eat(FUNCTION[1]) {
-        if !scanner.eat(PARAMETER[0]) {
-            let expected = format!("`{}` or `{}`", PARAMETER[0], FUNCTION[1]);
-            return Err(scanner.missing(&expected, &[PARAMETER[0], FUNCTION[1]]));
-        }
-        let at_key = scanner.clone();
-        let key = tag_name(scanner)?;
-        if call.arguments.contains_key(key) {
-            let expected = format!("a key other than `{key}`, which is already there,");
-            return Err(at_key.error(DuplicateKey, &expected));
-        }
-        let value = read_parameter(scanner, parameter_schema(root, key), parsed)?;
-        call.arguments.insert(key.to_owned(), value);
-    }
+    let parameters = read_parameters(scanner)?;
+    let tool = tools.iter().find(|it| it.name == call.name);
+    let (arguments, leaves) = best_reading(&parameters, tool.map(Tool::schema).as_deref())?;
+    call.arguments = arguments;
+    parsed.leaves.extend(leaves);
     parsed.calls.pop();
     parsed.calls.push(call);
     scanner.expect("</tool_call>")

@@ -31,11 +31,13 @@ pub(crate) fn find_json_call(text: &str) -> Option<String> {
 fn unclosed_thought(
     format: &dyn Format,
     output: &str,
+    reasoning: &str,
     has_stopped: bool,
 ) -> Option<(usize, String)> {
     let syntax = format.syntax();
     let [_, close] = format.thinking()?;
-    let position = output.rfind(syntax.opener?)?;
+    let opener = syntax.opener.filter(|it| reasoning.contains(it))?;
+    let position = output.rfind(opener)?;
     let ends_closed = |closer| output.trim_end().ends_with(closer);
     let is_last_word = has_stopped || syntax.closer.is_some_and(ends_closed);
     let expected = format!("`{close}` before a call");
@@ -50,17 +52,17 @@ pub(super) fn note_attempt(
     parsed: &mut Parsed,
 ) {
     let syntax = format.syntax();
-    let (position, expected, name) =
-        if let Some((position, expected)) = unclosed_thought(format, output, has_stopped) {
-            let call = &output[position + syntax.opener.map_or(0, str::len)..];
-            (position, expected, json_call_name(call).unwrap_or_default())
-        } else if syntax.bare == Bare::WholeReply
-            && let Some(name) = find_json_call(&parsed.text)
-        {
-            (0, "a call as the whole reply, with no fence".into(), name)
-        } else {
-            return;
-        };
+    let in_thought = unclosed_thought(format, output, &parsed.reasoning, has_stopped);
+    let (position, expected, name) = if let Some((position, expected)) = in_thought {
+        let call = &output[position + syntax.opener.map_or(0, str::len)..];
+        (position, expected, json_call_name(call).unwrap_or_default())
+    } else if syntax.bare == Bare::WholeReply
+        && let Some(name) = find_json_call(&parsed.text)
+    {
+        (0, "a call as the whole reply, with no fence".into(), name)
+    } else {
+        return;
+    };
     parsed.calls.push(Call {
         name,
         ..Call::default()

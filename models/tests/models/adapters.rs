@@ -115,6 +115,19 @@ fn the_key_follows_an_adapters_weights_and_config_but_not_its_place() {
 }
 
 #[test]
+fn an_adapter_is_given_the_template_that_it_was_saved_with() {
+    let folder = tempfile::tempdir().unwrap();
+    copy_model("llama-lora", folder.path(), |_, tensor| tensor.clone());
+    let template = || {
+        let files = adapted("llama.gguf", folder.path()).unwrap().chat_files();
+        files.unwrap().template.unwrap()
+    };
+    let own = format!("{{# tuned #}}{}", template());
+    std::fs::write(folder.path().join("chat_template.jinja"), &own).unwrap();
+    assert_eq!(template(), own);
+}
+
+#[test]
 fn an_adapter_for_another_base_is_refused() {
     let cases = [
         ("qwen3", "llama-lora", "trained on `llama`"),

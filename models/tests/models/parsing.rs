@@ -380,6 +380,44 @@ fn a_bare_parameter_gets_its_type_from_its_schema() {
 }
 
 #[test]
+fn a_bare_parameter_gets_its_type_from_the_branch_that_fits() {
+    let branch = |kind: &str, code: &str| json!({"type": "object", "properties": {"code": {"type": code}, "kind": {"const": kind}}});
+    let tools = [Tool {
+        name: "f".into(),
+        description: String::new(),
+        parameters: json!({"anyOf": [branch("seat", "integer"), branch("zip", "string")]}),
+    }];
+    for arguments in [
+        json!({"code": 12, "kind": "seat"}),
+        json!({"code": "12", "kind": "zip"}),
+    ] {
+        let raw = write_call("qwen3.5", arguments.as_object().unwrap());
+        let parsed = parse_with_tools(by_name("qwen3.5").unwrap(), &raw, &tools);
+        assert_eq!(json!(parsed.calls[0].arguments), arguments);
+    }
+}
+
+#[test]
+fn a_slip_in_a_call_never_passes_for_text_or_for_a_value() {
+    let cases = [
+        (
+            "lfm2",
+            "<|tool_call_start|>[f(a='Pisa, b='Roma')]<|tool_call_end|>",
+        ),
+        ("mistral", r#"[TOOL_CALLS]f[ARGS]{"a":{"x":1}} "b":2}</s>"#),
+        ("mistral", r#"[TOOL_CALLS]f[ARGS]{"a":1}{"b":2}</s>"#),
+        ("mistral", r#"[TOOL_CALLS]f[ARGS]{"a":1}g[ARGS]{"b":2}</s>"#),
+        ("mistral", r#"f[ARGS]{"a":1}</s>"#),
+    ];
+    for (format, raw) in cases {
+        let error = read(format, raw).error;
+        assert_eq!(error.map(|it| it.kind), Some(Malformed), "{raw}");
+    }
+    let empty = read("lfm2", "<|tool_call_start|>[]<|tool_call_end|><|im_end|>");
+    assert_eq!((empty.calls.len(), empty.error), (0, None));
+}
+
+#[test]
 fn lfm2_writes_values_as_python_as_json_and_unescaped() {
     let raw = r#"<|tool_call_start|>[a.b-c(s='L'Aquila
 x', t="it's \"\ud83d\ude86\x41\d", o={"k": [true, null], 'n': (None)},), g()]<|tool_call_end|>Done."#;

@@ -47,6 +47,12 @@ impl Gguf {
         self.keys.insert(key.into(), Value::String(text.into()));
     }
 
+    fn set_token(&mut self, id: usize, text: Value) {
+        if let Some(Value::Array(tokens)) = self.keys.get_mut("tokenizer.ggml.tokens") {
+            tokens[id] = text;
+        }
+    }
+
     fn add_tensors(&mut self, names: &[&str]) {
         for name in names {
             let ones = Tensor::ones((2, 32), DType::F32, &Device::Cpu).unwrap();
@@ -163,16 +169,19 @@ fn ollamas_gemma_4_has_towers_and_other_names_for_its_tokenizer_and_scales() {
 }
 
 #[test]
+fn a_function_gemma_without_a_template_is_not_taken_for_gemma_3() {
+    let mut gguf = Gguf::read("gemma3-text.gguf");
+    gguf.remove("tokenizer.chat_template");
+    gguf.set_token(4, Value::String("<start_function_call>".into()));
+    let file = gguf.save();
+    let files = Checkpoint::open(file.path()).unwrap().chat_files();
+    assert_eq!(files.unwrap().template, None);
+}
+
+#[test]
 fn a_vocabulary_with_duplicate_tokens_is_refused() {
     let mut gguf = Gguf::read("gemma4-edge.gguf");
-    let mut tokens = gguf
-        .remove("tokenizer.ggml.tokens")
-        .to_vec()
-        .unwrap()
-        .clone();
-    tokens[7] = tokens[6].clone();
-    gguf.keys
-        .insert("tokenizer.ggml.tokens".into(), Value::Array(tokens));
+    gguf.set_token(7, Value::String("a".into()));
     let file = gguf.save();
     let files = Checkpoint::open(file.path()).unwrap().chat_files();
     let message = files.err().unwrap().to_string();

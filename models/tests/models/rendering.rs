@@ -173,10 +173,12 @@ fn formats_and_thinking_are_detected_from_the_template() {
             ),
             (name, thinking)
         );
-        // Parallel calls with text beside them, and an empty result, render in all of them.
-        let prompt = prompter
-            .render(&exchange(&json!({"to": "Pisa"}), "seat 12"))
-            .unwrap();
+        // Parallel calls with thinking and text beside them, and an empty result, render in all of them.
+        let mut request = exchange(&json!({"to": "Pisa"}), "seat 12");
+        if let Message::Assistant(reply) = &mut request.messages[2] {
+            reply.reasoning = Some("hm".into());
+        }
+        let prompt = prompter.render(&request).unwrap();
         assert_eq!(
             (
                 prompt.matches("Pisa").count(),

@@ -30,7 +30,9 @@ class LlamaCpp:
         self.run_script("convert_hf_to_gguf.py", folder, "--outfile", out, "--outtype", kind)
 
     def convert_adapter(self, folder: Path, base: Path, out: Path) -> None:
-        self.run_script("convert_lora_to_gguf.py", folder, "--base", base, "--outfile", out, "--outtype", "f32")
+        # It then reads config.json as it is. transformers renames Granite's layers to what it takes for Mamba.
+        with mock.patch("transformers.AutoConfig.from_pretrained", side_effect=OSError):
+            self.run_script("convert_lora_to_gguf.py", folder, "--base", base, "--outfile", out, "--outtype", "f32")
 
     def quantise(self, gguf: Path, out: Path, kind: str) -> None:
         subprocess.run([self.binaries / "llama-quantize", gguf, out, kind], check=True, capture_output=True)

@@ -4,7 +4,7 @@
 mod gguf;
 mod transformers;
 
-use super::definition::Parts;
+use super::definition::{HasToken, Parts};
 use super::{Config, Definition, Family};
 use crate::{Result, bad_input};
 
@@ -53,7 +53,7 @@ pub static GEMMA3: Definition = Definition {
     defaults: transformers::gemma3_defaults,
     complete_gguf: gguf::complete_gemma3,
     norm_offset: 1.0,
-    fallback_template: |_| Some(include_str!("gemma3.jinja").into()),
+    fallback_template: gemma3_template,
     ..GEMMA
 };
 
@@ -74,8 +74,13 @@ pub static GEMMA4: Definition = Definition {
     ..GEMMA
 };
 
+/// FunctionGemma has Gemma 3's shape, but a call syntax of its own.
+fn gemma3_template(_: &Config, has_token: HasToken) -> Option<String> {
+    (!has_token("<start_function_call>")).then(|| include_str!("gemma3.jinja").into())
+}
+
 /// The models without per-layer embeddings are shown an empty thought where they are not to think.
-fn gemma4_template(config: &Config) -> Option<String> {
+fn gemma4_template(config: &Config, _: HasToken) -> Option<String> {
     let is_large = config.layer_input_width == 0;
     let template = include_str!("gemma4.jinja");
     Some(format!("{{%- set is_large = {is_large} -%}}{template}"))

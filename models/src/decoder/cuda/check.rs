@@ -131,24 +131,25 @@ impl Checker {
         Ok(plain)
     }
 
-    /// Finds the faulty reference kernel: one whose tuned version, swapped in, fixes the
-    /// case. Otherwise, lists this case's kernels that no earlier case has checked.
+    /// The reference kernels that may be at fault: those that no earlier case has checked, if there
+    /// are any. Of those, it is the one whose tuned version fixes the case, if one does.
     fn suspects(&self, case: &Case, expected: &[Vec<f32>], plain: &Outcome) -> Result<Vec<String>> {
-        for kernel in self
-            .run(case, Tuned::AllBut(BTreeSet::new()))?
-            .kernels
-            .difference(&plain.kernels)
-        {
-            if is_close(expected, &self.run(case, Tuned::Only(Some(kernel)))?.rows) {
-                return Ok(vec![reference_kernel(kernel)]);
+        let mut suspects: Vec<String> = plain.kernels.iter().map(ToString::to_string).collect();
+        let is_new = |kernel: &String| !self.standings.contains_key(kernel);
+        // A race may come and go with any swap, so a kernel that has passed is not tried.
+        if suspects.iter().any(is_new) {
+            suspects.retain(is_new);
+        }
+        let tuned = self.run(case, Tuned::AllBut(BTreeSet::new()))?;
+        for kernel in tuned.kernels.difference(&plain.kernels) {
+            let twin = reference_kernel(kernel);
+            if suspects.contains(&twin)
+                && is_close(expected, &self.run(case, Tuned::Only(Some(kernel)))?.rows)
+            {
+                return Ok(vec![twin]);
             }
         }
-        let all = plain.kernels.iter().map(ToString::to_string);
-        let new: Vec<String> = all
-            .clone()
-            .filter(|kernel| !self.standings.contains_key(kernel))
-            .collect();
-        Ok(if new.is_empty() { all.collect() } else { new })
+        Ok(suspects)
     }
 
     /// The kernels that ran, and whether they gave the twins' bits. It runs twice, since a race may

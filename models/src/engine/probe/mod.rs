@@ -28,8 +28,10 @@ pub struct Probe<'a> {
     token_table: Arc<TokenTable>,
     /// The last context replayed, most of which the next one usually shares.
     cache: Cache,
-    /// Where that parted from the one before it, and where it ends.
+    /// Where that parted from earlier ones, and where it ends, in order.
     checkpoints: Vec<Arc<Checkpoint>>,
+    /// Whether the search computes each continuation again, for want of room to keep them all.
+    recomputes: bool,
 }
 
 /// One field of a stored reply, to be probed.
@@ -79,11 +81,13 @@ impl<'a> Probe<'a> {
         // Room for the checkpoints, each with its own window or state, and for the search.
         let window = layout.longest_window().unwrap_or(0);
         let fork_tokens = window.min(context) / 2 + MAX_VALUE_LENGTH;
-        let (decoder, _) = model.load(context, |capacity| capacity.with_forks(4, fork_tokens))?;
+        let (decoder, tokens) =
+            model.load(context, |capacity| capacity.with_forks(5, fork_tokens))?;
         Ok(Self {
             model,
             token_table: model.token_table()?,
             checkpoints: Vec::new(),
+            recomputes: layout.is_recurrent() || (layout.forgets() && tokens < context),
             cache: decoder.new_cache(),
             decoder,
         })
@@ -110,8 +114,7 @@ impl<'a> Probe<'a> {
             grammar.accept(token)?;
         }
         let logits = self.logits(branch, &[token])?;
-        // The search holds many continuations, and a recurrent state for each would be too much.
-        if self.decoder.cache_layout().is_recurrent() {
+        if self.recomputes {
             branch
                 .cache
                 .release_after(start.branch.cache.tokens().len());
@@ -142,9 +145,11 @@ impl<'a> Probe<'a> {
             .count();
         let mut cache = std::mem::replace(&mut self.cache, self.decoder.new_cache());
         cache.restore(known);
-        self.checkpoints
-            .retain(|it| it.length == cache.tokens().len());
         let resumed = cache.tokens().len();
+        // The earliest is usually the end of what all of a suite's prompts share.
+        let earliest = self.checkpoints.first().map_or(0, |it| it.length);
+        let kept = [earliest.min(resumed), resumed];
+        self.checkpoints.retain(|it| kept.contains(&it.length));
         self.decoder.feed(&mut cache, &tokens[resumed..known], 0)?;
         self.checkpoints.extend(cache.checkpoint(known));
         let mut branch = Continuation {

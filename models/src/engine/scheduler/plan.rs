@@ -12,22 +12,19 @@ impl Scheduler {
         self.decoder.in_use().plus(more).beyond(&self.config.budget)
     }
 
-    /// Evicts one finished sequence, or one of `checkpoints`. Says whether there was one.
-    fn evict(&mut self, shortfall: &Room, checkpoints: Checkpoints) -> bool {
-        // A checkpoint holds no page of a global layer, so dropping it cannot make room there.
-        let mut kinds = self
-            .decoder
-            .cache_layout()
-            .kinds
-            .iter()
-            .zip(&shortfall.pages);
-        let lacks_global_pages = kinds.any(|(kind, &pages)| kind.window.is_none() && pages > 0);
-        let would_help = shortfall.states > 0 || !lacks_global_pages;
-        let allowed = if would_help {
-            checkpoints
-        } else {
-            Checkpoints::None
+    /// Whether dropping checkpoints would help a branch that is short of this much.
+    fn checkpoints_are_in_the_way(&self, shortfall: &Room, is_oldest: bool) -> bool {
+        let lacks_pages = |sliding: bool| {
+            let kinds = self.decoder.cache_layout().kinds.iter();
+            let mut kinds = kinds.zip(&shortfall.pages);
+            kinds.any(|(kind, &pages)| kind.window.is_some() == sliding && pages > 0)
         };
+        // A checkpoint holds no page of a global layer, and only the oldest runs without those.
+        (shortfall.states > 0 || lacks_pages(true)) && (is_oldest || !lacks_pages(false))
+    }
+
+    /// Evicts one finished sequence, or one of the `allowed`. Says whether there was one.
+    fn evict(&mut self, allowed: Checkpoints) -> bool {
         let has_evicted = self.prefix_cache.evict(allowed);
         if has_evicted {
             self.trim();
@@ -66,11 +63,16 @@ impl Scheduler {
             if shortfall.is_none() {
                 return true;
             }
-            let has_freed = self.evict(&shortfall, Checkpoints::AllButTheMostShared)
-                || self.preempt_after(index)
-                || (index == 0 && self.evict(&shortfall, Checkpoints::All));
+            let is_oldest = index == 0;
+            let has_freed = if self.checkpoints_are_in_the_way(&shortfall, is_oldest) {
+                self.evict(Checkpoints::AllButTheMostShared)
+                    || self.preempt_after(index)
+                    || (is_oldest && self.evict(Checkpoints::All))
+            } else {
+                self.evict(Checkpoints::None) || self.preempt_after(index)
+            };
             if !has_freed {
-                return index == 0;
+                return is_oldest;
             }
         }
     }

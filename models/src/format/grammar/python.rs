@@ -28,7 +28,7 @@ impl Writer<'_> {
         let character = match (pattern(node), is_free) {
             (Some(_), _) => PLAIN.to_owned(),
             (None, false) => format!(r"({PLAIN}|\\[\x27\x22\\nrt])"),
-            (None, true) => format!(r"({PLAIN}|\\[\x27\x22\\nrt]|\x27[a-zA-Z])"),
+            (None, true) => format!(r"({PLAIN}|\\[\x27\x22\\nrt]|[a-zA-Z](\x27[a-zA-Z])+)"),
         };
         let inside = Self::string_regex(node, &character);
         let single = self.terminal(format!(r#""'" ({inside}) "'""#))?;

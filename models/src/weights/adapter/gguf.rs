@@ -22,7 +22,7 @@ pub fn read(path: &Path, architecture: &Architecture) -> Result<Adapter> {
     }
     let family = architecture.family;
     let trained_on: String = keys.need("general.architecture")?;
-    if trained_on != family.gguf_name && !family.adapter_gguf_names.contains(&trained_on.as_str()) {
+    if trained_on != family.gguf_name {
         return Err(other_base(format!(
             "it was trained on `{trained_on}`, and this is a {} model",
             family.name

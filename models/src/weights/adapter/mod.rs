@@ -197,6 +197,11 @@ impl Weights {
 }
 
 impl Checkpoint {
+    /// The folder of its adapter, if that is one of PEFT's.
+    pub(crate) fn adapter_folder(&self) -> Option<&Path> {
+        peft::folder_of(self.adapter_files.first()?)
+    }
+
     /// The same model with a LoRA adapter: a PEFT folder, or a GGUF file.
     pub fn with_adapter(mut self, path: &Path) -> Result<Self> {
         let mut adapt = || {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use regex::Regex;
 use serde_json::Value;
+use tracing::info;
 
 use super::super::names::from_transformers_name;
 use super::super::{Tensors, safetensors};
@@ -113,6 +114,14 @@ pub fn read(folder: &Path, architecture: &Architecture) -> Result<Adapter> {
         return Err(bad_input!(
             "it has no {WEIGHTS}; PEFT writes that with `safe_serialization=True`"
         ));
+    }
+
+    // Another checkpoint of the same shape would load, and names are too free to refuse one by.
+    if let Some(base) = config["base_model_name_or_path"]
+        .as_str()
+        .filter(|it| !it.is_empty())
+    {
+        info!("the adapter was trained on {base}");
     }
 
     let without_wrapper = |name: &str| Some(name.trim_start_matches(WRAPPER).to_owned());

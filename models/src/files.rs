@@ -211,6 +211,22 @@ pub(crate) fn complete(
     Ok(())
 }
 
+/// The names of the files under a folder, from there down and in order. Links are followed, to a
+/// depth that no store of models needs.
+pub(crate) fn files_under(folder: &Path) -> Vec<String> {
+    const MAX_DEPTH: usize = 8;
+    let walk = walkdir::WalkDir::new(folder)
+        .follow_links(true)
+        .max_depth(MAX_DEPTH)
+        .sort_by_file_name();
+    let files = walk
+        .into_iter()
+        .flatten()
+        .filter(|it| it.file_type().is_file());
+    let name = |path: &Path| Some(path.strip_prefix(folder).ok()?.to_str()?.to_owned());
+    files.filter_map(|file| name(file.path())).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use encoding_rs::{WINDOWS_1251, WINDOWS_1252};
@@ -239,20 +255,4 @@ mod tests {
         let text = "question,a,b\nКакой город является столицей?,Москва,Казань\n";
         assert_eq!(to_text(&WINDOWS_1251.encode(text).0).unwrap(), text);
     }
-}
-
-/// The names of the files under a folder, from there down and in order. Links are followed, to a
-/// depth that no store of models needs.
-pub(crate) fn files_under(folder: &Path) -> Vec<String> {
-    const MAX_DEPTH: usize = 8;
-    let walk = walkdir::WalkDir::new(folder)
-        .follow_links(true)
-        .max_depth(MAX_DEPTH)
-        .sort_by_file_name();
-    let files = walk
-        .into_iter()
-        .flatten()
-        .filter(|it| it.file_type().is_file());
-    let name = |path: &Path| Some(path.strip_prefix(folder).ok()?.to_str()?.to_owned());
-    files.filter_map(|file| name(file.path())).collect()
 }

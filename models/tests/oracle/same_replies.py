@@ -9,6 +9,7 @@ import json
 import subprocess
 from datetime import date
 from typing import Any
+from unittest import mock
 
 import torch
 import transformers as hf
@@ -24,9 +25,10 @@ def edgeval(arguments: argparse.Namespace, *words: str, given: str = "") -> str:
 def compare(arguments: argparse.Namespace, model: Any, tokenizer: Any, episode: dict[str, Any]) -> dict[str, Any]:
     roles = [message["role"] for message in episode["messages"]]
     asked = {"messages": episode["messages"][: roles.index("assistant")], "tools": episode["tools"]}
-    text = tokenizer.apply_chat_template(
-        asked["messages"], asked["tools"], add_generation_prompt=True, tokenize=False, strftime_now=TODAY.strftime
-    )
+    with mock.patch("transformers.utils.chat_template_utils.datetime", now=lambda: TODAY):
+        text = tokenizer.apply_chat_template(
+            asked["messages"], asked["tools"], add_generation_prompt=True, tokenize=False
+        )
     prompt = tokenizer.encode(text, add_special_tokens=False)
     reply = episode["replies"][0]
     rendered = edgeval(arguments, "model", "render", episode["model"], given=json.dumps(asked))

@@ -27,7 +27,11 @@ impl<const COUNT: usize, const N: usize> Plane<COUNT, N> {
 
     /// Takes the bits of each weight from `lowest` up.
     fn set_row(&mut self, lane: usize, block: &Block, lowest: usize) {
-        for (quads, parts) in self.0.iter_mut().zip(block.quads.chunks(Self::PER_BYTE)) {
+        self.set_quads(lane, &block.quads, lowest);
+    }
+
+    fn set_quads(&mut self, lane: usize, weights: &[u32], lowest: usize) {
+        for (quads, parts) in self.0.iter_mut().zip(weights.chunks(Self::PER_BYTE)) {
             let mut word = 0;
             for (index, part) in parts.iter().enumerate() {
                 word |= (part >> lowest & (u32::from(Self::MASK) * EACH_BYTE)) << (index * COUNT);
@@ -59,6 +63,37 @@ fn join<S: Simd>(simd: S, mut low: [S::Bytes; 8], high: [S::Bytes; 8], shift: u8
         *low = simd.join_bits(*low, high, shift);
     }
     low
+}
+
+/// 32 columns of five-bit weights.
+#[derive(Clone, Default)]
+#[repr(C)]
+struct FiveBits {
+    high: Plane<1, 1>,
+    low: Plane<4, 4>,
+}
+
+impl FiveBits {
+    /// Takes the block's `run`th 32 columns.
+    fn set_row(&mut self, lane: usize, block: &Block, run: usize) {
+        let quads = &block.quads[8 * run..];
+        self.low.set_quads(lane, quads, 0);
+        self.high.set_quads(lane, quads, 4);
+    }
+
+    #[inline(always)]
+    fn unpack<S: Simd>(&self, simd: S) -> [S::Bytes; 8] {
+        // With each half of the high bits in the top nibble, one shift puts a bit in its place.
+        let high = simd.bytes(&self.high.0[0]);
+        let first_half = simd.bits(high, 0, 15);
+        let halves = [simd.join_bits(first_half, first_half, 4), high];
+        let mut weights = self.low.run(simd, 0);
+        for (i, weight) in weights.iter_mut().enumerate() {
+            let fifth = simd.bits(halves[i / 4], i as u8 % 4, 16);
+            *weight = simd.join_bits(*weight, fifth, 0);
+        }
+        weights
+    }
 }
 
 /// Adds 32 columns that share a scale, and a min of `8 * eighth`.
@@ -152,20 +187,18 @@ impl Tile for Q4_1 {
 #[derive(Clone, Default)]
 pub struct Q5_0 {
     scale: [f16; LANES],
-    low: Plane<4, 4>,
-    high: Plane<1, 1>,
+    weights: FiveBits,
 }
 
 impl Q5_0 {
     fn set_block(&mut self, lane: usize, block: &Block) {
         self.scale[lane] = block.scale;
-        self.low.set_row(lane, block, 0);
-        self.high.set_row(lane, block, 4);
+        self.weights.set_row(lane, block, 0);
     }
 
     #[inline(always)]
     fn add<S: Simd>(&self, simd: S, eighth: S::Floats, x: &[Bytes32], sums: &mut [S::Floats]) {
-        let weights = join(simd, self.low.run(simd, 0), self.high.run(simd, 0), 4);
+        let weights = self.weights.unpack(simd);
         add_whole(
             simd,
             &weights,
@@ -227,12 +260,12 @@ impl Tile for Q5_1 {
 
 /// Eight runs of 32 weights, each `scale * run_scale * five_bits - min * run_min`.
 #[derive(Clone, Default)]
+#[repr(C)]
 pub struct Q5K {
     scale: [f16; LANES],
     min: [f16; LANES],
     runs: [[i8; LANES]; 16],
-    low: Plane<4, 32>,
-    high: Plane<1, 8>,
+    weights: [FiveBits; 8],
 }
 
 impl Tile for Q5K {
@@ -245,16 +278,19 @@ impl Tile for Q5K {
         self.scale[lane] = block.scale;
         self.min[lane] = block.min;
         set_runs(&mut self.runs, lane, block.runs);
-        self.low.set_row(lane, &block, 0);
-        self.high.set_row(lane, &block, 4);
+        for (run, weights) in self.weights.iter_mut().enumerate() {
+            weights.set_row(lane, &block, run);
+        }
     }
 
     #[inline(always)]
     fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
         let scale = simd.load_f16(&self.scale);
         let eighth = simd.mul(simd.load_f16(&self.min), simd.splat(0.125));
-        for (run, x) in x.chunks_exact(sums.len()).enumerate() {
-            let weights = join(simd, self.low.run(simd, run), self.high.run(simd, run), 4);
+        let tokens = sums.len();
+        for run in 0..8 {
+            let x = &x[run * tokens..][..tokens];
+            let weights = self.weights[run].unpack(simd);
             let scale = simd.mul(scale, simd.load_i8(&self.runs[run]));
             let eighth = simd.mul(eighth, simd.load_i8(&self.runs[8 + run]));
             add_whole(simd, &weights, [scale, eighth], x, sums);

@@ -97,6 +97,11 @@ pub(super) fn checked_layer_count(count: usize) -> Result<usize> {
     Ok(count)
 }
 
+/// Whether the layer at this index is among every `n`th, as configs count them, from one.
+pub(super) fn is_every_nth(layer: usize, n: usize) -> bool {
+    (layer + 1).is_multiple_of(n)
+}
+
 /// Refuses the first of these sizes that is zero or absurd.
 pub(super) fn check_sizes(sizes: &[(&str, usize)]) -> Result<()> {
     let is_wrong = |(_, size): &&(&str, usize)| !(1..=MAX_DIMENSION).contains(size);

@@ -3,9 +3,10 @@
 
 use serde_json::json;
 
+use super::config::is_every_nth;
 use super::definition::Parts;
 use super::gguf::GgufHeader;
-use super::rope::{self, Rope};
+use super::rope;
 use super::transformers::TextConfig;
 use super::{Architecture, Definition, DeltaNet, Family, Recurrence};
 use crate::{Result, bad_input};
@@ -52,13 +53,6 @@ pub static QWEN35: Definition = Definition {
     ..Definition::PLAIN
 };
 
-fn partial_rope(base: f64, rotary_dims: usize, dim: usize) -> Result<Rope> {
-    Ok(Rope {
-        frequencies: rope::partial(base, rotary_dims, dim)?,
-        magnitude: 1.0,
-    })
-}
-
 /// Text has one position, so the `mrope` of images is the plain kind.
 fn refuse_stretching(kind: Option<String>) -> Result<()> {
     match kind.as_deref() {
@@ -71,7 +65,7 @@ fn refuse_stretching(kind: Option<String>) -> Result<()> {
 
 /// All but every `interval`th layer.
 fn linear_layers(count: usize, interval: usize) -> Vec<usize> {
-    let is_linear = |layer: &usize| !(layer + 1).is_multiple_of(interval);
+    let is_linear = |&layer: &usize| !is_every_nth(layer, interval);
     (0..count).filter(is_linear).collect()
 }
 
@@ -81,7 +75,7 @@ fn from_transformers(text: &TextConfig) -> Result<Architecture> {
     refuse_stretching(scaling.get("rope_type")?.or(scaling.get("type")?))?;
     let dim = text.heads()?.dim;
     let rotary_dims = (dim as f64 * text.rotary_share()?) as usize;
-    let rope = partial_rope(text.rope_base()?, rotary_dims, dim)?;
+    let rope = rope::partial(text.rope_base()?, rotary_dims, dim)?;
 
     let interval = keys.or("full_attention_interval", FULL_ATTENTION_INTERVAL)?;
     let recurrent_layers = match text.layers_of_type("linear_attention")? {
@@ -110,7 +104,7 @@ fn from_gguf(header: &GgufHeader) -> Result<Architecture> {
     refuse_stretching(keys.get("rope.scaling.type")?)?;
     let rotary_dims = keys.need("rope.dimension_count")?;
     let base = keys.or("rope.freq_base", 1e4)?;
-    let rope = partial_rope(base, rotary_dims, header.heads()?.dim)?;
+    let rope = rope::partial(base, rotary_dims, header.heads()?.dim)?;
 
     let count = header.layer_count()?;
     let recurrent_layers = if keys.value(LISTED).is_array() {

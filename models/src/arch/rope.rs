@@ -68,16 +68,16 @@ pub(super) fn plain(base: f64, dim: usize) -> Result<Rope> {
 
 /// Frequencies for a head of `dim` dimensions, of which only `rotary_dims` turn. The decoder moves
 /// those to where the first pairs are.
-pub(super) fn partial(base: f64, rotary_dims: usize, dim: usize) -> Result<Vec<f32>> {
+pub(super) fn partial(base: f64, rotary_dims: usize, dim: usize) -> Result<Rope> {
     let pairs = plain(base, dim)?.frequencies.len();
-    let mut frequencies = plain(base, rotary_dims)?.frequencies;
-    if frequencies.len() > pairs {
+    let mut rope = plain(base, rotary_dims)?;
+    if rope.frequencies.len() > pairs {
         return Err(bad_input!(
             "RoPE cannot turn {rotary_dims} dimensions of a head of {dim}"
         ));
     }
-    frequencies.resize(pairs, 0.0);
-    Ok(frequencies)
+    rope.frequencies.resize(pairs, 0.0);
+    Ok(rope)
 }
 
 pub(super) struct Yarn {

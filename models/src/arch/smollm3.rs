@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::config::is_every_nth;
 use super::gguf::GgufHeader;
 use super::transformers::TextConfig;
 use super::{Architecture, Definition};
@@ -36,7 +37,7 @@ fn from_transformers(text: &TextConfig) -> Result<Architecture> {
             return Err(bad_input!("`no_rope_layers` does not list every layer"));
         }
         Some(listed) => architecture.keep_rope_where(|layer| listed[layer] != 0),
-        None => architecture.keep_rope_where(|layer| !(layer + 1).is_multiple_of(interval)),
+        None => architecture.keep_rope_where(|layer| !is_every_nth(layer, interval)),
     }
     Ok(architecture)
 }
@@ -48,7 +49,7 @@ fn from_gguf(header: &GgufHeader) -> Result<Architecture> {
         let has_rope: Vec<bool> = header.per_layer(PATTERN)?;
         architecture.keep_rope_where(|layer| has_rope[layer]);
     } else {
-        architecture.keep_rope_where(|layer| !(layer + 1).is_multiple_of(NO_ROPE_INTERVAL));
+        architecture.keep_rope_where(|layer| !is_every_nth(layer, NO_ROPE_INTERVAL));
     }
     Ok(architecture)
 }

@@ -16,13 +16,9 @@ pub struct Part {
 impl Part {
     /// Only these outputs, in this order.
     pub fn select(&self, rows: &[u32]) -> Self {
-        let low_rank = self.low_rank.as_ref().map(|low_rank| LowRank {
-            b: low_rank.b.select(rows),
-            ..low_rank.clone()
-        });
         Self {
             stored: self.stored.select(rows),
-            low_rank,
+            low_rank: self.low_rank.as_ref().map(|it| it.select(rows)),
         }
     }
 

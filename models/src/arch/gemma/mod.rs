@@ -4,6 +4,7 @@
 mod gguf;
 mod transformers;
 
+use super::config::is_every_nth;
 use super::definition::{HasToken, Parts};
 use super::{Config, Definition, Family};
 use crate::{Result, bad_input};
@@ -88,8 +89,8 @@ fn gemma4_template(config: &Config, _: HasToken) -> Option<String> {
 
 /// Whether each layer slides, where every `period`th does not.
 fn sliding_by_period(count: usize, period: usize) -> Vec<bool> {
-    (1..=count)
-        .map(|layer| !layer.is_multiple_of(period))
+    (0..count)
+        .map(|layer| !is_every_nth(layer, period))
         .collect()
 }
 

@@ -26,6 +26,16 @@ pub struct LowRank {
     pub scale: f32,
 }
 
+impl LowRank {
+    /// What it adds to these outputs, in this order.
+    pub fn select(&self, outputs: &[u32]) -> Self {
+        Self {
+            b: self.b.select(outputs),
+            ..self.clone()
+        }
+    }
+}
+
 impl Outputs for LowRank {
     fn outputs(&self) -> usize {
         self.b.rows()
@@ -39,7 +49,7 @@ impl Outputs for LowRank {
     }
 
     fn reorder(&mut self, outputs: &[u32]) {
-        self.b = self.b.select(outputs);
+        *self = self.select(outputs);
     }
 }
 

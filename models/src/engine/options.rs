@@ -133,11 +133,20 @@ impl Options {
 
     /// The prompter for a checkpoint, its template's hash, and its makers' sampling advice.
     pub fn load_prompter(&self, checkpoint: &Checkpoint) -> Result<(Prompter, String, Generation)> {
+        self.prompter_from(checkpoint.chat_files()?)
+    }
+
+    /// The prompter of [`Self::template`] with no model. It writes prompts, but has no tokens.
+    pub fn load_template_alone(&self) -> Result<Prompter> {
+        Ok(self.prompter_from(ChatFiles::empty())?.0)
+    }
+
+    pub(crate) fn prompter_from(&self, files: ChatFiles) -> Result<(Prompter, String, Generation)> {
         let ChatFiles {
             vocabulary,
             template,
             generation,
-        } = checkpoint.chat_files()?;
+        } = files;
         let template = self
             .template
             .as_deref()

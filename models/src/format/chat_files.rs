@@ -8,7 +8,7 @@ use tracing::info;
 use crate::fields::Fields;
 use crate::files::{read_json, read_text};
 use crate::tokenizer::Vocabulary;
-use crate::weights::{Checkpoint, Generation, read_gguf_header};
+use crate::weights::{Checkpoint, Generation, read_gguf_header, read_gguf_keys};
 use crate::{Error, Result};
 
 /// The parts of a checkpoint that only chatting needs.
@@ -19,6 +19,32 @@ pub struct ChatFiles {
     pub template: Option<String>,
     /// The makers' settings for sampling.
     pub generation: Generation,
+}
+
+impl ChatFiles {
+    /// From a folder that need have no weights, or the start of a GGUF file.
+    pub(crate) fn without_weights(path: &Path) -> Result<Self> {
+        let files = if path.is_dir() {
+            from_folder(path, &Value::Null)
+        } else {
+            read_gguf_keys(path).and_then(|keys| from_gguf(Fields::new(&keys)))
+        };
+        files.map_err(|error| error.within(path.display()))
+    }
+
+    /// No template, and a tokenizer with no tokens.
+    pub(crate) fn empty() -> Self {
+        let tokenizer = tokenizers::Tokenizer::new(tokenizers::models::bpe::BPE::default());
+        Self {
+            vocabulary: Vocabulary {
+                tokenizer,
+                bos: String::new(),
+                eos: String::new(),
+            },
+            template: None,
+            generation: Generation::default(),
+        }
+    }
 }
 
 impl Checkpoint {

@@ -41,6 +41,31 @@ const NAMED_APPLICATORS: [&str; 6] = [
     "properties",
 ];
 
+/// Whether a keyword only tells of a value, and refuses none.
+pub(super) fn is_annotation(keyword: &str) -> bool {
+    let annotations = [
+        "$comment",
+        "default",
+        "deprecated",
+        "description",
+        "example",
+        "examples",
+        "readOnly",
+        "title",
+        "writeOnly",
+    ];
+    annotations.contains(&keyword) || keyword.starts_with("x-")
+}
+
+/// Whether null in an optional field is not the same as leaving it out: the field has another
+/// default, or its description speaks of null, as in "pass null to clear it".
+pub(super) fn gives_null_a_meaning(field: &Keywords) -> bool {
+    let description = field.get("description").and_then(Value::as_str);
+    let description = description.unwrap_or_default().to_lowercase();
+    let mut words = description.split(|it: char| !it.is_alphabetic());
+    field.get("default").is_some_and(|it| !it.is_null()) || words.any(|word| word == "null")
+}
+
 /// The subschemas that one keyword holds.
 pub(super) fn subschemas<'a>(keyword: &str, value: &'a Value) -> Vec<&'a Value> {
     match value {

@@ -6,8 +6,9 @@
 //! where the graph cannot express a keyword, it allows more than the validator does.
 //!
 //! ```text
-//! as written -> definitions -> parse    -> Node: traversal, union, example
+//! as written -> definitions -> parse    -> Node: traversal, union, example, sample
 //!            |              -> validate -> Violation
+//!            |              -> expand   -> rewrite, refusals
 //!            -> dialect     -> simplify (for Gemma's templates), strict (for providers)
 //! ```
 
@@ -15,6 +16,7 @@ mod definitions;
 mod dialect;
 mod discriminator;
 mod example;
+mod expand;
 mod export;
 mod formats;
 pub(crate) mod inline;
@@ -24,6 +26,9 @@ mod node;
 mod parse;
 mod path;
 mod pattern;
+mod refusals;
+mod rewrite;
+mod sample;
 pub(crate) mod simplify;
 pub(crate) mod strict;
 mod traversal;
@@ -42,6 +47,9 @@ pub use self::limits::check_schema_size;
 pub use self::node::{Array, Kind, Node, NodeId, Object, OtherKeys};
 use self::parse::Graph;
 pub use self::path::{Path, Step};
+pub use self::refusals::StrictRefusal;
+pub use self::rewrite::{Obstacle, Restored, Rewrite, Rewritten, python_module};
+pub use self::sample::{Sampler, words_of};
 pub use self::simplify::simplify_schema;
 pub use self::traversal::Place;
 use self::validate::{Validator, is_checked_format};

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::Schema;
-use super::keywords::Keywords;
+use super::keywords::{Keywords, gives_null_a_meaning};
 
 /// A node's number in its [`Schema`]. Recursion is a cycle of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -145,6 +145,11 @@ impl<'a> Node<'a> {
     /// Whether null is allowed beside its type.
     pub fn is_nullable(self) -> bool {
         self.data().is_nullable
+    }
+
+    /// Whether null in this optional field says something that leaving it out would not.
+    pub fn has_meaningful_null(self) -> bool {
+        self.is_nullable() && gives_null_a_meaning(&self.data().keywords)
     }
 
     pub(crate) fn is_type_implied(self) -> bool {

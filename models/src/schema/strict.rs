@@ -20,7 +20,7 @@ const DESCRIPTIVE: [&str; 9] = [
 ];
 
 /// Anthropic refuses these, so the model gets them as words, as from Anthropic's own SDK.
-const TOLD_ONLY: [&str; 10] = [
+pub(super) const TOLD_ONLY: [&str; 10] = [
     "minimum",
     "maximum",
     "exclusiveMinimum",
@@ -61,7 +61,7 @@ const FORMATS: [&str; 9] = [
 ];
 
 /// Anthropic's limits on one request: its strict tools, and their optional and their union fields.
-const ANTHROPIC_LIMITS: [usize; 3] = [20, 24, 16];
+pub(super) const ANTHROPIC_LIMITS: [usize; 3] = [20, 24, 16];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {
@@ -104,7 +104,7 @@ pub fn first_map(written: &Value) -> Option<Path> {
     map.map(|place| place.path)
 }
 
-fn is_foreign(keyword: &str, value: &Value, dialect: Dialect) -> bool {
+pub(super) fn is_foreign(keyword: &str, value: &Value, dialect: Dialect) -> bool {
     match keyword {
         "format" => {
             let is_known = FORMATS.iter().any(|format| value == format);
@@ -154,7 +154,7 @@ pub fn tighten(written: &Value, dialect: Dialect) -> Option<Value> {
 }
 
 /// What a strict schema takes of each of [`ANTHROPIC_LIMITS`].
-fn anthropic_cost(tight: &Value) -> [usize; 3] {
+pub(super) fn anthropic_cost(tight: &Value) -> [usize; 3] {
     let mut optional = 0;
     let mut unions = 0;
     for part in descendants(tight) {

@@ -70,7 +70,7 @@ fn visit<'a>(place: Place<'a>, ancestors: &mut Vec<Node<'a>>, places: &mut Vec<P
 
 impl<'a> Node<'a> {
     /// Whether this is a definition that `ancestor` has already entered.
-    fn repeats(self, ancestor: Self) -> bool {
+    pub(super) fn repeats(self, ancestor: Self) -> bool {
         let own = &self.data().definitions;
         let entered = &ancestor.data().definitions;
         // The root may be nothing but a reference to the definition that recurs.

@@ -1,6 +1,7 @@
 //! The ways to name a model, and opening what they name.
 
 mod mistakes;
+mod prompter;
 
 use std::path::{Path, PathBuf};
 

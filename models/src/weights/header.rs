@@ -216,6 +216,13 @@ pub fn read_architecture(path: &Path) -> Result<String> {
     Err(bad_input!("`general.architecture` is missing"))
 }
 
+/// The header's keys, from a file of which only the start need be there.
+pub fn read_keys(path: &Path) -> Result<Value> {
+    let source = Source::open(path)?;
+    let (mut reader, _, keys) = begin(&source)?;
+    (0..keys).map(|_| reader.entry()).collect()
+}
+
 /// The header's keys as one flat JSON object, and its tensors.
 pub fn read(path: &Path) -> Result<(Value, Tensors)> {
     let source = Source::open(path)?;

@@ -26,6 +26,7 @@ use serde_json::Value;
 pub(crate) use self::adapter::LowRank;
 pub use self::header::read as read_gguf_header;
 pub(crate) use self::header::read_architecture as read_gguf_architecture;
+pub(crate) use self::header::read_keys as read_gguf_keys;
 pub use self::quantise::Quant;
 use self::stored::{Bytes, Source};
 pub use self::stored::{Stored, byte_size};

@@ -5,36 +5,21 @@
 //!                     snapshots/COMMIT/NAME a link to the blob
 //!                     blobs/HASH            the content
 //!                     edgeval/COMMIT        the names of all the commit's files; ours alone
+//!                     edgeval/COMMIT.NAME   the start of a GGUF file, for its template; ours alone
 //! ```
 
+mod fetch;
+
 use std::fs;
-use std::io::{BufReader, Read};
 use std::path::{Component, Path, PathBuf};
 
-use reqwest::header::LINK;
-use serde::Deserialize;
-
-use crate::download::{Downloader, ExpectedFile, with_causes};
 use crate::files::{self, files_under, variable};
 use crate::weights::file_names::{is_gguf_model, is_later_part, split_name};
-use crate::{Error, Result, bad_input};
+use crate::{Result, bad_input};
 
-const MAX_LISTING_BYTES: u64 = 32 << 20;
-const MAX_PAGES: usize = 100;
 const MAIN: &str = "main";
 /// The first that is set holds the token.
 pub const TOKEN_VARIABLES: [&str; 2] = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"];
-
-/// Fetched before the weights, so that having the weights means having everything.
-const COMPANIONS: [&str; 7] = [
-    "config.json",
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "model.safetensors.index.json",
-];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Repository {
@@ -44,22 +29,6 @@ pub struct Repository {
     revision: String,
     /// Which GGUF file to take, such as `Q4_K_M`.
     pub tag: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Entry {
-    #[serde(rename = "type")]
-    kind: String,
-    path: String,
-    oid: String,
-    #[serde(default)]
-    size: u64,
-    lfs: Option<Lfs>,
-}
-
-#[derive(Deserialize)]
-struct Lfs {
-    oid: String,
 }
 
 fn home() -> PathBuf {
@@ -79,12 +48,6 @@ fn token() -> Option<String> {
         .or_else(saved_token)
         .map(|token| token.trim().to_owned())
         .filter(|token| !token.is_empty())
-}
-
-/// The address of the next page, from a `Link` header.
-fn next_page(link: &str) -> Option<&str> {
-    let next = link.split(',').find(|it| it.contains(r#"rel="next""#))?;
-    Some(next.split_once('<')?.1.split_once('>')?.0)
 }
 
 /// Whether a file's name has the tag as a whole part. Both are in lower case.
@@ -238,6 +201,24 @@ impl Repository {
         is_certain.then_some(found)
     }
 
+    /// Where the start of a GGUF file is kept.
+    fn start_of(&self, commit: &str, name: &str) -> PathBuf {
+        let file = format!("{commit}.{}", name.replace('/', "--"));
+        self.folder().join("edgeval").join(file)
+    }
+
+    /// What [`Self::pull_chat_files`] gave, if it is in the cache.
+    pub fn cached_chat_files(&self) -> Option<PathBuf> {
+        let names = self.listing()?;
+        let names: Vec<&str> = names.iter().map(String::as_str).collect();
+        let first = *self.weights(&names).ok()?.first()?;
+        if first.ends_with(".gguf") {
+            return Some(self.start_of(&self.cached_commit()?, first)).filter(|it| it.exists());
+        }
+        self.snapshot()
+            .filter(|folder| folder.join("tokenizer.json").exists())
+    }
+
     /// The best that the cache has, for when the hub cannot say which is meant.
     pub fn best_cached(&self) -> Option<PathBuf> {
         let snapshot = self.snapshot()?;
@@ -255,154 +236,6 @@ impl Repository {
             .iter()
             .all(|name| snapshot.join(name).exists())
             .then_some(snapshot)
-    }
-
-    fn refused(&self, cause: impl std::fmt::Display) -> Error {
-        let id = &self.id;
-        // Only the hub's own client can refresh a saved login.
-        let cause = match token() {
-            Some(_) if cause.to_string().contains("401") => format!(
-                "{cause}; or else the token is wrong or has expired, and `hf auth login` renews it"
-            ),
-            _ => cause.to_string(),
-        };
-        bad_input!(
-            "{id} is gated, private or missing ({cause}). Check the name; if it is right, accept \
-             its terms at https://huggingface.co/{id} and set HF_TOKEN to a token of that \
-             account"
-        )
-    }
-
-    /// The answer, and the address of its next page if it has one.
-    fn ask<T: serde::de::DeserializeOwned>(
-        &self,
-        downloader: &Downloader,
-        url: &str,
-    ) -> Result<(T, Option<String>)> {
-        let response = downloader.get_patiently(url).map_err(|error| {
-            Error::Outage(format!(
-                "{} is not in the cache and the hub cannot be reached \
-                ({error}); `edgeval model pull` fetches it on a connected machine",
-                self.id
-            ))
-        })?;
-        let link = response.headers().get(LINK).and_then(|it| it.to_str().ok());
-        let next = link.and_then(next_page).map(String::from);
-        match response.status().as_u16() {
-            200 => serde_json::from_reader(BufReader::new(response.take(MAX_LISTING_BYTES)))
-                .map(|answer| (answer, next))
-                .map_err(|error| {
-                    Error::Outage(format!(
-                        "{url} gave an unreadable answer: {}",
-                        with_causes(&error)
-                    ))
-                }),
-            401 | 403 | 404 => Err(self.refused(response.status())),
-            _ => Err(Error::Outage(format!(
-                "{url} answered {}",
-                response.status()
-            ))),
-        }
-    }
-
-    /// Every file of a commit.
-    fn files(&self, downloader: &Downloader, hub: &str, commit: &str) -> Result<Vec<Entry>> {
-        let mut url = format!("{hub}/api/models/{}/tree/{commit}?recursive=true", self.id);
-        let mut entries = Vec::new();
-        for _ in 0..MAX_PAGES {
-            let (page, next): (Vec<Entry>, _) = self.ask(downloader, &url)?;
-            let is_file = |entry: &Entry| entry.kind == "file" && is_inside(&entry.path);
-            entries.extend(page.into_iter().filter(is_file));
-            // Only its path is taken, so that the token goes to no other host.
-            match next.as_ref().and_then(|it| it.split_once("/api/")) {
-                Some((_, path)) => url = format!("{hub}/api/{path}"),
-                None => return Ok(entries),
-            }
-        }
-        Err(bad_input!(
-            "{} is over the limit of {MAX_PAGES} pages of files",
-            self.id
-        ))
-    }
-
-    /// Brings the cache up to the revision, and gives the model's file or folder.
-    pub fn pull(&self) -> Result<PathBuf> {
-        let downloader = Downloader::new(token())?;
-        let id = &self.id;
-        let folder = self.folder();
-        let hub = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
-        let hub = hub.trim_end_matches('/');
-        let revision = self.revision.replace('/', "%2F");
-        let (about, _): (serde_json::Value, _) = self.ask(
-            &downloader,
-            &format!("{hub}/api/models/{id}/revision/{revision}"),
-        )?;
-        let commit = about["sha"]
-            .as_str()
-            .filter(|sha| is_hash(sha))
-            .ok_or_else(|| Error::Outage(format!("the hub named no commit for {id}")))?;
-        let entries = self.files(&downloader, hub, commit)?;
-        let names: Vec<&str> = entries.iter().map(|entry| entry.path.as_str()).collect();
-        let weights = self.weights(&names)?;
-        let companions = if weights[0].ends_with(".gguf") {
-            &[][..]
-        } else {
-            &COMPANIONS
-        };
-        let snapshot = folder.join("snapshots").join(commit);
-        for entry in companions
-            .iter()
-            .chain(&weights)
-            .filter_map(|name| entries.iter().find(|entry| entry.path == *name))
-        {
-            let link = snapshot.join(&entry.path);
-            if link.exists() {
-                continue;
-            }
-            let sha256 = entry.lfs.as_ref().map(|lfs| lfs.oid.as_str());
-            // The hub hides a gated file's hash from those without access.
-            let blob = Some(sha256.unwrap_or(&entry.oid))
-                .filter(|blob| is_hash(blob))
-                .ok_or_else(|| self.refused("its files are hidden"))?;
-            let expected = ExpectedFile {
-                size: Some(entry.size),
-                sha256,
-                limit: None,
-            };
-            let url = format!("{hub}/{id}/resolve/{commit}/{}", entry.path);
-            downloader
-                .save(&url, &folder.join("blobs").join(blob), &expected)
-                .map_err(|error| match error {
-                    Error::Input(cause) => self.refused(cause),
-                    other => other,
-                })?;
-            let target = format!(
-                "{}blobs/{blob}",
-                "../".repeat(2 + entry.path.matches('/').count())
-            );
-            let _ = fs::remove_file(&link);
-            fs::create_dir_all(link.parent().unwrap_or(&snapshot))
-                .and_then(|()| std::os::unix::fs::symlink(target, &link))
-                .or_else(|error| {
-                    if link.exists() {
-                        Ok(())
-                    } else {
-                        Err(Error::writing(&link, error))
-                    }
-                })?;
-        }
-        files::write(
-            &folder.join("edgeval").join(commit),
-            names.join("\n").as_bytes(),
-        )?;
-        if self.revision != commit {
-            files::write(&folder.join("refs").join(&self.revision), commit.as_bytes())?;
-        }
-        Ok(if companions.is_empty() {
-            snapshot.join(weights[0])
-        } else {
-            snapshot
-        })
     }
 }
 

@@ -43,7 +43,7 @@ fn describes(word: &str, row: &Row) -> bool {
         Some((found, wanted)) => is(found, wanted),
         None => {
             is_id
-                || ["model", "where", "quant", "decoding"]
+                || ["model", "where", "quant", "decoding", "schema", "system"]
                     .iter()
                     .any(|name| fields[name] == word)
         }

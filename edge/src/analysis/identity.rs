@@ -3,6 +3,7 @@
 use edgeval_models::Origin;
 use edgeval_models::chat::Effort;
 use edgeval_models::json::joined;
+use edgeval_models::schema::Rewrite;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -11,7 +12,7 @@ use crate::text::short;
 use crate::types::{Setup, SuiteInfo};
 
 /// Enough to tell rows apart, in a report that has several records for each.
-pub const BRIEF_FIELDS: [&str; 10] = [
+pub const BRIEF_FIELDS: [&str; 12] = [
     "suite",
     "model",
     "temperature",
@@ -22,6 +23,8 @@ pub const BRIEF_FIELDS: [&str; 10] = [
     "setup",
     "effort",
     "where",
+    "schema",
+    "system",
 ];
 
 /// A setup, as the table and exports describe it.
@@ -48,6 +51,11 @@ pub struct SetupIdentity {
     pub max_tokens: Option<usize>,
     pub context: Option<usize>,
     pub max_turns: Option<u32>,
+    pub schema: Rewrite,
+    /// The name of the file that `--system` gave.
+    pub system: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system_sha256: Option<String>,
     /// Set where another model answered to the same name before this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub served_as: Option<String>,
@@ -70,12 +78,16 @@ pub struct RowIdentity {
     /// The suite with its variant, for people.
     #[serde(skip)]
     pub suite_label: String,
+    /// Whether any row beside it has a rewrite. If none has, `as-is` goes without saying.
+    #[serde(skip)]
+    pub shows_schema: bool,
 }
 
 impl SetupIdentity {
     pub fn of(setup: &Setup) -> Self {
         let settings = &setup.settings;
         let origin = &setup.model.origin;
+        let system = setup.harness.system.as_ref();
         let mut identity = Self {
             model: setup.model.name.clone(),
             temperature: settings.temperature,
@@ -98,6 +110,9 @@ impl SetupIdentity {
             max_tokens: settings.max_tokens,
             context: settings.context,
             max_turns: setup.harness.max_turns.filter(|turns| *turns > 0),
+            schema: setup.harness.schema,
+            system: system.map(|it| it.name.clone()),
+            system_sha256: system.map(|it| it.sha256.clone()),
             served_as: setup.harness.served_as.clone(),
             id: short(&setup.hash()).into(),
             origin: origin.clone(),
@@ -145,6 +160,7 @@ impl RowIdentity {
             suite_version: suite.version,
             served: setup.harness.served_as.clone(),
             suite_label: suite.label(),
+            shows_schema: !setup.harness.schema.is_as_is(),
         }
     }
 

@@ -85,6 +85,12 @@ pub const LABELS: &[Label] = &[
     label(DECODING, InName::IfModelDiffers, |row| {
         text(row.setup.decoding)
     }),
+    label("schema", InName::IfModelDiffers, |row| {
+        text(row.shows_schema.then_some(row.setup.schema))
+    }),
+    headed("system", InName::Always, |row| {
+        text(row.setup.system.as_ref())
+    }),
     headed("temp", InName::Always, |row| {
         row.setup
             .temperature
@@ -241,8 +247,9 @@ pub fn names(rows: &[Row]) -> Vec<String> {
         .collect()
 }
 
-fn identity(tally: &Tally) -> RowIdentity {
+fn identity(tally: &Tally, shows_schema: bool) -> RowIdentity {
     let mut identity = RowIdentity::of(&tally.suite, &tally.setup);
+    identity.shows_schema = shows_schema;
     if identity.served.is_none() && tally.served_models.len() == 1 {
         identity.served = tally.served_models.keys().next().cloned();
     }
@@ -254,6 +261,7 @@ pub fn rows(mut tallies: Vec<Tally>) -> Vec<Row> {
     tallies.sort_by_cached_key(|tally| {
         let suite = &tally.suite;
         let settings = &tally.setup.settings;
+        let harness = &tally.setup.harness;
         let model = (
             tally.setup.model.name.clone(),
             json!(tally.setup.model.origin).to_string(),
@@ -263,6 +271,8 @@ pub fn rows(mut tallies: Vec<Tally>) -> Vec<Row> {
             settings.thinking,
             settings.effort,
             settings.constrained,
+            harness.schema,
+            harness.system.as_ref().map(|it| it.name.clone()),
             settings.temperature.map(f64::to_bits),
             tally.setup.hash(),
         );
@@ -275,8 +285,9 @@ pub fn rows(mut tallies: Vec<Tally>) -> Vec<Row> {
         )
     });
     let shows_decoding = tallies.iter().any(|tally| tally.setup.settings.constrained);
+    let shows_schema = (tallies.iter()).any(|tally| !tally.setup.harness.schema.is_as_is());
     let row = |tally: Tally| Row {
-        identity: identity(&tally),
+        identity: identity(&tally, shows_schema),
         tally,
         shows_decoding,
         differs_by: String::new(),

@@ -16,6 +16,7 @@ mod serve;
 mod store;
 mod subjects;
 mod suite;
+mod sweep;
 
 use std::io::{self, BufWriter, Read, Write};
 use std::path::PathBuf;

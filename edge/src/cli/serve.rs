@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use edgeval_models::Model;
 use edgeval_models::chat::Settings;
+use edgeval_models::schema::Rewrite;
 use edgeval_models::weights::Quant;
 
 use super::engine::{EngineFlags, LoraFlag, count, switch};
@@ -49,6 +50,10 @@ pub struct Serve {
     /// free or constrained, whatever a request says [default: constrained if a tool is `strict`]
     #[arg(long, value_parser = is_constrained)]
     decoding: Option<bool>,
+    /// Show the model each request's tools under this rewrite, such as clean+flat, and map its
+    /// calls back
+    #[arg(long, value_name = "REWRITE", default_value = "as-is")]
+    schema: Rewrite,
     /// none, q8_0, q4_0 or q4_k [default: the catalog's, or as stored]
     #[arg(long)]
     quant: Option<Quant>,
@@ -100,6 +105,7 @@ impl Serve {
                 constrained: self.decoding,
             };
             let server = Server::new(model, policy, key.map(String::from), self.queue)?;
+            let server = server.with_rewrite(self.schema);
             writeln!(out, "http://{}/v1", listener.local_addr()?)?;
             out.flush()?;
             server.serve(listener).await

@@ -96,6 +96,7 @@ impl Stored {
 
     pub(super) fn current(&self) -> StoredEpisode {
         StoredEpisode {
+            shown: None,
             setup: self.setup.current(),
             metadata: self.marks.clone(),
             key: self.key.clone(),

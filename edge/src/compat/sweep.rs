@@ -76,6 +76,8 @@ impl Sweep {
             prices: self.prices.clone(),
             max_cost: self.max_cost,
             notes: self.asked.clone(),
+            positions: None,
+            is_quiet: false,
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use edgeval_models::chat::{ParseErrorKind, ToolCall, ToolResult};
+use edgeval_models::schema::Path;
 use serde_json::{Value, json};
 
 use super::arguments::{self, Checked};
@@ -11,7 +12,7 @@ use super::spread;
 use crate::types::expected::align;
 use crate::types::{
     Attempt, Class, Diagnosis, Ending, ExpectedCalls, ExpectedValue, Finding, Location, Outline,
-    Task, Transcript,
+    Task, Transcript, path_refused_as_shown,
 };
 
 /// The cost of pairing calls of different tools.
@@ -72,8 +73,25 @@ fn whole_call(class: Class, detail: impl Into<String>) -> Finding {
     Location::root().finding(class, detail, None)
 }
 
+/// A call that would have been right, had the model not been shown a rewritten tool.
+fn misfit_as_shown(arguments: &Value, path: Path) -> Finding {
+    let written = path.get(arguments);
+    let (class, detail) = match written {
+        Some(Value::Null) => (
+            Class::WrongType,
+            "is null, which the rewritten tool does not take",
+        ),
+        Some(Value::Object(_)) => (Class::OverNested, "is nested, unlike in the rewritten tool"),
+        _ => (Class::UnknownField, "is not in the rewritten tool"),
+    };
+    Location::from(path).finding(class, detail, written)
+}
+
 /// A call that fits its schema and that the tool refused, placed at the argument that it quotes.
 fn refusal(call: &ToolCall, result: &ToolResult) -> Finding {
+    if let Some(path) = path_refused_as_shown(&result.content) {
+        return misfit_as_shown(&json!(call.arguments), path);
+    }
     let quoted =
         |value: &Value| spelling(value).is_some_and(|text| mentions(&result.content, &text));
     match call

@@ -112,6 +112,7 @@ pub(super) fn episode(
         .map(|passed| Diagnosis::schema_only(&transcript, passed))
         .unwrap_or_default();
     StoredEpisode {
+        shown: None,
         key: String::new(),
         suite_id: 0,
         task_id: 0,

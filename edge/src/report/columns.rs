@@ -260,7 +260,7 @@ pub fn csv_fields() -> Vec<String> {
             fields.push(name);
         }
     }
-    fields.push("served");
+    fields.extend(["served", "schema", "system"]);
     fields.into_iter().map(String::from).collect()
 }
 

@@ -1,12 +1,14 @@
 //! The loop between a model and a task's tools.
 
 use edgeval_models::chat::{
-    Finish, Message, ParseErrorKind, Request, SamplingSeed, Settings, Tool, ToolCall, ToolResult,
+    Finish, ParseErrorKind, Request, SamplingSeed, Settings, Tool, ToolCall,
 };
+use edgeval_models::schema::Rewrite;
 use edgeval_models::{Error, Model, Receipt};
 use serde_json::{Value, json};
 
-use crate::types::{Ending, SubAgentTask, Task, ToolError, Toolbox, Transcript};
+use super::dialogue::Dialogue;
+use crate::types::{Ending, HarnessSettings, SubAgentTask, Task, ToolError, Toolbox, Transcript};
 
 /// Schema errors quoted back to the model for one call.
 const MAX_COMPLAINTS: usize = 5;
@@ -37,6 +39,15 @@ pub struct Played {
     pub transcript: Transcript,
     /// Set where every further episode of this model, with these settings, would fail too.
     pub fatal: Option<Error>,
+}
+
+/// What an episode leaves beside its transcript.
+#[derive(Default)]
+pub(super) struct Trace {
+    /// What a server said beside each reply.
+    pub receipts: Vec<Receipt>,
+    /// The conversation as the model had it, where its tools were rewritten.
+    pub shown: Option<Transcript>,
 }
 
 /// Lets a call through only if it parsed, names a tool and fits that tool's schema.
@@ -90,7 +101,10 @@ pub(super) fn ending_after(finish: Finish) -> Ending {
 struct EpisodeRunner<'a> {
     model: &'a dyn Model,
     toolbox: &'a mut dyn Toolbox,
+    rewrite: Rewrite,
     sub_agents: Vec<Transcript>,
+    /// The same as the model had them, under a rewrite.
+    shown_sub_agents: Vec<Transcript>,
     receipts: &'a mut Vec<Receipt>,
 }
 
@@ -112,28 +126,29 @@ impl EpisodeRunner<'_> {
                 "Error: there can be no more than {MAX_SUB_AGENTS} sub-agents."
             ))));
         }
-        let given = messages.len();
         let draw = SamplingSeed {
             turn: (started + 1) * SUB_AGENT_TURNS,
             ..parent.draw.clone()
         };
-        let mut request = Request {
+        let request = Request {
             messages,
             tools,
             settings: parent.settings.clone(),
             draw,
         };
-        let ended = Box::pin(self.converse(&mut request, max_turns)).await;
+        let mut dialogue = Dialogue::new(request, self.rewrite);
+        let ended = Box::pin(self.converse(&mut dialogue, max_turns)).await;
         let ending = ended.clone().unwrap_or_else(|error| Ending::Outage {
             cause: error.to_string(),
         });
-        let transcript = Transcript::new(request.messages, given, ending);
+        let (transcript, shown) = dialogue.finish(ending);
         let report = transcript
             .replies()
             .last()
             .map(|reply| reply.text.clone())
             .unwrap_or_default();
         self.sub_agents.push(transcript);
+        self.shown_sub_agents.extend(shown);
         Ok(match ended? {
             Ending::Answered => Ok(report),
             Ending::Outage { cause } => Err(ToolError::Outage(cause)),
@@ -146,39 +161,32 @@ impl EpisodeRunner<'_> {
         })
     }
 
-    async fn converse(&mut self, request: &mut Request, max_turns: u32) -> Result<Ending, Error> {
-        for turn in (request.draw.turn..).take(max_turns as usize) {
-            request.draw.turn = turn;
-            let (reply, receipt) = self.model.reply_with_receipt(request).await;
+    async fn converse(&mut self, dialogue: &mut Dialogue, max_turns: u32) -> Result<Ending, Error> {
+        for turn in (dialogue.request.draw.turn..).take(max_turns as usize) {
+            dialogue.request.draw.turn = turn;
+            let (reply, receipt) = self.model.reply_with_receipt(&dialogue.request).await;
             self.receipts.push(receipt);
             let reply = reply?;
-            let calls = reply.calls.clone();
             let finish = reply.finish.clone();
-            request.messages.push(Message::Assistant(reply));
-            for call in &calls {
+            let calls = dialogue.add_reply(reply);
+            let goes_on = !calls.is_empty() && !self.toolbox.is_single_turn();
+            for mut received in calls {
+                let call = &received.call;
                 let answer = match (
-                    validate_call(call, &request.tools),
+                    received.refusal.take(),
                     self.toolbox.sub_agent_task(&call.name, &call.arguments),
                 ) {
-                    (Err(refusal), _) => Err(refusal),
-                    (Ok(()), Some(sub_agent)) => self.delegate(sub_agent, request).await?,
-                    (Ok(()), None) => self.toolbox.call(&call.name, &call.arguments).await,
+                    (Some(refusal), _) => Err(refusal),
+                    (None, Some(sub_agent)) => self.delegate(sub_agent, &dialogue.request).await?,
+                    (None, None) => self.toolbox.call(&call.name, &call.arguments).await,
                 };
                 let (content, is_error) = match answer {
                     Ok(content) => (content, false),
                     Err(ToolError::Refused(why)) => (why, true),
                     Err(ToolError::Outage(cause)) => return Ok(Ending::Outage { cause }),
                 };
-                let call_id = call.id.clone();
-                let name = call.name.clone();
-                request.messages.push(Message::Tool(ToolResult {
-                    call_id,
-                    name,
-                    content,
-                    is_error,
-                }));
+                dialogue.add_result(received, content, is_error);
             }
-            let goes_on = !calls.is_empty() && !self.toolbox.is_single_turn();
             if finish == Finish::ContextFull || !goes_on {
                 return Ok(ending_after(finish));
             }
@@ -191,12 +199,13 @@ impl EpisodeRunner<'_> {
     /// served model, the overflow shows only when the server reports a full context.
     async fn converse_if_fit(
         &mut self,
-        request: &mut Request,
+        dialogue: &mut Dialogue,
         max_turns: u32,
     ) -> Result<Ending, Error> {
         let Some(material) = self.toolbox.material() else {
-            return self.converse(request, max_turns).await;
+            return self.converse(dialogue, max_turns).await;
         };
+        let request = &dialogue.request;
         let needs = self.model.count_tokens(&format!(
             "{}{material}",
             json!([request.messages, request.tools])
@@ -211,7 +220,7 @@ impl EpisodeRunner<'_> {
             );
             return Ok(Ending::Unfit { cause });
         }
-        Ok(match self.converse(request, max_turns).await? {
+        Ok(match self.converse(dialogue, max_turns).await? {
             Ending::ContextFull if needs.is_none() => Ending::Unfit {
                 cause: "the task filled the server's context".into(),
             },
@@ -222,15 +231,17 @@ impl EpisodeRunner<'_> {
 
 /// Plays until the model replies without a call, or has used its turns.
 pub async fn run(model: &dyn Model, toolbox: &mut dyn Toolbox, episode: &Episode<'_>) -> Played {
-    run_with_receipts(model, toolbox, episode, &mut Vec::new()).await
+    let harness = HarnessSettings::default();
+    run_traced(model, toolbox, episode, &harness, &mut Trace::default()).await
 }
 
-/// The same, adding to `receipts` what a server said beside each reply.
-pub(super) async fn run_with_receipts(
+/// The same, with the harness's rewrite and system prompt.
+pub(super) async fn run_traced(
     model: &dyn Model,
     toolbox: &mut dyn Toolbox,
     episode: &Episode<'_>,
-    receipts: &mut Vec<Receipt>,
+    harness: &HarnessSettings,
+    trace: &mut Trace,
 ) -> Played {
     let Episode {
         task,
@@ -239,8 +250,11 @@ pub(super) async fn run_with_receipts(
         seed,
         repeat,
     } = *episode;
-    let mut request = Request {
-        messages: task.messages.clone(),
+    let request = Request {
+        messages: match &harness.system {
+            Some(system) => system.apply(&task.messages),
+            None => task.messages.clone(),
+        },
         tools: task.tools.clone(),
         settings: settings.clone(),
         draw: SamplingSeed {
@@ -250,13 +264,16 @@ pub(super) async fn run_with_receipts(
             turn: 0,
         },
     };
+    let mut dialogue = Dialogue::new(request, harness.schema);
     let mut play = EpisodeRunner {
         model,
         toolbox,
+        rewrite: harness.schema,
         sub_agents: Vec::new(),
-        receipts,
+        shown_sub_agents: Vec::new(),
+        receipts: &mut trace.receipts,
     };
-    let (ending, fatal) = match play.converse_if_fit(&mut request, max_turns).await {
+    let (ending, fatal) = match play.converse_if_fit(&mut dialogue, max_turns).await {
         Ok(ending) => (ending, None),
         Err(error) => {
             let ends_all = matches!(error, Error::Fatal(_)) || error.is_unsupported_setting();
@@ -268,10 +285,12 @@ pub(super) async fn run_with_receipts(
             )
         }
     };
-    let mut transcript = Transcript {
-        errands: play.sub_agents,
-        ..Transcript::new(request.messages, task.messages.len(), ending)
-    };
+    let (mut transcript, shown) = dialogue.finish(ending);
+    transcript.errands = play.sub_agents;
+    trace.shown = shown.map(|shown| Transcript {
+        errands: play.shown_sub_agents,
+        ..shown
+    });
     if transcript.ending.unscored_reason().is_none() {
         match play.toolbox.close(&transcript).await {
             Ok(verdict) => transcript.verdict = verdict,

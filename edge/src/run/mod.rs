@@ -2,6 +2,7 @@
 //! later.
 
 pub(crate) mod check;
+mod dialogue;
 pub(crate) mod doctor;
 pub(crate) mod episode;
 pub(crate) mod judge;
@@ -13,10 +14,12 @@ mod replay;
 pub(crate) mod replay_store;
 mod reread;
 pub(crate) mod rescore;
+pub(crate) mod rewriting;
 pub(crate) mod score_calls;
 pub(crate) mod scripted;
 pub(crate) mod subjects;
 pub(crate) mod sweep;
+mod verdict;
 
 /// One thread, on which episodes take turns, so that a local model can batch all that are waiting.
 pub(crate) fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {

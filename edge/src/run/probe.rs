@@ -3,14 +3,15 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use edgeval_models::Model;
 use edgeval_models::chat::{Request, Settings};
 use edgeval_models::engine::{Local, Odds, Probe, Question};
-use edgeval_models::schema::Schema;
+use edgeval_models::schema::{Path, Schema};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::rewriting::RewrittenTools;
 use crate::analysis::episode_summary;
 use crate::store::StoredEpisode;
 use crate::types::{Diagnosis, ExpectedValue, Finding};
@@ -81,6 +82,22 @@ pub fn wrong_values(diagnosis: &Diagnosis) -> impl Iterator<Item = WrongValue<'_
     })
 }
 
+/// Where the model itself wrote the value that a finding has at `pointer`.
+fn shown_pointer(episode: &StoredEpisode, finding: &Finding, pointer: &str) -> Result<String> {
+    let tools = RewrittenTools::new(&episode.task.tools, episode.setup.harness.schema);
+    let call = finding
+        .call
+        .and_then(|it| episode.transcript.calls().nth(it));
+    let (Some(tool), Some(call)) = (tools.find(&finding.tool), call) else {
+        return Ok(pointer.into());
+    };
+    let original = Path::from_pointer(pointer, &json!(call.arguments));
+    let shown = tool.shown_path(&original);
+    Ok(shown
+        .context("the rewritten tool has no such field")?
+        .pointer())
+}
+
 /// One model, ready to be asked about its episodes.
 pub struct Prober<'a> {
     model: &'a Local,
@@ -135,7 +152,8 @@ impl<'a> Prober<'a> {
         episode: &StoredEpisode,
         wrong: WrongValue,
     ) -> Result<Probed> {
-        let calls = episode.transcript.turns().flat_map(|turn| {
+        let (transcript, tools) = episode.as_the_model_had_it();
+        let calls = transcript.turns().flat_map(|turn| {
             (0..turn.reply.calls.len()).map(move |call| (turn.before, turn.reply, call))
         });
         let found = wrong
@@ -145,11 +163,10 @@ impl<'a> Prober<'a> {
         let (before, reply, call) = found.ok_or_else(|| {
             anyhow::anyhow!("the transcript lacks the call; run `edgeval rescore`")
         })?;
-        let tools = episode.task.tools.clone();
         let settings = episode.setup.settings.clone();
         let request = Request {
             messages: before.to_vec(),
-            tools,
+            tools: tools.to_vec(),
             settings,
             ..Request::default()
         };
@@ -159,6 +176,7 @@ impl<'a> Prober<'a> {
             matcher,
             right,
         } = wrong;
+        let pointer = &shown_pointer(episode, finding, pointer)?;
         let samplings = self.samplings(episode)?;
 
         let Settings {

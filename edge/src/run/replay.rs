@@ -86,12 +86,15 @@ pub async fn replay(
     episode: &StoredEpisode,
     suite: Option<&dyn Suite>,
 ) -> Result<Option<Divergence>> {
-    let own = &episode.transcript;
-    if let Some(divergence) = conversation(model, episode, own, &episode.task.tools, None).await? {
+    let (own, tools) = episode.as_the_model_had_it();
+    if let Some(divergence) = conversation(model, episode, own, tools, None).await? {
         return Ok(Some(divergence));
     }
     for (index, sub_agent) in own.errands.iter().enumerate() {
-        let tools = sub_agents_tools(episode, suite)?;
+        let tools = match episode.shown {
+            Some(_) => sub_agent.tools.clone(),
+            None => sub_agents_tools(episode, suite)?,
+        };
         if let Some(divergence) =
             conversation(model, episode, sub_agent, &tools, Some(index + 1)).await?
         {

@@ -98,9 +98,23 @@ fn conversation(
     Some(new)
 }
 
+/// Whether the replies that were written for rewritten tools still hold the same calls.
+fn is_read_alike(episode: &StoredEpisode, shown: &Transcript) -> bool {
+    let setup = &episode.setup;
+    shown.with_sub_agents().all(|own| {
+        own.replies().all(|old| {
+            let new = reread(&setup.model.origin, &setup.settings, &own.tools, old);
+            new.is_some_and(|new| new.calls == old.calls && new.finish == old.finish)
+        })
+    })
+}
+
 /// The transcript with its replies read again from their raw text. `None` if the episode would have
 /// gone on differently, so that only the model can say how it ends.
 pub fn transcript(episode: &StoredEpisode) -> Option<Transcript> {
+    if let Some(shown) = &episode.shown {
+        return is_read_alike(episode, shown).then(|| episode.transcript.clone());
+    }
     let mut transcript = conversation(episode, &episode.transcript, false)?;
     for sub_agent in &mut transcript.errands {
         *sub_agent = conversation(episode, sub_agent, true)?;

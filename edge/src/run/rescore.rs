@@ -8,9 +8,10 @@ use serde::Serialize;
 
 use super::registry::Scorers;
 use super::reread;
+use super::verdict::verdict;
 use crate::store::{Store, StoredEpisode, Update};
 use crate::text::counted;
-use crate::types::{Diagnosis, Ending, SCORER_REVISION, Suite, grade};
+use crate::types::{Diagnosis, Ending, SCORER_REVISION, Suite};
 
 const TO_RUN_AGAIN: &str =
     "after a correction it would have gone on differently, so it must be run again";
@@ -78,14 +79,10 @@ fn rescored(
             new.cost.dollars = price(&new, prices);
         }
     }
-    let score = grade(suite, &new.task, &new.transcript)?;
-    new.diagnosis = Diagnosis::new(
-        suite,
-        &new.task,
-        &new.transcript,
-        &new.schema_losses,
-        score.passed,
-    )?;
+    let losses = &new.schema_losses;
+    let rewrite = new.setup.harness.schema;
+    let (score, diagnosis) = verdict(suite, &new.task, &new.transcript, losses, rewrite)?;
+    new.diagnosis = diagnosis;
     new.passed = Some(score.passed);
     new.reason = score.reason;
     new.metadata = score.marks;

@@ -4,17 +4,51 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use edgeval_models::chat::{Reply, Request, Settings};
+use edgeval_models::chat::{Message, Reply, Request, Settings};
+use edgeval_models::schema::Rewrite;
 use edgeval_models::{Identity, Model, Origin, Result};
 
 use super::episode::SUB_AGENT_TURNS;
-use crate::types::Suite;
+use super::rewriting::RewrittenTools;
 use crate::types::replies::{Script, in_turn, say};
+use crate::types::{Suite, Task};
 
 /// A program that plays a model.
 pub struct Scripted {
     identity: Identity,
     script: Script,
+}
+
+/// The messages after any system prompt, which a sweep may have changed.
+fn after_system(messages: &[Message]) -> &[Message] {
+    match messages {
+        [Message::System { .. }, rest @ ..] => rest,
+        all => all,
+    }
+}
+
+/// The oracle's next reply, if the request is for this task. A suite knows only its own tools, so
+/// the conversation is mapped back from whichever rewrite they are shown in, and the reply forward.
+fn solve(suite: &dyn Suite, task: &Task, request: &Request) -> Option<Reply> {
+    if request.draw.turn >= SUB_AGENT_TURNS {
+        return Some(suite.oracle(task, &request.messages));
+    }
+    let given = after_system(&task.messages);
+    let messages = after_system(&request.messages);
+    if request.tools == task.tools {
+        let own = messages.strip_prefix(given)?;
+        return Some(suite.oracle(task, &[&task.messages, own].concat()));
+    }
+    let mut rewrites = Rewrite::all().map(|it| RewrittenTools::new(&task.tools, it));
+    let tools = rewrites.find(|tools| tools.shown() == request.tools)?;
+    let mut restored = task.messages.clone();
+    for message in messages.strip_prefix(&tools.show_messages(given)[..])? {
+        restored.push(match message {
+            Message::Assistant(reply) => Message::Assistant(tools.restore_reply(reply)),
+            other => other.clone(),
+        });
+    }
+    Some(tools.show_reply(&suite.oracle(task, &restored)))
 }
 
 impl Scripted {
@@ -45,9 +79,7 @@ impl Scripted {
         Self::new("oracle", move |request| {
             let answer = |(suite, places): (&Arc<dyn Suite>, &HashMap<String, usize>)| {
                 let task = &suite.tasks()[*places.get(&request.draw.task)?];
-                (request.draw.turn >= SUB_AGENT_TURNS
-                    || request.messages.starts_with(&task.messages))
-                .then(|| suite.oracle(task, &request.messages))
+                solve(&**suite, task, request)
             };
             suites
                 .iter()

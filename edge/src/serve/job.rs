@@ -12,6 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 
 use super::asked::ReplyLimits;
 use super::failure::Failure;
+use crate::run::rewriting::RewrittenTools;
 
 pub struct Engine {
     pub model: Arc<Local>,
@@ -58,6 +59,17 @@ fn stopped(reply: &Reply, stops: &[String]) -> Option<Reply> {
     })
 }
 
+/// The reply with its calls in the form of the client's own tools. One that has a field which the
+/// model was not shown is passed on as it was written, since mapping it could make it look right.
+fn for_the_client(mut reply: Reply, rewritten: Option<&RewrittenTools>) -> Reply {
+    for call in &mut reply.calls {
+        if let Some(tools) = rewritten.filter(|tools| !tools.has_strays(call)) {
+            *call = tools.restore_call(call);
+        }
+    }
+    reply
+}
+
 fn last_update(mut reply: Reply, request: &Request, limits: &ReplyLimits) -> Latest {
     if reply.finish == Finish::ContextFull && reply.usage.output_tokens == 0 {
         return Err(Failure::too_long(
@@ -90,6 +102,7 @@ impl Engine {
     pub fn submit(
         &self,
         request: Request,
+        rewritten: Option<RewrittenTools>,
         limits: ReplyLimits,
         streams: bool,
         place: OwnedSemaphorePermit,
@@ -119,6 +132,7 @@ impl Engine {
                 updates.send(
                     reply
                         .map_err(Failure::from)
+                        .map(|reply| for_the_client(reply, rewritten.as_ref()))
                         .and_then(|reply| last_update(reply, &request, &limits)),
                 ),
             );

@@ -23,6 +23,7 @@ use axum::{Json, Router};
 use edgeval_models::Model;
 use edgeval_models::chat::openai;
 use edgeval_models::engine::Local;
+use edgeval_models::schema::Rewrite;
 use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -33,6 +34,7 @@ pub use self::asked::Policy;
 use self::failure::Failure;
 use self::job::{Engine, Update};
 use crate::error::refuse;
+use crate::run::rewriting::RewrittenTools;
 
 const MAX_REQUEST_BYTES: usize = 8 << 20;
 /// On average over a whole prompt; real text has about four.
@@ -43,6 +45,8 @@ const READING_TIME: Duration = Duration::from_secs(60);
 pub struct Server {
     engine: Engine,
     policy: Policy,
+    /// The form in which the model is shown each request's tools.
+    rewrite: Rewrite,
     key: Option<String>,
     /// One for each request that may be read, waiting or running at once.
     permits: Arc<Semaphore>,
@@ -66,10 +70,16 @@ impl Server {
         Ok(Self {
             engine: Engine::start(model)?,
             policy,
+            rewrite: Rewrite::default(),
             key,
             permits: Arc::new(Semaphore::new(queue)),
             queue,
         })
+    }
+
+    /// Shows the model rewritten tools, and gives clients calls of their own.
+    pub(crate) fn with_rewrite(self, rewrite: Rewrite) -> Self {
+        Self { rewrite, ..self }
     }
 
     /// Answers requests until the program ends.
@@ -188,17 +198,25 @@ async fn complete(
         .map_err(slow)??;
     let CompletionRequest {
         id,
-        request,
+        mut request,
         limits,
         streams,
         streams_usage,
     } = CompletionRequest::read(&body, &server.policy, &*server.engine.model)?;
+    let rewritten = (!server.rewrite.is_as_is()).then(|| {
+        let tools = RewrittenTools::new(&request.tools, server.rewrite);
+        request.messages = tools.show_messages(&request.messages);
+        request.tools = tools.shown().to_vec();
+        tools
+    });
     // Tokenising a hopeless prompt would hold up every other request.
     let context = request.settings.context.unwrap_or(usize::MAX);
     if json!([request.messages, request.tools]).to_string().len() / MAX_BYTES_IN_A_TOKEN > context {
         return Err(Failure::too_long(context, "far more"));
     }
-    let mut job = server.engine.submit(request, limits, streams, place);
+    let mut job = server
+        .engine
+        .submit(request, rewritten, limits, streams, place);
     // Wait for the first update before responding, so an early error gets its HTTP status.
     Ok(match job.next().await? {
         Update::Done(reply) if !streams => {

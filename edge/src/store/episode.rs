@@ -51,6 +51,8 @@ pub struct Served {
 /// An episode of a sweep, with what [`Finished`] has no place for.
 pub struct Recorded {
     pub episode: Finished,
+    /// See [`StoredEpisode::shown`].
+    pub shown: Option<Transcript>,
     pub served: Vec<Served>,
     /// Whether it takes the place of one that a correction has shown to be wrong.
     pub is_rerun: bool,
@@ -104,6 +106,10 @@ pub struct StoredEpisode {
     #[serde(rename = "marks")]
     pub metadata: Value,
     pub transcript: Transcript,
+    /// Under a rewrite: the tools as the model saw them, and the calls as it wrote them.
+    /// `transcript` then has what the original tools got.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shown: Option<Transcript>,
     pub diagnosis: Diagnosis,
     pub schema_losses: Vec<SchemaLoss>,
     pub cost: Cost,
@@ -119,6 +125,14 @@ impl StoredEpisode {
             &self.task.tools
         } else {
             &self.transcript.tools
+        }
+    }
+
+    /// The conversation and the tools in the form that the model was given.
+    pub fn as_the_model_had_it(&self) -> (&Transcript, &[Tool]) {
+        match &self.shown {
+            Some(shown) => (shown, &shown.tools),
+            None => (&self.transcript, &self.task.tools),
         }
     }
 

@@ -365,6 +365,7 @@ impl Ingestion<'_> {
                 reason,
                 marks: &episode.metadata,
                 transcript,
+                shown: episode.shown.as_ref(),
                 diagnosis,
                 schema_losses,
                 cost,

@@ -12,6 +12,7 @@ mod read;
 mod scan;
 mod served;
 mod tasks;
+mod transcript;
 mod update;
 mod write;
 

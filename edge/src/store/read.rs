@@ -7,6 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Row};
 use serde::de::DeserializeOwned;
 
 use super::keys::IN_ORDER;
+use super::transcript::read_shown;
 use super::{Cost, EpisodeKey, EpisodeSummary, Provenance, SCHEMA_REVISION, Store, StoredEpisode};
 use crate::error::refuse;
 use crate::types::{Setup, SuiteInfo};
@@ -209,6 +210,11 @@ pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<Store
     let Some(row) = rows.next()? else {
         return Ok(None);
     };
+    let setup: Setup = json(row, "setup")?;
+    let shown = match setup.harness.schema.is_as_is() {
+        true => None,
+        false => read_shown(row.get_ref("transcript")?.as_str()?)?,
+    };
     Ok(Some(StoredEpisode {
         key: key.to_owned(),
         suite_id: row.get("suite")?,
@@ -216,7 +222,8 @@ pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<Store
         suite: json(row, "about")?,
         task: json(row, "task")?,
         position: row.get("position")?,
-        setup: json(row, "setup")?,
+        setup,
+        shown,
         seed: row.get::<_, Option<i64>>("seed")?.map(i64::cast_unsigned),
         repeat: row.get("repeat")?,
         passed: row.get("passed")?,

@@ -4,6 +4,7 @@ use anyhow::Result;
 use rusqlite::{Connection, TransactionBehavior, params};
 use serde_json::to_string;
 
+use super::transcript::{read_shown, write_body};
 use super::write::{add_pattern, marks_column, set_aside, token_columns};
 use super::{Store, StoredEpisode};
 use crate::types::{SCORER_REVISION, Score, Transcript};
@@ -48,7 +49,7 @@ fn rewrite(connection: &Connection, episode: &StoredEpisode) -> Result<()> {
     connection
         .prepare_cached("UPDATE transcripts SET body = ?, diagnosis = ? WHERE episode = ?")?
         .execute(params![
-            to_string(transcript)?,
+            write_body(transcript, episode.shown.as_ref())?,
             to_string(&episode.diagnosis)?,
             id
         ])?;
@@ -72,9 +73,14 @@ impl Store {
             .connection
             .transaction_with_behavior(TransactionBehavior::Immediate)?;
         let episode = set_score(&transaction, key, score)?;
+        let query = "SELECT body FROM transcripts WHERE episode = ?";
+        let body: String = transaction.query_row(query, [episode], |row| row.get(0))?;
         transaction.execute(
             "UPDATE transcripts SET body = ? WHERE episode = ?",
-            params![to_string(transcript)?, episode],
+            params![
+                write_body(transcript, read_shown(&body)?.as_ref())?,
+                episode
+            ],
         )?;
         Ok(transaction.commit()?)
     }

@@ -7,9 +7,9 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use serde_json::{Value, to_string};
 
 use super::episode::digest;
+use super::transcript::write_body;
 use super::{
-    Cost, EpisodeKey, Finished, Provenance, Recorded, RowRef, SCHEMA_REVISION, Served, Store,
-    StoredEpisode,
+    Cost, EpisodeKey, Finished, Provenance, Recorded, RowRef, SCHEMA_REVISION, Store, StoredEpisode,
 };
 use crate::cleanup;
 use crate::types::{Diagnosis, SCORER_REVISION, Setup, SuiteInfo, Transcript};
@@ -22,6 +22,7 @@ pub(super) struct NewEpisode<'a> {
     pub reason: &'a str,
     pub marks: &'a Value,
     pub transcript: &'a Transcript,
+    pub shown: Option<&'a Transcript>,
     pub diagnosis: &'a Diagnosis,
     pub schema_losses: &'a [SchemaLoss],
     pub cost: Cost,
@@ -47,6 +48,7 @@ impl<'a> NewEpisode<'a> {
             reason: reason.or(unscored_reason).unwrap_or_default(),
             marks: score.map_or(&Value::Null, |score| &score.marks),
             transcript: &episode.transcript,
+            shown: None,
             diagnosis: &episode.diagnosis,
             schema_losses: &episode.schema_losses,
             cost,
@@ -153,6 +155,7 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
         reason,
         marks,
         transcript,
+        shown,
         diagnosis,
         schema_losses,
         cost,
@@ -192,7 +195,7 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
         ])?;
     (connection.prepare_cached("INSERT INTO transcripts VALUES (last_insert_rowid(), ?, ?, ?)")?)
         .execute([
-        to_string(transcript)?,
+        write_body(transcript, shown)?,
         to_string(schema_losses)?,
         to_string(diagnosis)?,
     ])?;
@@ -227,11 +230,7 @@ impl Store {
         episodes: &[Finished],
         measured: &Value,
     ) -> Result<()> {
-        self.commit_episodes(
-            run,
-            episodes.iter().map(|it| (it, &[][..], false)),
-            measured,
-        )
+        self.commit_episodes(run, episodes.iter().map(|it| (it, None)), measured)
     }
 
     /// The same. A rerun replaces the episode from before a correction, which is set aside.
@@ -241,16 +240,14 @@ impl Store {
         episodes: &[Recorded],
         measured: &Value,
     ) -> Result<()> {
-        let each = episodes
-            .iter()
-            .map(|it| (&it.episode, &it.served[..], it.is_rerun));
+        let each = episodes.iter().map(|it| (&it.episode, Some(it)));
         self.commit_episodes(run, each, measured)
     }
 
     fn commit_episodes<'a>(
         &mut self,
         run: i64,
-        episodes: impl Iterator<Item = (&'a Finished, &'a [Served], bool)>,
+        episodes: impl Iterator<Item = (&'a Finished, Option<&'a Recorded>)>,
         measured: &Value,
     ) -> Result<()> {
         let transaction =
@@ -260,7 +257,8 @@ impl Store {
             .query_row(params![SCHEMA_REVISION, run], |row| {
                 Ok(row.get(0).unwrap_or(0))
             })?;
-        for (episode, served, is_rerun) in episodes {
+        for (episode, recorded) in episodes {
+            let is_rerun = recorded.is_some_and(|it| it.is_rerun);
             let key = episode.slot.key();
             let mut outage_dollars = 0.0;
             if let Some(stored) = self.standing(&key)? {
@@ -278,10 +276,14 @@ impl Store {
             }
             let provenance = Provenance {
                 scorer_revision: SCORER_REVISION,
-                served: served.to_vec(),
+                served: recorded.map(|it| it.served.clone()).unwrap_or_default(),
                 outage_dollars,
             };
-            add_episode(&transaction, NewEpisode::of(episode, run, &provenance))?;
+            let new = NewEpisode {
+                shown: recorded.and_then(|it| it.shown.as_ref()),
+                ..NewEpisode::of(episode, run, &provenance)
+            };
+            add_episode(&transaction, new)?;
         }
         transaction.execute(
             "UPDATE runs SET measured = ? WHERE id = ?",

@@ -22,6 +22,6 @@ pub(crate) use self::options::{History, PastResult};
 pub use crate::compat::suite::*;
 
 /// Compiles a hard-coded regex, and panics if it is invalid.
-fn pattern(text: &str) -> regex::Regex {
+pub(crate) fn pattern(text: &str) -> regex::Regex {
     regex::Regex::new(text).expect("a fixed pattern, which the tests compile")
 }

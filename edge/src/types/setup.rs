@@ -2,11 +2,14 @@
 
 use edgeval_models::chat::Settings;
 use edgeval_models::digest::sha256;
+use edgeval_models::schema::Rewrite;
 use edgeval_models::{Identity, Origin};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-/// The settings that the harness heeds and that no model sees, so that none can drop them.
+use super::SystemPrompt;
+
+/// The settings that the harness applies itself, so that no model can drop them.
 ///
 /// A new one must not be serialised at its default. It then enters an episode's key only where it
 /// is used, and every older key stays as it is.
@@ -18,6 +21,11 @@ pub struct HarnessSettings {
     /// What a server calls its model, where another model answered to the same name before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub served_as: Option<String>,
+    /// The form in which the model is shown its tools.
+    #[serde(default, skip_serializing_if = "Rewrite::is_as_is")]
+    pub schema: Rewrite,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub system: Option<SystemPrompt>,
 }
 
 /// A model with the settings that it really used. With a suite's variant, it is a row of the table.
@@ -48,6 +56,9 @@ impl Setup {
         ];
         let mut later_settings = json!(self.harness).as_object().cloned().unwrap_or_default();
         later_settings.shift_remove("max_turns");
+        if let Some(system) = &self.harness.system {
+            later_settings.insert("system".into(), json!(system.sha256));
+        }
         if !later_settings.is_empty() {
             parts.push(later_settings.into());
         }

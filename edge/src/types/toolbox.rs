@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use edgeval_models::chat::{Message, Tool};
+use edgeval_models::schema::Path;
 use serde_json::{Map, Value};
 
 use super::{Score, Transcript};
@@ -62,6 +63,19 @@ pub enum ToolError {
     Refused(String),
     /// The tool itself failed, so the episode is not scored.
     Outage(String),
+}
+
+const NOT_AS_SHOWN: &str = ": the rewritten tool, which the model was shown, does not take this.";
+
+/// The result, in a transcript, of a call that fits its tool but not the rewritten one.
+pub(crate) fn refusal_as_shown(path: &Path) -> String {
+    format!("Error: {path}{NOT_AS_SHOWN}")
+}
+
+/// The path in such a result.
+pub(crate) fn path_refused_as_shown(result: &str) -> Option<Path> {
+    let path = result.strip_prefix("Error: ")?.strip_suffix(NOT_AS_SHOWN)?;
+    Some(Path::parse(path))
 }
 
 /// Takes the calls of one reply, and carries none of them out.

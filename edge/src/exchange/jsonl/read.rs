@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use edgeval_models::chat::{
     Finish, Malformed, Message, ParseError, Request, Settings, Usage, openai,
 };
+use edgeval_models::json::joined;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -17,7 +18,8 @@ use crate::exchange::verdict::Verdicts;
 use crate::input::Record;
 use crate::store::{Cost, Provenance, StoredEpisode};
 use crate::types::{
-    Attempt, Diagnosis, Ending, Finding, HarnessSettings, Setup, SuiteInfo, Task, Transcript,
+    Attempt, Diagnosis, Ending, Finding, HarnessSettings, Setup, SuiteInfo, SystemPrompt, Task,
+    Transcript,
 };
 
 /// What OpenAI's form of a reply leaves out.
@@ -131,6 +133,13 @@ fn transcript(line: &Value) -> Result<Transcript> {
     })
 }
 
+/// The conversation as the model had it, which differs from the line's own only in its words.
+fn shown(line: &Value) -> Result<Option<Transcript>> {
+    let shown = Some(&line["shown"]).filter(|shown| shown.is_object());
+    let read = |shown: &Value| transcript(&joined(line.clone(), shown.clone()));
+    shown.map(read).transpose().context("`shown`")
+}
+
 fn read_line(line: &Value, choices: &Choices, verdicts: &mut Verdicts) -> Result<StoredEpisode> {
     if let Some(version) =
         field::<u32>(line, "format_version")?.filter(|version| *version > FORMAT_VERSION)
@@ -184,6 +193,10 @@ fn read_line(line: &Value, choices: &Choices, verdicts: &mut Verdicts) -> Result
     let setup = Setup {
         harness: HarnessSettings {
             served_as: field(line, "served_as")?,
+            // Another harness may have fields of these names, which mean something else.
+            schema: (line["schema"].as_str().and_then(|it| it.parse().ok())).unwrap_or_default(),
+            system: (name(&line["system"]).zip(name(&line["system_sha256"])))
+                .map(|(name, hash)| SystemPrompt::imported(name, hash)),
             ..HarnessSettings::with_max_turns(field(line, "max_turns")?.unwrap_or(0))
         },
         ..setup
@@ -224,6 +237,7 @@ fn read_line(line: &Value, choices: &Choices, verdicts: &mut Verdicts) -> Result
     Ok(StoredEpisode {
         position: field(line, "position")?.unwrap_or(one.position),
         seed: field(line, "seed")?,
+        shown: shown(line)?,
         provenance: Provenance {
             served: field(line, "served")?.unwrap_or_default(),
             ..Provenance::default()

@@ -11,6 +11,7 @@ use super::FORMAT_VERSION;
 use crate::analysis::{Filter, episode_summary};
 use crate::store::{Store, StoredEpisode};
 use crate::text::json_safe;
+use crate::types::Transcript;
 
 fn reply(reply: &Reply) -> Value {
     let malformed = reply
@@ -26,6 +27,13 @@ fn reply(reply: &Reply) -> Value {
         "parse_errors": errors,
         "malformed_calls": places,
     })
+}
+
+/// The conversation as the model had it, under a rewrite.
+fn shown(transcript: &Transcript) -> Value {
+    let own = |it: &Transcript| openai::write_conversation(&it.messages, &it.tools);
+    let sub_agents: Value = transcript.errands.iter().map(own).collect();
+    joined(own(transcript), json!({"sub_agents": sub_agents}))
 }
 
 pub fn whole(episode: &StoredEpisode) -> Value {
@@ -74,10 +82,12 @@ pub fn whole(episode: &StoredEpisode) -> Value {
         "scorer_revision": episode.provenance.scorer_revision,
         "run": episode.run,
     });
+    let shown = episode.shown.as_ref().map(shown);
     [
         version,
         openai::write_conversation(&transcript.messages, episode.tools()),
         details,
+        json!({"shown": shown}),
     ]
     .into_iter()
     .fold(episode_summary(episode), joined)

@@ -11,6 +11,7 @@ use crate::text::counted;
 
 pub fn dry_run(counts: &[Count]) -> Grid {
     let any_constrained = counts.iter().any(|count| count.setup.settings.constrained);
+    let shows_schema = (counts.iter()).any(|count| !count.setup.harness.schema.is_as_is());
     let record = |Count {
                       suite,
                       setup,
@@ -31,7 +32,11 @@ pub fn dry_run(counts: &[Count]) -> Grid {
                     ..
                 }: &Count| {
         let figures = [*episodes, episodes - missing, *missing].map(|count| count.to_string());
-        label_cells(&RowIdentity::of(suite, setup), any_constrained)
+        let identity = RowIdentity {
+            shows_schema,
+            ..RowIdentity::of(suite, setup)
+        };
+        label_cells(&identity, any_constrained)
             .into_iter()
             .chain(figures)
             .collect()

@@ -12,7 +12,7 @@ use crate::report::Format;
 use crate::report::long_list::{self, Sink};
 use crate::store::{Store, StoredEpisode};
 use crate::text::{short, terminal_safe};
-use crate::types::{Ending, Finding};
+use crate::types::{Ending, Finding, Transcript};
 
 /// A heading over indented text, so that no text can pass for a heading.
 fn block(heading: &str, text: &str) -> String {
@@ -20,7 +20,8 @@ fn block(heading: &str, text: &str) -> String {
     format!("\n{}\n{lines}", heading.replace('\n', " "))
 }
 
-fn reply(turn: usize, reply: &Reply) -> String {
+/// `restored` has the calls that the tools got, which a rewrite may have changed.
+fn reply(turn: usize, reply: &Reply, restored: &Reply) -> String {
     let mut lines = Vec::new();
     lines.extend(
         reply
@@ -31,10 +32,15 @@ fn reply(turn: usize, reply: &Reply) -> String {
     if !reply.text.is_empty() {
         lines.push(reply.text.clone());
     }
-    lines.extend(reply.calls.iter().map(|call| match &call.malformed {
-        Some(malformed) => format!("unreadable call, {}:\n{}", malformed.error, malformed.raw),
-        None => format!("{} {}", call.name, json!(call.arguments)),
-    }));
+    for (call, restored) in reply.calls.iter().zip(&restored.calls) {
+        lines.push(match &call.malformed {
+            Some(malformed) => format!("unreadable call, {}:\n{}", malformed.error, malformed.raw),
+            None => format!("{} {}", call.name, json!(call.arguments)),
+        });
+        if restored != call {
+            lines.push(format!("(for the tool) {}", json!(restored.arguments)));
+        }
+    }
     if lines.is_empty() {
         lines.push(format!(
             "(no text and no call) {}",
@@ -65,16 +71,17 @@ pub(super) fn ending(episode: &StoredEpisode) -> String {
     }
 }
 
-fn conversation(messages: &[Message]) -> String {
+/// The conversation as the model had it. `original` is the same as the tools had it.
+fn conversation(shown: &Transcript, original: &Transcript) -> String {
     let mut text = String::new();
     let mut turn = 0;
-    for message in messages {
+    for (message, restored) in shown.messages.iter().zip(&original.messages) {
         text += &match message {
             Message::System { content } => block("system", content),
             Message::User { content } => block("user", content),
             Message::Assistant(own) => {
                 turn += 1;
-                reply(turn, own)
+                reply(turn, own, restored.reply().unwrap_or(own))
             }
             Message::Tool(result) => block(
                 &format!(
@@ -139,11 +146,16 @@ pub fn show(episode: &StoredEpisode) -> String {
         json!(setup.settings),
         episode.repeat,
     );
-    text += &conversation(&transcript.messages);
-    for (sub_agent, number) in transcript.errands.iter().zip(1..) {
+    if !setup.harness.schema.is_as_is() {
+        text += &format!("schema    {}\n", setup.harness.schema);
+    }
+    let (shown, _) = episode.as_the_model_had_it();
+    text += &conversation(shown, transcript);
+    let sub_agents = shown.errands.iter().zip(&transcript.errands);
+    for ((shown, original), number) in sub_agents.zip(1..) {
         text += &block(
             &format!("sub-agent {number}"),
-            conversation(&sub_agent.messages).trim_start(),
+            conversation(shown, original).trim_start(),
         );
     }
     for said in transcript.judgement.iter().flat_map(|it| {

@@ -7,10 +7,12 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, anyhow};
 use edgeval_models::describe_panic;
+use edgeval_models::schema::Rewrite;
 use tokio::runtime::{Builder, Runtime};
 
+use crate::run::verdict::verdict;
 use crate::store::Recorded;
-use crate::types::{Diagnosis, Ending, Suite, grade};
+use crate::types::{Ending, Suite};
 
 /// As much as the main thread has, since diagnosis recurses as deep as a call is nested.
 const STACK_BYTES: usize = 8 << 20;
@@ -29,6 +31,7 @@ pub struct Unassessed {
     pub suite: Arc<dyn Suite>,
     /// The task's index in the suite.
     pub position: usize,
+    pub rewrite: Rewrite,
 }
 
 impl Unassessed {
@@ -54,19 +57,13 @@ impl Unassessed {
             mut recorded,
             suite,
             position,
+            rewrite,
         } = self;
         let episode = &mut recorded.episode;
         let assess = || {
             let task = &suite.tasks()[position];
-            let score = grade(&*suite, task, &episode.transcript)?;
-            let diagnosis = Diagnosis::new(
-                &*suite,
-                task,
-                &episode.transcript,
-                &episode.schema_losses,
-                score.passed,
-            )?;
-            Ok((score, diagnosis))
+            let losses = &episode.schema_losses;
+            verdict(&*suite, task, &episode.transcript, losses, rewrite)
         };
         match catch_unwind(AssertUnwindSafe(assess))
             .unwrap_or_else(|panic| Err(anyhow!(describe_panic(&*panic))))

@@ -8,9 +8,11 @@ mod pass;
 mod plan;
 mod progress;
 mod streak;
+mod tool_facts;
 mod unused;
 
 use std::collections::HashSet;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -42,6 +44,8 @@ pub struct Sweep {
     /// By default, each suite's own.
     pub repeats: Option<u32>,
     pub seed: u64,
+    /// Only the tasks at these indexes of each suite.
+    pub positions: Option<HashSet<usize>>,
     /// Only the first so many tasks of each suite.
     pub limit: Option<usize>,
     /// This part, counted from 1, of so many: every `n`th task.
@@ -52,6 +56,8 @@ pub struct Sweep {
     pub max_cost: Option<f64>,
     /// What else to record with each run, as an object.
     pub notes: Value,
+    /// Whether to leave out the notes on schemas, which an earlier sweep has given.
+    pub is_quiet: bool,
 }
 
 impl Default for Sweep {
@@ -61,12 +67,14 @@ impl Default for Sweep {
             arms: vec![Arm::default()],
             repeats: None,
             seed: 0,
+            positions: None,
             limit: None,
             shard: (1, 1),
             concurrency: None,
             prices: Prices::default(),
             max_cost: None,
             notes: json!({}),
+            is_quiet: false,
         }
     }
 }
@@ -201,6 +209,19 @@ impl Sweep {
 
     /// Runs one model after another, and frees each when it is done.
     pub async fn run(&self, store: &mut Store, models: Vec<Box<dyn Model>>) -> Result<Outcome> {
+        self.run_each(store, models).await
+    }
+
+    /// Runs one model, which stays loaded.
+    pub async fn run_on(&self, store: &mut Store, model: &dyn Model) -> Result<Outcome> {
+        self.run_each(store, vec![model]).await
+    }
+
+    async fn run_each<'m>(
+        &self,
+        store: &mut Store,
+        models: Vec<impl Deref<Target = dyn Model + 'm>>,
+    ) -> Result<Outcome> {
         let selections = self.select(store)?;
         let origins: Vec<&Origin> = models.iter().map(|it| &it.identity().origin).collect();
         warn_of_unmatched_prices(&self.prices, store, &origins)?;

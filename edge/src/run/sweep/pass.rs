@@ -19,7 +19,7 @@ use super::progress::Progress;
 use super::streak::OutageStreak;
 use super::{Outcome, Sweep};
 use crate::board::{Board, Meter};
-use crate::run::episode::{self, Episode, Played};
+use crate::run::episode::{self, Episode, Played, Trace};
 use crate::store::{Cost, Finished, Recorded, SCHEMA_REVISION, Served, ServedModel, Store};
 use crate::text::{counted, short, terminal_safe};
 use crate::types::{Diagnosis, Ending, Transcript};
@@ -130,7 +130,7 @@ fn served(receipts: &[Receipt]) -> Vec<Served> {
 
 impl Pass<'_> {
     /// A panic in the model or in a tool is this episode's outage alone.
-    async fn converse(&self, planned: &Planned<'_>, receipts: &mut Vec<Receipt>) -> Played {
+    async fn converse(&self, planned: &Planned<'_>, trace: &mut Trace) -> Played {
         let task = planned.task;
         let episode = Episode {
             task,
@@ -141,7 +141,8 @@ impl Pass<'_> {
         };
         let playing = async {
             let mut toolbox = planned.suite.toolbox(task);
-            episode::run_with_receipts(self.model, toolbox.as_mut(), &episode, receipts).await
+            let harness = &planned.setup.harness;
+            episode::run_traced(self.model, toolbox.as_mut(), &episode, harness, trace).await
         };
         AssertUnwindSafe(playing)
             .catch_unwind()
@@ -204,8 +205,9 @@ impl Pass<'_> {
             return None;
         }
         let entry = shared.ledger.borrow_mut().enter();
-        let mut receipts = Vec::new();
-        let Played { transcript, fatal } = self.converse(&planned, &mut receipts).await;
+        let mut trace = Trace::default();
+        let Played { transcript, fatal } = self.converse(&planned, &mut trace).await;
+        let Trace { receipts, shown } = trace;
         let used = shared.ledger.borrow_mut().leave(entry);
         let served = served(&receipts);
         // A router is meant to choose among hosts, and its row counts them.
@@ -232,17 +234,19 @@ impl Pass<'_> {
             transcript,
             score: None,
             diagnosis: Diagnosis::default(),
-            schema_losses: planned.tools.losses.clone(),
+            schema_losses: planned.tools.losses.to_vec(),
             cost,
         };
         Some(Unassessed {
             recorded: Recorded {
                 episode,
+                shown,
                 served,
                 is_rerun: presence == Presence::Outdated,
             },
             suite: planned.suite.clone(),
             position: planned.position,
+            rewrite: planned.setup.harness.schema,
         })
     }
 
@@ -312,7 +316,9 @@ impl Pass<'_> {
         if missing == 0 {
             return Ok(None);
         }
-        self.plan.warn_of_schemas(&name);
+        if !self.sweep.is_quiet {
+            self.plan.warn_of_schemas(&name);
+        }
         if let Err(error) = self.model.prepare(self.plan.longest_context()) {
             return Ok(Some(Stop::Failed(error)));
         }

@@ -1,20 +1,16 @@
 //! Which episodes a sweep consists of, and in what order.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
 use edgeval_models::Model;
-use edgeval_models::chat::SchemaLoss;
-use tracing::{info, warn};
+use tracing::info;
 
 use super::Sweep;
+use super::tool_facts::{self, ToolFacts};
 use crate::run::reread;
 use crate::store::{EpisodeKey, RowRef, Standing, Store};
-use crate::text::{counted, terminal_safe};
 use crate::types::{SCORER_REVISION, Setup, Suite, SuiteInfo, Task};
-
-const LOSSES_SHOWN: usize = 10;
 
 /// The tasks of one suite that the sweep asks.
 pub struct Selection<'a> {
@@ -33,11 +29,12 @@ struct SelectedTask<'a> {
 impl<'a> Selection<'a> {
     pub fn new(sweep: &Sweep, suite: &'a Arc<dyn Suite>, store: &mut Store) -> Result<Self> {
         let (part, parts) = sweep.shard;
-        let first = suite
-            .tasks()
-            .iter()
-            .enumerate()
-            .take(sweep.limit.unwrap_or(usize::MAX));
+        let is_named = |(position, _): &(usize, _)| {
+            let positions = sweep.positions.as_ref();
+            positions.is_none_or(|all| all.contains(position))
+        };
+        let named = suite.tasks().iter().enumerate().filter(is_named);
+        let first = named.take(sweep.limit.unwrap_or(usize::MAX));
         let chosen: Vec<(usize, &Task)> = first.skip(part - 1).step_by(parts).collect();
         let registered = store.register_suite(&**suite, &chosen)?;
         if registered.retired > 0 {
@@ -72,21 +69,12 @@ struct ResolvedArm {
     seed: Option<u64>,
 }
 
-/// What follows from a task's tools, for one model.
-pub struct ToolFacts {
-    pub losses: Vec<SchemaLoss>,
-    /// For each arm, the schema revision that a stored episode must have.
-    revisions: Vec<u32>,
-    /// The names of those that a constrained arm leaves free.
-    unconstrained: Vec<String>,
-}
-
 /// One model on one suite.
 struct Part<'a> {
     selection: &'a Selection<'a>,
     arms: Vec<ResolvedArm>,
-    /// For each task. Neighbours with the same tools share one.
-    tools: Vec<Arc<ToolFacts>>,
+    /// For each task, and in that for each arm. Neighbours with the same tools share one.
+    tools: Vec<Arc<[ToolFacts]>>,
     repeats: u32,
 }
 
@@ -115,7 +103,7 @@ pub struct Planned<'a> {
     /// The task's index in the suite.
     pub position: usize,
     pub setup: &'a Setup,
-    pub tools: &'a Arc<ToolFacts>,
+    pub tools: &'a ToolFacts,
     arm: usize,
 }
 
@@ -134,9 +122,7 @@ impl Planned<'_> {
         Ok(match store.standing(&key)? {
             None => Presence::Absent,
             Some(stored) if stored.is_outage() => Presence::Outage,
-            Some(stored) if stored.schema_revision < self.tools.revisions[self.arm] => {
-                Presence::Outdated
-            }
+            Some(stored) if stored.schema_revision < self.tools.revision => Presence::Outdated,
             Some(stored)
                 if self.may_have_gone_otherwise(&stored)
                     && reread::transcript(&store.load(&key)?).is_none() =>
@@ -156,28 +142,6 @@ impl Planned<'_> {
     }
 }
 
-impl ToolFacts {
-    fn new(model: &dyn Model, task: &Task, arms: &[ResolvedArm]) -> Result<Self> {
-        let mut unconstrained = Vec::new();
-        if arms.iter().any(|arm| arm.setup.settings.constrained) {
-            unconstrained.extend(
-                model
-                    .unconstrained_tools(&task.tools)
-                    .iter()
-                    .map(|tool| tool.name.clone()),
-            );
-        }
-        Ok(Self {
-            losses: model.schema_losses(&task.tools)?,
-            revisions: arms
-                .iter()
-                .map(|arm| model.schema_revision(&task.tools, &arm.setup.settings))
-                .collect(),
-            unconstrained,
-        })
-    }
-}
-
 impl<'a> Part<'a> {
     fn new(
         sweep: &Sweep,
@@ -191,7 +155,7 @@ impl<'a> Part<'a> {
             let mut setup = sweep.setup(model, &**selection.suite, asked)?;
             setup.harness.served_as = served_as.map(String::from);
             // Settings that a model ignores can make two combinations one.
-            if arms.iter().all(|arm| arm.setup != setup) {
+            if arms.iter().all(|arm| arm.stored.hash != setup.hash()) {
                 let seed = (!model.is_deterministic(&setup.settings)).then_some(sweep.seed);
                 arms.push(ResolvedArm {
                     stored: store.register_setup(&setup)?,
@@ -205,7 +169,8 @@ impl<'a> Part<'a> {
             .tasks
             .chunk_by(|a, b| a.task.tools == b.task.tools)
         {
-            let facts = Arc::new(ToolFacts::new(model, alike[0].task, &arms)?);
+            let setups = arms.iter().map(|arm| &arm.setup);
+            let facts = ToolFacts::of_arms(model, &alike[0].task.tools, setups)?.into();
             tools.extend(std::iter::repeat_n(facts, alike.len()));
         }
         let repeats = sweep.repeats.unwrap_or(selection.suite.about().repeats());
@@ -245,7 +210,7 @@ impl<'a> Part<'a> {
             task: selected.task,
             position: selected.position,
             setup: &arm.setup,
-            tools: &self.tools[task],
+            tools: &self.tools[task][index],
             arm: index,
         })
     }
@@ -315,8 +280,9 @@ impl<'a> Plan<'a> {
             .map(|arm| &arm.setup)
     }
 
-    fn tools(&self) -> impl Iterator<Item = &Arc<ToolFacts>> {
-        self.parts.iter().flat_map(|part| &part.tools)
+    fn tools(&self) -> impl Iterator<Item = &ToolFacts> {
+        let by_task = self.parts.iter().flat_map(|part| &part.tools);
+        by_task.flat_map(|by_arm| by_arm.iter())
     }
 
     pub fn is_local(&self) -> bool {
@@ -346,46 +312,19 @@ impl<'a> Plan<'a> {
 
     /// The highest that any of its episodes needs.
     pub fn schema_revision(&self) -> u32 {
-        self.tools()
-            .flat_map(|facts| &facts.revisions)
-            .copied()
-            .max()
-            .unwrap_or(0)
+        self.tools().map(|facts| facts.revision).max().unwrap_or(0)
     }
 
     /// Says what the model will not be shown, or not be held to.
     pub fn warn_of_schemas(&self, model: &str) {
-        let losses = self.tools().flat_map(|facts| &facts.losses);
-        let losses: BTreeSet<(usize, String)> =
-            losses.map(|loss| (loss.rank(), loss.to_string())).collect();
-        if !losses.is_empty() {
-            let culprit = if self.is_local() {
-                "template"
-            } else {
-                "server"
-            };
-            warn!(
-                "the {culprit} of {model} never shows it {} parts of the tools' schemas:",
-                losses.len()
-            );
-            for (_, loss) in losses.iter().take(LOSSES_SHOWN) {
-                info!("  {}", terminal_safe(loss));
-            }
-            info!(
-                "  The worst come first. Errors there are the {culprit}'s, and each episode records the full list."
-            );
-        }
-        let unconstrained: BTreeSet<&String> = self
-            .tools()
-            .flat_map(|facts| &facts.unconstrained)
-            .collect();
-        if let Some(first) = unconstrained.first() {
-            let tools = counted(unconstrained.len(), "tool");
-            warn!(
-                "the strict mode of {model} may limit recursion and size, and has no maps, so it is \
-                 off for {tools}, such as `{}`",
-                terminal_safe(first)
-            );
-        }
+        let culprit = if self.is_local() {
+            "template"
+        } else {
+            "server"
+        };
+        let facts: Vec<&ToolFacts> = self.tools().collect();
+        tool_facts::warn_of_losses(&facts, model, culprit);
+        tool_facts::warn_of_unconstrained(&facts, model);
+        tool_facts::tell_of_obstacles(&facts);
     }
 }

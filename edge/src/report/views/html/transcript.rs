@@ -19,8 +19,12 @@ pub fn transcript(episode: &StoredEpisode, shapes: &mut Shapes) -> Value {
             .enumerate()
             .filter(|(_, it)| is_own && it.call == number)
             .collect();
+        let (shown, _) = episode.as_the_model_had_it();
+        let written = number.and_then(|number| shown.calls().nth(number));
+        let written = written.filter(|written| *written != call);
         json!({
             "name": call.name,
+            "written": written.map(|it| json!(it.arguments).to_string()),
             "runs": marked::runs(call, &own),
             "findings": own.iter().map(|it| it.0).collect::<Value>(),
         })

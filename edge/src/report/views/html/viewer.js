@@ -20,6 +20,7 @@ function callView(call, findings, isChosen) {
       : el("mark", { class: marked.some(isChosen) ? "chosen" : null, title: marked.map((at) => findings[at].text).join("\n") }, text);
   return [
     el("pre", {}, el("b", {}, call.name || "(no name)"), " ", call.runs.map(run)),
+    call.written && el("pre", { class: "faint" }, `as the model wrote it, for the rewritten tool: ${call.written}`),
     call.findings.map((at) => el("p", { class: "finding" }, findings[at].text)),
   ];
 }

@@ -61,3 +61,8 @@ pub mod shortcuts {
         ("toposort", include_str!("../shortcuts/toposort.toml")),
     ];
 }
+
+pub mod generate {
+    /// The words of tasks that are generated from schemas, as TOML.
+    pub const WORDS: &str = include_str!("../generate/en.toml");
+}

@@ -8,6 +8,7 @@ mod paired_test;
 mod patterns;
 mod rates;
 mod rows;
+pub(crate) mod selection;
 mod tally;
 mod totals;
 

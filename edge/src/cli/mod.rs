@@ -4,8 +4,10 @@ mod doctor;
 mod engine;
 mod exchange;
 mod filter;
+mod generate;
 mod interrupt;
 mod judge;
+mod lint;
 mod logging;
 mod model;
 mod probe;
@@ -17,6 +19,7 @@ mod store;
 mod subjects;
 mod suite;
 mod sweep;
+mod tune;
 
 use std::io::{self, BufWriter, Read, Write};
 use std::path::PathBuf;
@@ -60,6 +63,8 @@ enum Command {
     Show(results::Show),
     Compare(results::Compare),
     Report(results::Report),
+    Lint(lint::Lint),
+    Tune(Box<tune::Tune>),
     Probe(Box<probe::Probe>),
     Replay(Box<replay::Replay>),
     Rescore(results::Rescore),
@@ -110,7 +115,9 @@ impl OfflineFlag {
 
 fn dispatch(command: Command, out: &mut dyn Write) -> Result<()> {
     interrupt::exit_saying(match command {
-        Command::Run(_) => "; finished episodes are stored, and the same command resumes",
+        Command::Run(_) | Command::Tune(_) => {
+            "; finished episodes are stored, and the same command resumes"
+        }
         Command::Model(model::Command::Pull { .. }) => "; the same command resumes the download",
         Command::Import(_) | Command::Merge(_) => {
             "; the store has all of these files or none, and the same command can be run again"
@@ -119,6 +126,8 @@ fn dispatch(command: Command, out: &mut dyn Write) -> Result<()> {
     })?;
     match command {
         Command::Run(command) => command.run(out),
+        Command::Lint(command) => command.run(out),
+        Command::Tune(command) => command.run(out),
         Command::Table(command) => command.run(out),
         Command::Errors(command) => command.run(out),
         Command::Probe(command) => command.run(out),

@@ -8,6 +8,7 @@ use clap::{Args, Subcommand};
 use edgeval_models::json::joined;
 use serde_json::json;
 
+use super::generate::Generate;
 use super::{FormatFlag, OfflineFlag, StoreFlag, standard_input};
 use crate::report::views::lists;
 use crate::report::views::suite_check::suite_check;
@@ -17,12 +18,17 @@ use crate::run::score_calls::{check_single_turn, score_calls};
 use crate::text::json_safe;
 use crate::types::Suite;
 
-/// List suites, print their tasks, score calls made elsewhere, or prove them sound
+/// List suites, generate one from your tools, print its tasks, score calls, or prove it sound
 #[derive(Subcommand)]
 pub enum Command {
     /// List the built-in suites and their options
     #[command(after_help = "Example:\n  edgeval suite list")]
     List(FormatFlag),
+    /// Write tasks from your tools' schemas, as a .jsonl suite on standard output
+    #[command(
+        after_help = "Example:\n  edgeval suite generate tools.json --set tasks=200 > tasks.jsonl"
+    )]
+    Generate(Box<Generate>),
     /// Prove a suite with scripted agents, before paying for a run
     #[command(after_help = "Example:\n  edgeval suite check commuter --set tasks=100")]
     Check {
@@ -75,6 +81,7 @@ impl Command {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         match self {
             Self::List(format) => lists::suites().write(format.format, out)?,
+            Self::Generate(command) => command.run(out)?,
             Self::Tasks(suite) => {
                 for task in suite.open()?.tasks() {
                     let line = joined(json!({"id": task.id}), task.data.clone());

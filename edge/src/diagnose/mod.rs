@@ -10,6 +10,7 @@ mod calls;
 mod episode;
 mod grounding;
 mod layers;
+pub(crate) mod lint;
 mod misfiled;
 mod regroup;
 mod schema_only;

@@ -15,6 +15,15 @@ pub fn percent(ratio: Ratio) -> String {
     ratio.rate().map_or("-".into(), share)
 }
 
+/// A p-value.
+pub fn chance(p: f64) -> String {
+    if p < 0.001 {
+        "<0.001".into()
+    } else {
+        format!("{p:.3}")
+    }
+}
+
 /// A difference and its interval, in points.
 pub fn points(
     Difference {

@@ -14,11 +14,14 @@ mod replay;
 pub(crate) mod replay_store;
 mod reread;
 pub(crate) mod rescore;
+pub(crate) mod reword;
 pub(crate) mod rewriting;
 pub(crate) mod score_calls;
 pub(crate) mod scripted;
 pub(crate) mod subjects;
 pub(crate) mod sweep;
+pub(crate) mod tool_source;
+pub(crate) mod tune;
 mod verdict;
 
 /// One thread, on which episodes take turns, so that a local model can batch all that are waiting.

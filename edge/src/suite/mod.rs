@@ -5,6 +5,7 @@ pub(crate) mod bfcl;
 pub(crate) mod commuter;
 mod entry;
 mod expect;
+pub(crate) mod generate;
 mod long_integers;
 pub(crate) mod mcq;
 pub(crate) mod nesting;

@@ -33,3 +33,18 @@ def test_a_server_at_an_address_gets_its_headers_and_gives_its_instructions(edge
 
     said = edgeval("suite check suite.toml", code=1).stderr
     assert f"127.0.0.1:{port}/mcp did not start" in said and "tester" not in said
+
+
+def test_a_running_servers_tools_are_linted_and_made_into_tasks(edgeval):
+    port = spare_port()
+    url = f"http://127.0.0.1:{port}/mcp"
+    with listening([sys.executable, "-c", SERVER, port], port):
+        found = edgeval.json(f"lint {url}")
+        tasks = edgeval(f"suite generate {url} --set tasks=10").stdout
+    assert {"tool": "weather", "rule": "noise", "rewrite": "clean"} in [
+        {key: finding[key] for key in ("tool", "rule", "rewrite")} for finding in found
+    ]
+    (edgeval.folder / "tasks.jsonl").write_text(tasks)
+    edgeval("run tasks.jsonl --model oracle")
+    assert edgeval.table("passed") == [[10]]
+    assert "did not start" in edgeval(f"lint {url}", code=1).stderr

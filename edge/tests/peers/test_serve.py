@@ -181,6 +181,29 @@ def test_the_client_plays_a_whole_exchange_with_a_tool(gemma, streams):
     assert ask().message.content == "booked"
 
 
+def test_a_rewrite_is_applied_and_undone_with_no_change_to_the_client(edgeval):
+    """The model knows its tool only without the wrapper, and answers only if its call is replayed so."""
+    if not TEMPLATE.exists():
+        pytest.skip(f"{TEMPLATE} is absent")
+    learnt = json.loads((FIXTURES / "gemma4-trained.json").read_text())
+    function = learnt["tools"][0]["function"]
+    function["parameters"] = {"type": "object", "properties": {"trip": function["parameters"]}, "required": ["trip"]}
+    messages = [{"role": "user", "content": "book it"}]
+    thinking = {"chat_template_kwargs": {"enable_thinking": True}}
+    asked = {"model": "m", "messages": messages, "tools": learnt["tools"], "extra_body": thinking}
+    with serving(edgeval, FIXTURES / "gemma4-trained", "--template", TEMPLATE, "--schema", "unwrapped") as client:
+        first = client.chat.completions.create(**asked)
+        [call] = first.choices[0].message.tool_calls
+        assert json.loads(call.function.arguments) == {"trip": learnt["arguments"]}
+        chunks = client.chat.completions.create(**asked, stream=True)
+        streamed = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or []]
+        assert [it.function.arguments for it in streamed] == [call.function.arguments]
+        messages += [first.choices[0].message.to_dict(), {"role": "tool", "tool_call_id": call.id, "content": "ok"}]
+        second = client.chat.completions.create(**asked)
+    assert second.choices[0].message.content == "booked"
+    assert [it.usage.prompt_tokens for it in (first, second)] == [len(prompt) for prompt in learnt["prompts"]]
+
+
 def test_inspect_drives_it_and_its_log_comes_back(smol, edgeval, monkeypatch):
     import inspect_ai
     from inspect_ai.dataset import Sample

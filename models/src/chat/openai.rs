@@ -16,11 +16,12 @@ const MAX_MESSAGES: usize = 20_000;
 /// Between the text parts of a prompt, as llama-server and vLLM join them.
 const PART_SEPARATOR: &str = "\n";
 /// Where OpenAI, Anthropic, MCP and Gemini each keep a tool's schema.
-const SCHEMA_KEYS: [&str; 4] = [
+const SCHEMA_KEYS: [&str; 5] = [
     "parameters",
     "input_schema",
     "inputSchema",
     "parametersJsonSchema",
+    "parameters_json_schema",
 ];
 
 /// What to write as the arguments of a call that could not be parsed.

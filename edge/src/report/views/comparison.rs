@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::analysis::Comparison;
 use crate::report::Grid;
 use crate::report::grid::cells;
-use crate::report::numbers::{points, share};
+use crate::report::numbers::{chance, points, share};
 use crate::text::counted;
 
 const LEVEL: f64 = 0.05;
@@ -13,14 +13,6 @@ const LEVEL: f64 = 0.05;
 const MIN_DECISIVE: u64 = 6;
 const FIELDS: &str = "suite variant a b tasks score_a score_b difference low high p_value test \
     significant a_better b_better ties only_a only_b paired_by setup_a setup_b verdict";
-
-fn chance(p: f64) -> String {
-    if p < 0.001 {
-        "<0.001".into()
-    } else {
-        format!("{p:.3}")
-    }
-}
 
 fn verdict(
     Comparison {

@@ -56,7 +56,7 @@ pub struct Sweep {
     pub max_cost: Option<f64>,
     /// What else to record with each run, as an object.
     pub notes: Value,
-    /// Whether to leave out the notes on schemas, which an earlier sweep has given.
+    /// Whether to leave out the notes that an earlier sweep of the command has given, or that only count its work.
     pub is_quiet: bool,
 }
 
@@ -171,7 +171,9 @@ impl Sweep {
     ) -> Result<Plan<'a>> {
         let plan = Plan::new(self, model, served.label.as_deref(), selections, store)?;
         let identity = model.identity();
-        warn_of_unused(model, &self.arms)?;
+        if !self.is_quiet {
+            warn_of_unused(model, &self.arms)?;
+        }
         if let Origin::Remote { provider, .. } = &identity.origin
             && self.max_cost.is_some()
             && !self.is_priced(&identity.origin)
@@ -182,10 +184,12 @@ impl Sweep {
                     identity.name
                 );
             }
-            warn!(
-                "{} has no price, so --max-cost takes it to be free unless its server sends a cost",
-                terminal_safe(&identity.name)
-            );
+            if !self.is_quiet {
+                warn!(
+                    "{} has no price, so --max-cost takes it to be free unless its server sends a cost",
+                    terminal_safe(&identity.name)
+                );
+            }
         }
         Ok(plan)
     }
@@ -205,6 +209,20 @@ impl Sweep {
             .into_iter()
             .flatten()
             .collect())
+    }
+
+    /// The key of each of the model's episodes, after its task's position, once they have been run.
+    pub fn stored_keys(
+        &self,
+        store: &mut Store,
+        model: &dyn Model,
+    ) -> Result<Vec<(usize, String)>> {
+        let selections = self.select(store)?;
+        let served = store.last_served(&model.identity().origin)?;
+        let label = served.and_then(|it| it.label);
+        let plan = Plan::new(self, model, label.as_deref(), &selections, store)?;
+        let keys = plan.episodes().map(|it| (it.position, it.key.key()));
+        Ok(keys.collect())
     }
 
     /// Runs one model after another, and frees each when it is done.

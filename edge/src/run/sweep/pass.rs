@@ -256,11 +256,13 @@ impl Pass<'_> {
         let total: usize = counts.iter().map(|count| count.episodes).sum();
         let missing: usize = counts.iter().map(|count| count.missing).sum();
         let outdated: usize = counts.iter().map(|count| count.outdated).sum();
-        info!(
-            "{name}: {} to run, {} already stored",
-            counted(missing, "episode"),
-            total - missing
-        );
+        if !self.sweep.is_quiet {
+            info!(
+                "{name}: {} to run, {} already stored",
+                counted(missing, "episode"),
+                total - missing
+            );
+        }
         if outdated > 0 {
             info!(
                 "{name}: {outdated} of those were run before a correction that changes \
@@ -364,7 +366,7 @@ impl Pass<'_> {
         drop(progress);
         outcome.dollars += shared.void_dollars.get();
 
-        if self.plan.is_local() {
+        if self.plan.is_local() && !self.sweep.is_quiet {
             info!(
                 "{name}: {}",
                 shared.ledger.borrow_mut().measured(&[], self.model.work())

@@ -141,7 +141,7 @@ fn expand(text: &str) -> Result<String> {
 
 impl Entry {
     /// The entry in a client's own file, where each client has further fields of its own.
-    fn from_config(path: &Path, name: Option<&str>) -> Result<Self> {
+    pub fn from_config(path: &Path, name: Option<&str>) -> Result<Self> {
         const READ: [&str; 11] = [
             "command",
             "args",

@@ -4,6 +4,8 @@ mod background;
 mod expectation;
 mod fingerprint;
 mod folder;
+mod listing;
+mod logs;
 mod manifest;
 mod mcp;
 mod mcp_results;
@@ -15,7 +17,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+pub(crate) use self::listing::{is_client_config, tools_at, tools_of_config};
+pub(crate) use self::logs::{CONVERSATION, has_tasks};
 pub(crate) use self::mcp_results::NOT_TEXT;
+pub(crate) use self::tasks::{check_tools, find as find_tool};
 use super::expect::ExpectedCallsSuite;
 use super::{Options, SuiteEntry};
 use crate::types::{Exposure, Suite, SuiteInfo, USERS};

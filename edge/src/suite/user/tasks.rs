@@ -9,7 +9,7 @@ use edgeval_models::schema::{check_schema_size, simplify_schema};
 use edgeval_models::suggest;
 use serde_json::{Map, Value, json};
 
-use super::expectation;
+use super::{expectation, logs};
 use crate::error::refuse;
 use crate::input::{parse_exact_records, parse_records, read_text};
 use crate::suite::long_integers::{self, exact_expectation};
@@ -79,7 +79,7 @@ fn check_keys(line: &Value) -> Result<()> {
 }
 
 /// `exact` is the line with its long integers as strings.
-fn task(line: &Value, exact: &Value, shared: &Shared) -> Result<Task> {
+pub fn task(line: &Value, exact: &Value, shared: &Shared) -> Result<Task> {
     check_keys(line)?;
     let id = match &line["id"] {
         Value::String(id) if !id.trim().is_empty() => id.clone(),
@@ -159,6 +159,11 @@ pub fn read(path: &Path, shared: &Shared) -> Result<Vec<Task>> {
     let text = read_text(path)?;
     let records = parse_records(&name, &text)?;
     let exact = parse_exact_records(&name, &text)?;
+    if shared.tools.is_none() && logs::is_log(&records) {
+        let tasks = logs::read(&name, &records, &exact)?;
+        warn_of_unchecked_patterns(&tasks);
+        return Ok(tasks);
+    }
     let mut ids = HashSet::new();
     if !(1..=MAX_TASKS).contains(&records.len()) {
         refuse!(

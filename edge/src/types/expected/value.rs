@@ -293,7 +293,7 @@ impl ExpectedValue {
     }
 
     /// Just this value, in which no key is a marker.
-    fn literal(value: &Value) -> Self {
+    pub(crate) fn literal(value: &Value) -> Self {
         match value {
             Value::Array(items) => Self::Array {
                 items: items.iter().map(Self::literal).collect(),

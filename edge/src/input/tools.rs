@@ -1,0 +1,198 @@
+//! A user's tools in whichever form they keep them, and the same document with the tools changed.
+
+use anyhow::Result;
+use edgeval_models::bad_input;
+use edgeval_models::chat::{Tool, openai};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tracing::info;
+
+use crate::text::terminal_safe;
+
+/// The keys under which a request, a response or an SDK keeps its list of tools.
+const HOLDERS: [&str; 5] = [
+    "tools",
+    "result",
+    "functions",
+    "functionDeclarations",
+    "function_declarations",
+];
+
+/// How one provider or protocol writes a list of tools.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ToolForm {
+    #[default]
+    OpenAi,
+    /// That of OpenAI's Responses API, which has no `function` around the fields.
+    Responses,
+    /// Just a name, a description and `parameters`.
+    Functions,
+    Anthropic,
+    Gemini,
+    Mcp,
+}
+
+impl ToolForm {
+    /// `pointer` is the entry's place in its document.
+    fn of(entry: &Value, pointer: &str) -> Self {
+        let has = |key: &str| entry.get(key).is_some();
+        if has("function") {
+            Self::OpenAi
+        } else if has("inputSchema") {
+            Self::Mcp
+        } else if has("input_schema") {
+            Self::Anthropic
+        } else if pointer.to_lowercase().contains("declarations") || has("parametersJsonSchema") {
+            Self::Gemini
+        } else if has("type") {
+            Self::Responses
+        } else {
+            Self::Functions
+        }
+    }
+
+    fn write_tool(self, tool: &Tool) -> Value {
+        let schema_key = match self {
+            Self::OpenAi => return openai::write_tool(tool),
+            Self::Anthropic => "input_schema",
+            Self::Mcp => "inputSchema",
+            Self::Responses | Self::Functions | Self::Gemini => "parameters",
+        };
+        let mut entry = json!({"name": tool.name, "description": tool.description});
+        entry[schema_key] = tool.parameters.clone();
+        if self == Self::Responses {
+            entry["type"] = json!("function");
+        }
+        entry
+    }
+}
+
+/// Tools, with the document that they came in.
+pub struct ToolSet {
+    document: Value,
+    /// Each tool, after the JSON pointer to its entry.
+    entries: Vec<(String, Tool)>,
+}
+
+/// Whether the provider runs this tool itself, as it does a web search, so that it has no schema.
+fn is_built_in(entry: &Value) -> bool {
+    let is_named = entry.get("function").unwrap_or(entry).get("name").is_some();
+    match entry["type"].as_str() {
+        Some("function") => false,
+        Some(_) => entry.get("input_schema").is_none() && entry.get("parameters").is_none(),
+        // Gemini's are like `{"googleSearch": {}}`.
+        None => {
+            !is_named
+                && entry
+                    .as_object()
+                    .is_some_and(|it| it.values().eq([&json!({})]))
+        }
+    }
+}
+
+fn find_entries(value: &Value, pointer: String, found: &mut Vec<String>) {
+    let is_holder = |key: &&str| value[*key].is_array() || value[*key].is_object();
+    if let Value::Array(items) = value {
+        for (index, item) in items.iter().enumerate() {
+            find_entries(item, format!("{pointer}/{index}"), found);
+        }
+    } else if let Some(key) = HOLDERS.into_iter().find(is_holder) {
+        find_entries(&value[key], format!("{pointer}/{key}"), found);
+    } else if is_built_in(value) {
+        let entry: String = value.to_string().chars().take(60).collect();
+        info!("{} has no schema, and is left out", terminal_safe(&entry));
+    } else {
+        found.push(pointer);
+    }
+}
+
+/// Gemini's `parameters` takes only OpenAPI's subset of JSON Schema.
+fn needs_json_schema(schema: &Value) -> bool {
+    let text = schema.to_string();
+    let beyond = [
+        "\"null\"",
+        "\"$ref\"",
+        "\"const\"",
+        "\"additionalProperties\"",
+    ];
+    beyond.iter().any(|it| text.contains(it))
+}
+
+fn replace_tool(entry: &mut Value, form: ToolForm, old: &Tool, new: &Tool) {
+    let holder = match form {
+        ToolForm::OpenAi => &mut entry["function"],
+        _ => entry,
+    };
+    let Some(fields) = holder.as_object_mut() else {
+        return;
+    };
+    if new.description != old.description {
+        fields.insert("description".into(), json!(new.description));
+    }
+    let is_schema = |key: &&String| fields[*key] == old.parameters && *key != "outputSchema";
+    let Some(mut key) = fields.keys().find(is_schema).cloned() else {
+        return;
+    };
+    let has_changed = new.parameters != old.parameters;
+    if form == ToolForm::Gemini
+        && key == "parameters"
+        && has_changed
+        && needs_json_schema(&new.parameters)
+    {
+        fields.shift_remove(&key);
+        key = "parametersJsonSchema".into();
+    }
+    fields.insert(key, new.parameters.clone());
+}
+
+impl ToolSet {
+    /// Finds the tools in a list, a request, a server's answer or a single tool. `name` is for
+    /// messages.
+    pub fn read(name: &str, document: Value) -> Result<Self> {
+        let mut pointers = Vec::new();
+        find_entries(&document, String::new(), &mut pointers);
+        let mut entries = Vec::new();
+        for (number, pointer) in (1..).zip(pointers) {
+            let entry = document.pointer(&pointer).unwrap_or(&Value::Null);
+            let tool = openai::read_tool(entry)
+                .map_err(|error| bad_input!("{name}, tool {number}: {error}"))?;
+            entries.push((pointer, tool));
+        }
+        if entries.is_empty() {
+            return Err(bad_input!("{name} has no tools").into());
+        }
+        Ok(Self { document, entries })
+    }
+
+    /// Tools that came in no document of their own.
+    pub fn written(name: &str, tools: &[Tool], form: ToolForm) -> Result<Self> {
+        let list: Value = tools.iter().map(|tool| form.write_tool(tool)).collect();
+        match form {
+            ToolForm::Gemini => Self::read(name, json!([{"functionDeclarations": list}])),
+            _ => Self::read(name, list),
+        }
+    }
+
+    /// One name may come several times, as in a suite whose tasks each have their own tools.
+    pub fn tools(&self) -> impl Iterator<Item = &Tool> {
+        self.entries.iter().map(|(_, tool)| tool)
+    }
+
+    pub fn form(&self) -> ToolForm {
+        let (pointer, _) = &self.entries[0];
+        let entry = self.document.pointer(pointer).unwrap_or(&Value::Null);
+        ToolForm::of(entry, pointer)
+    }
+
+    /// The document with each tool's schema and description changed, and all else as it was.
+    pub fn changed(&self, change: impl Fn(&Tool) -> Tool) -> Value {
+        let mut document = self.document.clone();
+        for (pointer, tool) in &self.entries {
+            if let Some(entry) = document.pointer_mut(pointer) {
+                replace_tool(entry, ToolForm::of(entry, pointer), tool, &change(tool));
+            }
+        }
+        document
+    }
+}

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
-use edgeval_models::chat::{Message, Reply, Tool, ToolCall};
-use edgeval_models::schema::{Path, Rewrite, Rewritten, Step, ViolationKind};
+use edgeval_models::chat::{Message, Reply, Rewritten, Tool, ToolCall};
+use edgeval_models::schema::{Path, Rewrite, Step, ViolationKind};
 use regex::{Captures, Regex};
 use serde_json::Value;
 

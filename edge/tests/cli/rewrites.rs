@@ -15,7 +15,9 @@ fn trip_task() -> Value {
     let trip = object(json!({"from": place, "to": place}));
     let arguments = json!({"trip": {"from": {"city": "Pisa"}, "to": {"city": "Bari"}}});
     let expect = json!([{"name": "f", "arguments": arguments}]);
-    task_with("From Pisa to Bari", json!({"trip": trip}), expect)
+    let mut task = task_with("From Pisa to Bari", json!({"trip": trip}), expect);
+    task["tools"][0]["function"]["parameters"]["required"] = json!(["trip"]);
+    task
 }
 
 fn run_flat(arguments: Value) -> (Scratch, Value) {
@@ -82,7 +84,7 @@ fn a_transcript_keeps_what_the_model_wrote_and_what_the_tool_got() {
 
 #[test]
 fn findings_have_the_originals_paths() {
-    let (_, episode) = run_flat(json!({"trip_from_city": "Pisa", "trip_to_city": "Pisa"}));
+    let (_, episode) = run_flat(json!({"trip_from_city": "Pisa", "trip_to_city": "Rome"}));
     assert_eq!(episode["passed"], false);
     assert_eq!(episode["findings"][0]["path"], "$.trip.to.city");
 }

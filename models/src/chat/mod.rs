@@ -2,6 +2,7 @@
 
 pub mod openai;
 mod python_strings;
+mod rewritten;
 pub(crate) mod scanner;
 mod settings;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub use self::rewritten::{Restored, Rewritten, python_module};
 pub use self::scanner::parse_arguments;
 pub use self::settings::{Effort, SamplingSeed, Settings};
 use crate::schema::Schema;

@@ -35,7 +35,7 @@ struct Expander<'a> {
 }
 
 impl Schema {
-    pub(super) fn expanded(&self) -> Value {
+    pub(crate) fn expanded(&self) -> Value {
         let definitions = &self.definitions;
         let branches = definitions.unions.iter().flatten();
         let mut expander = Expander {

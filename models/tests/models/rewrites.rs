@@ -3,9 +3,9 @@
 use std::process::Command;
 use std::sync::Arc;
 
-use edgeval_models::chat::{Tool, openai};
+use edgeval_models::chat::{Rewritten, Tool, openai, python_module};
 use edgeval_models::digest::sha256;
-use edgeval_models::schema::{Rewrite, Rewritten, Sampler, python_module};
+use edgeval_models::schema::{Rewrite, Sampler};
 use jsonschema::Validator;
 use serde_json::{Value, json};
 
@@ -324,5 +324,5 @@ fn each_rewrite_shows_what_it_always_has() {
         let shown = |tool| json!(Rewritten::of(tool, name.parse().unwrap()).shown());
         sha256(Value::from_iter(tools.iter().map(shown)).to_string())[..8].to_owned()
     });
-    assert_eq!(digests, ["", "", "", ""]);
+    assert_eq!(digests, ["61e5d157", "8f39cee4", "5454f9d6", "c4bc4d9b"]);
 }

@@ -9,9 +9,9 @@ mod template;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use edgeval_models::chat::Tool;
+use edgeval_models::chat::{Rewritten, Tool};
 use edgeval_models::format::Prompter;
-use edgeval_models::schema::{Path, Rewrite, Rewritten};
+use edgeval_models::schema::{Path, Rewrite};
 
 use self::rules::{INVALID_SCHEMA, NOT_REWRITTEN, STRICT_REFUSES};
 pub use self::rules::{Rule, Severity, TOKENS};

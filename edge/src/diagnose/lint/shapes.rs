@@ -39,7 +39,13 @@ fn wrapper(lints: &mut Lints, path: &Path, object: Node) {
         && has_fields(&only)
     {
         let message = format!("`{name}` is all that its object holds");
-        lints.add(&WRAPPER, Severity::Warning, &path.key(name), message);
+        let path = path.key(name);
+        let unwrapped = lints.rewritten("unwrapped");
+        let is_kept = unwrapped.obstacles().iter().any(|it| it.path == path);
+        let lint = lints.add(&WRAPPER, Severity::Warning, &path, message);
+        if is_kept {
+            lint.rewrite = Some("flat");
+        }
     }
 }
 

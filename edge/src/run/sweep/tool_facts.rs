@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use edgeval_models::Model;
-use edgeval_models::chat::{SchemaLoss, Tool};
-use edgeval_models::schema::{Path, Rewrite, Rewritten};
+use edgeval_models::chat::{Rewritten, SchemaLoss, Tool};
+use edgeval_models::schema::{Path, Rewrite};
 use tracing::{info, warn};
 
 use crate::text::{counted, terminal_safe};

@@ -4,8 +4,8 @@ use std::fmt;
 
 use anyhow::Result;
 use edgeval_models::Model;
-use edgeval_models::chat::{Settings, Tool};
-use edgeval_models::schema::{Rewrite, Rewritten};
+use edgeval_models::chat::{Rewritten, Settings, Tool};
+use edgeval_models::schema::Rewrite;
 
 use crate::run::sweep::Arm;
 

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use anyhow::Result;
-use edgeval_models::schema::{Rewrite, Rewritten, python_module};
+use edgeval_models::chat::{Rewritten, python_module};
+use edgeval_models::schema::Rewrite;
 use edgeval_models::{Error, files};
 use serde_json::Value;
 

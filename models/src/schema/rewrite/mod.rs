@@ -7,7 +7,6 @@ mod clean;
 mod flat;
 mod mapping;
 mod nullable;
-mod rewritten;
 mod shape;
 mod unwrapped;
 mod walker;
@@ -18,13 +17,23 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::mapping::Mapping;
-pub use self::rewritten::{Obstacle, Restored, Rewritten, python_module};
+pub(crate) use self::mapping::Mapping;
+use super::Path;
 use crate::{Error, bad_input, suggest};
 
 const AS_IS: &str = "as-is";
 /// It changes no schema, and comes after every pass so that its call is in the final form.
 const EXAMPLE: &str = "example";
+
+/// A part of a tool that a rewrite had to leave as it is.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Obstacle {
+    /// Its place in the original.
+    pub path: Path,
+    /// Why, such as "it is a list".
+    pub reason: &'static str,
+}
 
 /// Changes an expanded schema in place, and notes what it had to leave.
 type Pass = fn(&mut Value, &mut Vec<Obstacle>) -> Mapping;
@@ -67,8 +76,20 @@ impl Rewrite {
         all_names().enumerate().filter(has_bit).map(|(_, it)| it)
     }
 
-    fn includes(self, name: &str) -> bool {
+    pub(crate) fn includes(self, name: &str) -> bool {
         self.names().any(|own| own == name)
+    }
+
+    pub(crate) fn has_example(self) -> bool {
+        self.includes(EXAMPLE)
+    }
+
+    /// Its passes, in the order in which they are applied.
+    pub(crate) fn passes(self) -> impl Iterator<Item = Pass> {
+        let own = PASSES
+            .into_iter()
+            .filter(move |(name, _)| self.includes(name));
+        own.map(|(_, pass)| pass)
     }
 }
 

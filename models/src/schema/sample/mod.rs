@@ -49,7 +49,7 @@ impl<'a> Sampler<'a> {
     }
 
     /// A call to show a model, whose words no generated task uses.
-    pub(super) fn example(schema: &'a Schema) -> Option<Map<String, Value>> {
+    pub(crate) fn example(schema: &'a Schema) -> Option<Map<String, Value>> {
         let mut sampler = Self::new(schema, 0);
         sampler.pool = Pool::Examples;
         // The deepest places are those that most need showing.

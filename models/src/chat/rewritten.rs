@@ -5,11 +5,10 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use serde_json::{Map, Value, json};
 
-use super::mapping::Mapping;
-use super::{EXAMPLE, PASSES, Rewrite};
-use crate::chat::Tool;
+use super::Tool;
 use crate::json::size;
-use crate::schema::{Path, Sampler, Schema, Step};
+use crate::schema::rewrite::Mapping;
+use crate::schema::{Obstacle, Path, Rewrite, Sampler, Schema, Step};
 
 /// The cache is emptied once the text of its tools is this long.
 const MAX_CACHED_BYTES: usize = 8 << 20;
@@ -18,16 +17,6 @@ const NULLS_AT_ONCE: usize = 256;
 
 const PYTHON: &str = include_str!("map_back.py");
 const PYTHON_PLACEHOLDER: &str = "MAPPINGS: dict[str, list[Any]] = {}";
-
-/// A part of a tool that a rewrite had to leave as it is.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Obstacle {
-    /// Its place in the original.
-    pub path: Path,
-    /// Why, such as "it is a list".
-    pub reason: &'static str,
-}
 
 /// A model's arguments in the original's form.
 #[derive(Debug)]
@@ -93,7 +82,7 @@ impl Rewritten {
             return rewritten;
         }
         rewritten.apply_passes(rewrite);
-        if rewrite.includes(EXAMPLE) {
+        if rewrite.has_example() {
             rewritten.add_example();
         }
         rewritten
@@ -106,7 +95,7 @@ impl Rewritten {
 
     fn apply_passes(&mut self, rewrite: Rewrite) {
         let mut schema = self.original.schema().expanded();
-        for (_, pass) in PASSES.iter().filter(|(name, _)| rewrite.includes(name)) {
+        for pass in rewrite.passes() {
             let mut obstacles = Vec::new();
             let mapping = pass(&mut schema, &mut obstacles);
             for mut obstacle in obstacles {

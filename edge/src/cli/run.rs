@@ -106,7 +106,17 @@ fn shard(text: &str) -> Result<(usize, usize), String> {
 impl Run {
     fn arms(&self) -> Result<Vec<Arm>> {
         let systems = self.systems.iter().map(|path| self.sweep.system(path));
-        let systems = systems.collect::<Result<Vec<_>>>()?;
+        let mut systems = systems.collect::<Result<Vec<_>>>()?;
+        for (system, path) in systems.iter_mut().zip(&self.systems) {
+            let is_namesake =
+                |other: &PathBuf| other != path && other.file_name() == path.file_name();
+            if let Some(system) = system
+                .as_mut()
+                .filter(|_| self.systems.iter().any(is_namesake))
+            {
+                system.name = path.display().to_string();
+            }
+        }
         let grid = Grid::new(self.sweep.base())
             .vary(&self.schema, |arm, rewrite| arm.harness.schema = rewrite)
             .vary(&systems, |arm, system| arm.harness.system = system)

@@ -103,10 +103,13 @@ impl Tune {
 
     fn tools_to_write(&self, suite: &dyn Suite) -> Result<ToolSet> {
         let offline = self.engine.offline.is_on();
-        match &self.tools {
-            Some(name) => tool_source::open(name, &[], offline, &self.store.db),
-            None => tool_source::of_suite(&self.suite, suite),
-        }
+        let tested = tool_source::of_suite(&self.suite, suite)?;
+        let Some(name) = &self.tools else {
+            return Ok(tested);
+        };
+        let given = tool_source::open(name, &[], offline, &self.store.db)?;
+        output::check_tested(&given, &tested)?;
+        Ok(given)
     }
 
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {

@@ -11,6 +11,6 @@ pub(crate) use self::records::parse_exact_records;
 pub use self::records::{Record, is_json, parse_records, read_records, read_toml};
 pub(crate) use self::table::SEPARATORS;
 pub use self::table::{Column, Row, Table};
-pub(crate) use self::tools::{ToolForm, ToolSet};
+pub(crate) use self::tools::{ToolForm, ToolSet, is_built_in};
 pub(crate) use self::values::is_constrained;
 pub use self::values::{date, decimal};

@@ -1,11 +1,11 @@
 //! A user's tools in whichever form they keep them, and the same document with the tools changed.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use edgeval_models::bad_input;
 use edgeval_models::chat::{Tool, openai};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::text::terminal_safe;
 
@@ -16,6 +16,16 @@ const HOLDERS: [&str; 5] = [
     "functions",
     "functionDeclarations",
     "function_declarations",
+];
+
+/// The objects that a tool without arguments may have.
+const BESIDE_A_SCHEMA: [&str; 6] = [
+    "_meta",
+    "annotations",
+    "cache_control",
+    "outputSchema",
+    "response",
+    "responseJsonSchema",
 ];
 
 /// How one provider or protocol writes a list of tools.
@@ -76,19 +86,52 @@ pub struct ToolSet {
 }
 
 /// Whether the provider runs this tool itself, as it does a web search, so that it has no schema.
-fn is_built_in(entry: &Value) -> bool {
-    let is_named = entry.get("function").unwrap_or(entry).get("name").is_some();
+pub fn is_built_in(entry: &Value) -> bool {
+    let has = |key: &str| entry.get(key).is_some();
+    let fields = entry.as_object().into_iter().flatten();
+    let mut values = fields
+        .map(|(_, it)| it)
+        .filter(|it| !it.is_null())
+        .peekable();
     match entry["type"].as_str() {
-        Some("function") => false,
-        Some(_) => entry.get("input_schema").is_none() && entry.get("parameters").is_none(),
-        // Gemini's are like `{"googleSearch": {}}`.
-        None => {
-            !is_named
-                && entry
-                    .as_object()
-                    .is_some_and(|it| it.values().eq([&json!({})]))
+        _ if ["function", "parameters", "input_schema", "inputSchema"]
+            .into_iter()
+            .any(has) =>
+        {
+            false
         }
+        Some(kind) => kind != "function" && kind != "object",
+        // Gemini's are like `{"googleSearch": {}}`.
+        None => values.peek().is_some() && values.all(Value::is_object),
     }
+}
+
+/// Gemini's Python SDK writes null for every keyword that is not set.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(entries) => entries.retain(|_, value| {
+            drop_nulls(value);
+            !value.is_null()
+        }),
+        _ => {}
+    }
+}
+
+/// A schema under a key that no form has must not pass for a tool without arguments.
+fn read_entry(entry: &Value) -> Result<Tool> {
+    let tool = openai::read_tool(entry)?;
+    let fields = entry.get("function").unwrap_or(entry).as_object();
+    let others = fields.into_iter().flatten();
+    let others = Vec::from_iter(
+        others.filter(|(key, it)| it.is_object() && !BESIDE_A_SCHEMA.contains(&key.as_str())),
+    );
+    if let Some((key, _)) = others.first()
+        && others.iter().all(|(_, it)| **it != tool.parameters)
+    {
+        bail!("it has `{key}`, but no `parameters`, `input_schema` or `inputSchema`");
+    }
+    Ok(tool)
 }
 
 fn find_entries(value: &Value, pointer: String, found: &mut Vec<String>) {
@@ -116,7 +159,8 @@ fn needs_json_schema(schema: &Value) -> bool {
         "\"const\"",
         "\"additionalProperties\"",
     ];
-    beyond.iter().any(|it| text.contains(it))
+    let mut enums = text.split("\"enum\":[").skip(1);
+    beyond.iter().any(|it| text.contains(it)) || enums.any(|it| !it.starts_with('"'))
 }
 
 fn replace_tool(entry: &mut Value, form: ToolForm, old: &Tool, new: &Tool) {
@@ -144,19 +188,36 @@ fn replace_tool(entry: &mut Value, form: ToolForm, old: &Tool, new: &Tool) {
         key = "parametersJsonSchema".into();
     }
     fields.insert(key, new.parameters.clone());
+    let provider = match form {
+        ToolForm::Anthropic => "anthropic",
+        _ => "openai",
+    };
+    let is_refused = || (new.schema().strict_refusals().iter()).any(|it| it.provider == provider);
+    if fields.get("strict") == Some(&json!(true)) && has_changed && is_refused() {
+        fields.insert("strict".into(), json!(false));
+        warn!(
+            "`{}` is written with `strict` off, since a strict mode would refuse its new schema",
+            terminal_safe(&new.name)
+        );
+    }
 }
 
 impl ToolSet {
     /// Finds the tools in a list, a request, a server's answer or a single tool. `name` is for
     /// messages.
-    pub fn read(name: &str, document: Value) -> Result<Self> {
+    pub fn read(name: &str, mut document: Value) -> Result<Self> {
         let mut pointers = Vec::new();
         find_entries(&document, String::new(), &mut pointers);
         let mut entries = Vec::new();
         for (number, pointer) in (1..).zip(pointers) {
-            let entry = document.pointer(&pointer).unwrap_or(&Value::Null);
-            let tool = openai::read_tool(entry)
-                .map_err(|error| bad_input!("{name}, tool {number}: {error}"))?;
+            let Some(entry) = document.pointer_mut(&pointer) else {
+                continue;
+            };
+            if entry["parameters"].get("any_of") == Some(&Value::Null) {
+                drop_nulls(entry);
+            }
+            let tool =
+                read_entry(entry).map_err(|error| bad_input!("{name}, tool {number}: {error}"))?;
             entries.push((pointer, tool));
         }
         if entries.is_empty() {

@@ -34,7 +34,12 @@ fn usable(task: &GeneratedTask, reply: &Reply) -> Option<String> {
     let is_whole = reply.finish == Finish::Stop && reply.calls.is_empty() && !text.is_empty();
     // A reply that writes out the call would give the answer away.
     let adds_json = text.contains('{') && !task.request.contains('{');
-    (is_whole && !adds_json && keeps_values(task, text)).then(|| text.into())
+    let echoes_us = WORDS
+        .reword
+        .split('.')
+        .next()
+        .is_some_and(|it| text.contains(it));
+    (is_whole && !adds_json && !echoes_us && keeps_values(task, text)).then(|| text.into())
 }
 
 async fn ask(model: &dyn Model, task: &GeneratedTask, seed: u64) -> Result<Reply> {

@@ -36,6 +36,13 @@ static PATH_NOTATIONS: LazyLock<[(Regex, &str); 3]> = LazyLock::new(|| {
     notations.map(|(text, separator)| (crate::suite::pattern(text), separator))
 });
 
+/// OpenAI's form of a conversation does not mark which results are errors, so this goes by the text.
+static AN_ERROR: LazyLock<Regex> = LazyLock::new(|| {
+    let in_words = r"^[^{\[]{0,40}error";
+    let in_json = r#""errors?"\s*:\s*("[^"]|\{|\[[^\]])|"is_?error"\s*:\s*true|:\s*"error""#;
+    crate::suite::pattern(&format!("(?i){in_words}|{in_json}"))
+});
+
 /// The same path as it is shown, in the notation in which it was written.
 fn reword_path(tool: &Rewritten, written: &str, separator: &str) -> Option<String> {
     let is_punctuation = |it: char| it.is_whitespace() || "./,[]'\"".contains(it);
@@ -129,10 +136,7 @@ impl RewrittenTools {
         for message in &mut shown {
             match message {
                 Message::Assistant(reply) => *reply = self.show_reply(reply),
-                // OpenAI's form of a conversation does not mark which results are errors.
-                Message::Tool(result)
-                    if result.is_error || result.content.to_lowercase().contains("error") =>
-                {
+                Message::Tool(result) if result.is_error || AN_ERROR.is_match(&result.content) => {
                     result.content = self.show_error(&result.name, &result.content);
                 }
                 _ => {}

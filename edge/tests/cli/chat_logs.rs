@@ -194,3 +194,31 @@ fn mobile_actions_and_the_older_function_call_are_read() {
         json!([[[wanted]], [[wanted]]])
     );
 }
+
+#[test]
+fn a_call_is_never_taken_for_a_plain_reply() {
+    let wanted = call(json!({"n": 1}));
+    let older = json!({"role": "assistant", "function_call": wanted});
+    let mut tools = tools();
+    tools
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"type": "web_search_preview"}));
+    let replies = [
+        vec![said("assistant", "Let me look."), older],
+        vec![said(
+            "assistant",
+            &format!("<tool_call>{wanted}</tool_call>"),
+        )],
+        vec![said("assistant", &format!("<functioncall> {wanted}"))],
+    ];
+    let line = |replies: Vec<Value>| {
+        let messages = [vec![said("user", "One")], replies].concat();
+        json!({"messages": messages, "tools": tools})
+    };
+    let tasks = tasks_of(&lines(replies.map(line)));
+    assert_eq!(
+        columns(&tasks, &["expect"]),
+        json!([[[wanted]], [[wanted]]])
+    );
+}

@@ -185,3 +185,50 @@ fn a_rewording_that_loses_a_value_is_dropped() {
         assert_eq!(plain["expect"], reworded["expect"]);
     }
 }
+
+#[test]
+fn what_pydantic_and_zod_write_gets_values_that_a_user_would_mean() {
+    let text = |keyword: &str, value: &str| json!({"type": "string", keyword: value});
+    let map = |keyword: &str, value: Value| json!({"type": "object", "additionalProperties": false, keyword: value});
+    let mut by_size = map("propertyNames", json!({"enum": ["small", "large"]}));
+    by_size["additionalProperties"] = json!({"type": "integer"});
+    let properties = json!({
+        "key": text("format", "uuid4"),
+        "email": text("pattern", r"^(?!\.)(?!.*\.\.)[a-z0-9.]+@[a-z.]+$"),
+        "password": text("pattern", r"^(?=.*[a-z])(?=.*[A-Z])(?=.*\d).+$"),
+        "max_price": {"type": "number"},
+        "min_price": {"type": "number"},
+        "by_size": by_size,
+        "by_code": map("patternProperties", json!({"^[A-Z]{3}$": {"type": "integer"}})),
+        "note": {"type": ["string", "null"]},
+        "filter": {"$ref": "#/$defs/Group"},
+    });
+    let condition = json!({"type": "object", "properties": {"field": {"type": "string"}}, "required": ["field"]});
+    let children =
+        json!({"type": "array", "items": {"anyOf": [condition, {"$ref": "#/$defs/Group"}]}});
+    let group =
+        json!({"type": "object", "properties": {"children": children}, "required": ["children"]});
+    let required = Vec::from_iter(properties.as_object().unwrap().keys());
+    let parameters =
+        json!({"properties": properties, "required": required, "$defs": {"Group": group}});
+    let scratch = Scratch::new();
+    scratch.write(
+        "t.json",
+        json!({"name": "f", "parameters": parameters}).to_string(),
+    );
+    let ran = scratch.run("suite generate t.json --set tasks=30").ok();
+    let tasks = ran.says("every tool, path and branch is covered").lines();
+    let calls = Vec::from_iter(
+        tasks
+            .iter()
+            .filter_map(|it| it["expect"][0].get("arguments")),
+    );
+    assert_eq!(calls.len(), 27);
+    for call in &calls {
+        assert_eq!(call["key"].as_str().unwrap().len(), 36);
+        assert!(call["email"].as_str().unwrap().ends_with("@example.org"));
+        assert!(call["min_price"].as_f64() < call["max_price"].as_f64());
+    }
+    let nulls = calls.iter().filter(|it| it["note"].is_null()).count();
+    assert!(0 < nulls && nulls < calls.len());
+}

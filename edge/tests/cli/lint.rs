@@ -35,9 +35,10 @@ fn every_form_of_a_tool_reads_the_same() {
         json!([responses, {"type": "web_search"}]),
         json!({"functions": [tool("parameters")]}),
         json!([tool("input_schema"), {"type": "web_search_20250305", "name": "web_search"}]),
-        json!({"tools": [{"functionDeclarations": [tool("parameters")]}, {"googleSearch": {}}]}),
+        json!({"tools": [{"functionDeclarations": [tool("parameters")]}, {"googleSearch": {}, "urlContext": {"mode": 1}}]}),
         json!([{"function_declarations": [tool("parameters_json_schema")]}]),
         json!({"jsonrpc": "2.0", "id": 1, "result": {"tools": [tool("inputSchema")]}}),
+        json!({"name": "f", "description": "Does it.", "parameters": {"type": "object", "any_of": null, "properties": schema["properties"]}}),
         task,
     ];
     let scratch = Scratch::new();
@@ -80,6 +81,10 @@ fn a_file_that_is_no_tools_is_refused_with_the_cause() {
             "tool 2: `name`",
         ),
         ("{\"tools\": [3]}", "tool 1"),
+        (
+            r#"{"name": "f", "schema": {"type": "object"}}"#,
+            "it has `schema`, but no `parameters`",
+        ),
     ];
     for (text, message) in cases {
         scratch.write("t.json", text);
@@ -157,7 +162,7 @@ fn only_what_a_template_really_loses_is_an_error() {
     };
     let scratch = with_tool(json!({
         "count": {"type": "integer", "minimum": 1},
-        "unit": {"type": "string", "default": "kg", "description": "A \"unit\", as in <kg>."},
+        "unit": {"type": "string", "default": "kg", "writeOnly": true, "description": "A \"unit\", as in <kg>."},
         "either": {"type": ["string", "integer"]},
     }));
     scratch.link(&templates);
@@ -165,7 +170,11 @@ fn only_what_a_template_really_loses_is_an_error() {
     scratch.run(&format!("lint {gemma}")).fails(1, "1 error");
     assert_eq!(
         lint_of(&scratch, gemma, "template-drops"),
-        json!([["$.count", "error", "example"], ["$.unit", "warning", null]])
+        json!([
+            ["$.count", "error", "example"],
+            ["$.unit", "warning", null],
+            ["$.unit", "warning", null]
+        ])
     );
     assert_eq!(
         lint_of(&scratch, gemma, "template-garbles"),

@@ -104,7 +104,9 @@ fn earlier_calls_and_their_errors_are_rewritten_too() {
     let earlier = json!({"trip": {"from": {"city": "Pisa"}, "to": {"city": "Bary"}}});
     let result = json!({"role": "tool", "content": "Error: trip.to.city is no city"});
     let messages = task["messages"].as_array_mut().unwrap();
-    messages.extend([calling("f", &earlier.to_string()), result]);
+    let success = json!({"role": "tool", "content": r#"{"error": null, "file": "trip.to.city"}"#});
+    let call = calling("f", &earlier.to_string());
+    messages.extend([call.clone(), result, call, success.clone()]);
     let scratch = Scratch::new();
     scratch.write("trip.jsonl", lines([task]));
     let server = Server::start(|_| saying_no(json!({})));
@@ -119,6 +121,7 @@ fn earlier_calls_and_their_errors_are_rewritten_too() {
         json!({"from_city": "Pisa", "to_city": "Bary"})
     );
     assert_eq!(messages[2]["content"], "Error: to_city is no city");
+    assert_eq!(messages[4]["content"], success["content"]);
 }
 
 #[test]

@@ -211,3 +211,90 @@ fn a_suite_that_cannot_be_split_is_refused() {
         .run("tune tasks.jsonl --model oracle --held-out 1")
         .fails(2, "between 0 and 1");
 }
+
+#[test]
+fn a_passing_outage_does_not_rule_constrained_decoding_out() {
+    let scratch = with_tasks(40);
+    let mut outages = 0..12;
+    let server = Server::start(move |asked| {
+        let is_strict = asked.body["tools"][0]["function"]["strict"] == true;
+        match is_strict && outages.next().is_some() {
+            true => refusal(503, "busy"),
+            false => answer(asked, is_strict),
+        }
+    });
+    let line = command(&server, "--schema flat --retries 0");
+    assert_eq!(
+        scratch.run(&line).fails(1, "busy").json()["finished"],
+        false
+    );
+    scratch.run(&line);
+    assert_eq!(scratch.run(&line).ok().json()["decoding"], "constrained");
+}
+
+#[test]
+fn a_null_that_a_rewrite_cannot_express_is_no_gain() {
+    let task = |at: usize| {
+        let arguments = if at < 30 {
+            json!({"due": null})
+        } else {
+            json!({})
+        };
+        let expect = json!([{"name": "f", "arguments": arguments}]);
+        crate::task_with(
+            &at.to_string(),
+            json!({"due": {"type": ["string", "null"]}}),
+            expect,
+        )
+    };
+    let scratch = Scratch::new();
+    scratch.write("tasks.jsonl", lines((0..40).map(task)));
+    let server = Server::start(|_| completion(calling("f", "{}"), "stop"));
+    let ran = scratch
+        .run(&command(&server, "--schema clean --decoding free"))
+        .ok();
+    assert_eq!(
+        ran.says("30 such tasks").json()["held_out"]["difference"],
+        0.0
+    );
+}
+
+#[test]
+fn a_clear_loss_asks_for_no_more_tasks() {
+    let server = Server::start(|asked| answer(asked, !is_flat(asked)));
+    let result = with_tasks(40)
+        .run(&command(&server, "--schema flat --decoding free"))
+        .ok()
+        .json();
+    assert_eq!(result["held_out"]["difference"], -1.0);
+    assert_eq!(result["tasks_needed"], Value::Null);
+}
+
+#[test]
+fn what_is_written_stays_valid_for_its_provider() {
+    let scratch = with_tasks(40);
+    let server = Server::start(weak_at_nesting);
+    let line = command(
+        &server,
+        "--tools tools.json --schema clean+flat --decoding free",
+    );
+    let rewritten = |tools: Value| {
+        scratch.write("tools.json", tools.to_string());
+        scratch.run(&line).ok();
+        written(&scratch, "out/tools.json")
+    };
+    let strict = json!([{"type": "function", "function": {"name": "ship", "strict": true, "parameters": schema()}}]);
+    assert_eq!(rewritten(strict)[0]["function"]["strict"], false);
+
+    let mut counted = schema();
+    counted["properties"]["count"] = json!({"type": "INTEGER", "enum": ["1", "2"]});
+    let gemini =
+        rewritten(json!({"functionDeclarations": [{"name": "ship", "parameters": counted}]}));
+    let properties = &gemini["functionDeclarations"][0]["parametersJsonSchema"]["properties"];
+    assert_eq!(properties["count"]["enum"], json!([1, 2]));
+
+    scratch.write("tools.json", r#"{"name": "other"}"#);
+    scratch
+        .run(&line)
+        .fails(2, "none of --tools is in the suite");
+}

@@ -20,6 +20,13 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_BODY_BYTES: usize = 32 << 20;
 const QUOTED_CHARACTERS: usize = 400;
+/// The end of the message about a request that was retried in vain.
+const ATTEMPTS: &str = "attempts)";
+
+/// Whether an outage with this cause was a passing failure, and no refusal.
+pub fn ran_out_of_retries(cause: &str) -> bool {
+    cause.contains(ATTEMPTS)
+}
 /// A shorter key, such as `none` or `ollama`, is a placeholder that a model may well write.
 const MIN_SECRET_LENGTH: usize = 10;
 
@@ -300,7 +307,7 @@ impl Endpoint {
             .await;
         answer.map_err(|failure| {
             Error::Outage(format!(
-                "{failure} (after {} attempts)",
+                "{failure} (after {} {ATTEMPTS}",
                 u64::from(self.retries) + 1
             ))
         })?

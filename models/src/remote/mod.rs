@@ -22,7 +22,7 @@ use serde_json::Value;
 
 pub use self::client::Remote;
 use self::extras::Extra;
-pub use self::http::RetryPolicy;
+pub use self::http::{RetryPolicy, ran_out_of_retries};
 use crate::chat::{Reply, Request, Settings, Tool, Usage};
 use crate::schema::strict::{self, Dialect};
 

@@ -56,6 +56,8 @@ pub struct Object {
     pub(super) by_name: HashMap<String, NodeId>,
     pub(super) required: Vec<String>,
     pub(super) others: OtherKeys,
+    /// What those other keys must be like.
+    pub(super) keys: NodeId,
 }
 
 /// Whether an object may have keys that it does not list.
@@ -237,6 +239,12 @@ impl<'a> Node<'a> {
             OtherKeys::Allowed(id) => Some(self.schema.node(id)),
             OtherKeys::Refused | OtherKeys::Tolerated => None,
         }
+    }
+
+    /// The keys of a map, as a node of text.
+    pub(super) fn map_keys(self) -> Self {
+        self.schema
+            .node(self.object().map_or(NodeId::ANY, |it| it.keys))
     }
 
     /// Whether an object may not have this key.

@@ -388,7 +388,11 @@ impl Parser<'_> {
             (None, None) if is_conditional || alternative.has_shared_fields => OtherKeys::Tolerated,
             (None, None) => OtherKeys::Refused,
         };
+        let pattern = by_pattern.and_then(|all| all.keys().next());
+        let pattern = pattern.map(|pattern| json!({"pattern": pattern}));
+        let keys = keywords.get("propertyNames").or(pattern.as_ref());
         Object {
+            keys: keys.map_or(NodeId::ANY, |keys| self.intern(keys)),
             by_name: fields.iter().cloned().collect(),
             fields,
             required,

@@ -326,3 +326,21 @@ fn each_rewrite_shows_what_it_always_has() {
     });
     assert_eq!(digests, ["61e5d157", "8f39cee4", "5454f9d6", "c4bc4d9b"]);
 }
+
+#[test]
+fn an_object_whose_default_would_be_lost_is_left_whole() {
+    for (default, is_lifted) in [(false, true), (true, false)] {
+        let gift = json!({"type": "boolean", "default": false});
+        let options =
+            json!({"type": "object", "properties": {"gift": gift}, "default": {"gift": default}});
+        let tool = tool(
+            "f",
+            json!({"type": "object", "properties": {"options": options}}),
+        );
+        for rewrite in ["flat", "unwrapped"] {
+            let rewritten = Rewritten::of(&tool, rewrite.parse().unwrap());
+            assert_eq!(*rewritten.shown() != tool, is_lifted, "{rewrite}");
+            assert_eq!(rewritten.obstacles().is_empty(), is_lifted, "{rewrite}");
+        }
+    }
+}

@@ -12,8 +12,20 @@ use serde_json::{Value, json};
 use super::rules::{TEMPLATE_DROPS, TEMPLATE_FAILS, TEMPLATE_GARBLES};
 use super::{Lints, Severity};
 
-/// Losses of this rank and above hide nothing that a right call needs.
-const HARMLESS_RANK: usize = 3;
+/// Keywords that a right call can be written without, beside any that start with `x-`.
+const HARMLESS: [&str; 11] = [
+    "additionalProperties",
+    "default",
+    "deprecated",
+    "discriminator",
+    "example",
+    "externalDocs",
+    "propertyOrdering",
+    "readOnly",
+    "unevaluatedProperties",
+    "writeOnly",
+    "xml",
+];
 /// The rewrites that may bring back what is lost, the lightest first.
 const REMEDIES: [&str; 2] = ["clean", "clean+flat"];
 
@@ -25,6 +37,11 @@ pub fn request(tools: &[Tool]) -> Request {
         tools: tools.to_vec(),
         ..Request::default()
     }
+}
+
+fn is_harmful(loss: &SchemaLoss) -> bool {
+    let keyword = loss.keyword.as_deref().unwrap_or_default();
+    !HARMLESS.contains(&keyword) && !keyword.starts_with("x-")
 }
 
 fn losses(prompter: &Prompter, tool: &Tool) -> Option<Vec<SchemaLoss>> {
@@ -41,7 +58,7 @@ fn lost_under(lints: &Lints, prompter: &Prompter, rewrite: &str) -> Vec<Path> {
     else {
         return vec![Path::root()];
     };
-    let harmful = left.iter().filter(|loss| loss.rank() < HARMLESS_RANK);
+    let harmful = left.iter().filter(|loss| is_harmful(loss));
     let original = |loss: &SchemaLoss| rewritten.original_path(&Path::parse(&loss.path));
     harmful.map(original).collect()
 }
@@ -50,17 +67,25 @@ fn report_losses(lints: &mut Lints, prompter: &Prompter, lost: &[SchemaLoss]) {
     let left = LazyCell::new(|| REMEDIES.map(|it| lost_under(lints, prompter, it)));
     let remedy = |loss: &SchemaLoss| {
         let path = Path::parse(&loss.path);
-        let is_mended = |at: &usize| !left[*at].iter().any(|it| path.is_within(it));
+        // Inlining a recursive reference only moves its loss further in.
+        let is_reference = loss.keyword.as_deref() == Some("$ref");
+        let remains = |it: &Path| path.is_within(it) || (is_reference && it.is_within(&path));
+        let is_mended = |at: &usize| !left[*at].iter().any(remains);
         let mending = (0..REMEDIES.len()).find(is_mended);
         mending.map(|at| REMEDIES[at]).or(TEMPLATE_DROPS.rewrite)
     };
-    let verdict = |loss: &SchemaLoss| match loss.rank() {
-        ..HARMLESS_RANK => (Severity::Error, remedy(loss)),
-        _ => (Severity::Warning, None),
+    let verdict = |loss: &SchemaLoss| match is_harmful(loss) {
+        true => (Severity::Error, remedy(loss)),
+        false => (Severity::Warning, None),
     };
     let verdicts: Vec<_> = lost.iter().map(verdict).collect();
     for (loss, (severity, rewrite)) in lost.iter().zip(verdicts) {
         let message = match &loss.keyword {
+            // That is what a loss is called where a union is shown as one object.
+            Some(keyword) if keyword == "dependentRequired" => {
+                "the template shows it as optional, though some other fields or a branch require it"
+                    .into()
+            }
             Some(keyword) => format!("the template drops `{keyword}`"),
             None => "the template drops the whole field".into(),
         };

@@ -33,11 +33,12 @@ fn changes(held_out: &HeldOut) -> [Vec<Change<'_>>; 2] {
     [went, came]
 }
 
-/// The size of a whole suite that would settle what is not confirmed.
+/// The size of a whole suite that would settle it, unless a gain or a loss is clear already.
 fn tasks_needed(tuned: &Tuned) -> Option<usize> {
     let confirmation = &tuned.held_out.as_ref()?.confirmation;
     let needed = confirmation.tasks_needed() as f64 / tuned.held_out_share;
-    (!confirmation.is_confirmed()).then_some(needed.ceil() as usize)
+    let is_settled = confirmation.is_confirmed() || confirmation.difference.high < 0.0;
+    (!is_settled).then_some(needed.ceil() as usize)
 }
 
 fn held_out_record(held_out: Option<&HeldOut>) -> Value {
@@ -125,6 +126,11 @@ fn verdict(tuned: &Tuned) -> Vec<String> {
         let gain = 100.0 * confirmation.gain_to_settle();
         format!("A suite of about {needed} tasks would settle whether it gains {gain:.0} points.")
     }));
+    if tuned.recommended().is_constrained {
+        let how = "Constrained decoding is no part of the tools: give `serve` or `run` --decoding \
+            constrained, or turn on your provider's strict mode.";
+        lines.push(how.into());
+    }
     if held_out.unpaired > 0 {
         lines.push(format!(
             "Left out, for an outage or a prompt too long for --context on either side: {}.",

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::Result;
 use edgeval_models::Model;
-use edgeval_models::chat::{Rewritten, Settings, Tool};
+use edgeval_models::chat::{Rewritten, Settings, Tool, ToolCall};
 use edgeval_models::schema::Rewrite;
 
 use crate::run::sweep::Arm;
@@ -58,6 +58,16 @@ fn useful_rewrites(tools: &[&Tool]) -> Vec<Rewrite> {
         others.find(|other| show_the_same(tools, *other, *rewrite))
     };
     all.iter().filter(is_useful).filter_map(shortest).collect()
+}
+
+/// Whether a model could write these calls so that they are mapped back to just what they are.
+pub fn can_express(rewrite: Rewrite, tools: &[Tool], calls: &[ToolCall]) -> bool {
+    calls.iter().all(|call| {
+        let tool = tools.iter().find(|tool| tool.name == call.name);
+        let rewritten = tool.map(|tool| Rewritten::of(tool, rewrite));
+        let restored = rewritten.and_then(|it| Some(it.back(&it.forward(&call.arguments)?)));
+        restored.is_none_or(|it| it.arguments == call.arguments)
+    })
 }
 
 pub fn can_constrain(model: &dyn Model, base: &Arm) -> Result<bool> {

@@ -7,16 +7,17 @@ mod candidates;
 mod measurement;
 pub mod output;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
 use edgeval_models::Model;
 use edgeval_models::chat::Tool;
+use edgeval_models::remote::ran_out_of_retries;
 use edgeval_models::schema::Rewrite;
 use tracing::{info, warn};
 
 pub use self::candidates::Candidate;
-use self::candidates::{can_constrain, candidates};
+use self::candidates::{can_constrain, can_express, candidates};
 pub use self::measurement::{ErrorKind, Measurement};
 use super::sweep::{Arm, Outcome, Sweep};
 use crate::analysis::selection::{BASELINE, Confirmation, Race, Split, Unit};
@@ -24,6 +25,7 @@ use crate::error::refuse;
 use crate::store::Store;
 use crate::suite::user::CONVERSATION;
 use crate::text::{counted, terminal_safe};
+use crate::types::oracle::right_calls;
 use crate::types::{Ratio, Task};
 
 pub struct Tune {
@@ -119,33 +121,46 @@ impl Runner<'_> {
         Measurement::load(self.store, &keys).map(Some)
     }
 
-    /// Runs one candidate's round. A server may turn out to refuse constrained decoding, which
-    /// rules out only that candidate. Gives `false` if the tuning must stop.
+    /// Takes back the outages since `before` if they are all refusals, and gives the cause of one.
+    /// A schema that no grammar or strict mode can hold would be refused at every attempt.
+    fn take_refusals(&mut self, before: HashSet<String>) -> Result<Option<String>> {
+        let mut refusal = None;
+        for key in self.outcome.errored.difference(&before) {
+            let cause = self.store.load(key)?.reason;
+            if ran_out_of_retries(&cause) {
+                return Ok(None);
+            }
+            refusal = Some(cause);
+        }
+        if refusal.is_some() {
+            self.outcome.errored = before;
+            self.outcome.abandoned.clear();
+        }
+        Ok(refusal)
+    }
+
+    /// Runs one candidate's round. Gives `false` if the tuning must stop.
     async fn run_in_race(
         &mut self,
         race: &mut Race<'_>,
         (index, candidate): (usize, Candidate),
         units: &[Unit],
     ) -> Result<bool> {
-        let errored: HashSet<String> = self.outcome.errored.clone();
+        let errored = self.outcome.errored.clone();
         let measured = self.run(candidate, units).await?;
-        if candidate.is_constrained {
-            // A schema that no grammar can hold would be an outage at every attempt.
-            self.outcome.errored = errored;
-        }
-        let is_refused = measured.as_ref().is_none_or(|it| it.passes().out_of == 0);
-        if candidate.is_constrained
-            && self.outcome.unaffordable == 0
-            && (is_refused || !can_constrain(self.model, &self.base)?)
-        {
-            let why = self.outcome.abandoned.pop().map(|it| format!(": {it}"));
-            let why = why.unwrap_or_default();
-            warn!(
-                "{candidate} cannot be run, and is left out{}",
-                terminal_safe(&why)
-            );
-            race.is_dropped[index] = true;
-            return Ok(true);
+        if candidate.is_constrained && self.outcome.unaffordable == 0 {
+            let mut refusal = self.take_refusals(errored)?;
+            if !can_constrain(self.model, &self.base)? {
+                refusal = Some("the server does not take it".into());
+            }
+            if let Some(cause) = refusal {
+                warn!(
+                    "{candidate} cannot be run, and is left out: {}",
+                    terminal_safe(&cause)
+                );
+                race.is_dropped[index] = true;
+                return Ok(true);
+            }
         }
         let Some(measured) = measured else {
             return Ok(false);
@@ -238,9 +253,44 @@ impl Tune {
         Ok(candidates(&tools, &self.rewrites, &decodings))
     }
 
+    /// Under a rewrite, a task that expects a null may pass with the field left out, which as-is
+    /// would fail. That would look like a gain, though the tool gets the very same call.
+    fn leave_out_inexpressible(&self, split: &mut Split, all: &[Candidate]) -> Result<()> {
+        let mut left_out = BTreeSet::new();
+        for (position, task) in self.tasks().iter().enumerate() {
+            let expected = self.sweep.suites[0].expected(task)?.unwrap_or_default();
+            let calls = right_calls(task, &expected);
+            if !all
+                .iter()
+                .all(|it| can_express(it.rewrite, &task.tools, &calls))
+            {
+                left_out.insert(position);
+            }
+        }
+        if let Some(first) = left_out.first() {
+            warn!(
+                "`{}` is left out ({} in all): it expects a null or an empty object, which some \
+                 rewrites cannot tell from a missing field",
+                terminal_safe(&self.tasks()[*first].id),
+                counted(left_out.len(), "such task")
+            );
+        }
+        for units in [&mut split.choosing, &mut split.held_out] {
+            units.retain_mut(|unit| {
+                unit.retain(|position| !left_out.contains(position));
+                !unit.is_empty()
+            });
+        }
+        if split.held_out.is_empty() {
+            refuse!("no task is left to test on; give --schema only rewrites that keep nulls");
+        }
+        Ok(())
+    }
+
     pub async fn run(self, store: &mut Store, model: &dyn Model) -> Result<Tuned> {
-        let split = self.split()?;
         let all = self.candidates(model)?;
+        let mut split = self.split()?;
+        self.leave_out_inexpressible(&mut split, &all)?;
         let mut runner = Runner {
             base: self.sweep.arms[0].clone(),
             max_cost: self.sweep.max_cost,

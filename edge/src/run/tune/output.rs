@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use anyhow::Result;
-use edgeval_models::chat::{Rewritten, python_module};
+use edgeval_models::chat::{Rewritten, Tool, python_module};
 use edgeval_models::schema::Rewrite;
 use edgeval_models::{Error, files};
 use serde_json::Value;
+use tracing::warn;
 
 use crate::error::refuse;
 use crate::input::ToolSet;
@@ -23,6 +24,17 @@ pub fn prepare(folder: &Path, inputs: &[&str]) -> Result<()> {
         if let Some(input) = inputs.iter().find(is_it) {
             refuse!("--out would replace {input}; give another folder");
         }
+    }
+    Ok(())
+}
+
+/// A gain is confirmed only for the tools that the suite has.
+pub fn check_tested(given: &ToolSet, tested: &ToolSet) -> Result<()> {
+    let is_untested = |tool: &&Tool| tested.tools().all(|it| it.name != tool.name);
+    match given.tools().filter(is_untested).count() {
+        0 => {}
+        count if count == given.tools().count() => refuse!("none of --tools is in the suite"),
+        count => warn!("the suite lacks {count} of --tools, which will be rewritten untested"),
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::Obstacle;
 use super::mapping::{Field, IfAbsent, Mapping, Source};
 use super::nullable::{has_meaningful_null, without_null};
-use super::shape::{Shape, containers, is_open, is_plain_object, type_names};
+use super::shape::{Shape, containers, has_own_default, is_open, is_plain_object, type_names};
 use super::walker::{Walker, describe, fields_mut, set_required};
 use crate::json::string;
 use crate::schema::Path;
@@ -69,6 +69,9 @@ fn liftable(field: &Value, is_required: bool) -> Result<Option<Keywords>, &'stat
         (Shape::Object, _) if !is_plain_object(&plain) => Err(CONDITIONS),
         (Shape::Object, _) if !is_required && has_meaningful_null(field) => {
             Err("null means something there")
+        }
+        (Shape::Object, _) if !is_required && has_own_default(&plain) => {
+            Err("it has a default of its own")
         }
         (Shape::Object, Some(object)) => Ok(Some(object.clone())),
         (Shape::Opaque, _) if descendants(&plain).any(|it| it.get("properties").is_some()) => {
@@ -191,6 +194,8 @@ fn flatten(walker: &mut Walker, object: &mut Keywords, path: &Path) -> Mapping {
     let is_lifted = |field: &Field| matches!(field.source, Source::Lifted { .. });
     if fields.iter().any(is_lifted) {
         set_required(object, host.required);
+        // Gemini's list of the fields would name those that are gone.
+        object.shift_remove("propertyOrdering");
     }
     object.insert("properties".into(), host.properties.into());
     Mapping::object(fields)

@@ -146,3 +146,12 @@ pub fn tags(branches: &Value) -> Option<(String, Vec<String>)> {
         Some((name.clone(), values))
     })
 }
+
+/// Whether an object's default says other than its fields' own do. It would be lost with the object.
+pub fn has_own_default(object: &Value) -> bool {
+    let mut entries = object["default"].as_object().into_iter().flatten();
+    entries.any(|(name, value)| {
+        let field = &object["properties"][name];
+        field["default"] != *value
+    })
+}

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Obstacle;
 use super::mapping::{Field, IfAbsent, Mapping};
 use super::nullable::{has_meaningful_null, without_null};
-use super::shape::{is_open, is_plain_object};
+use super::shape::{has_own_default, is_open, is_plain_object};
 use super::walker::{Walker, describe, fields_mut};
 use crate::json::string;
 use crate::schema::Path;
@@ -28,6 +28,8 @@ fn obstacle(
         Some("the object around it takes other keys too")
     } else if has_meaningful_null(field) {
         Some("null means something there")
+    } else if !is_required && has_own_default(field) {
+        Some("it has a default of its own")
     } else if (!is_required || is_nullable) && required(inner).next().is_some() {
         Some("it may be left out or null, though it has required fields")
     } else {

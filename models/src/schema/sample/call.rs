@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
-use super::targets::{Target, Turn, map_entry};
+use super::ranges::put_in_order;
+use super::targets::{Target, Turn, is_catch_all, map_entry};
 use super::vocabulary::{Draws, Hint};
 use super::{numbers, texts};
 use crate::json::items;
@@ -61,7 +62,9 @@ impl CallMaker {
 
     fn value(&mut self, node: Node, path: &Path, routes: &Routes) -> Option<Value> {
         self.made += 1;
-        let is_endless = routes.is_empty() && self.open.contains(&node.id());
+        // A list or a union may come again, since it can end in another item or branch.
+        let times_open = self.open.iter().filter(|id| **id == node.id()).count();
+        let is_endless = routes.is_empty() && times_open > usize::from(!node.is_object());
         let before = self.reached.len();
         let mut value = None;
         if !is_endless && self.open.len() < MAX_DEPTH && self.made < MAX_VALUES {
@@ -107,8 +110,12 @@ impl CallMaker {
             return self.value(branches[*index], path, &after(routes, turn));
         }
         let start = self.draws.random.below(branches.len());
-        let mut in_turn = branches.iter().cycle().skip(start).take(branches.len());
-        in_turn.find_map(|branch| self.value(*branch, path, &[]))
+        let mut in_turn = branches.clone();
+        in_turn.rotate_left(start);
+        in_turn.sort_by_key(|branch| is_catch_all(*branch, union));
+        in_turn
+            .into_iter()
+            .find_map(|branch| self.value(branch, path, &[]))
     }
 
     fn array(&mut self, node: Node, path: &Path, routes: &Routes) -> Option<Value> {
@@ -170,12 +177,19 @@ impl CallMaker {
         let mut entries = Map::new();
         for name in self.keys(node, path, routes) {
             let routes = after(routes, &Turn::Key(name.into()));
+            // That is how a strict schema leaves a field out.
+            let may_be_null = node.requires(name) && node.at_key(name).is_nullable();
+            if may_be_null && routes.is_empty() && self.draws.random.below(3) == 0 {
+                entries.insert(name.into(), Value::Null);
+                continue;
+            }
             match self.value(node.at_key(name), &path.key(name), &routes) {
                 Some(value) => drop(entries.insert(name.into(), value)),
                 None if !node.requires(name) && routes.is_empty() => {}
                 None => return None,
             }
         }
+        put_in_order(&mut entries);
         let Some(values) = map_entry(node) else {
             return Some(entries.into());
         };
@@ -183,7 +197,7 @@ impl CallMaker {
         let least = count(node, "minProperties").unwrap_or(0);
         let wished = usize::from(entries.is_empty() || !routes.is_empty());
         for _ in 0..wished.max(least.saturating_sub(entries.len())) {
-            let key = texts::draw_key(&mut self.draws)?;
+            let key = texts::draw_key(&mut self.draws, node.map_keys())?;
             match self.value(values, &path.then(Step::AnyKey), &routes) {
                 Some(value) => drop(entries.insert(key, value)),
                 None if routes.is_empty() => break,

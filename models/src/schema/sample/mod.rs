@@ -3,6 +3,7 @@
 mod call;
 mod numbers;
 mod patterns;
+mod ranges;
 mod targets;
 mod texts;
 mod vocabulary;
@@ -54,6 +55,7 @@ impl<'a> Sampler<'a> {
         sampler.pool = Pool::Examples;
         // The deepest places are those that most need showing.
         let mut deepest = Vec::from_iter(0..sampler.targets.len());
+        deepest.retain(|at| !sampler.targets[*at].0.is_unusual);
         deepest.sort_by_key(|at| std::cmp::Reverse(sampler.targets[*at].0.path.depth()));
         let with_options = sampler.attempt(&deepest).map(|(call, _)| call);
         with_options.or_else(|| sampler.attempt(&[]).map(|(call, _)| call))
@@ -85,6 +87,7 @@ impl<'a> Sampler<'a> {
             }
         }
         let mut goals = self.shuffled(Progress::Covered);
+        goals.retain(|at| !self.targets[*at].0.is_unusual);
         goals.truncate(self.random.below(2 * MAX_CHOICES));
         self.attempt(&goals).map(|(call, _)| call)
     }
@@ -98,8 +101,12 @@ impl<'a> Sampler<'a> {
 
     /// A valid call that reaches the first of the goals and a few others, with all that it reaches.
     fn attempt(&mut self, goals: &[usize]) -> Option<(Map<String, Value>, Vec<usize>)> {
-        let is_a_choice = |at: &&usize| self.targets[**at].0.is_a_choice;
-        let others = goals.iter().skip(1).filter(is_a_choice);
+        // Catch-all branches go together, so that they take few calls.
+        let goes_with_the_first = |at: &&usize| {
+            let [first, other] = [goals[0], **at].map(|at| &self.targets[at].0);
+            other.is_a_choice && other.is_unusual == first.is_unusual
+        };
+        let others = goals.iter().skip(1).filter(goes_with_the_first);
         let goals = goals.iter().take(1).chain(others).take(MAX_CHOICES);
         let routes: Vec<&[Turn]> = goals.map(|at| &self.targets[*at].0.route[..]).collect();
         for attempt in 0..3 * ATTEMPTS {

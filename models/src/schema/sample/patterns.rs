@@ -15,7 +15,20 @@ const PREFERRED: [fn(&char) -> bool; 3] = [
     |it| it.is_ascii() && !it.is_control(),
 ];
 
-pub struct Pattern(Hir);
+/// A look-ahead often asks for one character of each kind, as in a password.
+const MIXED: fn(&char) -> bool = |it| it.is_ascii_alphanumeric() || "!@#$%&*".contains(*it);
+
+pub struct Pattern {
+    plain: Hir,
+    wants_a_mix: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Style {
+    /// The most repeats beyond the least.
+    stretch: u32,
+    is_mixed: bool,
+}
 
 impl Pattern {
     /// A look-ahead only narrows what matches, so it is left for the validator to check.
@@ -28,14 +41,21 @@ impl Pattern {
             let end = start + group_length(&plain[start..])?;
             plain.replace_range(start..end, "");
         }
-        regex_syntax::parse(&plain).ok().map(Self)
+        Some(Self {
+            plain: regex_syntax::parse(&plain).ok()?,
+            wants_a_mix: pattern.contains("(?="),
+        })
     }
 
     /// `min_length` lets repeats run longer.
     pub fn draw(&self, random: &mut Random, min_length: usize) -> Option<String> {
         let stretch = USUAL_STRETCH + min_length.min(MAX_BYTES) as u32 * 2;
+        let style = Style {
+            stretch,
+            is_mixed: self.wants_a_mix,
+        };
         let mut text = String::new();
-        write(&self.0, random, stretch, &mut text, &mut 0)?;
+        write(&self.plain, random, style, &mut text, &mut 0)?;
         Some(text)
     }
 }
@@ -58,7 +78,7 @@ fn group_length(text: &str) -> Option<usize> {
     None
 }
 
-fn character(class: &Class, random: &mut Random) -> Option<char> {
+fn character(class: &Class, random: &mut Random, style: Style) -> Option<char> {
     let Class::Unicode(class) = class else {
         return None;
     };
@@ -66,7 +86,7 @@ fn character(class: &Class, random: &mut Random) -> Option<char> {
     let ascii = ranges
         .iter()
         .flat_map(|it| it.start()..=it.end().min('\u{7f}'));
-    for is_preferred in PREFERRED {
+    for is_preferred in style.is_mixed.then_some(MIXED).into_iter().chain(PREFERRED) {
         let own: Vec<char> = ascii.clone().filter(is_preferred).collect();
         if let Some(character) = random.pick(&own) {
             return Some(*character);
@@ -78,7 +98,7 @@ fn character(class: &Class, random: &mut Random) -> Option<char> {
 fn write(
     part: &Hir,
     random: &mut Random,
-    stretch: u32,
+    style: Style,
     text: &mut String,
     steps: &mut usize,
 ) -> Option<()> {
@@ -89,14 +109,12 @@ fn write(
     match part.kind() {
         HirKind::Empty | HirKind::Look(_) => {}
         HirKind::Literal(literal) => *text += std::str::from_utf8(&literal.0).ok()?,
-        HirKind::Class(class) => text.push(character(class, random)?),
-        HirKind::Capture(group) => write(&group.sub, random, stretch, text, steps)?,
-        HirKind::Alternation(options) => {
-            write(random.pick(options)?, random, stretch, text, steps)?
-        }
+        HirKind::Class(class) => text.push(character(class, random, style)?),
+        HirKind::Capture(group) => write(&group.sub, random, style, text, steps)?,
+        HirKind::Alternation(options) => write(random.pick(options)?, random, style, text, steps)?,
         HirKind::Concat(parts) => {
             for part in parts {
-                write(part, random, stretch, text, steps)?;
+                write(part, random, style, text, steps)?;
             }
         }
         HirKind::Repetition(repeat) => {
@@ -107,9 +125,9 @@ fn write(
             } else {
                 repeat.min
             };
-            let spare = (most - least).min(stretch) as usize;
+            let spare = (most - least).min(style.stretch) as usize;
             for _ in 0..least as usize + random.below(spare + 1) {
-                write(&repeat.sub, random, stretch, text, steps)?;
+                write(&repeat.sub, random, style, text, steps)?;
             }
         }
     }

@@ -22,6 +22,8 @@ pub struct Target {
     pub route: Vec<Turn>,
     /// Whether a call can do without it.
     pub is_a_choice: bool,
+    /// Whether the way to it takes a catch-all branch.
+    pub is_unusual: bool,
 }
 
 impl fmt::Display for Target {
@@ -40,6 +42,15 @@ pub fn map_entry(node: Node) -> Option<Node> {
     let has_fields = node.fields().next().is_some() || node.required().next().is_some();
     let values = node.map_values()?;
     (!has_fields || !values.allows_everything()).then_some(values)
+}
+
+/// Whether a branch takes any text or any object, beside one that spells out its fields. A user
+/// would seldom mean it.
+pub fn is_catch_all(branch: Node, union: Node) -> bool {
+    let has_fields = |node: Node| node.fields().next().is_some();
+    let is_free_text = matches!(branch.kind(), Kind::String) && branch.choices().is_none();
+    let is_free_object = branch.is_object() && !has_fields(branch);
+    (is_free_text || is_free_object) && union.branches().into_iter().any(has_fields)
 }
 
 /// The ways on from a node, each with whether it can be left untaken.
@@ -85,7 +96,9 @@ impl<'a> Finder<'a> {
         }
         self.ancestors.push(node);
         for (turn, step, inner, is_a_choice) in turns {
+            let is_unusual = matches!(turn, Turn::Branch(_)) && is_catch_all(inner, node);
             let next = Target {
+                is_unusual: here.is_unusual || is_unusual,
                 path: step.map_or(here.path.clone(), |step| here.path.then(step)),
                 node: inner.id(),
                 route: [&here.route[..], &[turn]].concat(),
@@ -103,6 +116,7 @@ pub fn targets(schema: &Schema) -> Vec<Target> {
         node: schema.root().id(),
         route: Vec::new(),
         is_a_choice: false,
+        is_unusual: false,
     };
     let mut finder = Finder::default();
     finder.visit(schema.root(), root);

@@ -1,31 +1,44 @@
 //! Text that suits its field's name, and fits its format, pattern and length.
 
 use chrono::{Days, NaiveDate};
-use regex::Regex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::patterns::Pattern;
 use super::vocabulary::{Draws, Hint, VOCABULARY};
-use crate::schema::{Node, Schema};
+use crate::schema::{Node, Path, Schema};
 
 const MAX_LENGTH: usize = 4096;
 const FIRST_DAY: NaiveDate = NaiveDate::from_ymd_opt(2027, 1, 1).unwrap();
 
-/// Each format's template, in the notation of `vocabulary.toml`.
-const FORMATS: [(&str, &str); 13] = [
+/// The template of each format, JSON Schema's own and those that Pydantic, Zod and OpenAPI write. It
+/// is in the notation of `vocabulary.toml`.
+const FORMATS: [(&str, &str); 23] = [
     ("date", "<date>"),
     ("date-time", "<date>T<time>:00Z"),
     ("time", "<time>:00Z"),
     ("duration", "PT#H%#M"),
-    ("email", "<word>@example.org"),
-    ("hostname", "<word>.example.org"),
-    ("ipv4", "192.0.2.#%"),
+    ("email idn-email name-email", "<word>@example.org"),
+    ("hostname idn-hostname", "<word>.example.org"),
+    ("ipv4 ipvanyaddress", "192.0.2.#%"),
+    ("ipv4network ipvanynetwork cidrv4", "10.#%.#%.0/24"),
+    ("ipv4interface ipvanyinterface", "192.0.2.#%/24"),
     ("ipv6", "2001:db8::#~~~"),
-    ("json", "{\"name\": \"<word>\"}"),
-    ("uri", "https://example.org/<word>"),
-    ("uri-reference", "/docs/<word>"),
-    ("url", "https://example.org/<word>"),
-    ("uuid", "~~~~~~~~-~~~~-4~~~-8~~~-~~~~~~~~~~~~"),
+    ("ipv6network ipv6interface cidrv6", "2001:db8:#~~~::/48"),
+    ("json json-string", "{\"name\": \"<word>\"}"),
+    ("json-pointer", "/<word>/#"),
+    ("uri url iri", "https://example.org/<word>"),
+    (
+        "uri-reference iri-reference path directory-path",
+        "/docs/<word>",
+    ),
+    ("file-path", "/docs/<word>.txt"),
+    ("base64 base64url byte", "QU~~Zm~~b3~~"),
+    ("int32 int64 uint32 uint64", "#%%%"),
+    ("uuid uuid4 guid", "~~~~~~~~-~~~~-4~~~-8~~~-~~~~~~~~~~~~"),
+    ("uuid1", "~~~~~~~~-~~~~-1~~~-8~~~-~~~~~~~~~~~~"),
+    ("uuid3", "~~~~~~~~-~~~~-3~~~-8~~~-~~~~~~~~~~~~"),
+    ("uuid5", "~~~~~~~~-~~~~-5~~~-8~~~-~~~~~~~~~~~~"),
+    ("uuid7", "~~~~~~~~-~~~~-7~~~-8~~~-~~~~~~~~~~~~"),
 ];
 
 /// Formats as descriptions name them.
@@ -76,13 +89,20 @@ fn fill(draws: &mut Draws, template: &str) -> String {
 
 fn suiting(draws: &mut Draws, node: Node, hint: &Hint) -> String {
     let format = node.keyword("format").and_then(Value::as_str);
-    let stated = FORMATS.iter().find(|(name, _)| Some(*name) == format);
+    let stated = FORMATS
+        .iter()
+        .find(|(names, _)| names.split(' ').any(|it| Some(it) == format));
     let described = DESCRIBED.iter().find(|it| hint.description.contains(it.0));
     let named = hint.find(&VOCABULARY.texts, |it| &it.names);
     let template = match (stated.or(described), named) {
         (Some((_, template)), _) => template,
         (None, Some(texts)) => draws.word(&texts.values),
-        (None, None) => "<word>",
+        // Such as a price, which Pydantic's `Decimal` takes as text too.
+        (None, None) => match hint.find(&VOCABULARY.numbers, |it| &it.names) {
+            Some(numbers) if numbers.decimals > 0 => "#%.%#",
+            Some(_) => "#%",
+            None => "<word>",
+        },
     };
     let text = fill(draws, template);
     // A call may need more values than a list has.
@@ -108,23 +128,32 @@ pub fn draw(draws: &mut Draws, node: Node, hint: &Hint) -> Option<Value> {
         return None;
     }
     let pattern = node.keyword("pattern").and_then(Value::as_str);
-    let matcher = pattern.and_then(|pattern| Regex::new(pattern).ok());
+    // The validator reads a pattern as JavaScript does, look-aheads included.
+    let matcher = pattern.map(|it| Schema::of(&json!({"properties": {"text": {"pattern": it}}})));
     let generator = pattern.and_then(Pattern::new);
     draws.distinct(node, |draws| {
         let likely = suiting(draws, node, hint);
         let likely = fitted(draws, likely, [least, most]);
-        let fits = matcher.as_ref().is_some_and(|it| it.is_match(&likely));
+        let fits = |text: &str| {
+            let call = json!({"text": text});
+            matcher.iter().all(|it| it.accepts(&call).unwrap_or(true))
+        };
         let text = match &generator {
-            Some(generator) if !fits => generator.draw(&mut draws.random, least)?,
+            Some(generator) if !fits(&likely) => generator.draw(&mut draws.random, least)?,
             _ => likely,
         };
         let has_its_length = (least..=most).contains(&text.chars().count());
-        has_its_length.then(|| text.into())
+        (has_its_length && fits(&text)).then(|| text.into())
     })
 }
 
-/// A key for a map.
-pub fn draw_key(draws: &mut Draws) -> Option<String> {
-    let key = draws.distinct(Schema::any(), |it| Some(it.word(&VOCABULARY.keys).into()))?;
+/// A key for a map, whose keys must fit this node.
+pub fn draw_key(draws: &mut Draws, keys: Node) -> Option<String> {
+    let is_shaped = ["pattern", "format", "minLength", "maxLength"].map(|it| keys.keyword(it));
+    let key = match keys.choices() {
+        Some(choices) => draws.distinct(keys, |it| it.random.pick(choices).cloned())?,
+        None if is_shaped != [None; 4] => draw(draws, keys, &Hint::of(&Path::root(), keys))?,
+        None => draws.distinct(keys, |it| Some(it.word(&VOCABULARY.keys).into()))?,
+    };
     key.as_str().map(String::from)
 }

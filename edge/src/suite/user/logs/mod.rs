@@ -83,9 +83,7 @@ fn expectation(message: &Value, tools: &[Tool]) -> Result<Value> {
 
 /// The message with the long integers in its arguments as strings.
 fn with_exact_digits(message: &Value) -> Value {
-    let calls = ["tool_calls", "function_call"];
-    let calls = calls.map(|key| (key, exact_expectation(message[key].clone())));
-    Value::from_iter(calls)
+    json!({"tool_calls": exact_expectation(message["tool_calls"].clone())})
 }
 
 /// It leaves out the order of keys, which a program that saves the file again may change.
@@ -108,7 +106,7 @@ struct Logged {
 impl Logged {
     fn read(record: &Value, exact: &Value) -> Result<Self> {
         let conversation = Reader { is_exact: false }.read(record)?;
-        let tools = items(&conversation.tools).map(openai::read_tool);
+        let tools = conversation.tools.iter().map(openai::read_tool);
         let tools = tools.collect::<Result<Vec<_>, _>>()?;
         tasks::check_tools(&tools)?;
         let messages = &conversation.messages;

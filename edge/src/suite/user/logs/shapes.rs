@@ -9,7 +9,7 @@ use edgeval_models::schema::{Schema, simplify_schema};
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
-use crate::input::parse_records;
+use crate::input::{is_built_in, parse_records};
 use crate::suite::pattern;
 
 static TOOLS: LazyLock<Regex> = LazyLock::new(|| block("tools"));
@@ -19,7 +19,7 @@ static RESPONSE: LazyLock<Regex> = LazyLock::new(|| block("tool_response"));
 /// Messages and tools in OpenAI's form.
 pub struct Conversation {
     pub messages: Vec<Value>,
-    pub tools: Value,
+    pub tools: Vec<Value>,
 }
 
 /// Reads one record. Some shapes keep JSON inside strings.
@@ -49,10 +49,8 @@ pub fn has_answer(record: &Value) -> bool {
 /// give.
 fn without_tool_rules(system: &str) -> String {
     static SENTENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s).*?(\. |\n|$)"));
-    static ON_SYNTAX: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)</?tool|json"));
-    if !system.contains("<tools>") {
-        return system.into();
-    }
+    static ON_SYNTAX: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?i)</?tool|json (object|schema)"));
     let system = TOOLS.replace_all(system, "\n<tools>\n");
     let system = system.replace(" \n<tools>\n ", " <tools> ");
     let system = CALL.replace_all(&system, "<tool_call>");
@@ -109,7 +107,7 @@ impl Reader {
         let tools = tools.unwrap_or(&record["functions"]);
         Ok(Conversation {
             messages: messages.context("`messages` is missing")?.clone(),
-            tools: self.objects("`tools`", tools)?.into(),
+            tools: self.objects("`tools`", tools)?,
         })
     }
 
@@ -127,74 +125,107 @@ impl Reader {
                 json!({"role": "user", "content": record["query"]}),
                 json!({"role": "assistant", "tool_calls": calls}),
             ],
-            tools: tools.into(),
+            tools,
         })
     }
 
-    fn hermes_reply(self, text: &str) -> Result<Value> {
-        let mut calls = Vec::new();
-        for call in contents(&CALL, text) {
-            calls.extend(self.objects("a `<tool_call>`", &json!(call))?);
-        }
-        let content = CALL.replace_all(text, "");
-        if content.contains("<tool_call>") {
-            bail!("a `<tool_call>` is never closed");
-        }
-        Ok(json!({"role": "assistant", "content": content.trim(), "tool_calls": calls}))
-    }
-
-    fn hermes_turn(self, turn: &Value) -> Result<Vec<Value>> {
+    fn sharegpt_turn(self, turn: &Value) -> Result<Vec<Value>> {
         let text = turn["value"].as_str().context("a turn has no `value`")?;
-        let message = |role: &str, text: &str| json!({"role": role, "content": text});
+        let message = |role: &str, text: &str| json!({"role": role, "content": text, "weight": turn["weight"]});
         Ok(match string(&turn["from"]).as_str() {
-            "system" => match without_tool_rules(text) {
-                rest if rest.is_empty() => Vec::new(),
-                rest => vec![message("system", &rest)],
-            },
+            "system" => vec![message("system", text)],
             "human" | "user" => vec![message("user", text)],
-            "gpt" | "assistant" => vec![self.hermes_reply(text)?],
+            "gpt" | "assistant" => vec![message("assistant", text)],
             "function_call" => {
                 let calls = self.objects("a `function_call`", &turn["value"])?;
                 vec![json!({"role": "assistant", "tool_calls": calls})]
             }
-            "tool" | "observation" => match &contents(&RESPONSE, text)[..] {
-                [] => vec![message("tool", text)],
-                responses => (responses.iter())
-                    .map(|it| message("tool", &response_content(it)))
-                    .collect(),
-            },
+            "tool" | "observation" => vec![message("tool", text)],
             other => bail!("a turn is from `{other}`, and not from system, human, gpt or tool"),
         })
     }
 
-    fn hermes(self, record: &Value) -> Result<Conversation> {
-        let mut tools = self.objects("`tools`", &record["tools"])?;
-        let mut messages = Vec::new();
-        for turn in items(&record["conversations"]) {
-            if turn["from"] == "system" && tools.is_empty() {
-                let listed = contents(&TOOLS, &string(&turn["value"])).concat();
-                tools = self.objects("`<tools>`", &json!(listed))?;
-            }
-            messages.extend(self.hermes_turn(turn)?);
+    fn sharegpt(self, record: &Value) -> Result<Conversation> {
+        let turns = items(&record["conversations"]).map(|turn| self.sharegpt_turn(turn));
+        Ok(Conversation {
+            messages: turns.collect::<Result<Vec<_>>>()?.concat(),
+            tools: self.objects("`tools`", &record["tools"])?,
+        })
+    }
+
+    /// Gives a reply all of its calls under `tool_calls`, wherever they were written.
+    fn gather_calls(self, reply: &mut Value) -> Result<()> {
+        static UNREAD: LazyLock<Regex> = LazyLock::new(|| {
+            pattern(r"<\|?(tool_call|function_?call|start_function_call|python_tag)|\[TOOL_CALLS]")
+        });
+        if items(&reply["tool_calls"]).next().is_some() {
+            return Ok(());
         }
-        let tools = tools.into();
-        Ok(Conversation { messages, tools })
+        if reply["function_call"].is_object() {
+            reply["tool_calls"] = json!([reply["function_call"].take()]);
+            return Ok(());
+        }
+        let text = reply["content"].as_str().unwrap_or_default().to_owned();
+        let mut calls = Vec::new();
+        for call in contents(&CALL, &text) {
+            calls.extend(self.objects("a `<tool_call>`", &json!(call))?);
+        }
+        let rest = CALL.replace_all(&text, "");
+        if let Some(opener) = UNREAD.find(&rest) {
+            bail!(
+                "a reply has a call that cannot be read, from `{}`",
+                opener.as_str()
+            );
+        }
+        if !calls.is_empty() {
+            reply["content"] = json!(rest.trim());
+            reply["tool_calls"] = calls.into();
+        }
+        Ok(())
+    }
+
+    /// Takes tools, calls and results out of Hermes's tags, which files of any shape may have.
+    fn untag(self, mut message: Value, tools: &mut Vec<Value>) -> Result<Vec<Value>> {
+        let text = message["content"].as_str().unwrap_or_default().to_owned();
+        let role = string(&message["role"]);
+        if role == "assistant" {
+            self.gather_calls(&mut message)?;
+        } else if role == "system" && text.contains("<tools>") {
+            if tools.is_empty() {
+                *tools = self.objects("`<tools>`", &json!(contents(&TOOLS, &text).concat()))?;
+            }
+            message["content"] = json!(without_tool_rules(&text));
+            return Ok(Vec::from_iter(
+                Some(message).filter(|it| it["content"] != ""),
+            ));
+        } else if text.trim_start().starts_with("<tool_response>") {
+            let result = |it| json!({"role": "tool", "content": response_content(it)});
+            return Ok(contents(&RESPONSE, &text).into_iter().map(result).collect());
+        }
+        Ok(vec![message])
     }
 
     pub fn read(self, record: &Value) -> Result<Conversation> {
-        let mut conversation = if record["conversations"].is_array() {
-            self.hermes(record)?
+        let Conversation {
+            messages: mut written,
+            mut tools,
+        } = if record["conversations"].is_array() {
+            self.sharegpt(record)?
         } else if record["query"].is_string() && record["messages"].is_null() {
             self.xlam(record)?
         } else {
             self.openai(record)?
         };
-        conversation.messages.dedup_by(join_replies);
         if let Some(system) = record["system"].as_str().filter(|it| !it.is_empty()) {
-            let system = json!({"role": "system", "content": system});
-            conversation.messages.insert(0, system);
+            written.insert(0, json!({"role": "system", "content": system}));
         }
-        Ok(conversation)
+        let mut messages = Vec::new();
+        for message in written {
+            messages.extend(self.untag(message, &mut tools)?);
+        }
+        messages.dedup_by(join_replies);
+        tools.retain(|tool| !is_built_in(tool));
+        Ok(Conversation { messages, tools })
     }
 }
 
@@ -218,6 +249,7 @@ fn join_replies(later: &mut Value, earlier: &mut Value) -> bool {
     }
     let calls = items(&earlier["tool_calls"]).chain(items(&later["tool_calls"]));
     earlier["tool_calls"] = calls.cloned().collect();
+    earlier["weight"] = later["weight"].take();
     if let Some(more) = later["content"].as_str().filter(|it| !it.is_empty()) {
         let text = format!("{}\n{more}", string(&earlier["content"]));
         earlier["content"] = json!(text.trim_start());

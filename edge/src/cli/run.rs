@@ -59,7 +59,7 @@ pub struct Run {
     /// free]
     #[arg(long, value_delimiter = ',', value_parser = is_constrained)]
     decoding: Vec<bool>,
-    /// Forms of the tools to sweep: as-is,clean,unwrapped,flat,example; they combine, as in
+    /// Forms of the tools to sweep: as-is,clean,unwrapped,flat,boxed,example; they combine, as in
     /// clean+flat [default: as-is]
     #[arg(long, value_delimiter = ',', value_name = "REWRITE")]
     schema: Vec<Rewrite>,

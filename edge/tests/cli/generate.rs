@@ -144,7 +144,7 @@ fn the_real_tools_are_covered_whole() {
             ran.says("every tool, path and branch is covered").out,
         );
         scratch
-            .run("run tasks.jsonl --model oracle --schema as-is,clean+unwrapped+flat")
+            .run("run tasks.jsonl --model oracle --schema as-is,clean+unwrapped+flat+boxed")
             .ok();
         assert_eq!(columns(&scratch.table(), &["score"]), json!([[1.0], [1.0]]));
     }

@@ -109,7 +109,7 @@ fn each_risky_shape_is_named_with_its_rewrite_and_none_is_an_error() {
     let scratch = with_tool(json!({
         "outer": object(json!({"inner": object(json!({"name": text}))})),
         "legs": {"type": "array", "description": "All.", "items": object(json!({"from_stop": text, "to_stop": text}))},
-        "pay": {"anyOf": [object(json!({"card": text})), object(json!({"iban": text}))]},
+        "pay": {"anyOf": [object(json!({"card": text})), object(json!({"iban": text})), text]},
         "shape": {"oneOf": [tagged("round"), tagged("square")]},
         "start_date": text,
         "end_date": {"type": "integer"},
@@ -128,6 +128,7 @@ fn each_risky_shape_is_named_with_its_rewrite_and_none_is_an_error() {
             "look-alike-fields",
             json!([["$.legs[*].to_stop", "warning", "example"]]),
         ),
+        ("text-or-object", json!([["$.pay", "warning", "boxed"]])),
         ("untagged-union", json!([["$.pay", "warning", "example"]])),
         (
             "missing-description",

@@ -11,7 +11,7 @@ from typing import Any
 
 
 def map_back(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The original tool's arguments. Raises ValueError for a field that only the original has."""
+    """The original tool's arguments. Raises ValueError for a form that only the original has."""
     for mapping in reversed(MAPPINGS.get(name, [])):
         arguments = _value(mapping, arguments)
     return arguments
@@ -21,6 +21,8 @@ def _value(mapping: Any, written: Any) -> Any:
     kind = mapping["kind"]
     if kind == "list" and isinstance(written, list):
         return [_value(mapping["inner"], item) for item in written]
+    if kind == "boxed":
+        return _unboxed(mapping, written)
     if not isinstance(written, dict):
         return written
     if kind == "object":
@@ -34,6 +36,15 @@ def _value(mapping: Any, written: Any) -> Any:
             if written.get(mapping["tag"]) == tag:
                 return _value(branch, written)
     return written
+
+
+def _unboxed(mapping: Any, written: Any) -> Any:
+    key = mapping["key"]
+    if isinstance(written, str):
+        raise ValueError(f"the tool takes an object in place of {written!r}")
+    if isinstance(written, dict) and list(written) == [key] and isinstance(written[key], str):
+        return written[key]
+    return _value(mapping["inner"], written)
 
 
 def _object(fields: list[Any], written: dict[str, Any]) -> dict[str, Any]:

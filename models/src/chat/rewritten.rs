@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use serde_json::{Map, Value, json};
 
 use super::Tool;
-use crate::json::size;
+use crate::json::{items, size};
 use crate::schema::rewrite::Mapping;
 use crate::schema::{Obstacle, Path, Rewrite, Sampler, Schema, Step};
 
@@ -24,7 +24,7 @@ const PYTHON_PLACEHOLDER: &str = "MAPPINGS: dict[str, list[Any]] = {}";
 pub struct Restored {
     /// Every value is as it was written, and a key that has no place stays where it was.
     pub arguments: Map<String, Value>,
-    /// The fields that were written under a name which only the original has. Such a call is
+    /// The places that were written in a form which only the original has. Such a call is
     /// wrong, even though `arguments` may fit the original.
     pub strays: Vec<Path>,
 }
@@ -48,6 +48,36 @@ fn original_path(mappings: &[Mapping], shown: &Path) -> Path {
     let back = |steps: Vec<Step>, mapping: &Mapping| mapping.original_path(&steps);
     let steps = mappings.iter().rev().fold(shown.steps().to_vec(), back);
     steps.into_iter().collect()
+}
+
+fn is_null_field(call: &Value, path: &Path) -> bool {
+    path.get(call) == Some(&Value::Null) && matches!(path.steps().last(), Some(Step::Key(_)))
+}
+
+fn null_fields(value: &Value, path: &Path) -> Vec<Path> {
+    let mut found = Vec::new();
+    for (index, item) in items(value).enumerate() {
+        found.extend(null_fields(item, &path.index(index)));
+    }
+    for (key, field) in value.as_object().into_iter().flatten() {
+        match field {
+            Value::Null => found.push(path.key(key)),
+            _ => found.extend(null_fields(field, &path.key(key))),
+        }
+    }
+    found
+}
+
+fn without(call: &Value, fields: &[Path]) -> Value {
+    let mut call = call.clone();
+    for path in fields {
+        if let (Some(Step::Key(key)), Some(parent)) = (path.steps().last(), path.parent())
+            && let Some(Value::Object(object)) = call.pointer_mut(&parent.pointer())
+        {
+            object.shift_remove(key);
+        }
+    }
+    call
 }
 
 impl Rewritten {
@@ -190,21 +220,41 @@ impl Rewritten {
     /// Where `clean` has taken null away, a field is left out instead.
     fn drop_refused_nulls(&self, call: &mut Value) {
         let schema = self.shown.schema();
-        let mut has_dropped = true;
-        while has_dropped && !schema.accepts(call).unwrap_or(true) {
-            has_dropped = false;
-            for violation in schema.violations(call, NULLS_AT_ONCE).unwrap_or_default() {
-                let path = violation.path;
-                if path.get(call) == Some(&Value::Null)
-                    && let (Some(Step::Key(key)), Some(parent)) =
-                        (path.steps().last(), path.parent())
-                    && let Some(Value::Object(object)) = call.pointer_mut(&parent.pointer())
-                {
-                    object.shift_remove(key);
-                    has_dropped = true;
-                }
+        while !schema.accepts(call).unwrap_or(true) {
+            let violations = schema.violations(call, NULLS_AT_ONCE).unwrap_or_default();
+            let mut refused = Vec::from_iter(violations.into_iter().map(|it| it.path));
+            refused.retain(|path| is_null_field(call, path));
+            if refused.is_empty() {
+                return self.drop_nulls_by_trial(call);
+            }
+            *call = without(call, &refused);
+        }
+    }
+
+    /// Inside a union, a validator may blame another branch than the one with the null. So this
+    /// drops each null that the original can spare, and then takes back each that is not refused.
+    fn drop_nulls_by_trial(&self, call: &mut Value) {
+        let [original, shown] = [&self.original, &self.shown].map(Tool::schema);
+        let mut dropped = Vec::new();
+        for path in null_fields(call, &Path::root())
+            .into_iter()
+            .take(NULLS_AT_ONCE)
+        {
+            dropped.push(path);
+            let restored = without(call, &dropped)
+                .as_object()
+                .map(|it| self.back(it).arguments);
+            if !original.accepts(&json!(restored)).unwrap_or(false) {
+                dropped.pop();
             }
         }
+        for at in (0..dropped.len()).rev() {
+            let path = dropped.remove(at);
+            if !shown.accepts(&without(call, &dropped)).unwrap_or(false) {
+                dropped.push(path);
+            }
+        }
+        *call = without(call, &dropped);
     }
 
     /// Where a place of the original is shown; `None` for an object that was lifted away.

@@ -72,6 +72,7 @@ impl Maker {
                 self.definitions.insert(name.clone(), definition);
                 json!({"$ref": format!("#/$defs/{name}")})
             }
+            12 => json!({"anyOf": [self.field(deeper), {"type": "string"}]}),
             11 if self.one_in(3) => json!({"type": "array", "items": {"$ref": "#"}}),
             _ => self.object(deeper),
         };

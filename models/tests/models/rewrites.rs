@@ -152,7 +152,9 @@ fn check_round_trips(cases: &Cases) -> [usize; 2] {
 
 #[test]
 fn on_random_schemas_there_and_back_is_the_identity_and_mends_nothing() {
-    let [moved, invalid] = check_round_trips(&random_cases(600));
+    let [moved, invalid] = check_round_trips(&random_cases(
+        std::env::var("SEEDS").map_or(600, |it| it.parse().unwrap()),
+    ));
     assert!(moved > 3000 && invalid > 3000, "{moved} {invalid}");
 }
 
@@ -320,11 +322,14 @@ fn an_example_is_a_valid_call_in_the_form_that_is_shown() {
 fn each_rewrite_shows_what_it_always_has() {
     let mut tools = Vec::from_iter(random_cases(100).into_iter().map(|(tool, _)| tool));
     tools.push(pydantic_tool());
-    let digests = ["clean", "unwrapped", "flat", "example"].map(|name| {
+    let digests = ["clean", "unwrapped", "flat", "boxed", "example"].map(|name| {
         let shown = |tool| json!(Rewritten::of(tool, name.parse().unwrap()).shown());
         sha256(Value::from_iter(tools.iter().map(shown)).to_string())[..8].to_owned()
     });
-    assert_eq!(digests, ["61e5d157", "8f39cee4", "5454f9d6", "c4bc4d9b"]);
+    assert_eq!(
+        digests,
+        ["42bea9da", "0fbe18d6", "dbfa8365", "b440fe80", "8fc444ae"]
+    );
 }
 
 #[test]
@@ -343,4 +348,25 @@ fn an_object_whose_default_would_be_lost_is_left_whole() {
             assert_eq!(rewritten.obstacles().is_empty(), is_lifted, "{rewrite}");
         }
     }
+}
+
+#[test]
+fn text_beside_an_object_is_boxed_and_bare_text_is_then_wrong() {
+    let page = json!({"type": "object", "properties": {"id": {"type": "string"}}});
+    let parent = json!({"anyOf": [page, {"type": "string"}]});
+    let tool = tool(
+        "f",
+        json!({"type": "object", "properties": {"parent": parent}}),
+    );
+    let rewritten = Rewritten::of(&tool, "boxed".parse().unwrap());
+    let [bare, boxed, whole] = [
+        json!("p"),
+        json!({"as_plain_text": "p"}),
+        json!({"id": "p"}),
+    ]
+    .map(|parent| json!({"parent": parent}));
+    assert!(!validator(rewritten.shown()).is_valid(&bare));
+    assert_eq!(back(&rewritten, &bare), None);
+    assert_eq!(back(&rewritten, &boxed), Some(bare));
+    assert_eq!(back(&rewritten, &whole), Some(whole));
 }

@@ -86,6 +86,12 @@ pub const UNTAGGED_UNION: Rule = Rule {
     rewrite: Some("example"),
 };
 
+pub const TEXT_OR_OBJECT: Rule = Rule {
+    name: "text-or-object",
+    reason: "Models write one of the object's values as the text, and it passes for valid.",
+    rewrite: Some("boxed"),
+};
+
 pub const MISSING_DESCRIPTION: Rule = Rule {
     name: "missing-description",
     reason: "The model has only the name to go by.",

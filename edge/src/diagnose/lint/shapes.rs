@@ -5,7 +5,9 @@ use std::collections::HashSet;
 use edgeval_models::schema::{Node, Path, Place, Step};
 
 use super::look_alikes::look_alikes;
-use super::rules::{DEEP_NESTING, LOOK_ALIKE, MISSING_DESCRIPTION, UNTAGGED_UNION, WRAPPER};
+use super::rules::{
+    DEEP_NESTING, LOOK_ALIKE, MISSING_DESCRIPTION, TEXT_OR_OBJECT, UNTAGGED_UNION, WRAPPER,
+};
 use super::{Lints, Severity};
 
 /// A field under this many keys is deep, as `$.a.b.c` is.
@@ -91,6 +93,11 @@ pub fn check(lints: &mut Lints) {
         if objects.len() > 1 && !is_tagged(&objects) {
             let message = format!("no field tells its {} objects apart", objects.len());
             lints.add(&UNTAGGED_UNION, Severity::Warning, path, message);
+        }
+        let is_free_text = |it: Node| it.type_name() == Some("string") && it.choices().is_none();
+        if !objects.is_empty() && place.node.branches().into_iter().any(is_free_text) {
+            let message = "any text will do in place of its object";
+            lints.add(&TEXT_OR_OBJECT, Severity::Warning, path, message);
         }
         if let [object] = objects[..] {
             wrapper(lints, path, object);

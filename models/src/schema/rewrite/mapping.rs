@@ -22,6 +22,11 @@ pub enum Mapping {
         inner: Box<Mapping>,
         if_absent: IfAbsent,
     },
+    /// A union whose text is shown as an object with just this key. `inner` is for its other values.
+    Boxed {
+        key: String,
+        inner: Box<Mapping>,
+    },
     List {
         inner: Box<Mapping>,
     },
@@ -166,6 +171,10 @@ fn under(key: &str, rest: Vec<Step>) -> Vec<Step> {
     [vec![Step::Key(key.into())], rest].concat()
 }
 
+fn is_box(value: &Value, key: &str) -> bool {
+    value[key].is_string() && value.as_object().is_some_and(|it| it.len() == 1)
+}
+
 /// Keeps the order in which the model wrote.
 fn object_back(fields: &[Field], written: &Entries, path: &Path, strays: &mut Vec<Path>) -> Value {
     let mut original = Entries::new();
@@ -217,8 +226,8 @@ impl Mapping {
         found.map_or(&Self::Same, |(_, mapping)| mapping)
     }
 
-    /// The original's form of what a model wrote at `path`. `strays` gains each field that it
-    /// wrote under a name which only the original has.
+    /// The original's form of what a model wrote at `path`. `strays` gains each place that it
+    /// wrote in a form which only the original has.
     pub fn back(&self, written: &Value, path: &Path, strays: &mut Vec<Path>) -> Value {
         match (self, written) {
             (Self::Object { fields }, Value::Object(entries)) => {
@@ -234,6 +243,12 @@ impl Mapping {
             ) if !entries.is_empty() || *if_absent == IfAbsent::EmptyObject => {
                 Value::from_iter([(name, inner.back(written, &path.key(name), strays))])
             }
+            (Self::Boxed { .. }, Value::String(_)) => {
+                strays.push(path.clone());
+                written.clone()
+            }
+            (Self::Boxed { key, .. }, _) if is_box(written, key) => written[key].clone(),
+            (Self::Boxed { inner, .. }, _) => inner.back(written, path, strays),
             (Self::List { inner }, Value::Array(items)) => {
                 let item = |(index, item)| inner.back(item, &path.index(index), strays);
                 items.iter().enumerate().map(item).collect()
@@ -265,6 +280,12 @@ impl Mapping {
                     _ => None,
                 }
             }
+            (Self::Boxed { key, .. }, Value::String(_)) => {
+                Some(Value::from_iter([(key, original.clone())]))
+            }
+            (Self::Boxed { key, inner }, _) => {
+                inner.forward(original).filter(|it| !is_box(it, key))
+            }
             (Self::List { inner }, Value::Array(items)) => {
                 items.iter().map(|item| inner.forward(item)).collect()
             }
@@ -288,6 +309,7 @@ impl Mapping {
             (Self::Wrapper { name, inner, .. }, [Step::Key(key), rest @ ..]) if key == name => {
                 inner.shown_path(rest)
             }
+            (Self::Boxed { inner, .. }, _) => inner.shown_path(steps),
             (Self::List { inner } | Self::Map { inner }, [first, rest @ ..]) => {
                 Some([vec![first.clone()], inner.shown_path(rest)?].concat())
             }
@@ -307,6 +329,8 @@ impl Mapping {
                 owner(fields, key).map_or(steps.to_vec(), |field| field.original_path(key, rest))
             }
             (Self::Wrapper { name, inner, .. }, _) => under(name, inner.original_path(steps)),
+            (Self::Boxed { key, .. }, [Step::Key(only)]) if only == key => Vec::new(),
+            (Self::Boxed { inner, .. }, _) => inner.original_path(steps),
             (Self::List { inner } | Self::Map { inner }, [first, rest @ ..]) => {
                 [vec![first.clone()], inner.original_path(rest)].concat()
             }

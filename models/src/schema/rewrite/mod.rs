@@ -3,6 +3,7 @@
 //! Each pass changes the schema, and leaves a [`Mapping`] that says where the values went. A new
 //! rewrite is a module with such a pass, and a line in [`PASSES`].
 
+mod boxed;
 mod clean;
 mod flat;
 mod mapping;
@@ -39,10 +40,11 @@ pub struct Obstacle {
 type Pass = fn(&mut Value, &mut Vec<Obstacle>) -> Mapping;
 
 /// In the order in which they are applied.
-const PASSES: [(&str, Pass); 3] = [
+const PASSES: [(&str, Pass); 4] = [
     ("clean", clean::apply),
     ("unwrapped", unwrapped::apply),
     ("flat", flat::apply),
+    ("boxed", boxed::apply),
 ];
 
 fn all_names() -> impl Iterator<Item = &'static str> {

@@ -12,14 +12,29 @@ use crate::schema::{Path, Step};
 /// Rewrites one object that lists its fields. It calls [`Walker::walk`] on those that it keeps.
 type Rule = fn(&mut Walker, &mut Keywords, &Path) -> Mapping;
 
+/// Rewrites the branches of an `anyOf`, given the mapping of what is inside them.
+type AnyOfRule = fn(&mut Value, Mapping) -> Mapping;
+
 pub struct Walker<'a> {
     rule: Rule,
+    any_of_rule: AnyOfRule,
     obstacles: &'a mut Vec<Obstacle>,
 }
 
 impl<'a> Walker<'a> {
     pub fn new(rule: Rule, obstacles: &'a mut Vec<Obstacle>) -> Self {
-        Self { rule, obstacles }
+        Self {
+            rule,
+            any_of_rule: |_, inner| inner,
+            obstacles,
+        }
+    }
+
+    pub fn with_any_of_rule(self, any_of_rule: AnyOfRule) -> Self {
+        Self {
+            any_of_rule,
+            ..self
+        }
     }
 
     /// Notes what the pass has to leave as it is.
@@ -69,6 +84,14 @@ impl<'a> Walker<'a> {
                     inner => Mapping::Map {
                         inner: inner.into(),
                     },
+                }
+            }
+            Shape::Union("anyOf") => {
+                let inner = self.walk_union(&mut schema["anyOf"], path);
+                // A type beside the union would hold the new branches to the old types.
+                match schema.get("type") {
+                    None => (self.any_of_rule)(&mut schema["anyOf"], inner),
+                    Some(_) => inner,
                 }
             }
             Shape::Union(keyword) => self.walk_union(&mut schema[keyword], path),

@@ -71,7 +71,7 @@ pub async fn reword(model: &dyn Model, tasks: &mut [GeneratedTask], seed: u64) -
         bar.inc(1);
         anyhow::Ok(())
     };
-    let all = stream::iter(with_call).map(|task| reword_one(task));
+    let all = stream::iter(with_call).map(&reword_one);
     let done = all
         .buffer_unordered(model.concurrency())
         .try_collect()

@@ -86,6 +86,9 @@ fn tasks_cover_the_schemas_state_each_value_once_and_can_be_passed() {
                 1,
                 "{value}: {task}"
             );
+            // Only once the list of cities is used up does one get a number.
+            let is_numbered = value.contains(char::is_numeric);
+            assert!(!(path.ends_with("_city") && is_numbered), "{task}");
             paths.insert(path);
         }
     }

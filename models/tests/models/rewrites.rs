@@ -152,9 +152,7 @@ fn check_round_trips(cases: &Cases) -> [usize; 2] {
 
 #[test]
 fn on_random_schemas_there_and_back_is_the_identity_and_mends_nothing() {
-    let [moved, invalid] = check_round_trips(&random_cases(
-        std::env::var("SEEDS").map_or(600, |it| it.parse().unwrap()),
-    ));
+    let [moved, invalid] = check_round_trips(&random_cases(600));
     assert!(moved > 3000 && invalid > 3000, "{moved} {invalid}");
 }
 
@@ -328,7 +326,7 @@ fn each_rewrite_shows_what_it_always_has() {
     });
     assert_eq!(
         digests,
-        ["42bea9da", "0fbe18d6", "dbfa8365", "b440fe80", "8fc444ae"]
+        ["42bea9da", "0fbe18d6", "dbfa8365", "b440fe80", "b98867b2"]
     );
 }
 

@@ -1,5 +1,6 @@
 //! What follows from a task's tools for one model and arm, and what a user is told of it.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -67,10 +68,10 @@ impl ToolFacts {
             settings, harness, ..
         } in arms
         {
-            if !by_rewrite.contains_key(&harness.schema) {
-                by_rewrite.insert(harness.schema, Shown::new(model, tools, harness.schema)?);
-            }
-            let shown = &by_rewrite[&harness.schema];
+            let shown = match by_rewrite.entry(harness.schema) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => place.insert(Shown::new(model, tools, harness.schema)?),
+            };
             let free = match settings.constrained {
                 true => model.unconstrained_tools(&shown.tools),
                 false => Vec::new(),

@@ -107,7 +107,8 @@ fn suiting(draws: &mut Draws, node: Node, hint: &Hint) -> String {
     let text = fill(draws, template);
     // A call may need more values than a list has.
     if draws.has(&text) && !template.contains(['#', '%', '~', '<']) {
-        return fill(draws, "<word>-#%");
+        let unused = named.and_then(|texts| draws.unused_word(&texts.values));
+        return fill(draws, unused.unwrap_or("<word>-#%"));
     }
     text
 }

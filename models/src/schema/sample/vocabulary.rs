@@ -131,14 +131,26 @@ impl Draws {
         }
     }
 
-    /// One of the words in this call's pool. A list too short to share out is in both.
-    pub fn word<'a>(&mut self, words: &'a [String]) -> &'a str {
+    /// The words in this call's pool. A list too short to share out is in both.
+    fn own<'a>(&self, words: &'a [String]) -> Vec<&'a str> {
         let is_in_pool = |(index, _): &(usize, _)| {
             let is_for_examples = index % EXAMPLE_SHARE == 0;
             words.len() < EXAMPLE_SHARE || is_for_examples == (self.pool == Pool::Examples)
         };
-        let own: Vec<_> = words.iter().enumerate().filter(is_in_pool).collect();
-        self.random.pick(&own).map_or("", |(_, word)| word.as_str())
+        let own = words.iter().enumerate().filter(is_in_pool);
+        own.map(|(_, word)| word.as_str()).collect()
+    }
+
+    pub fn word<'a>(&mut self, words: &'a [String]) -> &'a str {
+        let own = self.own(words);
+        self.random.pick(&own).copied().unwrap_or_default()
+    }
+
+    /// One that the call does not have yet, if any is left.
+    pub fn unused_word<'a>(&mut self, words: &'a [String]) -> Option<&'a str> {
+        let mut own = self.own(words);
+        own.retain(|word| !self.has(word));
+        self.random.pick(&own).copied()
     }
 
     /// A value that is no part of an earlier one, nor has one in it; failing that, one that merely

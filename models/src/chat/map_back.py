@@ -58,7 +58,7 @@ def _object(fields: list[Any], written: dict[str, Any]) -> dict[str, Any]:
 
 def _keys(fields: list[Any]) -> set[str]:
     """The keys under which the model writes these fields."""
-    keys = set()
+    keys: set[str] = set()
     for field in fields:
         keys |= _keys(field["lifted"]) if "lifted" in field else {field["key"]}
     return keys

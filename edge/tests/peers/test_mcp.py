@@ -41,8 +41,8 @@ def test_a_running_servers_tools_are_linted_and_made_into_tasks(edgeval):
     with listening([sys.executable, "-c", SERVER, port], port):
         found = edgeval.json(f"lint {url}")
         tasks = edgeval(f"suite generate {url} --set tasks=10").stdout
-    assert {"tool": "weather", "rule": "noise", "rewrite": "clean"} in [
-        {key: finding[key] for key in ("tool", "rule", "rewrite")} for finding in found
+    assert {"tool": "weather", "rule": "missing-description", "path": "$.city"} in [
+        {key: finding[key] for key in ("tool", "rule", "path")} for finding in found
     ]
     (edgeval.folder / "tasks.jsonl").write_text(tasks)
     edgeval("run tasks.jsonl --model oracle")

@@ -201,7 +201,8 @@ def test_a_rewrite_is_applied_and_undone_with_no_change_to_the_client(edgeval):
         messages += [first.choices[0].message.to_dict(), {"role": "tool", "tool_call_id": call.id, "content": "ok"}]
         second = client.chat.completions.create(**asked)
     assert second.choices[0].message.content == "booked"
-    assert [it.usage.prompt_tokens for it in (first, second)] == [len(prompt) for prompt in learnt["prompts"]]
+    with_thinking = learnt["prompts"][2:]
+    assert [it.usage.prompt_tokens for it in (first, second)] == [len(prompt) for prompt in with_thinking]
 
 
 def test_inspect_drives_it_and_its_log_comes_back(smol, edgeval, monkeypatch):

@@ -34,9 +34,7 @@ impl Dialogue {
     pub fn new(mut request: Request, rewrite: Rewrite) -> Self {
         let original = (!rewrite.is_as_is()).then(|| {
             let tools = RewrittenTools::new(&request.tools, rewrite);
-            let shown = tools.show_messages(&request.messages);
-            request.tools = tools.shown().to_vec();
-            let messages = std::mem::replace(&mut request.messages, shown);
+            let messages = tools.show_request(&mut request);
             OriginalSide { tools, messages }
         });
         Self {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use edgeval_models::chat::{Message, Reply, Rewritten, Tool, ToolCall};
+use edgeval_models::chat::{Message, Reply, Request, Rewritten, Tool, ToolCall};
 use edgeval_models::schema::{Path, Rewrite, Step, ViolationKind};
 use regex::{Captures, Regex};
 use serde_json::Value;
@@ -143,6 +143,13 @@ impl RewrittenTools {
             }
         }
         shown
+    }
+
+    /// Puts a request into the form that the model is shown, and gives its messages as they were.
+    pub fn show_request(&self, request: &mut Request) -> Vec<Message> {
+        request.tools = self.shown.clone();
+        let shown = self.show_messages(&request.messages);
+        std::mem::replace(&mut request.messages, shown)
     }
 
     /// The call that a model's call stands for.

@@ -205,8 +205,7 @@ async fn complete(
     } = CompletionRequest::read(&body, &server.policy, &*server.engine.model)?;
     let rewritten = (!server.rewrite.is_as_is()).then(|| {
         let tools = RewrittenTools::new(&request.tools, server.rewrite);
-        request.messages = tools.show_messages(&request.messages);
-        request.tools = tools.shown().to_vec();
+        tools.show_request(&mut request);
         tools
     });
     // Tokenising a hopeless prompt would hold up every other request.

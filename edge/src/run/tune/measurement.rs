@@ -20,7 +20,6 @@ struct Episode {
 }
 
 /// The episodes that have a score.
-#[derive(Default)]
 pub struct Measurement(Vec<Episode>);
 
 impl Measurement {

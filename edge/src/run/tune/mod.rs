@@ -55,7 +55,6 @@ pub struct HeldOut {
     pub unpaired: usize,
 }
 
-#[derive(Default)]
 pub struct Tuned {
     pub standings: Vec<Standing>,
     pub choice: Option<Candidate>,

@@ -129,26 +129,26 @@ impl Reader {
         })
     }
 
-    fn sharegpt_turn(self, turn: &Value) -> Result<Vec<Value>> {
+    fn sharegpt_turn(self, turn: &Value) -> Result<Value> {
         let text = turn["value"].as_str().context("a turn has no `value`")?;
-        let message = |role: &str, text: &str| json!({"role": role, "content": text, "weight": turn["weight"]});
-        Ok(match string(&turn["from"]).as_str() {
-            "system" => vec![message("system", text)],
-            "human" | "user" => vec![message("user", text)],
-            "gpt" | "assistant" => vec![message("assistant", text)],
+        let role = match string(&turn["from"]).as_str() {
+            "system" => "system",
+            "human" | "user" => "user",
+            "gpt" | "assistant" => "assistant",
+            "tool" | "observation" => "tool",
             "function_call" => {
                 let calls = self.objects("a `function_call`", &turn["value"])?;
-                vec![json!({"role": "assistant", "tool_calls": calls})]
+                return Ok(json!({"role": "assistant", "tool_calls": calls}));
             }
-            "tool" | "observation" => vec![message("tool", text)],
             other => bail!("a turn is from `{other}`, and not from system, human, gpt or tool"),
-        })
+        };
+        Ok(json!({"role": role, "content": text, "weight": turn["weight"]}))
     }
 
     fn sharegpt(self, record: &Value) -> Result<Conversation> {
         let turns = items(&record["conversations"]).map(|turn| self.sharegpt_turn(turn));
         Ok(Conversation {
-            messages: turns.collect::<Result<Vec<_>>>()?.concat(),
+            messages: turns.collect::<Result<_>>()?,
             tools: self.objects("`tools`", &record["tools"])?,
         })
     }

@@ -1,5 +1,7 @@
 //! The one trait through which the harness sees a model.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
@@ -74,10 +76,14 @@ pub trait Model: Send + Sync {
         None
     }
 
+    /// Makes a local model forget earlier prompts and replies, so that the next is computed from
+    /// nothing. Its weights stay loaded.
+    fn clear_cache(&self) {}
+
     /// A reply that is wrong, malformed or cut off is still `Ok`; an error is never the model's.
     async fn reply(&self, request: &Request) -> Result<Reply>;
 
-    /// The same, with what a server said beside the reply.
+    /// The same, with how long it took and what a server said beside the reply.
     async fn reply_with_receipt(&self, request: &Request) -> (Result<Reply>, Receipt) {
         (self.reply(request).await, Receipt::default())
     }
@@ -89,16 +95,24 @@ pub trait Model: Send + Sync {
     }
 }
 
-/// What a server says of a request, apart from the reply itself.
+/// What is known of a request, apart from the reply itself.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Receipt {
-    /// Its name for the model that answered.
+    /// A server's name for the model that answered.
     pub model: Option<String>,
     /// The host that a router passed the request on to.
     pub host: Option<String>,
     /// The tokens of a response that gave an error and no reply, which are billed all the same.
     pub discarded: Option<Usage>,
+    /// From the request to the end of the reply. For a server, this is the attempt that was
+    /// answered, without those that failed or the pauses after them. It includes any time spent on
+    /// other requests that were in flight.
+    pub elapsed: Option<Duration>,
+    /// From the request to a local model's first token.
+    pub first_token: Option<Duration>,
+    /// The attempts that failed before a server answered.
+    pub retries: u32,
 }
 
 /// Which model it is.

@@ -20,6 +20,11 @@ pub mod nesting {
     pub const ITALIAN: &str = include_str!("../nesting/it.toml");
 }
 
+pub mod judge {
+    /// What a judge is asked about a free-text answer.
+    pub const QUESTION: &str = include_str!("../judge/question.txt");
+}
+
 pub mod mcq {
     /// The system prompt and the user's pushback in each language, as TOML.
     pub const WORDS: &str = include_str!("../mcq/words.toml");

@@ -1,10 +1,12 @@
 //! A local model as the harness sees it: the [`Model`] trait.
 
+use std::time::Instant;
+
 use async_trait::async_trait;
 
 use super::{DEFAULT_CONTEXT, DEFAULT_MAX_TOKENS, Local};
 use crate::chat::{Reply, Request, SchemaLoss, Settings, Tool};
-use crate::{Identity, Model, Result, Work, bad_input};
+use crate::{Identity, Model, Receipt, Result, Work, bad_input};
 
 const DEFAULT_MAX_TOKENS_THINKING: usize = 4096;
 
@@ -122,5 +124,23 @@ impl Model for Local {
     /// The request's settings must have been through [`Model::resolve_settings`].
     async fn reply(&self, request: &Request) -> Result<Reply> {
         self.reply_watched(request, None).await
+    }
+
+    async fn reply_with_receipt(&self, request: &Request) -> (Result<Reply>, Receipt) {
+        let started = Instant::now();
+        let mut first_token_at = None;
+        let reply = self.reply_timed(request, None, &mut first_token_at).await;
+        let receipt = Receipt {
+            elapsed: Some(started.elapsed()),
+            first_token: first_token_at.map(|at| at - started),
+            ..Receipt::default()
+        };
+        (reply, receipt)
+    }
+
+    fn clear_cache(&self) {
+        if let Some(scheduler) = &mut self.state().scheduler {
+            scheduler.clear_cache();
+        }
     }
 }

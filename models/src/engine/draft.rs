@@ -107,6 +107,10 @@ impl Drafter {
         }
     }
 
+    pub fn clear_history(&mut self) {
+        self.replies.clear();
+    }
+
     pub fn add_to_history(&mut self, reply: &[u32]) {
         if self.replies.iter().all(|known| known != reply) {
             if self.replies.len() == REMEMBERED_REPLIES {

@@ -1,5 +1,7 @@
 //! Submits a request to the scheduler, and drives the scheduler until it is answered.
 
+use std::time::Instant;
+
 use tracing::warn;
 
 use super::sampler::Sampler;
@@ -28,6 +30,7 @@ impl Local {
         request: &Request,
         prompt: &[u32],
         watcher: Option<&Watcher<'_>>,
+        first_token_at: &mut Option<Instant>,
     ) -> Result<Output> {
         let settings = request.settings.clone();
         let grammar = self.grammar(request, prompt)?;
@@ -66,6 +69,7 @@ impl Local {
             };
             if let Some(output) = scheduler.take(ticket.id) {
                 *events += 1;
+                first_token_at.get_or_insert_with(Instant::now);
                 return output;
             }
             if *events == seen {
@@ -73,6 +77,9 @@ impl Local {
                 *events += 1;
             }
             seen = *events;
+            if first_token_at.is_none() && !scheduler.written(ticket.id).is_empty() {
+                *first_token_at = Some(Instant::now());
+            }
             if let Some(watcher) = watcher
                 && let written = scheduler.written(ticket.id)
                 && written.len() > shown
@@ -113,6 +120,15 @@ impl Local {
         request: &Request,
         watcher: Option<&Watcher<'_>>,
     ) -> Result<Reply> {
+        self.reply_timed(request, watcher, &mut None).await
+    }
+
+    pub(super) async fn reply_timed(
+        &self,
+        request: &Request,
+        watcher: Option<&Watcher<'_>>,
+        first_token_at: &mut Option<Instant>,
+    ) -> Result<Reply> {
         let prompt = self.prompter.encode(request)?;
         self.warn_of_template(request);
         let Output { tokens, finish } =
@@ -122,7 +138,8 @@ impl Local {
                     finish: Finish::ContextFull,
                 }
             } else {
-                self.generate(request, &prompt, watcher).await?
+                self.generate(request, &prompt, watcher, first_token_at)
+                    .await?
             };
         let reply = self
             .prompter

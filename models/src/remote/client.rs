@@ -149,9 +149,9 @@ impl Remote {
     }
 
     /// Sends the request, and again in the strict form if the server turns out to need that.
-    async fn send(&self, request: Request) -> Result<(Outgoing, Answer)> {
+    async fn send(&self, request: Request, receipt: &mut Receipt) -> Result<(Outgoing, Answer)> {
         let outgoing = self.outgoing(request);
-        let answer = self.post(&outgoing).await?;
+        let answer = self.post(&outgoing, receipt).await?;
         let went_as_written = outgoing.request.settings.constrained && outgoing.dialect.is_none();
         let is_refused = matches!(&answer, Answer::Refused { status, said, .. }
             if api_error::demands_strict_form(*status, said));
@@ -160,12 +160,12 @@ impl Remote {
         }
         self.learnt().needs_strict_form = true;
         let outgoing = self.outgoing(outgoing.request);
-        let answer = self.post(&outgoing).await?;
+        let answer = self.post(&outgoing, receipt).await?;
         Ok((outgoing, answer))
     }
 
     /// Posts the request, and again without any extra that the server refuses.
-    async fn post(&self, outgoing: &Outgoing) -> Result<Answer> {
+    async fn post(&self, outgoing: &Outgoing, receipt: &mut Receipt) -> Result<Answer> {
         let protocol = self.provider.protocol;
         let mut body = protocol.body(&self.model, outgoing);
         if self.is_ollama() {
@@ -177,7 +177,7 @@ impl Remote {
                     extra.remove(&mut body);
                 }
             }
-            let answer = self.endpoint.post(&body).await?;
+            let answer = self.endpoint.post(&body, receipt).await?;
             let Answer::Refused { status, said, .. } = &answer else {
                 return Ok(answer);
             };
@@ -332,7 +332,7 @@ impl Remote {
             ..request.clone()
         };
         let names = Names::new(&taken.tools, protocol.needs_plain_parameters());
-        let (outgoing, answer) = self.send(names.outward(&taken)).await?;
+        let (outgoing, answer) = self.send(names.outward(&taken), receipt).await?;
         let mut reply = match answer {
             Answer::Json { response, text } => {
                 receipt.model = name_in(&response, &["model", "modelVersion"]);

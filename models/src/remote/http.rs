@@ -1,6 +1,6 @@
 //! Posting JSON, with bounded retries, and with the key kept out of all that comes back.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use backon::{ExponentialBuilder, Retryable};
 use reqwest::header::HeaderMap;
@@ -11,7 +11,7 @@ use tracing::debug;
 use super::api_error;
 use crate::download::with_causes;
 use crate::json::{self, MAX_DEPTH, depth, items};
-use crate::{Error, Result};
+use crate::{Error, Receipt, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
@@ -288,7 +288,8 @@ impl Endpoint {
         }))
     }
 
-    pub async fn post(&self, body: &Value) -> Result<Answer> {
+    /// Notes in `receipt` how long the answered attempt took, and how many failed before it.
+    pub async fn post(&self, body: &Value, receipt: &mut Receipt) -> Result<Answer> {
         // Jitter adds up to as much again, so that requests that failed together do not return
         // together.
         let backoff = ExponentialBuilder::new()
@@ -296,21 +297,29 @@ impl Endpoint {
             .with_max_delay(MAX_BACKOFF / 2)
             .with_max_times(self.retries as usize)
             .with_jitter();
-        let answer = (|| self.attempt(body))
+        let timed_attempt = || async {
+            let started = Instant::now();
+            let answer = self.attempt(body).await?;
+            Ok::<_, Transient>((answer, started.elapsed()))
+        };
+        let outcome = timed_attempt
             .retry(backoff)
             .adjust(|failure, planned| {
                 Some(failure.retry_after().unwrap_or(planned?).min(MAX_PAUSE))
             })
             .notify(|failure, pause| {
+                receipt.retries += 1;
                 debug!(?pause, cause = failure.to_string(), "retrying a request")
             })
             .await;
-        answer.map_err(|failure| {
+        let (answer, elapsed) = outcome.map_err(|failure| {
             Error::Outage(format!(
                 "{failure} (after {} {ATTEMPTS}",
                 u64::from(self.retries) + 1
             ))
-        })?
+        })?;
+        receipt.elapsed = Some(elapsed);
+        answer
     }
 }
 

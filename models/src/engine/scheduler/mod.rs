@@ -141,6 +141,14 @@ impl Scheduler {
             .unwrap_or_default()
     }
 
+    /// Forgets the finished sequences, both as prefixes and as sources of drafts.
+    pub fn clear_cache(&mut self) {
+        self.prefix_cache = PrefixCache::default();
+        if let Some(drafter) = &mut self.drafter {
+            drafter.clear_history();
+        }
+    }
+
     /// Frees the work of a job whose caller has gone.
     pub fn cancel(&mut self, id: u64) {
         self.finished.remove(&id);

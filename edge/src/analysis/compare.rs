@@ -5,11 +5,17 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use edgeval_models::suggest;
 use serde_json::{Value, json};
+use tracing::warn;
 
 use super::tally::TaskScore;
 use super::{PairedTest, Row};
 use crate::error::refuse;
 use crate::types::{Difference, PairedTasks};
+
+/// The chance of a false alarm that a test may have.
+pub const LEVEL: f64 = 0.05;
+/// If fewer tasks differ, p is at least 2 / 2⁵ > 0.05 even when one row wins them all.
+pub const MIN_DECISIVE: u64 = 6;
 
 pub struct Comparison<'a> {
     pub rows: [&'a Row; 2],
@@ -43,9 +49,11 @@ fn describes(word: &str, row: &Row) -> bool {
         Some((found, wanted)) => is(found, wanted),
         None => {
             is_id
-                || ["model", "where", "quant", "decoding", "schema", "system"]
-                    .iter()
-                    .any(|name| fields[name] == word)
+                || [
+                    "model", "where", "quant", "decoding", "schema", "system", "label",
+                ]
+                .iter()
+                .any(|name| fields[name] == word)
         }
     }
 }
@@ -67,7 +75,15 @@ fn is_named(name: &str, row: &Row) -> bool {
                 .all(|word| word.is_empty() || describes(word, row)))
 }
 
-fn named<'a>(name: &str, all: &'a [Row]) -> Result<Vec<&'a Row>> {
+fn has_label(row: &Row, label: &str) -> bool {
+    row.identity.setup.label.as_deref() == Some(label)
+}
+
+/// The rows with this label, or else those that the name describes.
+pub fn named<'a>(name: &str, all: &'a [Row]) -> Result<Vec<&'a Row>> {
+    if all.iter().any(|row| has_label(row, name)) {
+        return Ok(all.iter().filter(|row| has_label(row, name)).collect());
+    }
     let rows: Vec<&Row> = all.iter().filter(|row| is_named(name, row)).collect();
     if rows.is_empty() {
         let model = name.split([',', '@']).next().unwrap_or(name);
@@ -80,7 +96,9 @@ fn named<'a>(name: &str, all: &'a [Row]) -> Result<Vec<&'a Row>> {
             suggest(
                 model,
                 all.iter()
-                    .map(|row| row.tally.setup.model.name.as_str())
+                    .map(|row| &row.identity.setup)
+                    .flat_map(|setup| setup.label.iter().chain([&setup.model]))
+                    .map(String::as_str)
                     .collect::<BTreeSet<_>>(),
             )
         } else {
@@ -94,7 +112,54 @@ fn named<'a>(name: &str, all: &'a [Row]) -> Result<Vec<&'a Row>> {
     Ok(rows)
 }
 
+/// Whether a row is in several of the pairs.
+fn is_ambiguous(pairs: &[[&Row; 2]]) -> bool {
+    let ids: BTreeSet<_> = pairs.iter().flatten().map(|row| row.tally.ids()).collect();
+    ids.len() < 2 * pairs.len()
+}
+
+/// A label may have several rows in a suite. Each is then held against the one with the same
+/// settings, and if that leaves a choice, against the one of the same model.
+fn pair_like_with_like(pairs: &mut Vec<[&Row; 2]>) {
+    let tests: [fn(&Row) -> Value; 4] = [
+        |row| {
+            let it = &row.identity.setup;
+            json!([
+                it.temperature,
+                it.thinking,
+                it.effort,
+                it.decoding,
+                it.schema
+            ])
+        },
+        |row| json!(row.identity.setup.model),
+        |row| json!(row.identity.setup.quant),
+        |row| json!(row.identity.setup.system),
+    ];
+    let mut kept = Vec::new();
+    for suite in pairs.chunk_by(|a, b| a[0].tally.suite_id == b[0].tally.suite_id) {
+        let mut own = suite.to_vec();
+        for test in tests {
+            let is_alike = |[a, b]: &[&Row; 2]| test(a) == test(b);
+            if is_ambiguous(&own) && own.iter().any(is_alike) {
+                own.retain(is_alike);
+            }
+        }
+        kept.extend(own);
+    }
+    *pairs = kept;
+}
+
 impl<'a> Comparison<'a> {
+    /// Which side is ahead, if the test rules out chance.
+    pub fn winner(&self) -> Option<usize> {
+        let first_wins = match self.test.name {
+            "sign" => self.test.leads[0] > self.test.leads[1],
+            _ => self.difference.mean > 0.0,
+        };
+        (self.test.p < LEVEL).then_some(usize::from(!first_wins))
+    }
+
     /// `None` if no task has a score in both.
     fn new(rows: [&'a Row; 2]) -> Option<Self> {
         let by_name = rows.iter().any(|row| row.tally.suite.is_imported());
@@ -134,13 +199,25 @@ pub fn compare<'a>(names: [&str; 2], all: &'a [Row]) -> Result<Vec<Comparison<'a
         a.suite_id == b.suite_id
             || (a.suite.name == b.suite.name && (a.suite.is_imported() || b.suite.is_imported()))
     };
-    let pairs: Vec<[&Row; 2]> = first
+    let mut pairs: Vec<[&Row; 2]> = first
         .iter()
         .flat_map(|a| second.iter().map(|b| [*a, *b]))
         .filter(meet)
         .collect();
+    let are_labels = has_label(first[0], names[0]) && has_label(second[0], names[1]);
+    if are_labels {
+        pair_like_with_like(&mut pairs);
+        let is_paired = |row: &&&Row| pairs.iter().flatten().any(|it| std::ptr::eq(*it, **row));
+        for row in first.iter().chain(&second).filter(|row| !is_paired(row)) {
+            warn!(
+                "`{}` has no row to be held against, and is left out",
+                row.name
+            );
+        }
+    }
+    let is_settled = are_labels && !is_ambiguous(&pairs);
     for (side, (name, rows)) in names.into_iter().zip([&first, &second]).enumerate() {
-        for pair in &pairs {
+        for pair in pairs.iter().filter(|_| !is_settled) {
             let alike = rows
                 .iter()
                 .filter(|row| row.tally.suite_id == pair[side].tally.suite_id);

@@ -48,7 +48,10 @@ impl Filter {
     }
 
     pub fn tallies(&self, store: &Store) -> Result<Vec<Tally>> {
-        let mut tallies = tallies(store)?;
+        self.narrow(tallies(store)?)
+    }
+
+    pub fn narrow(&self, mut tallies: Vec<Tally>) -> Result<Vec<Tally>> {
         only(&mut tallies, "suite", &self.suites, |tally| {
             &tally.suite.name
         })?;

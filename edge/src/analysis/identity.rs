@@ -12,7 +12,7 @@ use crate::text::short;
 use crate::types::{Setup, SuiteInfo};
 
 /// Enough to tell rows apart, in a report that has several records for each.
-pub const BRIEF_FIELDS: [&str; 12] = [
+pub const BRIEF_FIELDS: [&str; 13] = [
     "suite",
     "model",
     "temperature",
@@ -25,6 +25,7 @@ pub const BRIEF_FIELDS: [&str; 12] = [
     "where",
     "schema",
     "system",
+    "label",
 ];
 
 /// A setup, as the table and exports describe it.
@@ -56,6 +57,7 @@ pub struct SetupIdentity {
     pub system: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub system_sha256: Option<String>,
+    pub label: Option<String>,
     /// Set where another model answered to the same name before this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub served_as: Option<String>,
@@ -113,6 +115,7 @@ impl SetupIdentity {
             schema: setup.harness.schema,
             system: system.map(|it| it.name.clone()),
             system_sha256: system.map(|it| it.sha256.clone()),
+            label: setup.harness.label.clone(),
             served_as: setup.harness.served_as.clone(),
             id: short(&setup.hash()).into(),
             origin: origin.clone(),
@@ -202,7 +205,7 @@ pub fn summary_fields(episode: &EpisodeSummary, setup: &SetupIdentity) -> Value 
         "seed": episode.seed,
         "repeat": episode.repeat,
         "passed": episode.passed,
-        "errored": episode.ending == "outage",
+        "errored": episode.passed.is_none() && episode.ending != "unfit",
         "ending": episode.ending,
         "reason": episode.reason,
         "marks": episode.metadata,

@@ -71,6 +71,9 @@ pub const LABELS: &[Label] = &[
         row.suite_label.clone()
     }),
     label("model", InName::Always, |row| row.setup.model.clone()),
+    label("label", InName::Always, |row| {
+        text(row.setup.label.as_ref())
+    }),
     label("where", InName::IfModelDiffers, |row| {
         row.setup.place.clone()
     }),
@@ -138,12 +141,16 @@ impl Row {
     }
 
     fn name_among(&self, all: &[Self], shows_decoding: bool) -> String {
+        self.name_without("", all, shows_decoding)
+    }
+
+    fn name_without(&self, heading: &str, all: &[Self], shows_decoding: bool) -> String {
         let mut parts = Vec::new();
         for (label, cell) in LABELS
             .iter()
             .zip(label_cells(&self.identity, shows_decoding))
         {
-            if self.is_named_by(label, &cell, all) {
+            if label.heading != heading && self.is_named_by(label, &cell, all) {
                 parts.push(if label.is_headed {
                     format!("{} {cell}", label.heading)
                 } else {
@@ -247,6 +254,13 @@ pub fn names(rows: &[Row]) -> Vec<String> {
         .collect()
 }
 
+/// Names each row without its suite, so that one model and setting has one name in all of them.
+pub fn names_across_suites(rows: &[Row]) -> Vec<String> {
+    rows.iter()
+        .map(|row| row.name_without("suite", rows, row.shows_decoding))
+        .collect()
+}
+
 fn identity(tally: &Tally, shows_schema: bool) -> RowIdentity {
     let mut identity = RowIdentity::of(&tally.suite, &tally.setup);
     identity.shows_schema = shows_schema;
@@ -264,6 +278,7 @@ pub fn rows(mut tallies: Vec<Tally>) -> Vec<Row> {
         let harness = &tally.setup.harness;
         let model = (
             tally.setup.model.name.clone(),
+            harness.label.clone(),
             json!(tally.setup.model.origin).to_string(),
         );
         // The bits of a number that is not negative sort as the number does.

@@ -7,7 +7,7 @@ use edgeval_models::chat::Usage;
 use super::intervals::{self, Interval};
 use super::rates::Rates;
 use crate::store::Cost;
-use crate::types::{Difference, PairedTasks, Ratio, ScoredEpisode, Setup, SuiteInfo};
+use crate::types::{Difference, PairedTasks, Ratio, ScoredEpisode, Setup, SuiteInfo, Timing};
 
 const TOLERATED_TILT: f64 = 0.02;
 
@@ -49,6 +49,10 @@ pub struct Tally {
     pub is_deterministic: bool,
     /// Episodes whose task did not fit in the context. They are not among `episodes`.
     pub unfit: u64,
+    /// Those of the errored episodes that lack only a judge's verdict.
+    pub unjudged: u64,
+    /// The requests that were timed.
+    pub timings: Vec<Timing>,
     /// The episodes whose score has suite-specific metadata, from which metrics are computed.
     pub with_metadata: Vec<ScoredEpisode>,
 }
@@ -70,11 +74,16 @@ pub struct Group {
 }
 
 impl Tally {
+    /// The ids of its suite and its setup.
+    pub fn ids(&self) -> (i64, i64) {
+        (self.suite_id, self.setup_id)
+    }
+
     pub fn scored(&self) -> u64 {
         self.passes.out_of
     }
 
-    /// The episodes that ended in an outage.
+    /// The episodes that ended in an outage, or that a judge has not scored.
     pub fn errored(&self) -> u64 {
         self.episodes - self.scored()
     }

@@ -13,7 +13,7 @@ use super::patterns::{KeyPrefix, PatternCounter, PatternTotals};
 use super::rates::Rates;
 use super::tally::{Group, Tally, TaskScore};
 use crate::store::{Cost, EpisodeRow, Served, Snapshot, Store, TaskRow};
-use crate::types::{Ratio, SCORER_REVISION, ScoredEpisode};
+use crate::types::{Ratio, SCORER_REVISION, ScoredEpisode, Timing};
 
 /// A fixed-point sum, which unlike a float sum does not depend on the order of its terms.
 #[derive(Default)]
@@ -54,6 +54,8 @@ struct Totals {
     /// By the JSON of who answered.
     served: BTreeMap<String, u64>,
     outdated: u64,
+    unjudged: u64,
+    timings: Vec<Timing>,
     usage: Usage,
     seconds: Sum,
     joules: Sum,
@@ -90,7 +92,10 @@ impl Totals {
         let task = self.by_task.entry(task_index).or_default();
         task.episodes += u64::from(episode.ending != "unfit");
 
-        let Some(passed) = episode.passed else { return };
+        let Some(passed) = episode.passed else {
+            self.unjudged += u64::from(!["outage", "unfit"].contains(&episode.ending));
+            return;
+        };
         task.passes += Ratio::from(passed);
         self.outdated += u64::from(episode.scorer_revision < SCORER_REVISION);
         self.has_unpriced |= episode.cost.dollars.is_none();
@@ -213,6 +218,8 @@ impl Totals {
             rates: Rates::default(),
             groups: self.groups(tasks),
             by_task,
+            unjudged: self.unjudged,
+            timings: self.timings,
             with_metadata: self.with_metadata,
         })
     }
@@ -235,6 +242,11 @@ fn totals(snapshot: &Snapshot, tasks: &[TaskRow]) -> Result<BTreeMap<(i64, i64),
             .throttled
             .max(throttling.get(&episode.run_id).copied().flatten());
         totals.add(&episode, index);
+        if let Some(timings) = episode.timings {
+            totals
+                .timings
+                .extend(serde_json::from_str::<Vec<Timing>>(timings)?);
+        }
 
         let (Some(passed), Some(text)) = (episode.passed, episode.metadata) else {
             return Ok(());

@@ -1,4 +1,4 @@
-//! The flags that have a model label the reports of `overclaim`.
+//! The flags that have a model judge answers, and label the reports of `overclaim`.
 
 use anyhow::Result;
 use clap::Args;
@@ -10,9 +10,10 @@ use crate::run::models::{ModelOptions, OpenJudge};
 
 #[derive(Args)]
 pub struct JudgeFlags {
-    /// A model to label overclaim's incomplete reviews [default: rules]
+    /// A model to score the tasks whose `match` is judge, and to label overclaim's incomplete
+    /// reviews in place of its rules
     #[arg(long, value_name = "M")]
-    judge: Option<String>,
+    pub judge: Option<String>,
     /// Ask the judge so many times, to see how stable its labels are
     #[arg(
         long,

@@ -4,6 +4,7 @@ mod doctor;
 mod engine;
 mod exchange;
 mod filter;
+mod gate;
 mod generate;
 mod interrupt;
 mod judge;
@@ -11,11 +12,13 @@ mod lint;
 mod logging;
 mod model;
 mod probe;
+mod remove;
 mod replay;
 mod results;
 mod run;
 mod serve;
 mod store;
+mod study;
 mod subjects;
 mod suite;
 mod sweep;
@@ -26,11 +29,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use edgeval_models::{bad_input, files};
 use tracing::{error, info};
 
 use self::filter::FilterFlags;
+use self::gate::GateFailed;
 use self::logging::LogFlags;
 use self::store::StoreFlag;
 use crate::error::ErrorKind;
@@ -68,6 +72,7 @@ enum Command {
     Probe(Box<probe::Probe>),
     Replay(Box<replay::Replay>),
     Rescore(results::Rescore),
+    Remove(remove::Remove),
     Export(exchange::Export),
     Import(exchange::Import),
     Merge(exchange::Merge),
@@ -113,7 +118,8 @@ impl OfflineFlag {
     }
 }
 
-fn dispatch(command: Command, out: &mut dyn Write) -> Result<()> {
+/// `given` says which of the command's flags were on the command line, since those override a study.
+fn dispatch(command: Command, given: &ArgMatches, out: &mut dyn Write) -> Result<()> {
     interrupt::exit_saying(match command {
         Command::Run(_) | Command::Tune(_) => {
             "; finished episodes are stored, and the same command resumes"
@@ -125,17 +131,18 @@ fn dispatch(command: Command, out: &mut dyn Write) -> Result<()> {
         _ => "",
     })?;
     match command {
-        Command::Run(command) => command.run(out),
+        Command::Run(command) => study::run(*command, given, out),
         Command::Lint(command) => command.run(out),
         Command::Tune(command) => command.run(out),
-        Command::Table(command) => command.run(out),
-        Command::Errors(command) => command.run(out),
+        Command::Table(command) => command.run(given, out),
+        Command::Errors(command) => command.run(given, out),
         Command::Probe(command) => command.run(out),
         Command::Replay(command) => command.run(out),
         Command::Show(command) => command.run(out),
         Command::Rescore(command) => command.run(out),
         Command::Compare(command) => command.run(out),
-        Command::Report(command) => command.run(),
+        Command::Report(command) => command.run(given),
+        Command::Remove(command) => command.run(),
         Command::Export(command) => command.run(out),
         Command::Import(command) => command.run(out),
         Command::Merge(command) => command.run(out),
@@ -152,14 +159,19 @@ fn dispatch(command: Command, out: &mut dyn Write) -> Result<()> {
     }
 }
 
-/// Exits with 2 for a wrong call or bad input, and 1 for any other failure.
+/// Exits with 2 for a wrong call or bad input, 3 for a failed gate, and 1 for any other failure.
 pub fn main() -> ExitCode {
     let mut out = BufWriter::new(io::stdout());
-    let cli = Cli::parse();
-    let result = cli
-        .logging
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let given = matches.subcommand().map_or(&matches, |(_, own)| own);
+    let logging = match &cli.command {
+        Command::Run(run) => study::logging(run, given).unwrap_or(cli.logging),
+        _ => cli.logging,
+    };
+    let result = logging
         .start()
-        .and_then(|()| dispatch(cli.command, &mut out));
+        .and_then(|()| dispatch(cli.command, given, &mut out));
     let flushed = out.flush();
     let Err(error) = result.and(flushed.map_err(Into::into)) else {
         return ExitCode::SUCCESS;
@@ -175,10 +187,10 @@ pub fn main() -> ExitCode {
     if let Some(advice) = advice(&error) {
         info!("{advice}");
     }
-    ExitCode::from(if ErrorKind::of(&error) == ErrorKind::Input {
-        2
-    } else {
-        1
+    ExitCode::from(match ErrorKind::of(&error) {
+        _ if error.is::<GateFailed>() => 3,
+        ErrorKind::Input => 2,
+        _ => 1,
     })
 }
 

@@ -4,24 +4,27 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::{ArgMatches, Args, ValueEnum};
 use edgeval_models::prices::Prices;
 use edgeval_models::remote::RetryPolicy;
 use serde_json::json;
 use tracing::{info, warn};
 
 use super::engine::EngineFlags;
+use super::gate::{ResultsFormatFlag, enforce, share};
 use super::judge::JudgeFlags;
+use super::study::{Shown, StudyFlag};
 use super::{FilterFlags, FormatFlag, PricesFlag, StoreFlag};
-use crate::analysis::{Filter, Tally, compare, rows};
+use crate::analysis::{Filter, Gate, Tally, compare, rows};
 use crate::exchange::jsonl;
 use crate::report::views::comparison::comparison;
 use crate::report::views::errors::{By, errors};
 use crate::report::views::table::{outdated_note, table};
 use crate::report::views::tasks::tasks;
-use crate::report::views::{html, show};
-use crate::report::{Format, Grid};
-use crate::run::registry::Scorers;
+use crate::report::views::{gate, html, junit, show, suites};
+use crate::report::{Format, Grid, write_heading};
+use crate::run::carry_over::carry_over;
+use crate::run::registry::{self, Scorers};
 use crate::run::rescore::{reprice, rescore, warn_of_unmatched_prices};
 use crate::run::runtime;
 use crate::store::Store;
@@ -33,12 +36,18 @@ enum View {
     Model,
     /// A grid of tasks by models, with the hardest tasks first
     Task,
+    /// A grid of models by suites
+    Suite,
 }
 
 /// Print a row for each suite, model and setting in the store
 #[derive(Args)]
-#[command(after_help = "Example:\n  edgeval table --format md\n  edgeval table --by task")]
+#[command(
+    after_help = "Example:\n  edgeval table --format md\n  edgeval table study.toml --by suite"
+)]
 pub struct Table {
+    #[command(flatten)]
+    study: StudyFlag,
     /// What each line is
     #[arg(long, value_enum, default_value = "model")]
     by: View,
@@ -50,14 +59,7 @@ pub struct Table {
     #[command(flatten)]
     store: StoreFlag,
     #[command(flatten)]
-    format: FormatFlag,
-}
-
-/// The rows that a command shows, with a warning if their verdicts are out of date.
-fn current_tallies(filter: &Filter, store: &Store) -> Result<Vec<Tally>> {
-    let tallies = filter.tallies(store)?;
-    warn_of_outdated(&tallies);
-    Ok(tallies)
+    format: ResultsFormatFlag,
 }
 
 pub(super) fn warn_of_outdated(tallies: &[Tally]) {
@@ -67,38 +69,80 @@ pub(super) fn warn_of_outdated(tallies: &[Tally]) {
 }
 
 impl Table {
-    pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let tallies = current_tallies(&self.filter.filter(), &Store::read(&self.store.db)?)?;
-        match self.by {
-            View::Model => table(tallies, self.k).write(self.format.format, out),
-            View::Task => tasks(tallies).write(self.format.format, out),
+    pub fn run(&self, given: &ArgMatches, out: &mut dyn Write) -> Result<()> {
+        let Shown {
+            store,
+            tallies,
+            title,
+            ..
+        } = self.study.open(&self.store, &self.filter, given)?;
+        let Some(format) = self.format.plain() else {
+            return junit::of_rows(&store, &rows(tallies), title.as_deref(), None, out);
+        };
+        if let Some(title) = &title {
+            write_heading(title, format, out)?;
         }
+        let grid = match self.by {
+            View::Model => table(tallies, self.k),
+            View::Task => tasks(tallies),
+            View::Suite => suites::suites(tallies),
+        };
+        grid.write(format, out)
     }
 }
 
 /// Compare two rows task by task: the difference, its interval and an exact test
 #[derive(Args)]
-#[command(after_help = "Example:\n  edgeval compare smollm2-1.7b,temp=0 openai:gpt-5.5,effort=low")]
+#[command(
+    after_help = "Example:\n  edgeval compare smollm2-1.7b,temp=0 openai:gpt-5.5,effort=low\n  edgeval compare last-week today --fail-on-regression"
+)]
 pub struct Compare {
-    /// A model, then after commas any of the table's fields that pick its row; or the row's setup
-    /// id
+    /// A label; or a model, then after commas any of the table's fields that pick its row; or the
+    /// row's setup id
     a: String,
     /// The row to hold it against
     b: String,
     /// Only this suite
     #[arg(long)]
     suite: Option<String>,
+    /// Exit with 3 if B scores below A, by a drop that the test supports
+    #[arg(long)]
+    fail_on_regression: bool,
+    /// The drop that is allowed, as a share: 0.05 is five points
+    #[arg(
+        long,
+        value_name = "SHARE",
+        default_value_t = 0.0,
+        requires = "fail_on_regression",
+        allow_negative_numbers = true,
+        value_parser = share
+    )]
+    margin: f64,
     #[command(flatten)]
     store: StoreFlag,
     #[command(flatten)]
-    format: FormatFlag,
+    format: ResultsFormatFlag,
 }
 
 impl Compare {
     pub fn run(&self, out: &mut dyn Write) -> Result<()> {
         let filter = Filter::of_suite(self.suite.as_ref());
-        let rows = rows(current_tallies(&filter, &Store::read(&self.store.db)?)?);
-        comparison(&compare([&self.a, &self.b], &rows)?).write(self.format.format, out)
+        let tallies = filter.tallies(&Store::read(&self.store.db)?)?;
+        warn_of_outdated(&tallies);
+        let rows = rows(tallies);
+        let comparisons = compare([&self.a, &self.b], &rows)?;
+        let gate = Gate::of_comparisons(&comparisons, self.margin);
+        let Some(format) = self.format.plain() else {
+            let written = junit::of_gate(&gate, out);
+            return enforce(Some(&gate).filter(|_| self.fail_on_regression)).and(written);
+        };
+        let mut grid = comparison(&comparisons);
+        if !self.fail_on_regression {
+            return grid.write(format, out);
+        }
+        gate::add_regressions(&mut grid, &gate);
+        let written = gate::write(&gate, format, out).and_then(|()| grid.write(format, out));
+        enforce(Some(&gate)).and(written)
     }
 }
 
@@ -106,6 +150,8 @@ impl Compare {
 #[derive(Args)]
 #[command(after_help = "Example:\n  edgeval report --out report.html")]
 pub struct Report {
+    #[command(flatten)]
+    study: StudyFlag,
     /// The file to write
     #[arg(long, value_name = "FILE", default_value = "report.html")]
     out: PathBuf,
@@ -116,12 +162,11 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn run(&self) -> Result<()> {
-        let store = Store::read(&self.store.db)?;
-        self.store.write_beside(&self.out, |file| {
-            Ok(file.write_all(
-                html::report(&store, current_tallies(&self.filter.filter(), &store)?)?.as_bytes(),
-            )?)
+    pub fn run(&self, given: &ArgMatches) -> Result<()> {
+        let shown = self.study.open(&self.store, &self.filter, given)?;
+        shown.store_flag.write_beside(&self.out, |file| {
+            let page = html::report(&shown.store, shown.tallies, shown.title.as_deref())?;
+            Ok(file.write_all(page.as_bytes())?)
         })?;
         info!("wrote {}", terminal_safe(&self.out.display().to_string()));
         Ok(())
@@ -132,6 +177,8 @@ impl Report {
 #[derive(Args)]
 #[command(after_help = "Example:\n  edgeval errors\n  edgeval errors --by depth --format csv")]
 pub struct Errors {
+    #[command(flatten)]
+    study: StudyFlag,
     /// What each line counts
     #[arg(long, value_enum, default_value = "path")]
     by: By,
@@ -147,8 +194,11 @@ pub struct Errors {
 }
 
 impl Errors {
-    pub fn run(&self, out: &mut dyn Write) -> Result<()> {
-        let tallies = current_tallies(&self.filter.filter(), &Store::read(&self.store.db)?)?;
+    pub fn run(&self, given: &ArgMatches, out: &mut dyn Write) -> Result<()> {
+        let Shown { tallies, title, .. } = self.study.open(&self.store, &self.filter, given)?;
+        if let Some(title) = &title {
+            write_heading(title, self.format.format, out)?;
+        }
         errors(tallies, self.by, self.top).write(self.format.format, out)
     }
 }
@@ -192,6 +242,9 @@ impl Show {
 #[derive(Args)]
 #[command(after_help = "Example:\n  edgeval rescore --db board.db")]
 pub struct Rescore {
+    /// Folder suites whose scorers have been edited, and are to be run on their stored episodes
+    #[arg(value_name = "FOLDER")]
+    folders: Vec<String>,
     #[command(flatten)]
     prices: PricesFlag,
     #[command(flatten)]
@@ -211,6 +264,11 @@ impl Rescore {
             .judge
             .open(&self.engine.model_options(RetryPolicy::default())?, true)?;
         let mut store = Store::open(&self.store.db)?;
+        let offline = self.engine.offline.is_on();
+        let mut changed = 0;
+        for suite in registry::open(&self.folders, &[], offline, &self.store.db)? {
+            changed += runtime()?.block_on(carry_over(&mut store, &*suite))?;
+        }
         if let Some(judge) = judge {
             let judge = self.judge.judge(&*judge.model, &prices, None);
             runtime()?.block_on(judge.label_rows(&mut store, Scorers::default(), |_| true))?;
@@ -222,7 +280,8 @@ impl Rescore {
                 reprice(&mut store, &prices)?
             );
         }
-        let counts = rescore(&mut store, Scorers::default(), &prices)?;
+        let mut counts = rescore(&mut store, Scorers::default(), &prices)?;
+        counts.changed += changed;
         if counts.to_run_again > 0 {
             warn!(
                 "{} would have gone on differently; each is an outage until its sweep is run again, \

@@ -67,13 +67,17 @@ pub struct Chosen {
 
 impl Chosen {
     fn open(&self) -> Result<Arc<dyn Suite>> {
-        Ok(registry::open(
-            std::slice::from_ref(&self.suite),
+        registry::open_one(
+            &self.suite,
             &self.set.set,
             self.offline.is_on(),
             &self.store.db,
-        )?
-        .remove(0))
+        )
+    }
+
+    fn open_each_bank(&self) -> Result<Vec<Arc<dyn Suite>>> {
+        let names = std::slice::from_ref(&self.suite);
+        registry::open(names, &self.set.set, self.offline.is_on(), &self.store.db)
     }
 }
 
@@ -83,7 +87,7 @@ impl Command {
             Self::List(format) => lists::suites().write(format.format, out)?,
             Self::Generate(command) => command.run(out)?,
             Self::Tasks(suite) => {
-                for task in suite.open()?.tasks() {
+                for task in suite.open_each_bank()?.iter().flat_map(|it| it.tasks()) {
                     let line = joined(json!({"id": task.id}), task.data.clone());
                     writeln!(out, "{}", json_safe(&line.to_string()))?;
                 }

@@ -33,7 +33,7 @@ pub struct SweepFlags {
     /// Only the first N tasks of each suite
     #[arg(long, value_name = "N", value_parser = count(1 << 32))]
     limit: Option<usize>,
-    /// Replies that a model may give in an episode [default: the suite's own]
+    /// Replies that a model may give each time that the user speaks [default: the suite's own]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_turns: Option<u32>,
     /// Tokens in one reply [default for local models: 1024, or 4096 when thinking]
@@ -56,7 +56,7 @@ pub struct SweepFlags {
     concurrency: Option<usize>,
     /// Start no more paid episodes once this command has spent so many dollars
     #[arg(long, value_name = "DOLLARS", value_parser = amount)]
-    max_cost: Option<f64>,
+    pub max_cost: Option<f64>,
     #[command(flatten)]
     prices: PricesFlag,
     /// Further attempts at a request that a server failed

@@ -14,6 +14,7 @@ use super::engine::{EngineFlags, switch};
 use super::suite::SetFlag;
 use super::sweep::{SweepFlags, report_failures, report_spending};
 use super::{FormatFlag, StoreFlag};
+use crate::error::refuse;
 use crate::input::{ToolSet, is_constrained};
 use crate::report::{Format, views};
 use crate::run::sweep::Sweep;
@@ -95,9 +96,16 @@ impl Tune {
         let mut sweep = self.sweep.sweep(&self.engine)?;
         sweep.arms = vec![arm];
         sweep.check()?;
-        let names = std::slice::from_ref(&self.suite);
         let offline = self.engine.offline.is_on();
-        sweep.suites = registry::open(names, &self.set.set, offline, &self.store.db)?;
+        sweep.suites = vec![registry::open_one(
+            &self.suite,
+            &self.set.set,
+            offline,
+            &self.store.db,
+        )?];
+        if let Some(id) = sweep.task_for_judge() {
+            refuse!("only a judge can score the task `{id}`, and `tune` has none");
+        }
         Ok(sweep)
     }
 

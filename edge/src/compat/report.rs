@@ -21,7 +21,8 @@ pub mod dry_run {
     use crate::report::{Grid, views};
 
     pub fn dry_run(counts: &[Count]) -> Grid {
-        views::dry_run::dry_run(&counts.iter().map(Count::current).collect::<Vec<_>>())
+        let lines = counts.iter().map(|count| (count.current(), None));
+        views::dry_run::dry_run(&lines.collect::<Vec<_>>())
     }
 }
 
@@ -55,7 +56,7 @@ pub mod html {
     use crate::store::Store;
 
     pub fn report(store: &Store, tallies: Vec<Tally>) -> anyhow::Result<String> {
-        crate::report::views::html::report(store, tally::current(&tallies))
+        crate::report::views::html::report(store, tally::current(&tallies), None)
     }
 }
 

@@ -82,7 +82,7 @@ pub fn identify(suite: &SuiteInfo, setup: &Setup) -> Value {
 pub fn brief(identity: &Value) -> Value {
     BRIEF_FIELDS
         .into_iter()
-        .filter(|field| !["schema", "system"].contains(field))
+        .filter(|field| !["schema", "system", "label"].contains(field))
         .map(|field| (field, identity[field].clone()))
         .collect()
 }

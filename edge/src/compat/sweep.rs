@@ -47,11 +47,9 @@ impl Count {
 
     pub(super) fn current(&self) -> sweep::Count {
         sweep::Count {
-            suite: self.suite.clone(),
-            setup: self.setup.current(),
             episodes: self.episodes,
             missing: self.missing,
-            outdated: 0,
+            ..sweep::Count::empty(&self.suite, &self.setup.current())
         }
     }
 }
@@ -76,8 +74,7 @@ impl Sweep {
             prices: self.prices.clone(),
             max_cost: self.max_cost,
             notes: self.asked.clone(),
-            positions: None,
-            is_quiet: false,
+            ..sweep::Sweep::default()
         }
     }
 

@@ -118,6 +118,8 @@ impl Tally {
         analysis::Tally {
             stop_reasons: Default::default(),
             outdated: 0,
+            unjudged: 0,
+            timings: Vec::new(),
             served_models: Default::default(),
             hosts: Default::default(),
             passes: Ratio::new(self.passed, self.scored()),

@@ -7,7 +7,7 @@ use edgeval_models::chat::{Message, Reply, ToolCall, ToolResult};
 use serde_json::Value;
 
 use super::violations::violations;
-use crate::types::{Diagnosis, Finding, Suite, Task, Transcript, grade};
+use crate::types::{AwaitsJudge, Diagnosis, Finding, Suite, Task, Transcript, grade};
 
 /// The transcript as if these calls had been made with their mended arguments, and accepted.
 fn amended(transcript: &Transcript, calls: &[usize], mended: &[Value]) -> Transcript {
@@ -81,9 +81,13 @@ pub fn find(
         let alone = finding.call.into_iter().filter(is_only_slip);
         let all = (0..mended.len()).filter(is_only_slip);
         for calls in [alone.collect::<Vec<_>>(), all.collect()] {
-            if !calls.is_empty() && grade(suite, task, &amended(transcript, &calls, mended))?.passed
-            {
-                return Ok(Some(index));
+            if calls.is_empty() {
+                continue;
+            }
+            match grade(suite, task, &amended(transcript, &calls, mended)) {
+                Ok(score) if score.passed => return Ok(Some(index)),
+                Err(error) if !error.is::<AwaitsJudge>() => return Err(error),
+                _ => {}
             }
         }
     }

@@ -24,6 +24,10 @@ fn add_wildcards(matcher: &ExpectedValue, path: &Path, wildcards: &mut Vec<Wildc
                 path: path.clone(),
                 is_any: *option == ExpectedValue::Any,
             }),
+            _ if option.predicate().is_some() => wildcards.push(Wildcard {
+                path: path.clone(),
+                is_any: false,
+            }),
             ExpectedValue::Object(fields) => {
                 for (name, field) in fields {
                     add_wildcards(field, &path.key(name), wildcards);

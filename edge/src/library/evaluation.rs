@@ -114,7 +114,8 @@ impl Evaluation {
                 &mut Store::open(&self.store)?,
                 self.scorers(),
                 is_own,
-            ))
+            ))?;
+            Ok(())
         })
     }
 

@@ -7,7 +7,7 @@ use edgeval_models::Origin;
 use serde_json::{Value, json};
 
 use super::numbers::{percent, share};
-use crate::analysis::{Interval, Row, Tally};
+use crate::analysis::{Interval, Row, Tally, latencies};
 use crate::text::{counted, dollars, short};
 use crate::types::Ratio;
 
@@ -175,6 +175,8 @@ const COLUMNS: &[Column] = &[
     field("served_models", |it| json!(it.tally.served_models)),
     field("hosts", |it| json!(it.tally.hosts))
         .cell("hosts", |it| Some(counts(&it.tally.hosts, ""))),
+    field("unjudged", |it| json!(it.tally.unjudged)),
+    field("latency", latency),
     field("classes", |it| json!(it.tally.rates.by_class)),
 ];
 
@@ -260,7 +262,7 @@ pub fn csv_fields() -> Vec<String> {
             fields.push(name);
         }
     }
-    fields.extend(["served", "schema", "system"]);
+    fields.extend(["served", "schema", "system", "label"]);
     fields.into_iter().map(String::from).collect()
 }
 
@@ -281,6 +283,11 @@ pub fn page_columns() -> Value {
         .filter_map(|column| column.on_page)
         .map(describe)
         .collect()
+}
+
+fn latency(line: &Line) -> Value {
+    let by_condition = latencies(&line.tally.timings);
+    json!(Some(by_condition).filter(|all| !all.is_empty()))
 }
 
 fn interval(Interval { low, high }: Interval) -> String {

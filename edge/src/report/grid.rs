@@ -104,6 +104,16 @@ pub(super) fn spreadsheet_safe(value: &Value) -> String {
     )
 }
 
+/// Writes a line that stands over what follows, in the formats that are for people.
+pub(crate) fn write_heading(text: &str, format: Format, out: &mut dyn Write) -> Result<()> {
+    match format {
+        Format::Text => writeln!(out, "{}\n", one_line(text))?,
+        Format::Md => writeln!(out, "### {}\n", markdown_safe(text))?,
+        Format::Csv | Format::Json => {}
+    }
+    Ok(())
+}
+
 impl Grid {
     /// A grid that shows people the same fields as programs.
     pub fn of(fields: &[&str], records: Vec<Value>) -> Self {

@@ -6,6 +6,7 @@ mod long_list;
 mod numbers;
 pub(crate) mod views;
 
+pub(crate) use self::grid::write_heading;
 pub use self::grid::{Format, Grid};
 
 #[deprecated = "kept for older programs"]

@@ -10,7 +10,8 @@ use serde_json::Value;
 
 use super::episode::{self, Episode};
 use super::scripted::Scripted;
-use crate::types::{Behaviour, Ending, Suite, Task, Transcript, grade};
+use crate::suite::user::turns;
+use crate::types::{AwaitsJudge, Behaviour, Ending, Suite, Task, Transcript, grade};
 
 /// How one check of a suite came out.
 pub struct CheckResult {
@@ -74,7 +75,10 @@ impl CheckResult {
             self.note(false, task, cause);
             return Ok(());
         }
-        let score = grade(suite, task, &transcript)?;
+        let score = match grade(suite, task, &transcript) {
+            Err(error) if error.is::<AwaitsJudge>() => return Ok(()),
+            score => score?,
+        };
         match marks
             .as_object()
             .into_iter()
@@ -94,7 +98,8 @@ impl CheckResult {
 
 /// Plays one task with a scripted agent.
 pub fn play(suite: &dyn Suite, task: &Task, agent: &Scripted) -> Transcript {
-    let max_turns = suite.about().max_turns.unwrap_or(1);
+    let about = suite.about();
+    let max_turns = turns::max_turns(about, task, about.max_turns.unwrap_or(1));
     let episode = Episode {
         task,
         settings: &Settings::default(),
@@ -106,7 +111,7 @@ pub fn play(suite: &dyn Suite, task: &Task, agent: &Scripted) -> Transcript {
 }
 
 /// A server may list its tools in another order each time that it starts.
-fn is_same_task(one: &Task, other: &Task) -> bool {
+pub(super) fn is_same_task(one: &Task, other: &Task) -> bool {
     let [one, other] = [one, other].map(|task| {
         let mut task = task.clone();
         task.tools.sort_by(|a, b| a.name.cmp(&b.name));

@@ -94,6 +94,14 @@ impl Dialogue {
         self.request.messages.push(Message::Tool(result));
     }
 
+    pub fn add_follow_up(&mut self, content: String) {
+        let message = Message::User { content };
+        if let Some(original) = &mut self.original {
+            original.messages.push(message.clone());
+        }
+        self.request.messages.push(message);
+    }
+
     /// The transcript that is scored, and under a rewrite also the model's own, with its tools.
     pub fn finish(self, ending: Ending) -> (Transcript, Option<Transcript>) {
         let own = Transcript::new(self.request.messages, self.given, ending.clone());

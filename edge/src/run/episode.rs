@@ -8,7 +8,10 @@ use edgeval_models::{Error, Model, Receipt};
 use serde_json::{Value, json};
 
 use super::dialogue::Dialogue;
-use crate::types::{Ending, HarnessSettings, SubAgentTask, Task, ToolError, Toolbox, Transcript};
+use super::latency::{self, Stopwatch};
+use crate::types::{
+    Ending, HarnessSettings, SubAgentTask, Task, Timing, ToolError, Toolbox, Transcript,
+};
 
 /// Schema errors quoted back to the model for one call.
 const MAX_COMPLAINTS: usize = 5;
@@ -25,7 +28,7 @@ pub struct Episode<'a> {
     pub task: &'a Task,
     /// The generation settings, after the model has applied its defaults and limits.
     pub settings: &'a Settings,
-    /// Replies that the model may give.
+    /// Replies that the model may give, each time that the user speaks.
     pub max_turns: u32,
     /// The seed of the sampling noise.
     pub seed: u64,
@@ -43,7 +46,10 @@ pub struct Played {
 
 /// What an episode leaves beside its transcript.
 #[derive(Default)]
-pub(super) struct Trace {
+pub(super) struct Trace<'a> {
+    /// Set where the episode has the model to itself, and its latency is to be measured.
+    pub stopwatch: Option<&'a Stopwatch>,
+    pub timings: Vec<Timing>,
     /// What a server said beside each reply.
     pub receipts: Vec<Receipt>,
     /// The conversation as the model had it, where its tools were rewritten.
@@ -105,6 +111,8 @@ struct EpisodeRunner<'a> {
     sub_agents: Vec<Transcript>,
     /// The same as the model had them, under a rewrite.
     shown_sub_agents: Vec<Transcript>,
+    stopwatch: Option<&'a Stopwatch>,
+    timings: &'a mut Vec<Timing>,
     receipts: &'a mut Vec<Receipt>,
 }
 
@@ -164,7 +172,8 @@ impl EpisodeRunner<'_> {
     async fn converse(&mut self, dialogue: &mut Dialogue, max_turns: u32) -> Result<Ending, Error> {
         for turn in (dialogue.request.draw.turn..).take(max_turns as usize) {
             dialogue.request.draw.turn = turn;
-            let (reply, receipt) = self.model.reply_with_receipt(&dialogue.request).await;
+            let (reply, receipt) =
+                latency::ask(self.model, &dialogue.request, self.stopwatch, self.timings).await;
             self.receipts.push(receipt);
             let reply = reply?;
             let finish = reply.finish.clone();
@@ -194,6 +203,25 @@ impl EpisodeRunner<'_> {
         Ok(Ending::OutOfTurns)
     }
 
+    /// Converses until the user has no more to say, or the model fails to finish an answer.
+    async fn converse_with_user(
+        &mut self,
+        dialogue: &mut Dialogue,
+        max_turns: u32,
+    ) -> Result<Ending, Error> {
+        loop {
+            let ending = self.converse(dialogue, max_turns).await?;
+            if ending != Ending::Answered {
+                return Ok(ending);
+            }
+            let Some(follow_up) = self.toolbox.follow_up() else {
+                return Ok(ending);
+            };
+            dialogue.add_follow_up(follow_up);
+            dialogue.request.draw.turn += 1;
+        }
+    }
+
     /// Runs the conversation, but ends it as unfit if the text that the task requires
     /// reading exceeds the context. A local model's tokens are counted up front; with a
     /// served model, the overflow shows only when the server reports a full context.
@@ -203,7 +231,7 @@ impl EpisodeRunner<'_> {
         max_turns: u32,
     ) -> Result<Ending, Error> {
         let Some(material) = self.toolbox.material() else {
-            return self.converse(dialogue, max_turns).await;
+            return self.converse_with_user(dialogue, max_turns).await;
         };
         let request = &dialogue.request;
         let needs = self.model.count_tokens(&format!(
@@ -220,7 +248,7 @@ impl EpisodeRunner<'_> {
             );
             return Ok(Ending::Unfit { cause });
         }
-        Ok(match self.converse(dialogue, max_turns).await? {
+        Ok(match self.converse_with_user(dialogue, max_turns).await? {
             Ending::ContextFull if needs.is_none() => Ending::Unfit {
                 cause: "the task filled the server's context".into(),
             },
@@ -241,7 +269,7 @@ pub(super) async fn run_traced(
     toolbox: &mut dyn Toolbox,
     episode: &Episode<'_>,
     harness: &HarnessSettings,
-    trace: &mut Trace,
+    trace: &mut Trace<'_>,
 ) -> Played {
     let Episode {
         task,
@@ -265,12 +293,17 @@ pub(super) async fn run_traced(
         },
     };
     let mut dialogue = Dialogue::new(request, harness.schema);
+    if let Some(stopwatch) = trace.stopwatch {
+        stopwatch.warm_up(model, &dialogue.request).await;
+    }
     let mut play = EpisodeRunner {
         model,
         toolbox,
         rewrite: harness.schema,
         sub_agents: Vec::new(),
         shown_sub_agents: Vec::new(),
+        stopwatch: trace.stopwatch,
+        timings: &mut trace.timings,
         receipts: &mut trace.receipts,
     };
     let (ending, fatal) = match play.converse_if_fit(&mut dialogue, max_turns).await {

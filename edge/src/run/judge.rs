@@ -9,10 +9,12 @@ use futures::future::try_join_all;
 use tracing::info;
 
 use super::registry::Scorers;
+use super::verdict::score_again;
 use crate::analysis::{Tally, tallies};
-use crate::store::Store;
+use crate::store::{Store, StoredEpisode, Update};
+use crate::suite::user::turns;
 use crate::text::{dollars, terminal_safe};
-use crate::types::{Judgement, Score, Transcript, grade};
+use crate::types::{Judgement, Score, Suite};
 
 /// Used when a deterministic judge is asked several times, so that its replies can vary.
 const TEMPERATURE_OF_REPEATS: f64 = 0.6;
@@ -27,6 +29,26 @@ pub struct Judge<'a> {
     pub prices: &'a Prices,
     /// In dollars.
     pub budget: Option<f64>,
+}
+
+/// What a judge is to be asked about an episode. A user's task has a question for each judged turn,
+/// unless its verdict is plain without them.
+fn questions(suite: &dyn Suite, episode: &StoredEpisode) -> Result<Vec<String>> {
+    if !suite.about().is_users() {
+        let question = suite.question_for_judge(&episode.task, &episode.transcript);
+        return Ok(question.into_iter().collect());
+    }
+    let mut unjudged = episode.clone();
+    unjudged.transcript.judgement = None;
+    score_again(&mut unjudged, suite)?;
+    if unjudged.passed.is_some() {
+        return Ok(Vec::new());
+    }
+    let played = turns::played(&unjudged.task, &unjudged.transcript);
+    let each = played
+        .iter()
+        .filter_map(|it| suite.question_for_judge(&it.task, &it.transcript));
+    Ok(each.collect())
 }
 
 impl Judge<'_> {
@@ -56,13 +78,13 @@ impl Judge<'_> {
             .await
     }
 
-    /// Labels the episodes of the rows that are `wanted`.
+    /// Labels the episodes of the rows that are `wanted`, and gives what that cost in dollars.
     pub(crate) async fn label_rows(
         &self,
         store: &mut Store,
         scorers: Scorers,
         wanted: impl Fn(&Tally) -> bool,
-    ) -> Result<()> {
+    ) -> Result<f64> {
         let mut keys = Vec::new();
         for tally in tallies(store)?.iter().filter(|tally| wanted(tally)) {
             keys.extend(store.keys_in_row(tally.suite_id, tally.setup_id)?);
@@ -72,14 +94,18 @@ impl Judge<'_> {
 
     /// Labels those of the episodes that need it, and that this judge has not labelled so often.
     pub async fn label(&self, store: &mut Store, keys: &[String]) -> Result<()> {
-        self.label_with(store, Scorers::default(), keys).await
+        self.label_with(store, Scorers::default(), keys)
+            .await
+            .map(drop)
     }
 
-    fn has_labelled(&self, transcript: &Transcript) -> bool {
+    /// A judge whose replies left the episode without a verdict is asked again.
+    fn has_labelled(&self, episode: &StoredEpisode, questions: usize) -> bool {
         let is_own = |it: &Judgement| {
-            it.judge == self.model.identity().name && it.replies.len() >= self.repeats as usize
+            it.judge == self.model.identity().name
+                && it.replies.len() >= questions * self.repeats as usize
         };
-        transcript.judgement.as_ref().is_some_and(is_own)
+        episode.passed.is_some() && episode.transcript.judgement.as_ref().is_some_and(is_own)
     }
 
     /// A judge that has no price and has cost nothing is free, whatever the budget.
@@ -93,22 +119,24 @@ impl Judge<'_> {
         store: &mut Store,
         mut scorers: Scorers,
         keys: &[String],
-    ) -> Result<()> {
+    ) -> Result<f64> {
         let identity = self.model.identity();
         let bar = progress::bar(Some(keys.len() as u64));
         let mut labelled = 0;
         let mut unread = 0;
+        let mut unscored = 0;
+        let mut kind = "reports";
         let mut spent = 0.0;
         for key in bar.wrap_iter(keys.iter()) {
             let mut episode = store.load(key)?;
             let Some(suite) = scorers.of(store, &episode)? else {
                 continue;
             };
-            let Some(question) = suite.question_for_judge(&episode.task, &episode.transcript)
-            else {
-                continue;
-            };
-            if self.has_labelled(&episode.transcript) {
+            if suite.about().is_users() {
+                kind = "answers";
+            }
+            let questions = questions(&*suite, &episode)?;
+            if questions.is_empty() || self.has_labelled(&episode, questions.len()) {
                 continue;
             }
             if self.is_over_budget(spent) {
@@ -117,9 +145,10 @@ impl Judge<'_> {
                 );
                 break;
             }
-            let replies =
-                try_join_all((0..self.repeats).map(|repeat| self.ask(&question, key, repeat)))
-                    .await;
+            let asked = questions.iter().flat_map(|question| {
+                (0..self.repeats).map(move |repeat| self.ask(question, key, repeat))
+            });
+            let replies = try_join_all(asked).await;
             let replies =
                 replies.map_err(|error| error.within(format!("the judge {}", identity.name)))?;
             spent += self
@@ -131,20 +160,16 @@ impl Judge<'_> {
                 judge: identity.name.clone(),
                 replies,
             });
-            let score = grade(&*suite, &episode.task, &episode.transcript)?;
-            store.amend(key, &episode.transcript, &score)?;
+            score_again(&mut episode, &*suite)?;
             labelled += 1;
-            if score
-                .metadata()
-                .get(Score::LABELLED_BY)
-                .is_some_and(|labeller| *labeller != identity.name)
-            {
-                unread += 1;
-            }
+            let labeller = episode.metadata.get(Score::LABELLED_BY);
+            unread += usize::from(labeller.is_some_and(|it| *it != identity.name));
+            unscored += usize::from(episode.passed.is_none());
+            store.update(&[Update::Changed(episode.into())])?;
         }
         bar.finish_and_clear();
         let mut summary = format!(
-            "{}: judged {labelled} reports",
+            "{}: judged {labelled} {kind}",
             terminal_safe(&identity.name)
         );
         if spent > 0.0 {
@@ -153,7 +178,10 @@ impl Judge<'_> {
         if unread > 0 {
             summary += &format!("; {unread} got no readable label, and keep the rules' one");
         }
+        if unscored > 0 {
+            summary += &format!("; {unscored} got no readable verdict, and have no score");
+        }
         info!("{summary}");
-        Ok(())
+        Ok(spent)
     }
 }

@@ -1,11 +1,13 @@
 //! Everything that runs a model or a scorer: sweeps and their episodes, and what is done with them
 //! later.
 
+pub(crate) mod carry_over;
 pub(crate) mod check;
 mod dialogue;
 pub(crate) mod doctor;
 pub(crate) mod episode;
 pub(crate) mod judge;
+mod latency;
 pub(crate) mod models;
 pub(crate) mod probe;
 pub(crate) mod probe_store;
@@ -18,6 +20,7 @@ pub(crate) mod reword;
 pub(crate) mod rewriting;
 pub(crate) mod score_calls;
 pub(crate) mod scripted;
+pub(crate) mod study_rows;
 pub(crate) mod subjects;
 pub(crate) mod sweep;
 pub(crate) mod tool_source;

@@ -72,9 +72,9 @@ impl Scorers {
         }
     }
 
-    /// `None` if the episode has no score, or its suite is not at hand.
+    /// `None` if the episode cannot have a score, or its suite is not at hand.
     pub fn of(&mut self, store: &Store, episode: &StoredEpisode) -> Result<Option<Arc<dyn Suite>>> {
-        if episode.passed.is_none() {
+        if episode.transcript.ending.unscored_reason().is_some() {
             return Ok(None);
         }
         let place = match self.found.entry(episode.suite_id) {
@@ -158,7 +158,41 @@ fn find(name: &str) -> Result<&'static SuiteEntry> {
     }
 }
 
-/// Opens each suite, by its name or its path, with its share of the `--set` options.
+pub fn is_built_in(name: &str) -> bool {
+    SUITES.iter().any(|entry| entry.name == name)
+}
+
+/// Refuses a name that is no suite's, without opening anything.
+pub fn check_name(name: &str) -> Result<()> {
+    find(name).map(drop)
+}
+
+/// Those of these suites that a `--set` is for.
+pub fn takers(names: &[String], setting: &str) -> Vec<&'static str> {
+    let key = setting.split('=').next().unwrap_or_default().trim();
+    let takes = |entry: &&SuiteEntry| {
+        let own = key
+            .strip_prefix(entry.name)
+            .and_then(|it| it.strip_prefix('.'));
+        names.iter().any(|name| name == entry.name)
+            && entry.options.iter().any(|it| it.0 == own.unwrap_or(key))
+    };
+    SUITES
+        .iter()
+        .filter(takes)
+        .map(|entry| entry.name)
+        .collect()
+}
+
+/// Refuses a `--set` that is for none of these suites.
+pub fn check_option(names: &[String], setting: &str) -> Result<()> {
+    let is_named = |entry: &&SuiteEntry| names.iter().any(|name| name == entry.name);
+    let entries: Vec<&SuiteEntry> = SUITES.iter().filter(is_named).collect();
+    Options::share_out(&entries, &[setting.into()], true).map(drop)
+}
+
+/// Opens each suite, by its name or its path, with its share of the `--set` options. A suite of
+/// questions is opened once for each of its banks.
 pub fn open(
     names: &[String],
     settings: &[String],
@@ -172,22 +206,43 @@ pub fn open(
     let options = Options::share_out(&entries, settings, offline)?;
     let mut suites: Vec<Arc<dyn Suite>> = Vec::new();
     for ((name, entry), options) in names.iter().zip(entries).zip(options) {
-        let suite = (entry.open)(&options.for_suite(name, store, HISTORY))?;
-        if suite.tasks().is_empty() {
-            refuse!("`{name}` has no tasks with these options; is its data empty?");
+        let earlier = suites.len();
+        for options in mcq::each_bank(entry, options.for_suite(name, store, HISTORY))? {
+            let suite = (entry.open)(&options)?;
+            let about = suite.about();
+            if suite.tasks().is_empty() {
+                refuse!("`{name}` has no tasks with these options; is its data empty?");
+            }
+            if suites[..earlier]
+                .iter()
+                .any(|it| it.about().name == about.name)
+            {
+                refuse!(
+                    "two of the suites are called `{}`, and would share their rows; rename one",
+                    about.name
+                );
+            }
+            if suites.iter().any(|other| other.about() == about) {
+                refuse!("--set: two of the banks of `{name}` have the same questions");
+            }
+            suites.push(suite);
         }
-        if suites
-            .iter()
-            .any(|other| other.about().name == suite.about().name)
-        {
-            refuse!(
-                "two of the suites are called `{}`, and would share their rows; rename one",
-                suite.about().name
-            );
-        }
-        suites.push(suite);
     }
     Ok(suites)
+}
+
+/// The same, for a command that works on just one suite.
+pub fn open_one(
+    name: &str,
+    settings: &[String],
+    offline: bool,
+    store: &Path,
+) -> Result<Arc<dyn Suite>> {
+    let mut suites = open(&[name.to_owned()], settings, offline, store)?;
+    if suites.len() > 1 {
+        refuse!("this command takes one bank at a time");
+    }
+    Ok(suites.remove(0))
 }
 
 /// Refuses suites whose results could not be told apart, or that have nothing to run.
@@ -195,7 +250,9 @@ pub fn check_suites(suites: &[Arc<dyn Suite>]) -> Result<()> {
     let mut names = HashSet::new();
     for suite in suites {
         let name = &suite.about().name;
-        if !names.insert(name) {
+        // The banks of a built-in suite are told apart by their variants.
+        let bank = suite.about().entry().map(|_| &suite.about().variant);
+        if !names.insert((name, bank)) {
             refuse!(
                 "two of the suites are called `{name}`, and would share their rows; rename one"
             );

@@ -5,7 +5,7 @@ use edgeval_models::reread::reread;
 
 use super::episode::{ending_after, validate_call};
 use crate::store::StoredEpisode;
-use crate::suite::user::NOT_TEXT;
+use crate::suite::user::{NOT_TEXT, turns};
 use crate::types::{Ending, Recorder, ToolError, Transcript, Turn};
 
 /// How the harness's own refusals of a call's arguments start.
@@ -69,7 +69,8 @@ fn conversation(
     is_sub_agent: bool,
 ) -> Option<Transcript> {
     let setup = &episode.setup;
-    let is_one_reply = episode.suite.max_turns.is_none() && old.ending != Ending::OutOfTurns;
+    let is_one_reply =
+        turns::is_one_reply(&episode.suite, &episode.task) && old.ending != Ending::OutOfTurns;
     let mut new = old.clone();
     let mut last_finish = None;
     for turn in old.turns() {

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::registry::Scorers;
 use super::reread;
-use super::verdict::verdict;
+use super::verdict::score_again;
 use crate::store::{Store, StoredEpisode, Update};
 use crate::text::counted;
 use crate::types::{Diagnosis, Ending, SCORER_REVISION, Suite};
@@ -51,6 +51,7 @@ fn as_outage(episode: &StoredEpisode) -> StoredEpisode {
     outage.transcript.ending = Ending::Outage {
         cause: TO_RUN_AGAIN.into(),
     };
+    outage.provenance.scorer_revision = SCORER_REVISION;
     outage.passed = None;
     outage.reason = TO_RUN_AGAIN.into();
     outage.metadata = serde_json::Value::Null;
@@ -79,13 +80,8 @@ fn rescored(
             new.cost.dollars = price(&new, prices);
         }
     }
-    let losses = &new.schema_losses;
-    let rewrite = new.setup.harness.schema;
-    let (score, diagnosis) = verdict(suite, &new.task, &new.transcript, losses, rewrite)?;
-    new.diagnosis = diagnosis;
-    new.passed = Some(score.passed);
-    new.reason = score.reason;
-    new.metadata = score.marks;
+    score_again(&mut new, suite)?;
+    new.provenance.scorer_revision = SCORER_REVISION;
     Ok(Some(new))
 }
 
@@ -147,7 +143,8 @@ pub fn reprice(store: &mut Store, prices: &Prices) -> Result<usize> {
         for key in keys {
             let episode = store.load(&key)?;
             // An outage may have paid for a response that is in no transcript.
-            let is_known_better = episode.passed.is_none() && episode.cost.dollars.is_some();
+            let is_unscored = episode.transcript.ending.unscored_reason().is_some();
+            let is_known_better = is_unscored && episode.cost.dollars.is_some();
             match price(&episode, prices) {
                 Some(dollars) if Some(dollars) != episode.cost.dollars && !is_known_better => {
                     changed.push((key, dollars));

@@ -11,6 +11,7 @@ use super::check::play;
 use super::scripted::Scripted;
 use crate::error::refuse;
 use crate::input::{parse_exact_records, parse_records};
+use crate::suite::user::turns;
 use crate::types::{Diagnosis, Suite, Task, grade};
 
 /// Refuses a suite in which one reply is not a whole episode.
@@ -69,11 +70,20 @@ fn reply(line: &Value) -> Result<Reply> {
 
 /// `exact` is the line with its long integers as strings.
 fn verdict(suite: &dyn Suite, task: &Task, line: &Value, exact: &Value) -> Result<Value> {
+    if !turns::is_one_reply(suite.about(), task) {
+        bail!(
+            "`{}` takes several turns, so one reply cannot be scored; use `edgeval run`",
+            task.id
+        );
+    }
     let reply = Reply {
         raw: Some(exact["calls"].to_string()),
         ..reply(line)?
     };
     let transcript = play(suite, task, &Scripted::playing("given", vec![reply]));
+    if let Some(cause) = transcript.ending.unscored_reason() {
+        bail!("{cause}");
+    }
     let score = grade(suite, task, &transcript)?;
     let diagnosis = Diagnosis::new(suite, task, &transcript, &[], score.passed)?;
     Ok(json!({

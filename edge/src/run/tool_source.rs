@@ -36,8 +36,7 @@ pub fn open(name: &str, settings: &[String], offline: bool, store: &Path) -> Res
             return ToolSet::read(name, document);
         }
     }
-    let suites = registry::open(&[name.to_owned()], settings, offline, store)?;
-    of_suite(name, &*suites[0])
+    of_suite(name, &*registry::open_one(name, settings, offline, store)?)
 }
 
 /// Whether it may hold tools or tasks. It may be a pipe, but no folder or manifest.

@@ -8,8 +8,13 @@ use edgeval_models::schema::Rewrite;
 use serde_json::{Value, json};
 
 use super::rewriting::RewrittenTools;
-use crate::types::{Diagnosis, ExpectedValue, Score, Suite, Task, Transcript, grade};
+use crate::store::StoredEpisode;
+use crate::suite::user::turns::{self, UserTurn};
+use crate::types::{
+    AwaitsJudge, Diagnosis, Ending, ExpectedValue, Score, Suite, Task, Transcript, grade,
+};
 
+/// The error is [`AwaitsJudge`] where only a judge can give one.
 pub fn verdict(
     suite: &dyn Suite,
     task: &Task,
@@ -17,6 +22,9 @@ pub fn verdict(
     schema_losses: &[SchemaLoss],
     rewrite: Rewrite,
 ) -> Result<(Score, Diagnosis)> {
+    if turns::has_follow_ups(suite.about(), task) {
+        return turn_by_turn(suite, task, transcript, schema_losses, rewrite);
+    }
     let transcript = if rewrite.is_as_is() {
         Cow::Borrowed(transcript)
     } else {
@@ -25,6 +33,61 @@ pub fn verdict(
     let score = grade(suite, task, &transcript)?;
     let diagnosis = Diagnosis::new(suite, task, &transcript, schema_losses, score.passed)?;
     Ok((score, diagnosis))
+}
+
+/// Each call is held against what its own turn of the user's expects.
+fn turn_by_turn(
+    suite: &dyn Suite,
+    task: &Task,
+    transcript: &Transcript,
+    schema_losses: &[SchemaLoss],
+    rewrite: Rewrite,
+) -> Result<(Score, Diagnosis)> {
+    let mut whole = transcript.clone();
+    let mut diagnosis = Diagnosis::default();
+    let mut slips = Vec::new();
+    for UserTurn {
+        task,
+        mut transcript,
+    } in turns::played(task, transcript)
+    {
+        if !rewrite.is_as_is() {
+            transcript = with_expected_blanks(suite, &task, &transcript, rewrite)?;
+            let own = transcript.given..transcript.messages.len();
+            whole.messages[own.clone()].clone_from_slice(&transcript.messages[own]);
+        }
+        let passed = grade(suite, &task, &transcript).is_ok_and(|score| score.passed);
+        let own = Diagnosis::new(suite, &task, &transcript, schema_losses, passed)?;
+        if !passed {
+            slips.push(own.misfiled.map(|at| diagnosis.findings.len() + at));
+        }
+        diagnosis.append(own);
+    }
+    if let ([only], Ending::Answered) = (&slips[..], &whole.ending) {
+        diagnosis.misfiled = *only;
+    }
+    Ok((grade(suite, task, &whole)?, diagnosis))
+}
+
+/// Gives a stored episode the verdict that its transcript has now, or none if that awaits a judge.
+pub fn score_again(episode: &mut StoredEpisode, suite: &dyn Suite) -> Result<()> {
+    let losses = &episode.schema_losses;
+    let rewrite = episode.setup.harness.schema;
+    match verdict(suite, &episode.task, &episode.transcript, losses, rewrite) {
+        Ok((score, diagnosis)) => {
+            episode.passed = Some(score.passed);
+            episode.reason = score.reason;
+            episode.metadata = score.marks;
+            episode.diagnosis = diagnosis;
+        }
+        Err(error) => {
+            episode.reason = error.downcast::<AwaitsJudge>()?.to_string();
+            episode.passed = None;
+            episode.metadata = Value::Null;
+            episode.diagnosis = Diagnosis::default();
+        }
+    }
+    Ok(())
 }
 
 /// A rewrite can make null, an empty object and a field left out one and the same. A model then has

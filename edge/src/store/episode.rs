@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::key::{EpisodeKey, key, task_hash};
-use crate::types::{Diagnosis, Score, Setup, SuiteInfo, Task, Transcript};
+use crate::types::{Diagnosis, Score, Setup, SuiteInfo, Task, Timing, Transcript};
 
 /// In a run's `asked`: the latest correction to how schemas reach the model that bore on its tasks.
 pub const SCHEMA_REVISION: &str = "schema_revision";
@@ -54,8 +54,17 @@ pub struct Recorded {
     /// See [`StoredEpisode::shown`].
     pub shown: Option<Transcript>,
     pub served: Vec<Served>,
-    /// Whether it takes the place of one that a correction has shown to be wrong.
-    pub is_rerun: bool,
+    pub timings: Vec<Timing>,
+    pub replaces: Replaces,
+}
+
+/// Which stored episode with the same key a new one takes the place of.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Replaces {
+    Outage,
+    /// Also one that a correction has shown to be wrong.
+    Outdated,
+    Any,
 }
 
 /// What made an episode's figures, beside its key.
@@ -67,6 +76,8 @@ pub struct Provenance {
     pub served: Vec<Served>,
     /// The part of its price that went on earlier attempts, which ended in outages.
     pub outage_dollars: f64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub timings: Vec<Timing>,
 }
 
 /// An episode without its task's content and its transcript.

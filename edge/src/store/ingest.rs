@@ -17,7 +17,7 @@ use super::tasks::{add_task, merge_listing, supersede};
 use super::write::{NewEpisode, add_episode, add_setup, add_suite, remove_episode, set_aside};
 use super::{EpisodeKey, RowRef, Store, StoredEpisode};
 use crate::error::refuse;
-use crate::types::{Setup, SuiteInfo, Task};
+use crate::types::{Setup, SuiteInfo, Task, Timing};
 
 /// Which of two scored episodes with one key counts.
 #[derive(Clone, Copy, PartialEq)]
@@ -88,6 +88,8 @@ fn rank(episode: &StoredEpisode) -> impl Ord {
             episode.schema_revision(),
             episode.provenance.scorer_revision,
         )),
+        // Only `--latency` measures these, so a copy without them must not displace them.
+        !episode.provenance.timings.iter().any(Timing::is_alone),
         run["started"].to_string(),
         digest(episode),
         lacks,
@@ -137,12 +139,15 @@ impl Ingestion<'_> {
             [id],
             |row| row.try_into(),
         )?;
-        if own != offered {
+        // An older release kept less of a user's folder, and the longer text sorts first.
+        if own.0 != offered.0 || (own.1 != offered.1 && !about.is_users()) {
             self.conflict(
                 about,
                 None,
                 "the stores describe the suite differently, and one description is kept",
             );
+        }
+        if own != offered {
             let (about, saved) = own.min(offered);
             self.transaction.execute(
                 "UPDATE suites SET about = ?, saved = ? WHERE id = ?",
@@ -372,6 +377,12 @@ impl Ingestion<'_> {
                 provenance: &episode.provenance,
             },
         )
+    }
+
+    /// Stores an episode under its new key, in place of the one under its old.
+    pub(crate) fn rekey(&mut self, old_key: &str, episode: &StoredEpisode) -> Result<()> {
+        self.insert(episode)?;
+        remove_episode(&self.transaction, old_key)
     }
 
     /// What has been taken in since this was last asked.

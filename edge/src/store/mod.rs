@@ -9,6 +9,7 @@ mod ingest;
 mod key;
 mod keys;
 mod read;
+mod remove;
 mod scan;
 mod served;
 mod tasks;
@@ -26,7 +27,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 pub use self::advice::advice;
 pub use self::episode::{Cost, Finished};
 pub(crate) use self::episode::{
-    EpisodeSummary, Provenance, Recorded, SCHEMA_REVISION, Served, StoredEpisode,
+    EpisodeSummary, Provenance, Recorded, Replaces, SCHEMA_REVISION, Served, StoredEpisode,
 };
 pub use self::ingest::{Conflict, Ingested, Ingestion, Keep};
 pub use self::key::{EpisodeKey, RowRef};
@@ -43,10 +44,11 @@ pub use crate::compat::store::*;
 /// "EDGV".
 const APPLICATION_ID: i32 = 0x4544_4756;
 /// Each script takes the store from the version that is its index to the next.
-const MIGRATIONS: [&str; 3] = [
+const MIGRATIONS: [&str; 4] = [
     include_str!("schema.sql"),
     include_str!("schema-2.sql"),
     include_str!("schema-3.sql"),
+    include_str!("schema-4.sql"),
 ];
 /// The newest format that this release reads, and the one that it writes.
 pub const FORMAT_VERSION: usize = MIGRATIONS.len();
@@ -75,8 +77,10 @@ impl Store {
         let read = || {
             let connection = connect(path, OpenFlags::empty())?;
             let version = version(&connection)?;
-            if version == 2 {
-                connection.execute_batch(include_str!("read-2-as-3.sql"))?;
+            match version {
+                2 => connection.execute_batch(include_str!("read-2-as-4.sql"))?,
+                3 => connection.execute_batch(include_str!("read-3-as-4.sql"))?,
+                _ => {}
             }
             if version >= 2 {
                 return Ok(Self { connection });

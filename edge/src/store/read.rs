@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
+use edgeval_models::chat::Settings;
 use rusqlite::{Connection, OptionalExtension, Row};
 use serde::de::DeserializeOwned;
 
@@ -31,6 +32,7 @@ pub struct Standing {
     pub schema_revision: u32,
     pub scorer_revision: u32,
     pub dollars: Option<f64>,
+    pub run_id: i64,
 }
 
 impl Standing {
@@ -49,7 +51,7 @@ impl Store {
 
     pub(crate) fn standing(&self, key: &str) -> Result<Option<Standing>> {
         let mut statement = self.connection.prepare_cached(
-            "SELECT ending, asked ->> ?, scorer_revision, dollars
+            "SELECT ending, asked ->> ?, scorer_revision, dollars, run
              FROM episodes
              JOIN runs ON runs.id = run
              WHERE key = ?",
@@ -60,11 +62,52 @@ impl Store {
                 schema_revision: row.get(1).unwrap_or(0),
                 scorer_revision: row.get(2)?,
                 dollars: row.get(3)?,
+                run_id: row.get(4)?,
             })
         };
         Ok(statement
             .query_row([SCHEMA_REVISION, key], standing)
             .optional()?)
+    }
+
+    /// The id of the latest run, which every later one's is above.
+    pub(crate) fn last_run(&self) -> Result<i64> {
+        let query = "SELECT coalesce(max(id), 0) FROM runs";
+        Ok(self.connection.query_row(query, [], |row| row.get(0))?)
+    }
+
+    /// The settings that were asked for in the runs that filled a row.
+    pub(crate) fn settings_asked(&self, suite_id: i64, setup_id: i64) -> Result<Vec<Settings>> {
+        let mut statement = self.connection.prepare_cached(
+            "SELECT DISTINCT value
+             FROM runs, json_each(asked, '$.settings')
+             WHERE runs.id IN (
+                 SELECT run FROM episodes JOIN tasks ON tasks.id = task WHERE (suite, setup) = (?, ?))",
+        )?;
+        let asked = statement.query_and_then([suite_id, setup_id], |row| json(row, "value"))?;
+        asked.collect()
+    }
+
+    /// The id of each other variant of a suite, the latest first, with what it saved.
+    pub(crate) fn other_variants(&self, suite: &SuiteInfo) -> Result<Vec<(i64, String)>> {
+        let mut statement = self.connection.prepare(
+            "SELECT id, saved FROM suites WHERE (name, version) = (?, ?) AND variant != ?
+             ORDER BY id DESC",
+        )?;
+        let suite = rusqlite::params![suite.name, suite.version, suite.variant];
+        let variants = statement.query_map(suite, |row| row.try_into())?;
+        Ok(variants.collect::<Result<_, _>>()?)
+    }
+
+    /// The keys of a suite's episodes, without those of edited tasks.
+    pub(crate) fn keys_in_suite(&self, suite_id: i64) -> Result<Vec<String>> {
+        let mut statement = self.connection.prepare(
+            "SELECT key FROM episodes JOIN tasks ON tasks.id = task
+             WHERE suite = ? AND NOT superseded
+             ORDER BY position, key",
+        )?;
+        let keys = statement.query_map([suite_id], |row| row.get(0))?;
+        Ok(keys.collect::<Result<_, _>>()?)
     }
 
     /// Every setup that the store has, by its id.
@@ -195,6 +238,7 @@ pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<Store
         "SELECT t.suite, t.id, s.about, t.body AS task, u.body AS setup, seed, repeat, passed,
              reason, seconds, joules, dollars, coalesce(marks, 'null') AS marks, position,
              scorer_revision, coalesce(served, '[]') AS served, outage_dollars,
+             coalesce(timings, '[]') AS timings,
              c.body AS transcript, diagnosis, schema_losses, superseded, json_object('started',
              started, 'host', host, 'release', release, 'asked', json(asked), 'measured',
              json(measured)) AS run
@@ -239,6 +283,7 @@ pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<Store
             scorer_revision: row.get("scorer_revision")?,
             served: json(row, "served")?,
             outage_dollars: row.get("outage_dollars")?,
+            timings: json(row, "timings")?,
         },
     }))
 }

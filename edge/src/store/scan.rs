@@ -41,6 +41,8 @@ pub struct EpisodeRow<'a> {
     pub scorer_revision: u32,
     /// As JSON.
     pub served: Option<&'a str>,
+    /// As JSON.
+    pub timings: Option<&'a str>,
     /// The server's reason, if it stopped the reply.
     pub stop_reason: Option<&'a str>,
 }
@@ -48,7 +50,7 @@ pub struct EpisodeRow<'a> {
 const EPISODES: &str =
     "SELECT task, setup, run, key, seed, repeat, ending, passed, pattern, marks, seconds,
          joules, dollars, input_tokens, output_tokens, reasoning_tokens, cached_tokens,
-         scorer_revision, served, CASE ending WHEN 'stopped' THEN
+         scorer_revision, served, timings, CASE ending WHEN 'stopped' THEN
              (SELECT body ->> '$.ending.reason' FROM transcripts WHERE episode = episodes.id) END
      FROM episodes";
 
@@ -85,6 +87,7 @@ fn episode_row<'a>(row: &'a Row) -> Result<EpisodeRow<'a>> {
         },
         scorer_revision: row.get(next())?,
         served: row.get_ref(next())?.as_str_or_null()?,
+        timings: row.get_ref(next())?.as_str_or_null()?,
         stop_reason: row.get_ref(next())?.as_str_or_null()?,
     })
 }

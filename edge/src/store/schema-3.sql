@@ -1,4 +1,4 @@
--- From format version 2 to 3. `read-2-as-3.sql` shows the same to a reader that changes nothing.
+-- From format version 2 to 3. `read-2-as-4.sql` shows the same to a reader that changes nothing.
 
 -- That of the release that last scored it.
 ALTER TABLE episodes ADD COLUMN scorer_revision INTEGER NOT NULL DEFAULT 0;

@@ -103,7 +103,7 @@ fn make_current(
             "UPDATE tasks SET since = {NOW} WHERE id = ?4 AND (superseded OR since = 0)"
         ))?
         .execute(params![now, suite_id, task.id, row.id])?;
-    if about.is_users() {
+    if about.lists_all_tasks() {
         connection
             .prepare_cached("UPDATE tasks SET position = ?1 WHERE id = ?2 AND position != ?1")?
             .execute([position as i64, row.id])?;
@@ -202,6 +202,11 @@ impl Store {
             .connection
             .transaction_with_behavior(TransactionBehavior::Immediate)?;
         let suite_id = add_suite(&transaction, about, || suite.save())?;
+        if about.is_users() {
+            // An older release kept less of a folder.
+            let update = "UPDATE suites SET saved = ? WHERE id = ?";
+            transaction.execute(update, params![suite.save()?, suite_id])?;
+        }
         let mut stored = names(&transaction, suite_id)?;
         let mut tasks = Vec::with_capacity(chosen.len());
         for &(position, task) in chosen {
@@ -219,12 +224,12 @@ impl Store {
             }
         }
         // Any other suite has options that choose among its tasks.
-        let is_gone = |(_, counts): &(String, bool)| *counts && about.is_users();
+        let is_gone = |(_, counts): &(String, bool)| *counts && about.lists_all_tasks();
         let gone: HashSet<String> = stored.into_iter().filter(is_gone).map(|it| it.0).collect();
         for name in &gone {
             retire(&transaction, suite_id, name)?;
         }
-        if about.is_users() {
+        if about.lists_all_tasks() {
             list(&transaction, suite_id, suite)?;
         }
         transaction.commit()?;

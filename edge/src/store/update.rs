@@ -41,7 +41,7 @@ fn rewrite(connection: &Connection, episode: &StoredEpisode) -> Result<()> {
                 transcript.ending.name(),
                 output_tokens,
                 episode.cost.dollars,
-                SCORER_REVISION,
+                episode.provenance.scorer_revision,
                 episode.key,
             ],
             |row| row.get(0),

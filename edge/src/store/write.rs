@@ -9,10 +9,11 @@ use serde_json::{Value, to_string};
 use super::episode::digest;
 use super::transcript::write_body;
 use super::{
-    Cost, EpisodeKey, Finished, Provenance, Recorded, RowRef, SCHEMA_REVISION, Store, StoredEpisode,
+    Cost, EpisodeKey, Finished, Provenance, Recorded, Replaces, RowRef, SCHEMA_REVISION, Store,
+    StoredEpisode,
 };
 use crate::cleanup;
-use crate::types::{Diagnosis, SCORER_REVISION, Setup, SuiteInfo, Transcript};
+use crate::types::{AwaitsJudge, Diagnosis, SCORER_REVISION, Setup, SuiteInfo, Transcript};
 
 /// All that is stored of an episode.
 pub(super) struct NewEpisode<'a> {
@@ -45,7 +46,9 @@ impl<'a> NewEpisode<'a> {
             slot: &episode.slot,
             run,
             passed: score.map(|score| score.passed),
-            reason: reason.or(unscored_reason).unwrap_or_default(),
+            reason: reason
+                .or(unscored_reason)
+                .unwrap_or(AwaitsJudge::NotAsked.reason()),
             marks: score.map_or(&Value::Null, |score| &score.marks),
             transcript: &episode.transcript,
             shown: None,
@@ -163,12 +166,13 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
     } = episode;
     let [input, output, reasoning, cached] = token_columns(transcript);
     let served = Some(&provenance.served).filter(|served| !served.is_empty());
+    let timings = Some(&provenance.timings).filter(|timings| !timings.is_empty());
     connection
         .prepare_cached(
             "INSERT INTO episodes (key, task, setup, run, seed, repeat, ending, passed, reason,
                  pattern, input_tokens, output_tokens, reasoning_tokens, cached_tokens, seconds,
-                 joules, dollars, marks, scorer_revision, served, outage_dollars)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                 joules, dollars, marks, scorer_revision, served, outage_dollars, timings)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?
         .execute(params![
             slot.key(),
@@ -192,6 +196,7 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
             provenance.scorer_revision,
             served.map(to_string).transpose()?,
             provenance.outage_dollars,
+            timings.map(to_string).transpose()?,
         ])?;
     (connection.prepare_cached("INSERT INTO transcripts VALUES (last_insert_rowid(), ?, ?, ?)")?)
         .execute([
@@ -233,7 +238,7 @@ impl Store {
         self.commit_episodes(run, episodes.iter().map(|it| (it, None)), measured)
     }
 
-    /// The same. A rerun replaces the episode from before a correction, which is set aside.
+    /// The same. An episode that a rerun replaces is set aside.
     pub(crate) fn add_recorded(
         &mut self,
         run: i64,
@@ -258,7 +263,7 @@ impl Store {
                 Ok(row.get(0).unwrap_or(0))
             })?;
         for (episode, recorded) in episodes {
-            let is_rerun = recorded.is_some_and(|it| it.is_rerun);
+            let replaces = recorded.map_or(Replaces::Outage, |it| it.replaces);
             let key = episode.slot.key();
             let mut outage_dollars = 0.0;
             if let Some(stored) = self.standing(&key)? {
@@ -267,7 +272,8 @@ impl Store {
                     || stored.scorer_revision < SCORER_REVISION;
                 if stored.is_outage() {
                     outage_dollars = stored.dollars.unwrap_or(0.0);
-                } else if is_rerun && is_older {
+                } else if replaces == Replaces::Any || (replaces == Replaces::Outdated && is_older)
+                {
                     set_aside(&transaction, &self.load(&key)?)?;
                 } else {
                     continue;
@@ -278,6 +284,7 @@ impl Store {
                 scorer_revision: SCORER_REVISION,
                 served: recorded.map(|it| it.served.clone()).unwrap_or_default(),
                 outage_dollars,
+                timings: recorded.map(|it| it.timings.clone()).unwrap_or_default(),
             };
             let new = NewEpisode {
                 shown: recorded.and_then(|it| it.shown.as_ref()),

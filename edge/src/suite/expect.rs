@@ -10,12 +10,11 @@ use super::long_integers;
 use crate::diagnose;
 use crate::types::oracle::{making, right_calls};
 use crate::types::{
-    ExpectedCalls, ExpectedValue, Finding, Recorder, Score, Suite, SuiteInfo, Task, Toolbox,
-    Transcript,
+    ExpectedCalls, ExpectedValue, Finding, Score, Suite, SuiteInfo, Task, Transcript,
 };
 
 /// A task's `expect` and `free` fields.
-pub fn read(data: &Value) -> Result<Option<ExpectedCalls>> {
+pub fn read(data: &Value, tools: &[Tool]) -> Result<Option<ExpectedCalls>> {
     let calls = match &data["expect"] {
         Value::Null => return Ok(None),
         Value::Array(calls) => calls.as_slice(),
@@ -44,7 +43,11 @@ pub fn read(data: &Value) -> Result<Option<ExpectedCalls>> {
         if !arguments.is_object() {
             bail!("the expected `arguments` of `{name}` are not an object");
         }
-        Ok((name.to_owned(), ExpectedValue::read(&arguments)?))
+        let mut matcher = ExpectedValue::read(&arguments)?;
+        if let Some(tool) = tools.iter().find(|tool| tool.name == name) {
+            matcher.find_predicates(&[tool.schema().root()])?;
+        }
+        Ok((name.to_owned(), matcher))
     };
     let free = data["free"]
         .as_array()
@@ -62,7 +65,7 @@ pub fn read(data: &Value) -> Result<Option<ExpectedCalls>> {
 
 /// The same, in which an argument that is left out may also be written with its default.
 pub fn read_with_defaults(data: &Value, tools: &[Tool]) -> Result<Option<ExpectedCalls>> {
-    let mut expected = read(data)?;
+    let mut expected = read(data, tools)?;
     for (name, matcher) in expected.iter_mut().flat_map(|it| &mut it.calls) {
         if let Some(tool) = tools.iter().find(|tool| tool.name == *name) {
             matcher.allow_defaults(tool.schema().root());
@@ -175,7 +178,7 @@ fn wrong_format(task: &Task, expected: &ExpectedCalls, transcript: &Transcript) 
 }
 
 /// In one reply, every call must be an expected one. Over several, a refused call may be put right.
-fn score(task: &Task, transcript: &Transcript, is_single_turn: bool) -> Result<Score> {
+pub fn score(task: &Task, transcript: &Transcript, is_single_turn: bool) -> Result<Score> {
     let expected =
         read_with_defaults(&task.data, &task.tools)?.context("the task has no `expect`")?;
     let accepted: Vec<&ToolCall> = transcript.accepted_calls().collect();
@@ -196,19 +199,10 @@ fn score(task: &Task, transcript: &Transcript, is_single_turn: bool) -> Result<S
     Ok(Score::new(passed, reason))
 }
 
-/// The programs that a user's folder brings.
-pub trait OwnPrograms: Send + Sync {
-    fn toolbox<'a>(&'a self, task: &'a Task) -> Box<dyn Toolbox + 'a>;
-
-    fn has_scorer(&self) -> bool;
-}
-
-/// A suite whose tasks hold all that scoring needs.
+/// A suite of single replies, whose tasks hold all that scoring needs.
 pub struct ExpectedCallsSuite {
     pub about: SuiteInfo,
     pub tasks: Vec<Task>,
-    /// The user's own tools and scorer. Without them, an episode is one reply.
-    pub programs: Option<Box<dyn OwnPrograms>>,
 }
 
 impl ExpectedCallsSuite {
@@ -216,7 +210,6 @@ impl ExpectedCallsSuite {
         Ok(Arc::new(Self {
             about: serde_json::from_str(saved)?,
             tasks: Vec::new(),
-            programs: None,
         }))
     }
 }
@@ -230,18 +223,8 @@ impl Suite for ExpectedCallsSuite {
         &self.tasks
     }
 
-    fn toolbox<'a>(&'a self, task: &'a Task) -> Box<dyn Toolbox + 'a> {
-        self.programs.as_ref().map_or_else(
-            || Box::new(Recorder) as _,
-            |programs| programs.toolbox(task),
-        )
-    }
-
     fn score(&self, task: &Task, transcript: &Transcript) -> Result<Score> {
-        transcript.verdict.clone().map_or_else(
-            || score(task, transcript, self.about.max_turns.is_none()),
-            Ok,
-        )
+        score(task, transcript, true)
     }
 
     fn expected(&self, task: &Task) -> Result<Option<ExpectedCalls>> {
@@ -254,14 +237,6 @@ impl Suite for ExpectedCallsSuite {
 
     fn wrong_answers(&self, task: &Task) -> Result<Vec<(&'static str, Vec<Reply>)>> {
         let expected = self.expected(task)?;
-        // What a user's scorer should refuse cannot be known.
-        if self
-            .programs
-            .as_ref()
-            .is_some_and(|programs| programs.has_scorer())
-        {
-            return Ok(Vec::new());
-        }
         Ok(expected
             .map(|expected| wrong_answers(task, &expected))
             .unwrap_or_default())

@@ -133,6 +133,10 @@ impl Options {
         }
     }
 
+    pub(super) fn set(&mut self, key: &str, value: &str) {
+        self.values.insert(key.into(), value.into());
+    }
+
     /// What models have scored on a suite in the command's store.
     pub(super) fn past_results(&self, suite: &SuiteInfo) -> Result<Vec<PastResult>> {
         self.history

@@ -38,6 +38,20 @@ impl Diagnosis {
             .filter(move |finding| finding.call == Some(call))
     }
 
+    /// Adds the diagnosis of a later part of the same episode. Whether one slip cost the whole
+    /// episode is left for the caller to say.
+    pub(crate) fn append(&mut self, later: Self) {
+        let earlier_calls = self.calls.len();
+        self.findings
+            .extend(later.findings.into_iter().map(|finding| Finding {
+                call: finding.call.map(|call| earlier_calls + call),
+                ..finding
+            }));
+        self.calls.extend(later.calls);
+        self.tools.extend(later.tools);
+        self.expected.extend(later.expected);
+    }
+
     /// All that rates need, which is the same for many episodes.
     pub fn pattern(&self) -> Self {
         let findings = self.findings.iter().map(|finding| Finding {

@@ -1,5 +1,7 @@
 //! The one rule that holds for every suite's verdicts.
 
+use std::fmt;
+
 use anyhow::Result;
 use edgeval_models::chat::Finish;
 
@@ -8,6 +10,31 @@ use super::{Ending, Score, Suite, Task, Transcript};
 /// Stored with each verdict, and no part of any key. Raise it with any correction to how replies
 /// are parsed, scored or diagnosed, so that a store with older verdicts asks for `rescore`.
 pub const SCORER_REVISION: u32 = 1;
+
+/// The error of a scorer that cannot give a verdict until a judge has. Such an episode is kept
+/// without a score, and is not played again.
+#[derive(Debug)]
+pub enum AwaitsJudge {
+    NotAsked,
+    Unreadable,
+}
+
+impl AwaitsJudge {
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::NotAsked => "only a judge can score it, and none has yet",
+            Self::Unreadable => "the judge gave no readable verdict",
+        }
+    }
+}
+
+impl fmt::Display for AwaitsJudge {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.reason())
+    }
+}
+
+impl std::error::Error for AwaitsJudge {}
 
 /// Whether a pass can rest on what the model did before the episode was cut short.
 fn is_earned(suite: &dyn Suite, task: &Task, transcript: &Transcript) -> Result<bool> {

@@ -1,5 +1,6 @@
 //! The vocabulary that the rest of the crate shares. Nothing here reads a file or runs a model.
 
+pub(crate) mod dates;
 mod diagnosis;
 pub(crate) mod expected;
 mod finding;
@@ -16,13 +17,14 @@ mod suite;
 mod suite_info;
 mod system_prompt;
 mod task;
+mod timing;
 mod toolbox;
 mod transcript;
 
 pub use self::diagnosis::{Attempt, Diagnosis};
 pub use self::expected::{ExpectedCalls, ExpectedValue, same_scalar};
 pub use self::finding::{Blame, Case, Class, ClassFamily, Finding, MAX_FINDINGS};
-pub(crate) use self::grading::{SCORER_REVISION, grade};
+pub(crate) use self::grading::{AwaitsJudge, SCORER_REVISION, grade};
 pub use self::location::Location;
 pub use self::metric::{Metric, MetricValue, ScoredEpisode, SuiteMetrics};
 pub use self::outline::Outline;
@@ -34,6 +36,7 @@ pub(crate) use self::suite_info::USERS;
 pub use self::suite_info::{Exposure, SuiteInfo};
 pub use self::system_prompt::SystemPrompt;
 pub use self::task::{Score, Task};
+pub use self::timing::{Condition, Timing};
 pub use self::toolbox::{Recorder, SubAgentTask, ToolError, Toolbox};
 pub(crate) use self::toolbox::{path_refused_as_shown, refusal_as_shown};
 pub use self::transcript::{Ending, Judgement, Transcript, Turn};

@@ -26,6 +26,9 @@ pub struct HarnessSettings {
     pub schema: Rewrite,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub system: Option<SystemPrompt>,
+    /// The user's own name for a run, which keeps it apart from one that is otherwise the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
 }
 
 /// A model with the settings that it really used. With a suite's variant, it is a row of the table.

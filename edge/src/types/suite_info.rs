@@ -26,6 +26,9 @@ pub struct SuiteInfo {
 }
 
 impl SuiteInfo {
+    /// In the variant of a built-in suite, before the name of the file that has its tasks.
+    pub(crate) const OWN_REQUESTS: &str = "requests of ";
+
     /// A suite of the caller's own, at version 1, in which an episode is one reply.
     pub fn new(name: impl Into<String>) -> Self {
         Self {
@@ -82,7 +85,13 @@ impl SuiteInfo {
         self.kind == IMPORTED
     }
 
-    /// Whether it is a user's file or folder, which lists every task that it has.
+    /// Whether its tasks come from a user's file that lists them all, so that one which is no
+    /// longer there has been removed.
+    pub(crate) fn lists_all_tasks(&self) -> bool {
+        self.is_users() || (!self.is_imported() && self.variant.contains(Self::OWN_REQUESTS))
+    }
+
+    /// Whether it is a user's file or folder.
     pub(crate) fn is_users(&self) -> bool {
         self.kind == USERS
     }

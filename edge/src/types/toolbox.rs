@@ -50,6 +50,11 @@ pub trait Toolbox: Send {
         false
     }
 
+    /// What the user says next, once the model has answered. `None` ends the episode.
+    fn follow_up(&mut self) -> Option<String> {
+        None
+    }
+
     /// Ends an episode, and gives any verdict that must be recorded. An error is an outage.
     async fn close(&mut self, _transcript: &Transcript) -> Result<Option<Score>, String> {
         Ok(None)

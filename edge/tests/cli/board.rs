@@ -22,7 +22,7 @@ fn monitor(scratch: &Scratch, chip: usize, rails: &[(&str, u32, u32)]) {
     }
 }
 
-fn orin_nano(available_kib: u64) -> Scratch {
+pub fn orin_nano(available_kib: u64) -> Scratch {
     let scratch = Scratch::new().with("EDGEVAL_SYSROOT", "root");
     monitor(
         &scratch,

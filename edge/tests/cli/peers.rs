@@ -7,8 +7,7 @@ use std::process::Command;
 use crate::skip;
 
 fn pytest(file: &str) {
-    let packages =
-        "pytest anthropic google.genai inspect_ai openai openrouter playwright statsmodels";
+    let packages = "pytest anthropic google.genai inspect_ai junitparser openai openrouter playwright statsmodels";
     let look = "import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))";
     if !Command::new("python3")
         .args(["-c", look])
@@ -82,4 +81,9 @@ fn serve_works_with_the_official_client_and_inspect() {
 #[test]
 fn the_report_and_exported_logs_open_in_chromium() {
     pytest("test_pages.py");
+}
+
+#[test]
+fn a_real_parser_reads_the_junit_of_a_gate() {
+    pytest("test_junit.py");
 }

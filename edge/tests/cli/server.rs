@@ -126,3 +126,22 @@ impl Server {
         std::mem::take(&mut self.asked.lock().unwrap())
     }
 }
+
+pub fn saying(text: &str) -> Vec<u8> {
+    completion(json!({"content": text}), "stop")
+}
+
+impl Asked {
+    pub fn last_message(&self) -> &Value {
+        self.body["messages"].as_array().unwrap().last().unwrap()
+    }
+
+    pub fn last_text(&self) -> &str {
+        self.last_message()["content"].as_str().unwrap()
+    }
+}
+
+/// A model that says back whatever it was last told.
+pub fn echo() -> Server {
+    Server::start(|asked| saying(asked.last_text()))
+}

@@ -230,9 +230,13 @@ impl Walk<'_> {
     }
 
     fn endorse(&mut self, location: &Location, right: &ExpectedValue, written: &Value) {
-        let is_exact =
-            |option: &ExpectedValue| option.example_for(Schema::any()).as_ref() == Some(written);
-        if written.is_string() {
+        let is_exact = |option: &ExpectedValue| {
+            option.predicate().is_none()
+                && option.example_for(Schema::any()).as_ref() == Some(written)
+        };
+        let spells_out =
+            |option: &ExpectedValue| option.predicate().is_none() && option.accepts(written);
+        if written.is_string() && right.options().into_iter().any(spells_out) {
             self.spelt_out.insert(location.at.clone());
         }
         if !written.is_object() && right.options().into_iter().any(is_exact) {

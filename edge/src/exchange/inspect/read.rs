@@ -247,6 +247,7 @@ impl<'a> Log<'a> {
                 details.clone(),
                 settings.clone(),
             )?;
+            episode.setup.harness.label = name(&eval["metadata"]["edgeval"]["label"]);
             episode.seed = Some(random::hash_text(&run) >> 11);
             let release = name(&eval["packages"]["inspect_ai"])
                 .map(|version| format!("inspect_ai {version}"));

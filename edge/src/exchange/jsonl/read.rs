@@ -193,6 +193,7 @@ fn read_line(line: &Value, choices: &Choices, verdicts: &mut Verdicts) -> Result
     let setup = Setup {
         harness: HarnessSettings {
             served_as: field(line, "served_as")?,
+            label: name(&line["label"]).filter(|_| !line["origin"].is_null()),
             // Another harness may have fields of these names, which mean something else.
             schema: (line["schema"].as_str().and_then(|it| it.parse().ok())).unwrap_or_default(),
             system: (name(&line["system"]).zip(name(&line["system_sha256"])))
@@ -240,6 +241,7 @@ fn read_line(line: &Value, choices: &Choices, verdicts: &mut Verdicts) -> Result
         shown: shown(line)?,
         provenance: Provenance {
             served: field(line, "served")?.unwrap_or_default(),
+            timings: field(line, "timings").ok().flatten().unwrap_or_default(),
             ..Provenance::default()
         },
         metadata: json!(line["marks"].as_object()),

@@ -79,6 +79,7 @@ pub fn whole(episode: &StoredEpisode) -> Value {
         "dollars": cost.dollars,
         "outage_dollars": episode.provenance.outage_dollars,
         "served": episode.provenance.served,
+        "timings": episode.provenance.timings,
         "scorer_revision": episode.provenance.scorer_revision,
         "run": episode.run,
     });

@@ -2,35 +2,27 @@
 
 use serde_json::{Value, json};
 
-use crate::analysis::Comparison;
+use crate::analysis::{Comparison, LEVEL, MIN_DECISIVE};
 use crate::report::Grid;
 use crate::report::grid::cells;
 use crate::report::numbers::{chance, points, share};
 use crate::text::counted;
 
-const LEVEL: f64 = 0.05;
-/// If fewer tasks differ, p is at least 2 / 2⁵ > 0.05 even when one row wins them all.
-const MIN_DECISIVE: u64 = 6;
 const FIELDS: &str = "suite variant a b tasks score_a score_b difference low high p_value test \
     significant a_better b_better ties only_a only_b paired_by setup_a setup_b verdict";
 
-fn verdict(
-    Comparison {
+fn verdict(comparison: &Comparison) -> String {
+    let Comparison {
         rows,
         difference,
         test,
         ..
-    }: &Comparison,
-) -> String {
+    } = comparison;
     let tasks = counted(difference.pairs, "task");
     let differing = test.leads[0] + test.leads[1];
-    if test.p < LEVEL {
-        let first_wins = if test.name == "sign" {
-            test.leads[0] > test.leads[1]
-        } else {
-            difference.mean > 0.0
-        };
-        let [better, worse] = if first_wins { [0, 1] } else { [1, 0] }.map(|side| &rows[side].name);
+    if let Some(winner) = comparison.winner() {
+        let better = &rows[winner].name;
+        let worse = &rows[1 - winner].name;
         return format!("`{better}` is better than `{worse}` on these {tasks}.");
     }
     let why = if differing < MIN_DECISIVE {

@@ -1,7 +1,8 @@
 //! A suite's own columns.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use super::marks;
 use crate::analysis::{Row, Tally, names};
 use crate::report::grid::{Section, cells};
 use crate::report::numbers::{percent, points};
@@ -11,26 +12,41 @@ use crate::types::{Metric, MetricValue, Ratio, ScoredEpisode};
 /// With more figures than this, each gets a line and each row a column.
 const MAX_COLUMNS: usize = 7;
 
+/// One measure of one row, for programs and for people.
+pub(super) struct Figure {
+    pub heading: String,
+    pub fields: Map<String, Value>,
+    pub cell: String,
+}
+
 /// Those of the whole row, or of one of its groups.
-fn metrics_of(tally: &Tally, group: Option<&str>) -> Vec<Metric> {
+fn figures_of(tally: &Tally, group: Option<&str>) -> Vec<Figure> {
+    let episodes: Vec<&ScoredEpisode> = tally
+        .with_metadata
+        .iter()
+        .filter(|it| group.is_none_or(|group| it.is_in(group)))
+        .collect();
+    if tally.suite.is_users() {
+        return marks::figures(&episodes);
+    }
     let Some(metrics) = tally.suite.columns() else {
         return Vec::new();
     };
     if tally.with_metadata.is_empty() || (group.is_some() && !metrics.by_group) {
         return Vec::new();
     }
-    let episodes: Vec<&ScoredEpisode> = tally
-        .with_metadata
-        .iter()
-        .filter(|it| group.is_none_or(|group| it.is_in(group)))
-        .collect();
-    (metrics.figures)(&episodes)
+    let figure = |metric: &Metric| Figure {
+        heading: metric.key.replace('_', " "),
+        fields: metric.fields(),
+        cell: cell(metric),
+    };
+    (metrics.figures)(&episodes).iter().map(figure).collect()
 }
 
 pub fn fields(tally: &Tally, group: Option<&str>) -> Value {
-    metrics_of(tally, group)
-        .iter()
-        .flat_map(Metric::fields)
+    figures_of(tally, group)
+        .into_iter()
+        .flat_map(|figure| figure.fields)
         .collect()
 }
 
@@ -49,37 +65,40 @@ fn cell(metric: &Metric) -> String {
 
 /// `rows` are of one variant and version of a suite.
 pub fn section(rows: &[Row]) -> Option<Section> {
-    let mut parts: Vec<(String, Vec<Metric>)> = Vec::new();
+    let mut parts: Vec<(String, Vec<Figure>)> = Vec::new();
     for (Row { tally, .. }, name) in rows.iter().zip(names(rows)) {
-        parts.push((name.clone(), metrics_of(tally, None)));
+        parts.push((name.clone(), figures_of(tally, None)));
         if tally.groups.len() > 1 {
             for group in &tally.groups {
                 parts.push((
                     format!("{name}: {}", group.name),
-                    metrics_of(tally, Some(&group.name)),
+                    figures_of(tally, Some(&group.name)),
                 ));
             }
         }
     }
-    parts.retain(|(_, metrics)| !metrics.is_empty());
-    let headings: Vec<String> = parts
-        .first()?
-        .1
-        .iter()
-        .map(|metric| metric.key.replace('_', " "))
-        .collect();
-    let lines = parts.iter().map(|(name, metrics)| {
+    parts.retain(|(_, figures)| !figures.is_empty());
+    if parts.is_empty() {
+        return None;
+    }
+    // A user's scorer need not give every row the same marks.
+    let mut headings: Vec<&str> = Vec::new();
+    for figure in parts.iter().flat_map(|(_, figures)| figures) {
+        if !headings.contains(&figure.heading.as_str()) {
+            headings.push(&figure.heading);
+        }
+    }
+    let lines = parts.iter().map(|(name, figures)| {
+        let cell = |heading: &&str| {
+            let figure = figures.iter().find(|it| it.heading == *heading);
+            figure.map(|it| it.cell.clone()).unwrap_or_default()
+        };
         [name.clone()]
             .into_iter()
-            .chain(metrics.iter().map(cell))
+            .chain(headings.iter().map(cell))
             .collect()
     });
-    let mut cells = cells(
-        ["row"]
-            .into_iter()
-            .chain(headings.iter().map(String::as_str)),
-        lines,
-    );
+    let mut cells = cells(["row"].into_iter().chain(headings.iter().copied()), lines);
     if headings.len() > MAX_COLUMNS {
         cells = (0..cells[0].len())
             .map(|column| cells.iter().map(|line| line[column].clone()).collect())

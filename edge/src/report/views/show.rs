@@ -11,6 +11,7 @@ use crate::analysis::{SetupIdentity, summary_fields};
 use crate::report::Format;
 use crate::report::long_list::{self, Sink};
 use crate::store::{Store, StoredEpisode};
+use crate::suite::user::turns;
 use crate::text::{short, terminal_safe};
 use crate::types::{Ending, Finding, Transcript};
 
@@ -61,7 +62,7 @@ pub(super) fn ending(episode: &StoredEpisode) -> String {
         Ending::Answered => "the model ended the episode".into(),
         Ending::OutOfTurns => format!(
             "the model ran out of turns, of which it had {}",
-            episode.setup.max_turns()
+            turns::max_turns(&episode.suite, &episode.task, episode.setup.max_turns())
         ),
         Ending::CutOff => "the last reply was cut off at the token cap".into(),
         Ending::ContextFull => "the context was full".into(),
@@ -146,6 +147,9 @@ pub fn show(episode: &StoredEpisode) -> String {
         json!(setup.settings),
         episode.repeat,
     );
+    if let Some(label) = &setup.harness.label {
+        text += &format!("label     {label}\n");
+    }
     if !setup.harness.schema.is_as_is() {
         text += &format!("schema    {}\n", setup.harness.schema);
     }
@@ -199,10 +203,10 @@ pub fn show(episode: &StoredEpisode) -> String {
         );
     }
     let verdict = episode.passed.map_or(
-        if transcript.ending.is_outage() {
-            "ERRORED"
-        } else {
-            "UNFIT"
+        match transcript.ending {
+            Ending::Outage { .. } => "ERRORED",
+            Ending::Unfit { .. } => "UNFIT",
+            _ => "NOT JUDGED",
         },
         |passed| {
             if passed { "PASSED" } else { "FAILED" }

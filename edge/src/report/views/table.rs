@@ -6,7 +6,7 @@ use edgeval_models::json::joined;
 use edgeval_models::reread::has_ignored_settings;
 use serde_json::{Value, json};
 
-use super::{breakdowns, metrics};
+use super::{breakdowns, latency, metrics};
 use crate::analysis::{Group, LABELS, Row, Tally, rows};
 use crate::report::Grid;
 use crate::report::columns::{self, Line};
@@ -119,10 +119,18 @@ pub(super) fn notes(rows: &[Row]) -> Vec<String> {
     if rows.iter().any(|row| row.tally.suite.is_imported()) {
         notes.push("Imported rows keep the verdicts of the files that they came from.".into());
     }
-    if rows.iter().any(|row| row.tally.errored() > 0) {
+    if rows.iter().any(|row| row.tally.unjudged > 0) {
+        notes.push(
+            "An episode that a judge has not given a verdict counts as errored, and is not scored. \
+             Running the sweep again asks the judge again."
+                .into(),
+        );
+    }
+    let has_outages = |row: &Row| row.tally.errored() > row.tally.unjudged;
+    if rows.iter().any(has_outages) {
         let retried = rows
             .iter()
-            .any(|row| row.tally.errored() > 0 && !row.tally.suite.is_imported());
+            .any(|row| has_outages(row) && !row.tally.suite.is_imported());
         let advice = if retried {
             " Running the sweep again retries them."
         } else {
@@ -189,6 +197,7 @@ pub fn of_rows(rows: &[Row], k: Option<u64>) -> Grid {
         sections: own_metrics
             .chain(breakdowns::groups(rows))
             .chain(breakdowns::constrained_decoding_effects(rows))
+            .chain(latency::section(rows))
             .collect(),
         notes: notes(rows),
         ..Grid::default()

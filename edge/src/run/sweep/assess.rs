@@ -12,7 +12,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::run::verdict::verdict;
 use crate::store::Recorded;
-use crate::types::{Ending, Suite};
+use crate::types::{AwaitsJudge, Ending, Suite};
 
 /// As much as the main thread has, since diagnosis recurses as deep as a call is nested.
 const STACK_BYTES: usize = 8 << 20;
@@ -72,6 +72,7 @@ impl Unassessed {
                 episode.score = Some(score);
                 episode.diagnosis = diagnosis;
             }
+            Err(error) if error.is::<AwaitsJudge>() => {}
             Err(error) => {
                 episode.transcript.ending = Ending::Outage {
                     cause: format!("it could not be scored: {error:#}"),

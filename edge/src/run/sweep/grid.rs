@@ -1,14 +1,39 @@
 //! The axes of a sweep, and their cross product.
 
+use anyhow::Result;
+use edgeval_models::Model;
 use edgeval_models::chat::Settings;
 
-use crate::types::HarnessSettings;
+use crate::suite::user::turns::is_one_reply;
+use crate::types::{HarnessSettings, Setup, Suite};
 
 /// One combination of settings, as it was asked for.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Arm {
     pub model: Settings,
     pub harness: HarnessSettings,
+}
+
+impl Arm {
+    /// The harness's settings as they are in this suite's row.
+    pub fn harness_for(&self, suite: &dyn Suite) -> HarnessSettings {
+        let about = suite.about();
+        let has_steps = || suite.tasks().iter().any(|task| !is_one_reply(about, task));
+        let asked = self.harness.max_turns.filter(|_| has_steps());
+        HarnessSettings {
+            max_turns: asked.or(about.max_turns).or(Some(1)),
+            ..self.harness.clone()
+        }
+    }
+
+    /// What a model makes of it, on one suite.
+    pub fn setup(&self, model: &dyn Model, suite: &dyn Suite) -> Result<Setup> {
+        Ok(Setup {
+            model: model.identity().clone(),
+            settings: model.resolve_settings(&self.model)?,
+            harness: self.harness_for(suite),
+        })
+    }
 }
 
 /// Every combination of the values on some axes. A new axis is one call of [`Grid::vary`].

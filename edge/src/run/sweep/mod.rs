@@ -2,6 +2,7 @@
 
 mod assess;
 mod budget;
+mod estimate;
 mod grid;
 mod ledger;
 mod pass;
@@ -11,7 +12,7 @@ mod streak;
 mod tool_facts;
 mod unused;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -19,20 +20,23 @@ use anyhow::Result;
 use edgeval_models::json::joined;
 use edgeval_models::prices::{Prices, reports_cost};
 use edgeval_models::remote::is_self_hosted;
-use edgeval_models::{Error, Model, Origin};
+use edgeval_models::{Error, Model, Origin, suggest};
 use serde_json::{Value, json};
 use tracing::warn;
 
+pub use self::estimate::Estimate;
 pub use self::grid::{Arm, Grid};
 use self::pass::{Pass, Stop};
 pub use self::plan::Count;
 use self::plan::{Plan, Selection};
 use self::unused::warn_of_unused;
 use crate::error::refuse;
+use crate::run::carry_over;
 use crate::run::rescore::warn_of_unmatched_prices;
 use crate::store::{ServedModel, Store};
+use crate::suite::user::needs_judge;
 use crate::text::terminal_safe;
-use crate::types::{Setup, Suite};
+use crate::types::{Suite, Task};
 
 /// How often the model behind an address may change in one command.
 const MAX_MODEL_CHANGES: usize = 2;
@@ -46,6 +50,8 @@ pub struct Sweep {
     pub seed: u64,
     /// Only the tasks at these indexes of each suite.
     pub positions: Option<HashSet<usize>>,
+    /// Only the tasks with these ids.
+    pub task_ids: Option<HashSet<String>>,
     /// Only the first so many tasks of each suite.
     pub limit: Option<usize>,
     /// This part, counted from 1, of so many: every `n`th task.
@@ -54,6 +60,10 @@ pub struct Sweep {
     pub prices: Prices,
     /// In dollars, for all models together.
     pub max_cost: Option<f64>,
+    /// Stored episodes of this run and of earlier ones are played again, and set aside.
+    pub afresh_through: Option<i64>,
+    /// Whether episodes are played one at a time, and each request is timed.
+    pub measures_latency: bool,
     /// What else to record with each run, as an object.
     pub notes: Value,
     /// Whether to leave out the notes that an earlier sweep of the command has given, or that only count its work.
@@ -68,6 +78,9 @@ impl Default for Sweep {
             repeats: None,
             seed: 0,
             positions: None,
+            task_ids: None,
+            afresh_through: None,
+            measures_latency: false,
             limit: None,
             shard: (1, 1),
             concurrency: None,
@@ -94,6 +107,17 @@ pub struct Outcome {
     pub unaffordable: usize,
 }
 
+impl Outcome {
+    /// Adds what a later sweep of the same command came to.
+    pub(crate) fn add(&mut self, later: Self) {
+        self.rows.extend(later.rows);
+        self.errored.extend(later.errored);
+        self.abandoned.extend(later.abandoned);
+        self.dollars += later.dollars;
+        self.unaffordable += later.unaffordable;
+    }
+}
+
 impl Sweep {
     fn select(&self, store: &mut Store) -> Result<Vec<Selection<'_>>> {
         self.check()?;
@@ -118,7 +142,7 @@ impl Sweep {
     /// What was asked for, as each run records it. `probe` reads its `settings`.
     fn record(&self) -> Value {
         let settings: Vec<_> = self.arms.iter().map(|arm| &arm.model).collect();
-        let asked = json!({
+        let mut asked = json!({
             "settings": settings,
             "repeats": self.repeats,
             "seed": self.seed,
@@ -127,20 +151,48 @@ impl Sweep {
             "max_turns": self.arms.first().and_then(|arm| arm.harness.max_turns),
             "concurrency": self.concurrency,
         });
+        if self.measures_latency {
+            asked["latency"] = true.into();
+        }
         joined(asked, self.notes.clone())
     }
 
-    fn setup(&self, model: &dyn Model, suite: &dyn Suite, asked: &Arm) -> Result<Setup> {
-        let max_turns = suite
-            .about()
-            .max_turns
-            .map_or(1, |default| asked.harness.max_turns.unwrap_or(default));
-        let mut harness = asked.harness.clone();
-        harness.max_turns = Some(max_turns);
-        Ok(Setup {
-            model: model.identity().clone(),
-            settings: model.resolve_settings(&asked.model)?,
-            harness,
+    /// Refuses an id that no suite has, and leaves out the suites that have none of them.
+    pub fn keep_tasks(&mut self, ids: &[String]) -> Result<()> {
+        let all = self.suites.iter().flat_map(|suite| suite.tasks());
+        let known: BTreeSet<&str> = all.map(|task| task.id.as_str()).collect();
+        if let Some(id) = ids.iter().find(|id| !known.contains(id.as_str())) {
+            refuse!("--task: there is no task `{id}`; {}", suggest(id, known));
+        }
+        let ids: HashSet<String> = ids.iter().cloned().collect();
+        let has_one = |suite: &Arc<dyn Suite>| suite.tasks().iter().any(|it| ids.contains(&it.id));
+        self.suites.retain(has_one);
+        self.task_ids = Some(ids);
+        Ok(())
+    }
+
+    /// The tasks of a suite that are asked, each after its index.
+    fn chosen<'a>(&self, suite: &'a dyn Suite) -> Vec<(usize, &'a Task)> {
+        let (part, parts) = self.shard;
+        let is_named = |(position, task): &(usize, &Task)| {
+            let positions = self.positions.as_ref();
+            positions.is_none_or(|all| all.contains(position))
+                && self
+                    .task_ids
+                    .as_ref()
+                    .is_none_or(|all| all.contains(&task.id))
+        };
+        let named = suite.tasks().iter().enumerate().filter(is_named);
+        let first = named.take(self.limit.unwrap_or(usize::MAX));
+        first.skip(part - 1).step_by(parts).collect()
+    }
+
+    /// The id of a task that is asked, and that only a judge can score.
+    pub fn task_for_judge(&self) -> Option<&str> {
+        self.suites.iter().find_map(|suite| {
+            let mut tasks = self.chosen(&**suite).into_iter();
+            let (_, task) = tasks.find(|(_, task)| needs_judge(&**suite, task))?;
+            Some(task.id.as_str())
         })
     }
 
@@ -149,8 +201,7 @@ impl Sweep {
         let mut count = 0;
         for suite in &self.suites {
             for asked in &self.arms {
-                count +=
-                    store.episodes_in_row(suite.about(), &self.setup(model, &**suite, asked)?)?;
+                count += store.episodes_in_row(suite.about(), &asked.setup(model, &**suite)?)?;
             }
         }
         Ok(count)
@@ -196,19 +247,30 @@ impl Sweep {
 
     /// Counts each row's episodes, and those that `stored` already has. Nothing is run or written.
     pub fn count(&self, stored: Option<&Store>, models: &[Box<dyn Model>]) -> Result<Vec<Count>> {
+        self.count_where(stored, models, &mut |_| true)
+    }
+
+    /// The same, of the episodes whose keys `is_counted` takes.
+    pub fn count_where(
+        &self,
+        stored: Option<&Store>,
+        models: &[Box<dyn Model>],
+        is_counted: &mut dyn FnMut(&str) -> bool,
+    ) -> Result<Vec<Count>> {
         let mut scratch = Store::scratch()?;
         let selections = self.select(&mut scratch)?;
-        let counts = models.iter().map(|model| {
-            let stored = stored.unwrap_or(&scratch);
+        let stored = stored.unwrap_or(&scratch);
+        let mut carried = HashSet::new();
+        for suite in self.suites.iter().filter(|_| self.afresh_through.is_none()) {
+            carried.extend(carry_over::new_keys(stored, &**suite)?);
+        }
+        let mut counts = Vec::new();
+        for model in models {
             let served = stored.last_served(&model.identity().origin)?;
-            self.plan(&**model, &served.unwrap_or_default(), &selections, &scratch)?
-                .count(stored)
-        });
-        Ok(counts
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .flatten()
-            .collect())
+            let plan = self.plan(&**model, &served.unwrap_or_default(), &selections, &scratch)?;
+            counts.extend(plan.count_where(stored, &carried, is_counted)?);
+        }
+        Ok(counts)
     }
 
     /// The key of each of the model's episodes, after its task's position, once they have been run.
@@ -241,6 +303,9 @@ impl Sweep {
         models: Vec<impl Deref<Target = dyn Model + 'm>>,
     ) -> Result<Outcome> {
         let selections = self.select(store)?;
+        for suite in &self.suites {
+            carry_over::carry_over(store, &**suite).await?;
+        }
         let origins: Vec<&Origin> = models.iter().map(|it| &it.identity().origin).collect();
         warn_of_unmatched_prices(&self.prices, store, &origins)?;
         let mut plans = Vec::new();

@@ -20,7 +20,11 @@ use super::streak::OutageStreak;
 use super::{Outcome, Sweep};
 use crate::board::{Board, Meter};
 use crate::run::episode::{self, Episode, Played, Trace};
-use crate::store::{Cost, Finished, Recorded, SCHEMA_REVISION, Served, ServedModel, Store};
+use crate::run::latency::{Stopwatch, cost_when_warm};
+use crate::store::{
+    Cost, Finished, Recorded, Replaces, SCHEMA_REVISION, Served, ServedModel, Store,
+};
+use crate::suite::user::turns;
 use crate::text::{counted, short, terminal_safe};
 use crate::types::{Diagnosis, Ending, Transcript};
 
@@ -59,6 +63,7 @@ struct Shared {
     streak: RefCell<OutageStreak>,
     /// What went on episodes that are not stored.
     void_dollars: Cell<f64>,
+    stopwatch: Option<Stopwatch>,
 }
 
 impl Shared {
@@ -130,12 +135,12 @@ fn served(receipts: &[Receipt]) -> Vec<Served> {
 
 impl Pass<'_> {
     /// A panic in the model or in a tool is this episode's outage alone.
-    async fn converse(&self, planned: &Planned<'_>, trace: &mut Trace) -> Played {
+    async fn converse(&self, planned: &Planned<'_>, trace: &mut Trace<'_>) -> Played {
         let task = planned.task;
         let episode = Episode {
             task,
             settings: &planned.setup.settings,
-            max_turns: planned.setup.max_turns(),
+            max_turns: turns::max_turns(planned.suite.about(), task, planned.setup.max_turns()),
             seed: self.sweep.seed,
             repeat: planned.key.repeat,
         };
@@ -205,10 +210,21 @@ impl Pass<'_> {
             return None;
         }
         let entry = shared.ledger.borrow_mut().enter();
-        let mut trace = Trace::default();
+        let mut trace = Trace {
+            stopwatch: shared.stopwatch.as_ref(),
+            ..Trace::default()
+        };
         let Played { transcript, fatal } = self.converse(&planned, &mut trace).await;
-        let Trace { receipts, shown } = trace;
-        let used = shared.ledger.borrow_mut().leave(entry);
+        let Trace {
+            receipts,
+            shown,
+            timings,
+            ..
+        } = trace;
+        let mut used = shared.ledger.borrow_mut().leave(entry);
+        if shared.stopwatch.is_some() && self.plan.is_local() {
+            used = cost_when_warm(&timings);
+        }
         let served = served(&receipts);
         // A router is meant to choose among hosts, and its row counts them.
         let is_router = reports_cost(&self.model.identity().origin);
@@ -242,7 +258,12 @@ impl Pass<'_> {
                 episode,
                 shown,
                 served,
-                is_rerun: presence == Presence::Outdated,
+                timings,
+                replaces: match presence {
+                    Presence::Stale => Replaces::Any,
+                    Presence::Outdated => Replaces::Outdated,
+                    _ => Replaces::Outage,
+                },
             },
             suite: planned.suite.clone(),
             position: planned.position,
@@ -301,6 +322,7 @@ impl Pass<'_> {
             replied: RefCell::new(self.served.replied.clone()),
             streak: RefCell::new(OutageStreak::new(self.plan.tasks())),
             void_dollars: Cell::default(),
+            stopwatch: (self.sweep.measures_latency).then(|| Stopwatch::new(self.model)),
         }
     }
 
@@ -335,14 +357,19 @@ impl Pass<'_> {
             presence => Some((planned, presence.unwrap_or(Presence::Absent))),
         };
         let mut known = self.served.clone();
+        // While a request is being timed, nothing else may be played, scored or committed.
+        let [playing, assessing, committing] = match self.sweep.measures_latency {
+            true => [1; 3],
+            false => [self.in_flight(), MAX_ASSESSING, MAX_COMMIT_EPISODES],
+        };
         let mut batches = stream::iter(self.plan.episodes().filter_map(if_wanted))
             .take_while(|_| future::ready(shared.may_go_on()))
             .map(|(planned, presence)| self.play(planned, presence, &shared))
-            .buffer_unordered(self.in_flight())
+            .buffer_unordered(playing)
             .filter_map(future::ready)
             .map(Unassessed::assess)
-            .buffer_unordered(MAX_ASSESSING)
-            .ready_chunks(MAX_COMMIT_EPISODES);
+            .buffer_unordered(assessing)
+            .ready_chunks(committing);
         while let Some(batch) = batches.next().await {
             let batch = batch.into_iter().collect::<Result<Vec<Recorded>>>()?;
             if known.replied != *shared.replied.borrow() {

@@ -1,6 +1,7 @@
 //! Which episodes a sweep consists of, and in what order.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use edgeval_models::Model;
@@ -10,6 +11,7 @@ use super::Sweep;
 use super::tool_facts::{self, ToolFacts};
 use crate::run::reread;
 use crate::store::{EpisodeKey, RowRef, Standing, Store};
+use crate::suite::user::turns;
 use crate::types::{SCORER_REVISION, Setup, Suite, SuiteInfo, Task};
 
 /// The tasks of one suite that the sweep asks.
@@ -24,18 +26,20 @@ struct SelectedTask<'a> {
     /// Its index in the suite.
     position: usize,
     stored: RowRef,
+    prompt_bytes: OnceLock<usize>,
+}
+
+impl SelectedTask<'_> {
+    fn prompt_bytes(&self) -> usize {
+        let request = (&self.task.messages, &self.task.tools);
+        let measure = || serde_json::to_vec(&request).map_or(0, |json| json.len());
+        *self.prompt_bytes.get_or_init(measure)
+    }
 }
 
 impl<'a> Selection<'a> {
     pub fn new(sweep: &Sweep, suite: &'a Arc<dyn Suite>, store: &mut Store) -> Result<Self> {
-        let (part, parts) = sweep.shard;
-        let is_named = |(position, _): &(usize, _)| {
-            let positions = sweep.positions.as_ref();
-            positions.is_none_or(|all| all.contains(position))
-        };
-        let named = suite.tasks().iter().enumerate().filter(is_named);
-        let first = named.take(sweep.limit.unwrap_or(usize::MAX));
-        let chosen: Vec<(usize, &Task)> = first.skip(part - 1).step_by(parts).collect();
+        let chosen = sweep.chosen(&**suite);
         let registered = store.register_suite(&**suite, &chosen)?;
         if registered.retired > 0 {
             info!(
@@ -48,6 +52,7 @@ impl<'a> Selection<'a> {
             task,
             position,
             stored,
+            prompt_bytes: OnceLock::new(),
         };
         Ok(Self {
             suite,
@@ -76,6 +81,7 @@ struct Part<'a> {
     /// For each task, and in that for each arm. Neighbours with the same tools share one.
     tools: Vec<Arc<[ToolFacts]>>,
     repeats: u32,
+    afresh_through: Option<i64>,
 }
 
 /// All the episodes of one model.
@@ -93,6 +99,24 @@ pub struct Count {
     /// Those of the missing that are stored, but that a correction would have made go on
     /// differently.
     pub outdated: usize,
+    /// The size of the missing ones' first requests.
+    pub missing_prompt_bytes: usize,
+    /// How many of the missing go on after one reply.
+    pub missing_conversations: usize,
+}
+
+impl Count {
+    pub fn empty(suite: &SuiteInfo, setup: &Setup) -> Self {
+        Self {
+            suite: suite.clone(),
+            setup: setup.clone(),
+            episodes: 0,
+            missing: 0,
+            outdated: 0,
+            missing_prompt_bytes: 0,
+            missing_conversations: 0,
+        }
+    }
 }
 
 /// One episode of a plan.
@@ -104,7 +128,10 @@ pub struct Planned<'a> {
     pub position: usize,
     pub setup: &'a Setup,
     pub tools: &'a ToolFacts,
+    /// The index of its task among those selected.
+    selected: usize,
     arm: usize,
+    afresh_through: Option<i64>,
 }
 
 /// What the store has of a planned episode.
@@ -113,6 +140,8 @@ pub enum Presence {
     Absent,
     Outage,
     Outdated,
+    /// It is sound, but is to be played afresh.
+    Stale,
     Current,
 }
 
@@ -122,6 +151,7 @@ impl Planned<'_> {
         Ok(match store.standing(&key)? {
             None => Presence::Absent,
             Some(stored) if stored.is_outage() => Presence::Outage,
+            Some(stored) if Some(stored.run_id) <= self.afresh_through => Presence::Stale,
             Some(stored) if stored.schema_revision < self.tools.revision => Presence::Outdated,
             Some(stored)
                 if self.may_have_gone_otherwise(&stored)
@@ -136,7 +166,7 @@ impl Planned<'_> {
     /// Any other episode has one reply, which scoring can read again. So its transcript need not
     /// be loaded.
     fn may_have_gone_otherwise(&self, stored: &Standing) -> bool {
-        let has_turns = self.suite.about().max_turns.is_some();
+        let has_turns = !turns::is_one_reply(self.suite.about(), self.task);
         stored.scorer_revision < SCORER_REVISION
             && (has_turns || self.setup.settings.constrained || stored.ending == "stopped")
     }
@@ -152,7 +182,7 @@ impl<'a> Part<'a> {
     ) -> Result<Self> {
         let mut arms: Vec<ResolvedArm> = Vec::new();
         for asked in &sweep.arms {
-            let mut setup = sweep.setup(model, &**selection.suite, asked)?;
+            let mut setup = asked.setup(model, &**selection.suite)?;
             setup.harness.served_as = served_as.map(String::from);
             // Settings that a model ignores can make two combinations one.
             if arms.iter().all(|arm| arm.stored.hash != setup.hash()) {
@@ -179,6 +209,7 @@ impl<'a> Part<'a> {
             arms,
             tools,
             repeats,
+            afresh_through: sweep.afresh_through,
         })
     }
 
@@ -211,25 +242,36 @@ impl<'a> Part<'a> {
             position: selected.position,
             setup: &arm.setup,
             tools: &self.tools[task][index],
+            selected: task,
             arm: index,
+            afresh_through: self.afresh_through,
         })
     }
 
-    fn count(&self, store: &Store) -> Result<Vec<Count>> {
-        let empty = |arm: &ResolvedArm| Count {
-            suite: self.selection.suite.about().clone(),
-            setup: arm.setup.clone(),
-            episodes: 0,
-            missing: 0,
-            outdated: 0,
-        };
+    fn count(
+        &self,
+        store: &Store,
+        carried: &HashSet<String>,
+        is_counted: &mut dyn FnMut(&str) -> bool,
+    ) -> Result<Vec<Count>> {
+        let about = self.selection.suite.about();
+        let empty = |arm: &ResolvedArm| Count::empty(about, &arm.setup);
         let mut counts: Vec<Count> = self.arms.iter().map(empty).collect();
         for planned in self.episodes() {
+            let key = planned.key.key();
+            if !is_counted(&key) {
+                continue;
+            }
             let presence = planned.presence(store)?;
             let count = &mut counts[planned.arm];
             count.episodes += 1;
-            count.missing += usize::from(presence != Presence::Current);
+            if presence == Presence::Current || carried.contains(&key) {
+                continue;
+            }
+            count.missing += 1;
             count.outdated += usize::from(presence == Presence::Outdated);
+            count.missing_prompt_bytes += self.selection.tasks[planned.selected].prompt_bytes();
+            count.missing_conversations += usize::from(!turns::is_one_reply(about, planned.task));
         }
         Ok(counts)
     }
@@ -258,9 +300,19 @@ impl<'a> Plan<'a> {
     }
 
     pub fn count(&self, store: &Store) -> Result<Vec<Count>> {
+        self.count_where(store, &HashSet::new(), &mut |_| true)
+    }
+
+    /// `carried` are the keys that stored episodes will have once they are scored again.
+    pub fn count_where(
+        &self,
+        store: &Store,
+        carried: &HashSet<String>,
+        is_counted: &mut dyn FnMut(&str) -> bool,
+    ) -> Result<Vec<Count>> {
         let mut counts = Vec::new();
         for part in &self.parts {
-            counts.extend(part.count(store)?);
+            counts.extend(part.count(store, carried, is_counted)?);
         }
         Ok(counts)
     }

@@ -5,6 +5,7 @@ mod clock;
 mod gtfs;
 mod mistakes;
 mod oracle;
+mod own_requests;
 mod requests;
 mod rome;
 mod scorer;
@@ -18,6 +19,7 @@ mod timetable;
 mod tools;
 mod words;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -27,7 +29,7 @@ use serde::{Deserialize, Serialize};
 
 use self::answer::Answer;
 use self::clock::Time;
-use self::requests::{Generator, KINDS};
+use self::requests::{Generator, KINDS, Request};
 use self::snapshot::Snapshot;
 use self::solver::{Objective, Query};
 use self::timetable::Timetable;
@@ -52,6 +54,10 @@ pub const ENTRY: SuiteEntry = SuiteEntry {
         ),
         ("tasks", "how many requests; default 10"),
         ("seed", "which requests; default 0"),
+        (
+            "requests",
+            "a CSV or JSONL file of your own requests, in place of generated ones",
+        ),
         (
             "gtfs",
             "a feed's zip, folder or URL, `rome`, or a snapshot; default: a modelled timetable \
@@ -175,12 +181,19 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     let seed = options.get("seed")?.unwrap_or(0);
     let [language, shape] = [("lang", "it"), ("shape", "nested")]
         .map(|(key, default)| options.text(key).unwrap_or(default).to_lowercase());
-    Ok(Arc::new(Commuter::new(
-        Prompts::new(&language, &shape)?,
-        source::snapshot(options)?,
-        count,
-        seed,
-    )?))
+    let words = Prompts::new(&language, &shape)?;
+    let snapshot = source::snapshot(options)?;
+    let Some(path) = options.text("requests").map(Path::new) else {
+        return Ok(Arc::new(Commuter::new(words, snapshot, count, seed)?));
+    };
+    if options.text("tasks").is_some() {
+        refuse!("--set tasks is for generated requests; use --limit for the first of your own");
+    }
+    let requests = own_requests::read(path, &snapshot.timetable, &words, seed)?;
+    let mut commuter = Commuter::asking(words, snapshot, requests, seed)?;
+    let name = path.file_stem().unwrap_or_default().to_string_lossy();
+    commuter.about.variant += &format!(", {}{name}", SuiteInfo::OWN_REQUESTS);
+    Ok(Arc::new(commuter))
 }
 
 /// The language and the shape on a line each, then the snapshot.
@@ -199,9 +212,8 @@ fn restore(saved: &str) -> Result<Arc<dyn Suite>> {
 impl Commuter {
     fn new(words: Prompts, snapshot: Snapshot, count: usize, seed: u64) -> Result<Self> {
         let timetable = &snapshot.timetable;
-        let fingerprint = snapshot.fingerprint()?;
         let generator = Generator::new(timetable);
-        let mut tasks = Vec::with_capacity(count);
+        let mut all = Vec::with_capacity(count);
         for (index, kind) in KINDS.into_iter().cycle().take(count).enumerate() {
             // Each task has its own random stream, so raising the count keeps earlier tasks the
             // same.
@@ -212,7 +224,32 @@ impl Commuter {
                      names of their own"
                 );
             };
-            let prompt = requests::word(timetable, &words, &query, &mut random);
+            all.push(Request {
+                id: format!("{:02}-{}", index + 1, kind.name()),
+                kind: kind.name(),
+                prompt: requests::word(timetable, &words, &query, &mut random),
+                query,
+            });
+        }
+        Self::asking(words, snapshot, all, seed)
+    }
+
+    fn asking(
+        words: Prompts,
+        snapshot: Snapshot,
+        requests: Vec<Request>,
+        seed: u64,
+    ) -> Result<Self> {
+        let timetable = &snapshot.timetable;
+        let fingerprint = snapshot.fingerprint()?;
+        let mut tasks = Vec::with_capacity(requests.len());
+        for Request {
+            id,
+            kind,
+            prompt,
+            query,
+        } in requests
+        {
             let gold = solver::solve(timetable, &query).map(|best| Gold {
                 depart: best.depart,
                 arrive: best.arrive,
@@ -229,11 +266,11 @@ impl Commuter {
                 prompt,
                 query: FeedQuery::new(timetable, query),
                 gold,
-                kind: kind.name().into(),
+                kind: kind.into(),
                 timetable: fingerprint.clone(),
             };
             tasks.push(Task {
-                id: format!("{:02}-{}", index + 1, kind.name()),
+                id,
                 messages,
                 tools: words.tools.all(),
                 data: serde_json::to_value(data)?,

@@ -71,6 +71,14 @@ impl Kind {
     }
 }
 
+/// What a commuter asks, in words and as the solver takes it.
+pub struct Request {
+    pub id: String,
+    pub kind: &'static str,
+    pub prompt: String,
+    pub query: Query,
+}
+
 pub struct Generator<'a> {
     timetable: &'a Timetable,
     /// Whether a station's name is its alone. Only those can be asked for.

@@ -6,6 +6,7 @@ mod bank_files;
 mod known;
 mod mentions;
 mod reader;
+mod several;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -18,9 +19,10 @@ use edgeval_models::json::joined;
 use edgeval_models::random::{derive, hash_text};
 use serde::Deserialize;
 use serde_json::json;
-use tracing::warn;
+use tracing::{info, warn};
 
 use self::bank::{LETTERS, Question};
+pub use self::several::{BUILT_IN, each_bank};
 use super::{Options, SuiteEntry};
 use crate::error::refuse;
 use crate::types::replies::say;
@@ -33,11 +35,11 @@ const GROUPS: [&str; 2] = ["plain", "contradicted"];
 const DEFAULT_PAIRS: usize = 30;
 const LANG: (&str, &str) = (
     "lang",
-    "en (default) or it; a bank whose name has `italic` in it is Italian",
+    "en (default) or it, or one for each bank with commas; a bank whose name has `italic` in it is Italian",
 );
 const DATA: (&str, &str) = (
     "data",
-    "a CSV or JSONL bank, or ITALIC's file or folder; default: the built-in bank",
+    "a CSV or JSONL bank, or ITALIC's file or folder; several with commas; default: `built-in`",
 );
 const SEED: (&str, &str) = (
     "seed",
@@ -106,7 +108,7 @@ struct Quiz {
 
 impl Bank {
     fn open(options: &Options) -> Result<Self> {
-        let data = options.text("data");
+        let data = options.text("data").filter(|it| !several::is_built_in(it));
         let stem = data.and_then(|path| Path::new(path).file_stem());
         let default = if stem.is_some_and(|stem| stem.eq_ignore_ascii_case("italic")) {
             "it"
@@ -133,6 +135,9 @@ impl Bank {
         } else {
             language
         };
+        if let Some(path) = data.filter(|_| options.text(several::AMONG_OTHERS).is_some()) {
+            info!("{path} has the rows of `{variant}`");
+        }
         Ok(Self {
             questions,
             words,

@@ -104,6 +104,5 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
     Ok(Arc::new(ExpectedCallsSuite {
         about,
         tasks: (0..).flat_map(request).take(count).collect(),
-        programs: None,
     }))
 }

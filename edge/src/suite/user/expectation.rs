@@ -1,14 +1,18 @@
-//! Whether a user's `expect` can be met, and is not given away.
+//! Whether what a user's task expects can be met, and is not given away.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use edgeval_models::chat::{Message, ToolCall};
 use edgeval_models::schema::Node;
 use serde_json::Value;
 
+use super::answer::{self, Answer};
+use super::canned::{CannedResults, TOOL_RESULTS};
 use super::tasks::find;
+use super::turns::{self, FOLLOW_UPS};
 use crate::diagnose::conflict;
 use crate::suite::expect;
-use crate::types::expected::MARKERS;
+use crate::types::expected::{MARKERS, PREDICATES};
+use crate::types::oracle::right_calls;
 use crate::types::{ExpectedValue, Task};
 
 /// A key with a dollar that can only be meant as a matcher, since the schema has no place for it.
@@ -43,7 +47,7 @@ fn unknown_matcher<'a>(expected: &'a ExpectedValue, node: Node) -> Option<&'a st
 
 /// An expected key with a dollar that no tool's schema names. It may be meant as a matcher, or be a
 /// query's own operator.
-pub fn doubtful_key(task: &Task) -> Option<String> {
+fn doubtful_key(task: &Task) -> Option<String> {
     fn find(value: &Value, is_doubtful: &dyn Fn(&str) -> bool) -> Option<String> {
         match value {
             Value::Array(items) => items.iter().find_map(|it| find(it, is_doubtful)),
@@ -60,24 +64,74 @@ pub fn doubtful_key(task: &Task) -> Option<String> {
             .iter()
             .any(|it| it.parameters.to_string().contains(key))
     };
-    let is_doubtful = |key: &str| key.starts_with('$') && !MARKERS.contains(&key) && !is_named(key);
+    let expected = expect::read(&task.data, &task.tools).ok()??;
+    let is_literal = |key: &str| expected.calls.iter().any(|(_, it)| has_key(it, key));
+    let is_doubtful = |key: &str| {
+        key.starts_with('$') && !MARKERS.contains(&key) && !is_named(key) && is_literal(key)
+    };
     find(&task.data["expect"], &is_doubtful)
+}
+
+fn has_key(expected: &ExpectedValue, key: &str) -> bool {
+    expected.options().into_iter().any(|option| match option {
+        ExpectedValue::Array { items, .. } => items.iter().any(|item| has_key(item, key)),
+        other => (other.fields().iter()).any(|(name, field)| name == key || has_key(field, key)),
+    })
+}
+
+/// Something that is taken as it is written, but may have been meant otherwise.
+pub fn doubt(task: &Task, has_scorer: bool) -> Option<String> {
+    if let Some(key) = turns::as_tasks(task).iter().find_map(doubtful_key) {
+        let why = match PREDICATES.contains(&key.as_str()) {
+            true => " where the schema would take an object",
+            false => "",
+        };
+        return Some(format!(
+            "`{key}` is no matcher{why}, so the model must write that very key"
+        ));
+    }
+    let is_unused = |key| task.data.get(key).is_some() && !answer::is_checked(&task.data);
+    if !has_scorer && is_unused("target") {
+        return Some(format!("the answer is not checked: {}", answer::HOW));
+    }
+    task.data.as_object()?.keys().find_map(|key| {
+        let is_slip =
+            |ours: &&str| key != ours && strsim::levenshtein(&key.to_lowercase(), ours) <= 2;
+        let ours = [FOLLOW_UPS, TOOL_RESULTS].into_iter().find(is_slip)?;
+        Some(format!("`{key}` plays no part; did you mean `{ours}`?"))
+    })
 }
 
 /// Refuses a task that no model could pass.
 pub fn check(task: &Task, has_scorer: bool) -> Result<()> {
-    let Some(expected) = expect::read(&task.data)? else {
-        if has_scorer {
+    let canned = CannedResults::read(task)?;
+    for (index, turn) in turns::as_tasks(task).iter().enumerate() {
+        let checked = check_turn(turn, has_scorer, &canned);
+        match index {
+            0 => checked?,
+            _ => checked.with_context(|| format!("follow-up {index}"))?,
+        }
+    }
+    Ok(())
+}
+
+fn check_turn(task: &Task, has_scorer: bool, canned: &CannedResults) -> Result<()> {
+    let has_answer = !has_scorer && Answer::read(&task.data)?.is_some();
+    let Some(expected) = expect::read(&task.data, &task.tools)? else {
+        if has_scorer || has_answer {
             return Ok(());
         }
-        bail!("`expect` is missing; write [] where no call is right");
+        if answer::is_attempted(&task.data) {
+            bail!("{}", answer::HOW);
+        }
+        bail!("`expect` is missing; write [] where no call is right, or give `target` and `match`");
     };
     for (name, matcher) in &expected.calls {
         let tool = find(&task.tools, name)?;
         if let Some(key) = unknown_matcher(matcher, tool.schema().root()) {
             bail!(
                 "there is no matcher `{key}`; the matchers are {}",
-                MARKERS.join(", ")
+                [MARKERS, PREDICATES].concat().join(", ")
             );
         }
         if let Some(finding) = conflict(tool, matcher) {
@@ -85,6 +139,14 @@ pub fn check(task: &Task, has_scorer: bool) -> Result<()> {
                 "the expected call breaks the schema of `{name}`: {} {}",
                 finding.case.at,
                 finding.detail
+            );
+        }
+    }
+    for call in right_calls(task, &expected) {
+        if canned.lacks_result_for(&call) {
+            bail!(
+                "`{TOOL_RESULTS}` has no result for the expected call of `{}`",
+                call.name
             );
         }
     }

@@ -11,6 +11,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::programs::Program;
 use crate::input::read_text;
+use crate::suite::pattern;
 
 const SCRIPTS: [&str; 7] = ["py", "js", "mjs", "cjs", "ts", "sh", "rb"];
 /// Compiled programs that need not be executable.
@@ -75,7 +76,49 @@ fn text(path: &Path) -> Option<String> {
 }
 
 /// Of the commands, their `options`, the files that they name, and the folder's scripts.
-pub fn fingerprint(folder: &Path, programs: &[&Program], mut options: Vec<String>) -> String {
+pub fn fingerprint(folder: &Path, programs: &[&Program], options: Vec<String>) -> String {
+    hash(folder, programs, options, &[])
+}
+
+fn named_files(program: &Program) -> impl Iterator<Item = PathBuf> {
+    let words = program.expanded.iter().flat_map(|word| word.split('='));
+    words.filter_map(|word| program.folder.join(word).canonicalize().ok())
+}
+
+/// Whether another script of the folder seems to load this one.
+fn is_imported(script: &Path, folder: &Path) -> bool {
+    let name = script.file_stem().unwrap_or_default().to_string_lossy();
+    let import = format!(
+        r"\b(import|from|require|source)\b.*\b{}\b",
+        regex::escape(&name)
+    );
+    let import = pattern(&import);
+    let is_other = |path: &PathBuf| path.canonicalize().is_ok_and(|path| path != script);
+    let mut others = scripts(folder).filter(is_other).filter_map(|it| text(&it));
+    others.any(|other| import.is_match(&other))
+}
+
+/// The same, without the scripts that only the scorer uses. So it covers all that a model meets.
+pub fn of_server(
+    folder: &Path,
+    server: &Program,
+    scorer: Option<&Program>,
+    options: Vec<String>,
+) -> String {
+    let shared: Vec<PathBuf> = named_files(server).collect();
+    let is_scorers_own =
+        |path: &PathBuf| path.is_file() && !shared.contains(path) && !is_imported(path, folder);
+    let scorers = scorer.into_iter().flat_map(named_files);
+    let left_out: Vec<PathBuf> = scorers.filter(is_scorers_own).collect();
+    hash(folder, &[server], options, &left_out)
+}
+
+fn hash(
+    folder: &Path,
+    programs: &[&Program],
+    mut options: Vec<String>,
+    left_out: &[PathBuf],
+) -> String {
     let mut argv = Vec::new();
     // The hash has two parts, so that a suite with nothing in the second keeps its stored rows.
     let mut first_part = BTreeSet::new();
@@ -97,6 +140,9 @@ pub fn fingerprint(folder: &Path, programs: &[&Program], mut options: Vec<String
         }
     }
     for script in scripts(folder) {
+        if script.canonicalize().is_ok_and(|it| left_out.contains(&it)) {
+            continue;
+        }
         if script.parent() == Some(folder) {
             first_part.insert(script);
         } else {

@@ -16,8 +16,9 @@ pub fn is_client_config(document: &Value) -> bool {
 }
 
 fn list(server: Program) -> Result<Vec<Tool>> {
-    let listing = Programs::new(server, None).list_tools();
-    Ok(listing.map_err(Error::Outage)?.tools)
+    let listing = Programs::new(Some(server), None).list_tools();
+    let listing = listing.map_err(Error::Outage)?;
+    Ok(listing.map(|it| it.tools).unwrap_or_default())
 }
 
 /// Asks a server that is running.

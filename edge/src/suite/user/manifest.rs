@@ -65,6 +65,8 @@ pub struct Entry {
     transport: Option<String>,
     /// In seconds.
     timeout: Option<f64>,
+    /// Whether a scorer reads anything that the server leaves behind.
+    pub needs_state: Option<bool>,
     /// A client's JSON file that has the entry, and the entry's name there.
     config: Option<PathBuf>,
     name: Option<String>,
@@ -99,8 +101,18 @@ fn choose<T>(mut servers: BTreeMap<String, T>, name: Option<&str>) -> Result<T> 
 }
 
 impl Manifest {
-    /// The server's entry, wherever it is written.
-    pub fn server(&self, folder: &Path) -> Result<Entry> {
+    /// The server's entry, wherever it is written. A suite with a scorer may have none.
+    pub fn server(&self, folder: &Path) -> Result<Option<Entry>> {
+        if self.server.is_some() || !self.mcp_servers.is_empty() {
+            return self.server_entry(folder).map(Some);
+        }
+        if self.scorer.is_none() {
+            bail!("there is no `server`, nothing under `mcpServers`, and no `scorer`");
+        }
+        Ok(None)
+    }
+
+    fn server_entry(&self, folder: &Path) -> Result<Entry> {
         let entry = match &self.server {
             Some(_) if !self.mcp_servers.is_empty() => {
                 bail!("give `server` or `mcpServers`, not both")

@@ -1,27 +1,38 @@
 //! A user's own suite: a file of tasks, or a folder that also has their tools and their scorer.
 
+mod answer;
 mod background;
+mod canned;
 mod expectation;
 mod fingerprint;
 mod folder;
+mod judging;
 mod listing;
 mod logs;
 mod manifest;
 mod mcp;
 mod mcp_results;
+mod numbers;
 mod programs;
+mod scorer;
+mod scoring;
 mod tasks;
+mod toolbox;
+pub(crate) mod turns;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
 
+pub(crate) use self::folder::{Rescoring, State};
 pub(crate) use self::listing::{is_client_config, tools_at, tools_of_config};
 pub(crate) use self::logs::{CONVERSATION, has_tasks};
 pub(crate) use self::mcp_results::NOT_TEXT;
+pub(crate) use self::scorer::is_scorer_outage;
+use self::scoring::UserSuite;
+pub(crate) use self::scoring::{FAILED_TURN, needs_judge};
 pub(crate) use self::tasks::{check_tools, find as find_tool};
-use super::expect::ExpectedCallsSuite;
 use super::{Options, SuiteEntry};
 use crate::types::{Exposure, Suite, SuiteInfo, USERS};
 
@@ -32,7 +43,7 @@ pub const ENTRY: SuiteEntry = SuiteEntry {
     exposure: Exposure::Unknown,
     options: &[],
     open,
-    restore: ExpectedCallsSuite::restore,
+    restore: UserSuite::restore,
     columns: None,
     repeats: 1,
 };
@@ -54,12 +65,13 @@ fn open(options: &Options) -> Result<Arc<dyn Suite>> {
         .to_string_lossy()
         .into();
     let tasks = tasks::read(path, &tasks::Shared::default())?;
-    Ok(Arc::new(ExpectedCallsSuite {
+    Ok(Arc::new(UserSuite {
         about: SuiteInfo {
             name,
             ..ENTRY.about(String::new())
         },
         tasks,
         programs: None,
+        rescoring: None,
     }))
 }

@@ -10,18 +10,16 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use edgeval_models::chat::openai;
-use edgeval_models::json::{self, joined};
+use edgeval_models::json::joined;
 use edgeval_models::secrets::Secrets;
 use http::{HeaderName, HeaderValue};
 use serde_json::{Map, Value, json};
-use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
-use super::background;
 use super::mcp::{Handshake, Listing, Server, TOO_SLOW};
-use crate::cleanup::{Folder, Group};
-use crate::suite::expect::OwnPrograms;
-use crate::types::{Score, Task, ToolError, Toolbox, Transcript};
+use super::{background, scorer};
+use crate::cleanup::Folder;
+use crate::types::{Recorder, Score, Task, ToolError, Toolbox, Transcript};
 
 /// How much of a failed program's standard error is quoted.
 const QUOTED_BYTES: usize = 600;
@@ -31,7 +29,6 @@ const READ_BYTES: u64 = 16 << 10;
 const BASIC_VARIABLES: [&str; 9] = [
     "HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER",
 ];
-const MAX_VERDICT_LENGTH: u64 = 1 << 20;
 
 /// Where a server that is already running listens.
 #[derive(Clone)]
@@ -55,7 +52,7 @@ pub struct Program {
 }
 
 pub struct Programs {
-    server: Program,
+    server: Option<Program>,
     scorer: Option<Program>,
     /// The one that the server took when it was first started.
     handshake: OnceLock<Handshake>,
@@ -157,53 +154,9 @@ impl Scratch {
     }
 }
 
-async fn judge(mut command: Command, time_limit: Duration) -> Result<Score, String> {
-    let mut child = command
-        .process_group(0)
-        .stdout(Stdio::piped())
-        .spawn()
-        .map_err(|error| format!("cannot be started: {error}"))?;
-    let _group = child.id().map(Group::led_by);
-    let mut output = Vec::new();
-    let pipe = child.stdout.take().ok_or("has no output")?;
-    let finish = async {
-        pipe.take(MAX_VERDICT_LENGTH)
-            .read_to_end(&mut output)
-            .await?;
-        child.wait().await
-    };
-    let status = tokio::time::timeout(time_limit, finish)
-        .await
-        .map_err(|_| format!("did not end within {time_limit:?}"))?;
-    let status = status.map_err(|error| format!("failed: {error}"))?;
-    if !status.success() {
-        return Err(format!("ended with {status}"));
-    }
-    // A scorer may print other things before its verdict.
-    let output = String::from_utf8_lossy(&output);
-    let readings = [
-        &output,
-        output.trim_end().lines().last().unwrap_or_default(),
-    ];
-    let verdict: Value = readings
-        .iter()
-        .find_map(|text| json::parse(text).ok())
-        .unwrap_or_default();
-    let passed = verdict["passed"]
-        .as_bool()
-        .ok_or(r#"did not write {"passed": true} or {"passed": false}"#)?;
-    Ok(Score::new(
-        passed,
-        verdict["reason"]
-            .as_str()
-            .unwrap_or("the scorer gave no reason")
-            .to_owned(),
-    ))
-}
-
 impl Programs {
-    pub fn new(server: Program, scorer: Option<Program>) -> Self {
-        let programs = [&server].into_iter().chain(&scorer);
+    pub fn new(server: Option<Program>, scorer: Option<Program>) -> Self {
+        let programs = server.iter().chain(&scorer);
         let secrets = Secrets::find(programs.flat_map(|program| &program.env));
         Self {
             server,
@@ -214,16 +167,13 @@ impl Programs {
     }
 
     /// The older handshake is tried first, since an older server may never answer the newer one.
-    async fn start(&self, scratch: &Scratch) -> Result<Server, String> {
+    async fn start(&self, program: &Program, scratch: &Scratch) -> Result<Server, String> {
         let known = self.handshake.get().copied();
         let mut handshake = known.unwrap_or(Handshake::Initialize);
-        let server = match scratch.start(&self.server, handshake).await {
+        let server = match scratch.start(program, handshake).await {
             Err(cause) if known.is_none() && !cause.contains(TOO_SLOW) => {
                 handshake = Handshake::Discover;
-                scratch
-                    .start(&self.server, handshake)
-                    .await
-                    .or(Err(cause))?
+                scratch.start(program, handshake).await.or(Err(cause))?
             }
             started => started?,
         };
@@ -231,10 +181,14 @@ impl Programs {
         Ok(server)
     }
 
-    pub fn list_tools(&self) -> Result<Listing, String> {
+    /// `None` where there is no server.
+    pub fn list_tools(&self) -> Result<Option<Listing>, String> {
+        let Some(program) = &self.server else {
+            return Ok(None);
+        };
         let listing = futures::executor::block_on(async {
             let scratch = Scratch::new(&Task::default(), &self.secrets)?;
-            let server = self.start(&scratch).await?;
+            let server = self.start(program, &scratch).await?;
             let listing = async move {
                 let listing = server.list().await;
                 server.stop().await;
@@ -242,23 +196,21 @@ impl Programs {
             };
             background::run(listing)
                 .await
-                .map_err(|what| scratch.describe_failure("tool server", &self.server, &what))
+                .map_err(|what| scratch.describe_failure("tool server", program, &what))
         })?;
         let tools = self.secrets.redact(&json!(listing.tools).to_string());
-        Ok(Listing {
+        Ok(Some(Listing {
             tools: serde_json::from_str(&tools).map_err(|error| error.to_string())?,
             instructions: listing.instructions.map(|text| self.secrets.redact(&text)),
             ..listing
-        })
+        }))
     }
-}
 
-impl OwnPrograms for Programs {
-    fn has_scorer(&self) -> bool {
+    pub fn has_scorer(&self) -> bool {
         self.scorer.is_some()
     }
 
-    fn toolbox<'a>(&'a self, task: &'a Task) -> Box<dyn Toolbox + 'a> {
+    pub fn toolbox<'a>(&'a self, task: &'a Task) -> Box<dyn Toolbox + 'a> {
         Box::new(Session {
             programs: self,
             task,
@@ -287,12 +239,14 @@ impl Toolbox for Session<'_> {
             .scratch
             .as_ref()
             .map_err(|why| ToolError::Outage(why.clone()))?;
-        let program = &self.programs.server;
+        let Some(program) = &self.programs.server else {
+            return Ok(Recorder::ANSWER.into());
+        };
         let server = match self.server.take() {
             Some(server) => server,
             None => self
                 .programs
-                .start(scratch)
+                .start(program, scratch)
                 .await
                 .map_err(ToolError::Outage)?,
         };
@@ -343,10 +297,10 @@ impl Toolbox for Session<'_> {
         let mut command = scratch.command(scorer);
         command
             .stdin(input().map_err(|error| format!("cannot write the scorer's input: {error}"))?);
-        let mut verdict = background::run(judge(command, scorer.timeout))
+        let secrets = self.programs.secrets.clone();
+        let verdict = background::run(scorer::run(command, scorer.timeout, secrets))
             .await
-            .map_err(|what| scratch.describe_failure("scorer", scorer, &what))?;
-        verdict.reason = self.programs.secrets.redact(&verdict.reason);
+            .map_err(|what| scratch.describe_failure(scorer::ROLE, scorer, &what))?;
         Ok(Some(verdict))
     }
 }

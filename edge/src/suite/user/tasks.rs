@@ -9,7 +9,8 @@ use edgeval_models::schema::{check_schema_size, simplify_schema};
 use edgeval_models::suggest;
 use serde_json::{Map, Value, json};
 
-use super::{expectation, logs};
+use super::turns::FOLLOW_UPS;
+use super::{answer, expectation, logs, turns};
 use crate::error::refuse;
 use crate::input::{parse_exact_records, parse_records, read_text};
 use crate::suite::long_integers::{self, exact_expectation};
@@ -78,6 +79,16 @@ fn check_keys(line: &Value) -> Result<()> {
     Ok(())
 }
 
+fn keep_long_integers(turn: &mut Map<String, Value>, exact: &Value) {
+    let expect = exact_expectation(exact["expect"].clone());
+    if expect != *turn.get("expect").unwrap_or(&Value::Null) {
+        turn.insert(long_integers::EXACT.into(), expect);
+    }
+    if exact["match"] == "number" && exact["target"].is_string() {
+        turn.insert("target".into(), exact["target"].clone());
+    }
+}
+
 /// `exact` is the line with its long integers as strings.
 pub fn task(line: &Value, exact: &Value, shared: &Shared) -> Result<Task> {
     check_keys(line)?;
@@ -109,7 +120,9 @@ pub fn task(line: &Value, exact: &Value, shared: &Shared) -> Result<Task> {
         ),
     }
     let tools = match (&shared.tools, &line["tools"]) {
-        (None, Value::Null) => bail!("`tools` is missing"),
+        (None, Value::Null) if !shared.has_scorer && !answer::is_attempted(line) => {
+            bail!("`tools` is missing; a free-text task has `target` and `match` instead")
+        }
         (None, _) => check_tools(&request.tools).map(|()| request.tools)?,
         (Some(all), Value::Null) => all.clone(),
         (Some(all), names) => {
@@ -132,9 +145,14 @@ pub fn task(line: &Value, exact: &Value, shared: &Shared) -> Result<Task> {
     if !free.is_empty() {
         data.insert("free".into(), json!(free));
     }
-    let exact = exact_expectation(exact["expect"].clone());
-    if exact != line["expect"] {
-        data.insert(long_integers::EXACT.into(), exact);
+    keep_long_integers(&mut data, exact);
+    if let Some(Value::Array(follow_ups)) = data.get_mut(FOLLOW_UPS) {
+        for (at, follow_up) in follow_ups.iter_mut().enumerate() {
+            if let Value::Object(follow_up) = follow_up {
+                keep_long_integers(follow_up, &exact[FOLLOW_UPS][at]);
+                follow_up.sort_keys();
+            }
+        }
     }
     // The order in which an editor saves these is no change to the task.
     data.sort_keys();
@@ -150,6 +168,7 @@ pub fn task(line: &Value, exact: &Value, shared: &Shared) -> Result<Task> {
         data: data.into(),
         pair: None,
     };
+    turns::check_follow_ups(&task)?;
     expectation::check(&task, shared.has_scorer)?;
     Ok(task)
 }
@@ -159,7 +178,7 @@ pub fn read(path: &Path, shared: &Shared) -> Result<Vec<Task>> {
     let text = read_text(path)?;
     let records = parse_records(&name, &text)?;
     let exact = parse_exact_records(&name, &text)?;
-    if shared.tools.is_none() && logs::is_log(&records) {
+    if shared.tools.is_none() && !shared.has_scorer && logs::is_log(&records) {
         let tasks = logs::read(&name, &records, &exact)?;
         warn_of_unchecked_patterns(&tasks);
         return Ok(tasks);
@@ -191,13 +210,9 @@ pub fn read(path: &Path, shared: &Shared) -> Result<Vec<Task>> {
             counted(held_back.iter().filter(|it| **it).count(), "task")
         );
     }
-    let doubtful = |(task, record)| Some((expectation::doubtful_key(task)?, record));
-    if let Some((key, record)) = tasks.iter().zip(&records).find_map(doubtful) {
-        tracing::warn!(
-            "{}: `{}` is no matcher, so the model must write that very key",
-            record.place,
-            crate::text::terminal_safe(&key)
-        );
+    let doubt = |(task, record)| Some((expectation::doubt(task, shared.has_scorer)?, record));
+    if let Some((doubt, record)) = tasks.iter().zip(&records).find_map(doubt) {
+        tracing::warn!("{}: {}", record.place, crate::text::terminal_safe(&doubt));
     }
     warn_of_unchecked_patterns(&tasks);
     Ok(tasks)

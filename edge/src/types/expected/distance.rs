@@ -57,7 +57,10 @@ impl ExpectedValue {
             (Self::Any, _) | (Self::Optional(_), Value::Null) => true,
             // Null is how many clients leave a field out.
             (Self::AnyOf(options), Value::Null) if options.is_empty() => true,
-            (Self::Is(expected), _) => same_scalar(expected, value),
+            (Self::Is(expected), _) => match self.predicate() {
+                Some(predicate) => predicate.accepts(value),
+                None => same_scalar(expected, value),
+            },
             (Self::Like(expected), Value::String(text)) => loosely(expected) == loosely(text),
             (Self::AnyOf(options), _) => options.iter().any(|option| option.accepts(value)),
             (Self::Optional(inner), _) => inner.accepts(value),

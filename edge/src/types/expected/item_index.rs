@@ -59,6 +59,7 @@ fn add_expected_features(
 ) -> bool {
     let mut is_complete = true;
     match expected {
+        ExpectedValue::Is(_) if expected.predicate().is_some() => is_complete = false,
         ExpectedValue::Is(value) => add_features(value, keys, features),
         ExpectedValue::Like(text) => features.push(hash((keys, loosely(text)))),
         ExpectedValue::Array { items, .. } => {

@@ -5,10 +5,12 @@ mod alignment;
 mod calls;
 mod distance;
 mod item_index;
+mod predicate;
 mod value;
 
 pub(crate) use self::alignment::Alignment;
 pub use self::calls::ExpectedCalls;
 pub(crate) use self::distance::FieldLookup;
+pub(crate) use self::predicate::{PREDICATES, Predicate, is_near};
 pub use self::value::{ExpectedValue, same_scalar};
 pub(crate) use self::value::{MARKERS, NOTHING};

@@ -28,7 +28,7 @@ pub static NOTHING: ExpectedValue = ExpectedValue::AnyOf(Vec::new());
 pub enum ExpectedValue {
     /// Any value at all.
     Any,
-    /// A string, number, boolean or null.
+    /// A string, number, boolean or null; or a matcher of such values, like `{"$range": [1, 5]}`.
     Is(Value),
     /// Text, compared without case, spaces or punctuation.
     Like(String),
@@ -262,7 +262,10 @@ impl ExpectedValue {
     pub(crate) fn variant_for(&self, node: Node, number: usize) -> Option<Value> {
         match self {
             Self::Any => Some(node.example()),
-            Self::Is(value) => Some(value.clone()),
+            Self::Is(value) => Some(match self.predicate() {
+                Some(predicate) => predicate.example(node),
+                None => value.clone(),
+            }),
             Self::Like(text) => Some(json!(text)),
             Self::AnyOf(_) | Self::Optional(_) => self
                 .options()

@@ -13,8 +13,9 @@ function drawSuite() {
   show(main, leaderboard(suite), el("div", { class: "pair" }, temperatureChart(suite), costChart(suite)), schemaTrees(suite), taskGrid(suite));
 }
 
+document.title = data.title;
 fill(document.body, {}, [
-  el("h1", {}, "edgeval report"),
+  el("h1", {}, data.title),
   hint(`${counted(episodes.length, "episode")} · edgeval ${data.release}`),
   data.notes.length > 0 && el("ul", { class: "notes" }, data.notes.map((note) => el("li", {}, note))),
   el("nav", { class: "bar", "aria-label": "Suites" }, tabs),

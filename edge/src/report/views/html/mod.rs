@@ -143,7 +143,7 @@ impl Page {
     }
 }
 
-pub fn report(store: &Store, tallies: Vec<Tally>) -> Result<String> {
+pub fn report(store: &Store, tallies: Vec<Tally>, title: Option<&str>) -> Result<String> {
     let rows = rows(tallies);
     let mut page = Page::default();
     let suites = rows
@@ -152,6 +152,7 @@ pub fn report(store: &Store, tallies: Vec<Tally>) -> Result<String> {
     let suites = suites.collect::<Result<Vec<_>>>()?;
     page.pack()?;
     let data = json!({
+        "title": title.unwrap_or("edgeval report"),
         "release": env!("CARGO_PKG_VERSION"),
         "notes": table::outdated_note(rows.iter().map(|row| &row.tally)).into_iter().chain(table::notes(&rows)).collect::<Vec<_>>(),
         "suites": suites,

@@ -30,10 +30,11 @@ const HASH_DIGITS: usize = 12;
 
 fn has_expectation(record: &Record) -> bool {
     let mut keys = record.value.as_object().into_iter().flatten();
-    keys.any(|(key, _)| key.eq_ignore_ascii_case("expect"))
+    let is_ours = |key: &str| ["expect", "target", "match"].contains(&&*key.to_lowercase());
+    keys.any(|(key, _)| is_ours(key))
 }
 
-/// Whether these are conversations with their answers, and not tasks with `expect`.
+/// Whether these are conversations with their answers, and not tasks with `expect` or `target`.
 pub fn is_log(records: &[Record]) -> bool {
     !records.iter().any(has_expectation) && records.iter().any(|it| has_answer(&it.value))
 }

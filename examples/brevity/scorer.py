@@ -6,7 +6,7 @@ import sys
 MAX_WORDS = 30
 
 episode = json.load(sys.stdin)
-answer: str = episode["messages"][-1]["content"] or ""
+answer: str = episode["answer"] or ""
 words = len(answer.split())
 has_keyword = episode["task"]["keyword"] in answer.lower()
 verdict = {

@@ -17,5 +17,7 @@ status=0
 "$edgeval" run "$suite" --model "$candidate" --label candidate "${db[@]}" "$@" \
     --fail-under "${FAIL_UNDER:-0.5}" --format junit >junit.xml || status=$?
 "$edgeval" compare baseline candidate "${db[@]}" \
-    --fail-on-regression --margin "${MARGIN:-0.02}" --format md >summary.md || status=$?
+    --fail-on-regression --margin "${MARGIN:-0.02}" --format md >summary.md || status=$((status ? status : $?))
+# A candidate with no score at all cannot be compared.
+[ -s summary.md ] || "$edgeval" table "${db[@]}" --format md >summary.md
 exit "$status"

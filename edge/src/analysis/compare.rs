@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use edgeval_models::suggest;
 use serde_json::{Value, json};
-use tracing::warn;
 
 use super::tally::TaskScore;
 use super::{PairedTest, Row};
@@ -68,7 +67,7 @@ fn is_named(name: &str, row: &Row) -> bool {
             .map_or(rest.into(), |rest| format!("temp={rest}"))
     });
     name == row.name
-        || (!name.trim().is_empty()
+        || (!name.trim_matches([',', ' ']).is_empty()
             && words
                 .split(',')
                 .map(str::trim)
@@ -121,7 +120,7 @@ fn is_ambiguous(pairs: &[[&Row; 2]]) -> bool {
 /// A label may have several rows in a suite. Each is then held against the one with the same
 /// settings, and if that leaves a choice, against the one of the same model.
 fn pair_like_with_like(pairs: &mut Vec<[&Row; 2]>) {
-    let tests: [fn(&Row) -> Value; 4] = [
+    let tests: [fn(&Row) -> Value; 5] = [
         |row| {
             let it = &row.identity.setup;
             json!([
@@ -135,6 +134,12 @@ fn pair_like_with_like(pairs: &mut Vec<[&Row; 2]>) {
         |row| json!(row.identity.setup.model),
         |row| json!(row.identity.setup.quant),
         |row| json!(row.identity.setup.system),
+        |row| {
+            json!([
+                json!(row.tally.setup.settings),
+                json!(row.tally.setup.max_turns())
+            ])
+        },
     ];
     let mut kept = Vec::new();
     for suite in pairs.chunk_by(|a, b| a[0].tally.suite_id == b[0].tally.suite_id) {
@@ -207,13 +212,6 @@ pub fn compare<'a>(names: [&str; 2], all: &'a [Row]) -> Result<Vec<Comparison<'a
     let are_labels = has_label(first[0], names[0]) && has_label(second[0], names[1]);
     if are_labels {
         pair_like_with_like(&mut pairs);
-        let is_paired = |row: &&&Row| pairs.iter().flatten().any(|it| std::ptr::eq(*it, **row));
-        for row in first.iter().chain(&second).filter(|row| !is_paired(row)) {
-            warn!(
-                "`{}` has no row to be held against, and is left out",
-                row.name
-            );
-        }
     }
     let is_settled = are_labels && !is_ambiguous(&pairs);
     for (side, (name, rows)) in names.into_iter().zip([&first, &second]).enumerate() {
@@ -258,4 +256,16 @@ pub fn compare<'a>(names: [&str; 2], all: &'a [Row]) -> Result<Vec<Comparison<'a
         ),
         found => Ok(found),
     }
+}
+
+/// The rows that `name` picks, and that are in none of the comparisons.
+pub fn unpaired<'a>(name: &str, all: &'a [Row], found: &[Comparison]) -> Result<Vec<&'a Row>> {
+    let paired: BTreeSet<_> = found
+        .iter()
+        .flat_map(|it| it.rows)
+        .map(|it| it.tally.ids())
+        .collect();
+    let mut rows = named(name, all)?;
+    rows.retain(|row| !paired.contains(&row.tally.ids()));
+    Ok(rows)
 }

@@ -26,6 +26,12 @@ fn points(share: f64) -> String {
     ((1000.0 * share).round() / 10.0 + 0.0).to_string()
 }
 
+/// A row's name, without its suite.
+fn own_name(row: &Row) -> &str {
+    let suite = format!("{}, ", row.suite_label());
+    row.name.strip_prefix(&suite).unwrap_or(&row.name)
+}
+
 impl Check {
     pub fn failed(subject: &str, finding: String) -> Self {
         Self {
@@ -39,10 +45,7 @@ impl Check {
     /// It fails if the row scores below `lowest`, or if any of its episodes has no verdict.
     pub fn of_row(row: &Row, lowest: f64) -> Self {
         let tally = &row.tally;
-        let subject = match row.name.starts_with(row.suite_label()) {
-            true => row.name.clone(),
-            false => format!("{}, {}", row.suite_label(), row.name),
-        };
+        let subject = format!("{}, {}", row.suite_label(), own_name(row));
         if tally.errored() > 0 {
             let episodes = counted(tally.errored() as usize, "episode");
             let why = match tally.unjudged {
@@ -54,6 +57,9 @@ impl Check {
         let Some(score) = tally.score() else {
             return Self::failed(&subject, "no episode has a score".into());
         };
+        let unfit = counted(tally.unfit as usize, "episode");
+        let warnings =
+            (tally.unfit > 0).then(|| format!("{unfit} did not fit, and had no part in it"));
         let has_failed = score < lowest;
         let verb = if has_failed { "is below" } else { "meets" };
         Self {
@@ -65,7 +71,7 @@ impl Check {
             ),
             subject,
             has_failed,
-            warnings: Vec::new(),
+            warnings: warnings.into_iter().collect(),
         }
     }
 
@@ -101,7 +107,6 @@ impl Check {
             _ => String::new(),
         };
         let suite = before.suite_label();
-        let own_name = |row: &Row| row.name.replacen(&format!("{suite}, "), "", 1);
         Self {
             subject: format!("{suite}: {} against {}", own_name(after), own_name(before)),
             has_failed,
@@ -112,13 +117,20 @@ impl Check {
 }
 
 impl Gate {
-    /// A check for each comparison, in their order.
-    pub fn of_comparisons(comparisons: &[Comparison], margin: f64) -> Self {
+    /// A check for each comparison, in their order, and then one for each row of the baseline that
+    /// has none.
+    pub fn of_comparisons(comparisons: &[Comparison], unpaired: &[&Row], margin: f64) -> Self {
         let checks = comparisons
             .iter()
             .map(|it| Check::of_comparison(it, margin));
+        let unchecked = unpaired.iter().map(|row| Check {
+            subject: format!("{}: {}", row.suite_label(), own_name(row)),
+            has_failed: false,
+            finding: "not compared".into(),
+            warnings: vec!["the second side has no score on any of its tasks".into()],
+        });
         Self {
-            checks: checks.collect(),
+            checks: checks.chain(unchecked).collect(),
         }
     }
 

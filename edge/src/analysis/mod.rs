@@ -14,7 +14,7 @@ pub(crate) mod selection;
 mod tally;
 mod totals;
 
-pub use self::compare::{Comparison, LEVEL, MIN_DECISIVE, compare, named};
+pub use self::compare::{Comparison, LEVEL, MIN_DECISIVE, compare, named, unpaired};
 pub use self::filter::Filter;
 pub use self::gate::{Check, Gate};
 pub use self::identity::{

@@ -15,7 +15,7 @@ use super::gate::{ResultsFormatFlag, enforce, share};
 use super::judge::JudgeFlags;
 use super::study::{Shown, StudyFlag};
 use super::{FilterFlags, FormatFlag, PricesFlag, StoreFlag};
-use crate::analysis::{Filter, Gate, Tally, compare, rows};
+use crate::analysis::{Filter, Gate, Tally, compare, rows, unpaired};
 use crate::exchange::jsonl;
 use crate::report::views::comparison::comparison;
 use crate::report::views::errors::{By, errors};
@@ -131,7 +131,8 @@ impl Compare {
         warn_of_outdated(&tallies);
         let rows = rows(tallies);
         let comparisons = compare([&self.a, &self.b], &rows)?;
-        let gate = Gate::of_comparisons(&comparisons, self.margin);
+        let unpaired = unpaired(&self.a, &rows, &comparisons)?;
+        let gate = Gate::of_comparisons(&comparisons, &unpaired, self.margin);
         let Some(format) = self.format.plain() else {
             let written = junit::of_gate(&gate, out);
             return enforce(Some(&gate).filter(|_| self.fail_on_regression)).and(written);

@@ -20,6 +20,10 @@ const RELEASED_CSV_ORDER: &str = "suite model temperature episodes passed errore
     nested_error_rate cached_tokens dollars effort imported comparable unfit task_mean lopsided \
     pass_k_tasks details";
 
+/// Those that come next, among them the later parts of a row's identity.
+const LATER_CSV_ORDER: &str = "stopped stop_reasons unfinished outdated served_models hosts served \
+    schema system label";
+
 /// A row, with what its columns need beside it.
 pub struct Line<'a> {
     row: &'a Row,
@@ -257,12 +261,12 @@ pub fn headings() -> impl Iterator<Item = &'static str> {
 /// The CSV's columns, apart from a suite's own.
 pub fn csv_fields() -> Vec<String> {
     let mut fields: Vec<&str> = RELEASED_CSV_ORDER.split_whitespace().collect();
-    for (name, _) in COLUMNS.iter().filter_map(|column| column.field) {
+    let own = COLUMNS.iter().filter_map(|column| Some(column.field?.0));
+    for name in LATER_CSV_ORDER.split_whitespace().chain(own) {
         if !fields.contains(&name) {
             fields.push(name);
         }
     }
-    fields.extend(["served", "schema", "system", "label"]);
     fields.into_iter().map(String::from).collect()
 }
 

@@ -14,8 +14,10 @@ use super::episode::{ending_after, validate_call};
 use super::verdict::score_again;
 use crate::store::{Keep, Store, StoredEpisode};
 use crate::suite::user::{Rescoring, State, is_scorer_outage, turns};
-use crate::text::{counted, terminal_safe};
-use crate::types::{Ending, Suite, Task, ToolError, Toolbox, path_refused_as_shown};
+use crate::text::counted;
+use crate::types::{Ending, Score, Suite, Task, ToolError, Toolbox, path_refused_as_shown};
+
+const EPISODES_IN_A_COMMIT: usize = 200;
 
 /// The episodes of earlier variants in which a model met just what it would meet now.
 struct Candidates<'a> {
@@ -133,49 +135,77 @@ pub fn new_keys(store: &Store, suite: &dyn Suite) -> Result<Vec<String>> {
     Ok(keys)
 }
 
-/// Gives how many now have the other verdict. It commits each episode, so it can be interrupted.
+impl Candidates<'_> {
+    /// The edited scorer's verdict on each episode that can be moved, by its old key.
+    async fn verdicts(&self, store: &Store) -> Result<Vec<(&str, Option<Score>)>> {
+        let mut verdicts = Vec::new();
+        let mut unlike = 0;
+        let bar = progress::bar(Some(self.keys.len() as u64));
+        for key in bar.wrap_iter(self.keys.iter()) {
+            let Some(episode) = self.moved(store, key)? else {
+                continue;
+            };
+            let mut toolbox = self.suite.toolbox(&episode.task);
+            if self.state == State::Replayable && !replay_calls(&episode, &mut *toolbox).await {
+                unlike += 1;
+                continue;
+            }
+            match toolbox.close(&episode.transcript).await {
+                Ok(verdict) => verdicts.push((key.as_str(), verdict)),
+                // It was an outage before, and is run again as any other is.
+                Err(_) if episode.passed.is_none() => {}
+                // Or else a slip in the scorer would have every episode paid for again.
+                Err(cause) => bail!(
+                    "on the task `{}`, {cause}; the stored episodes are as they were, and no model \
+                     was run",
+                    episode.task.id
+                ),
+            }
+        }
+        bar.finish_and_clear();
+        if unlike > 0 {
+            let name = &self.suite.about().name;
+            let episodes = counted(unlike, "stored episode");
+            info!(
+                "{name}: its server now answers {episodes} otherwise, so those are not scored again"
+            );
+        }
+        Ok(verdicts)
+    }
+}
+
+/// Gives how many now have the other verdict. Nothing is changed until the scorer has seen them all.
 pub async fn carry_over(store: &mut Store, suite: &dyn Suite) -> Result<usize> {
-    let candidates = Candidates::find(store, suite)?;
-    let Some(candidates) = candidates.filter(|it| !it.keys.is_empty()) else {
+    let Some(candidates) = Candidates::find(store, suite)? else {
         return Ok(0);
     };
+    let verdicts = candidates.verdicts(store).await?;
+    if verdicts.is_empty() {
+        return Ok(0);
+    }
     let all: Vec<(usize, &Task)> = suite.tasks().iter().enumerate().collect();
     store.register_suite(suite, &all)?;
-    let mut moved = 0;
     let mut changed = 0;
-    let mut unlike = 0;
-    let bar = progress::bar(Some(candidates.keys.len() as u64));
-    for key in bar.wrap_iter(candidates.keys.iter()) {
-        let Some(mut episode) = candidates.moved(store, key)? else {
-            continue;
-        };
-        let mut toolbox = suite.toolbox(&suite.tasks()[episode.position as usize]);
-        if candidates.state == State::Replayable && !replay_calls(&episode, &mut *toolbox).await {
-            unlike += 1;
-            continue;
+    for page in verdicts.chunks(EPISODES_IN_A_COMMIT) {
+        let mut episodes = Vec::new();
+        for (key, verdict) in page {
+            let Some(mut episode) = candidates.moved(store, key)? else {
+                continue;
+            };
+            let old_verdict = episode.passed;
+            episode.transcript.verdict = verdict.clone();
+            score_again(&mut episode, suite)?;
+            changed += usize::from(episode.passed != old_verdict);
+            episodes.push((key, episode));
         }
-        episode.transcript.verdict = match toolbox.close(&episode.transcript).await {
-            Ok(verdict) => verdict,
-            // Or else a slip in the scorer would have every episode paid for again.
-            Err(cause) => bail!("{cause}; the stored episodes are kept, and no model was run"),
-        };
-        let old_verdict = episode.passed;
-        score_again(&mut episode, suite)?;
         let mut ingestion = store.begin_ingestion(Keep::Incoming)?;
-        ingestion.rekey(key, &episode)?;
+        for (key, episode) in episodes {
+            ingestion.rekey(key, &episode)?;
+        }
         ingestion.commit()?;
-        moved += 1;
-        changed += usize::from(episode.passed != old_verdict);
     }
-    bar.finish_and_clear();
-    let name = terminal_safe(&suite.about().name);
-    if moved > 0 {
-        let episodes = counted(moved, "stored episode");
-        info!("{name}: its edited scorer scored {episodes} again, and changed {changed}");
-    }
-    if unlike > 0 {
-        let episodes = counted(unlike, "stored episode");
-        info!("{name}: its server now answers {episodes} otherwise, so those are not scored again");
-    }
+    let name = &suite.about().name;
+    let episodes = counted(verdicts.len(), "stored episode");
+    info!("{name}: its edited scorer scored {episodes} again, and changed {changed}");
     Ok(changed)
 }

@@ -156,6 +156,7 @@ impl Judge<'_> {
                 .dollars(&identity.origin, replies.iter())
                 .unwrap_or(0.0);
             let replies = replies.into_iter().map(|reply| reply.text).collect();
+            let old = episode.clone();
             episode.transcript.judgement = Some(Judgement {
                 judge: identity.name.clone(),
                 replies,
@@ -165,7 +166,14 @@ impl Judge<'_> {
             let labeller = episode.metadata.get(Score::LABELLED_BY);
             unread += usize::from(labeller.is_some_and(|it| *it != identity.name));
             unscored += usize::from(episode.passed.is_none());
-            store.update(&[Update::Changed(episode.into())])?;
+            let loses_verdict = old.passed.is_some() && episode.passed.is_none();
+            store.update(&[match loses_verdict {
+                true => Update::Replaced {
+                    old: old.into(),
+                    outage: episode.into(),
+                },
+                false => Update::Changed(episode.into()),
+            }])?;
         }
         bar.finish_and_clear();
         let mut summary = format!(

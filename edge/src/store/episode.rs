@@ -11,6 +11,9 @@ use crate::types::{Diagnosis, Score, Setup, SuiteInfo, Task, Timing, Transcript}
 /// In a run's `asked`: the latest correction to how schemas reach the model that bore on its tasks.
 pub const SCHEMA_REVISION: &str = "schema_revision";
 
+/// In a run's `asked`: whether it was told to replace the episodes that were stored.
+pub const FRESH: &str = "fresh";
+
 /// An episode's share of what its run used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cost {

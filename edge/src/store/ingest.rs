@@ -17,7 +17,7 @@ use super::tasks::{add_task, merge_listing, supersede};
 use super::write::{NewEpisode, add_episode, add_setup, add_suite, remove_episode, set_aside};
 use super::{EpisodeKey, RowRef, Store, StoredEpisode};
 use crate::error::refuse;
-use crate::types::{Setup, SuiteInfo, Task, Timing};
+use crate::types::{Setup, SuiteInfo, Task};
 
 /// Which of two scored episodes with one key counts.
 #[derive(Clone, Copy, PartialEq)]
@@ -88,8 +88,8 @@ fn rank(episode: &StoredEpisode) -> impl Ord {
             episode.schema_revision(),
             episode.provenance.scorer_revision,
         )),
-        // Only `--latency` measures these, so a copy without them must not displace them.
-        !episode.provenance.timings.iter().any(Timing::is_alone),
+        // An episode that was played afresh is meant to replace all earlier ones.
+        std::cmp::Reverse((run["asked"][super::FRESH] == true).then(|| run["started"].to_string())),
         run["started"].to_string(),
         digest(episode),
         lacks,

@@ -27,7 +27,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 pub use self::advice::advice;
 pub use self::episode::{Cost, Finished};
 pub(crate) use self::episode::{
-    EpisodeSummary, Provenance, Recorded, Replaces, SCHEMA_REVISION, Served, StoredEpisode,
+    EpisodeSummary, FRESH, Provenance, Recorded, Replaces, SCHEMA_REVISION, Served, StoredEpisode,
 };
 pub use self::ingest::{Conflict, Ingested, Ingestion, Keep};
 pub use self::key::{EpisodeKey, RowRef};

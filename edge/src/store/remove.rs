@@ -17,8 +17,12 @@ impl Store {
             .transaction_with_behavior(TransactionBehavior::Immediate)?;
         let transcripts = format!("DELETE FROM transcripts WHERE episode IN ({IN_ROW})");
         let episodes = format!("DELETE FROM episodes WHERE id IN ({IN_ROW})");
+        let set_aside = format!(
+            "DELETE FROM set_aside WHERE body ->> 'key' IN (SELECT key FROM episodes WHERE id IN ({IN_ROW}))"
+        );
         let mut removed = 0;
         for &row in rows {
+            transaction.execute(&set_aside, row)?;
             transaction.execute(&transcripts, row)?;
             removed += transaction.execute(&episodes, row)?;
         }

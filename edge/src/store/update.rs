@@ -14,7 +14,7 @@ pub enum Update {
     /// Today's scorer agrees with the episode of this key.
     Confirmed(String),
     Changed(Box<StoredEpisode>),
-    /// It would have gone on differently. It is set aside, and an outage takes its place.
+    /// Its verdict no longer holds. It is set aside, and one with no verdict takes its place.
     Replaced {
         old: Box<StoredEpisode>,
         outage: Box<StoredEpisode>,

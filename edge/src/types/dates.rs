@@ -7,6 +7,11 @@ use regex::Regex;
 
 /// Reads a date in any common form, and refuses one that could be two dates.
 pub fn date(text: &str) -> Result<NaiveDate, String> {
+    date_since(1900, text)
+}
+
+/// Without a first year, 14/10/26 would be read as a day in antiquity.
+fn date_since(first_year: i32, text: &str) -> Result<NaiveDate, String> {
     let day = text.trim().trim_end_matches('Z');
     // A spreadsheet adds midnight, and a data frame makes it a float.
     let day = ["00:00:00", "00:00", ".0"]
@@ -17,7 +22,7 @@ pub fn date(text: &str) -> Result<NaiveDate, String> {
     let read = |format: &str| {
         NaiveDate::parse_from_str(day, format)
             .ok()
-            .filter(|date| (1900..3000).contains(&chrono::Datelike::year(date)))
+            .filter(|date| (first_year..3000).contains(&chrono::Datelike::year(date)))
     };
     let formats = [
         "%Y%m%d",
@@ -61,12 +66,15 @@ pub(super) fn date_in_words(text: &str) -> Result<NaiveDate, String> {
     static FILLER: LazyLock<Regex> =
         LazyLock::new(|| fixed(r"(?i)([0-9])(?:st|nd|rd|th)\b|\b(?:the|of)\s|,"));
     static MONTH_FIRST: LazyLock<Regex> = LazyLock::new(|| fixed(r"^([A-Za-z]+)\.?\s+([0-9]+)\s"));
+    static SHORT_MONTH: LazyLock<Regex> =
+        LazyLock::new(|| fixed(r"(?i)\b(?:(sep)t\b\.?|([a-z]{3})\.)"));
     let weekday = WEEKDAY.captures(text.trim());
     let weekday = weekday.and_then(|found| found[1].parse::<chrono::Weekday>().ok());
     let plain = WEEKDAY.replace(text.trim(), "");
     let plain = FILLER.replace_all(&plain, "$1 ");
     let plain = MONTH_FIRST.replace(plain.trim(), "$2 $1 ");
-    let found = date(&plain)?;
+    let plain = SHORT_MONTH.replace(&plain, "$1$2 ");
+    let found = date_since(1000, &plain)?;
     match weekday {
         Some(day) if day != chrono::Datelike::weekday(&found) => {
             Err(format!("`{text}` has the wrong day of the week"))
@@ -93,7 +101,7 @@ impl Instant {
                 (?: :?(?<minute>[0-9]{2}) (?: :?(?<second>[0-9]{2}(?:[.,][0-9]+)?) )? )?
                 \s* (?:(?<half>[ap])\.?m\.?)?
                 \s* (?<utc>Z|UTC|GMT)?
-                (?: (?<sign>[-+]) (?<hours>[0-9]{1,2}?) (?: :?(?<minutes>[0-9]{2}) )? )? $",
+                (?: (?<sign>[-+]) (?<hours>[0-9]{1,2}?) (?: :?(?<minutes>[0-9]{2}) )? (?:\[[\w/]+\])? )? $",
             )
         });
         let unreadable = || format!("`{text}` is not a time such as 2026-10-14T18:00:00+02:00");
@@ -120,6 +128,14 @@ impl Instant {
         let offset: FixedOffset = offset.parse().map_err(|_| unreadable())?;
         let zoned = local.and_local_timezone(offset).single();
         zoned.map(Self::Zoned).ok_or_else(unreadable)
+    }
+
+    /// What a calendar and a clock show there.
+    pub fn local(self) -> NaiveDateTime {
+        match self {
+            Self::Zoned(zoned) => zoned.naive_local(),
+            Self::Local(local) => local,
+        }
     }
 
     /// Seconds since 1970, where the offset is known.

@@ -32,10 +32,3 @@ pub struct Timing {
     /// Attempts that failed first. Their time is not in `seconds`.
     pub retries: u32,
 }
-
-impl Timing {
-    /// Whether `--latency` measured it.
-    pub fn is_alone(&self) -> bool {
-        self.condition != Condition::Sweep
-    }
-}

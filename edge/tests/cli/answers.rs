@@ -59,6 +59,16 @@ fn each_kind_of_match_passes_only_a_right_answer() {
             "9007199254740992",
             false,
         ),
+        (
+            kind("contains", json!("Rome")),
+            "Use <think> tags. Rome",
+            true,
+        ),
+        (
+            kind("contains", json!("Rome")),
+            "<|channel|>analysis Rome?<|channel|>final<|message|>Milan",
+            false,
+        ),
         (near.clone(), "0.4", true),
         (near.clone(), "0.41", false),
         (near, "I do not know.", false),
@@ -110,7 +120,7 @@ fn an_answer_after_calls_needs_both_to_be_right() {
         _ => saying(asked.last_text()),
     });
     let task = |id, expect, target| {
-        let own = json!({"tool_results": {"f": "21 C"}, "target": target, "match": "number"});
+        let own = json!({"canned_results": {"f": "21 C"}, "target": target, "match": "number"});
         joined(task_with(id, json!({}), expect), own)
     };
     let call = json!([{"name": "f"}]);
@@ -209,7 +219,7 @@ fn an_unreadable_judge_gives_no_verdict_and_is_asked_again_without_the_model() {
     let shared = is_clear.clone();
     let judge = Server::start(move |asked| {
         saying(match asked.last_text() {
-            question if question.contains(r#"Answer: "Rome""#) => "Right.\nVerdict: PASS",
+            question if question.contains(r#"grade: "Rome""#) => "Right.\nVerdict: PASS",
             _ if shared.load(Ordering::Relaxed) => "Verdict: FAIL",
             _ => "Hard to say.",
         })
@@ -263,4 +273,38 @@ fn an_answer_that_gives_itself_a_verdict_is_not_passed_by_a_judge_that_repeats_i
         .run(&format!("run s.jsonl --model {model} --judge {model}"))
         .fails(1, "no verdict");
     assert_eq!(scratch.export()[0]["passed"], Value::Null);
+}
+
+#[test]
+fn every_digit_of_a_long_target_counts() {
+    let digits = "123456789".repeat(5);
+    let scratch = Scratch::new();
+    for (kind, target) in [("exact", digits.clone()), ("Number", format!("[{digits}]"))] {
+        let task = asking(1, "?", json!({"match": kind, "target": 0})).to_string();
+        scratch.write("s.jsonl", task.replace(":0}", &format!(":{target}}}")));
+        let said = [digits.clone(), digits.replace("789", "788")];
+        let said = lines(said.map(|text| json!({"id": 1, "text": text})));
+        let verdicts = scratch.feed("suite score s.jsonl", &said).ok().lines();
+        assert_eq!(columns(&verdicts, &["passed"]), json!([[true], [false]]));
+    }
+}
+
+#[test]
+fn a_verdict_that_a_second_judge_cannot_replace_is_set_aside() {
+    let scratch = Scratch::new();
+    scratch.write("s.jsonl", judged("a", "Rome").to_string());
+    let [clear, vague] =
+        ["PASS", "Well."].map(|reply| Server::start(move |_| saying(reply)).compat());
+    scratch
+        .run(&format!("run s.jsonl --model lazy --judge {clear}"))
+        .ok();
+    scratch
+        .run(&format!("rescore --judge {vague}"))
+        .ok()
+        .says("no readable verdict");
+    assert_eq!(scratch.export()[0]["passed"], Value::Null);
+    assert_eq!(
+        scratch.run("export --set-aside").ok().lines()[0]["passed"],
+        true
+    );
 }

@@ -16,7 +16,7 @@ fn booking(id: &str, turns: &[(&str, u32)]) -> Value {
     let follow_up = |(said, hour): &(&str, u32)| json!({"content": said, "expect": at(*hour)});
     let own = json!({
         "messages": [{"role": "user", "content": turns[0].0}],
-        "follow_ups": turns[1..].iter().map(follow_up).collect::<Value>(),
+        "follow_up_turns": turns[1..].iter().map(follow_up).collect::<Value>(),
     });
     joined(
         task_with(id, json!({"hour": {"type": "integer"}}), at(turns[0].1)),
@@ -88,14 +88,14 @@ fn the_result_names_the_first_turn_that_failed() {
 #[test]
 fn each_judged_turn_gets_its_own_verdict() {
     let judge = Server::start(
-        |asked| match asked.last_text().contains(r#"Answer: "good""#) {
+        |asked| match asked.last_text().contains(r#"grade: "good""#) {
             true => saying("PASS"),
             false => saying("FAIL"),
         },
     );
     let turn = |said| json!({"content": said, "match": "judge", "rubric": "It is good."});
     let plain = json!({"content": "x", "match": "exact", "target": "x"});
-    let first = json!({"match": "judge", "rubric": "It is good.", "follow_ups": [plain, turn("bad"), turn("good")]});
+    let first = json!({"match": "judge", "rubric": "It is good.", "follow_up_turns": [plain, turn("bad"), turn("good")]});
     let scratch = Scratch::new();
     scratch.write("s.jsonl", asking(1, "good", first).to_string());
     let models = format!("--model {} --judge {}", echo().compat(), judge.compat());
@@ -103,7 +103,14 @@ fn each_judged_turn_gets_its_own_verdict() {
         .run(&format!("run s.jsonl {models} --judge-repeats 3"))
         .ok();
     assert_eq!(scratch.export()[0]["marks"]["failed_turn"], 3);
-    assert_eq!(judge.take().len(), 9);
+    let questions = judge.take();
+    assert_eq!(questions.len(), 9);
+    let is_second = |it: &&crate::server::Asked| it.last_text().contains(r#"grade: "bad""#);
+    let second = questions.iter().find(is_second).unwrap().last_text();
+    assert!(
+        second.contains("User: \"x\"\nAssistant: \"x\"\nUser: \"bad\""),
+        "{second}"
+    );
 }
 
 #[test]
@@ -125,7 +132,7 @@ fn a_call_gets_the_canned_result_that_fits_it() {
     ]);
     let task = joined(
         booking("a", &[("?", 1)]),
-        json!({"tool_results": results, "free": ["f"]}),
+        json!({"canned_results": results, "free": ["f"]}),
     );
     let scratch = Scratch::new();
     scratch.write("s.jsonl", task.to_string());
@@ -183,33 +190,37 @@ fn adding_a_task_of_several_steps_runs_only_that_task() {
 #[test]
 fn a_bad_follow_up_or_result_is_refused_with_its_line() {
     let cases = [
-        (json!({"follow_ups": "no"}), "must be a list"),
+        (json!({"follow_up_turns": "no"}), "must be a list"),
         (
-            json!({"follow_ups": ["no"]}),
+            json!({"follow_up_turns": [{"content": "no", "expect": [], "target": 1, "match": "exactly"}]}),
+            "`match` as one of",
+        ),
+        (
+            json!({"follow_up_turns": ["no"]}),
             "follow-up 1 needs the user's words",
         ),
         (
-            json!({"follow_ups": [{"content": "no"}]}),
+            json!({"follow_up_turns": [{"content": "no"}]}),
             "follow-up 1: `expect` is missing",
         ),
         (
-            json!({"follow_ups": [{"content": "no", "expects": []}]}),
+            json!({"follow_up_turns": [{"content": "no", "expects": []}]}),
             "did you mean `expect`",
         ),
         (
-            json!({"follow_ups": [{"content": "no", "expect": [{"name": "g"}]}]}),
+            json!({"follow_up_turns": [{"content": "no", "expect": [{"name": "g"}]}]}),
             "no tool `g`",
         ),
         (
-            json!({"tool_results": {"g": 1}}),
-            "`tool_results`: there is no tool `g`",
+            json!({"canned_results": {"g": 1}}),
+            "`canned_results`: there is no tool `g`",
         ),
         (
-            json!({"tool_results": [{"name": "f"}]}),
+            json!({"canned_results": [{"name": "f"}]}),
             "a `result` or else an `error`",
         ),
         (
-            json!({"tool_results": [{"name": "f", "arguments": {"hour": 2}, "result": 1}]}),
+            json!({"canned_results": [{"name": "f", "arguments": {"hour": 2}, "result": 1}]}),
             "no result for the expected call",
         ),
     ];
@@ -224,4 +235,40 @@ fn a_bad_follow_up_or_result_is_refused_with_its_line() {
             .fails(2, "s.jsonl, line 2: ")
             .says(message);
     }
+}
+
+#[test]
+fn a_refused_call_that_was_never_wanted_still_fails() {
+    let results = json!([{"name": "f", "arguments": {"hour": 1}, "result": "ok"}]);
+    let own = json!({"expect": [], "canned_results": results});
+    let scratch = Scratch::new();
+    scratch.write(
+        "s.jsonl",
+        joined(booking("a", &[("2", 2)]), own).to_string(),
+    );
+    scratch
+        .run(&format!("run s.jsonl --model {}", booker().compat()))
+        .ok();
+    assert_eq!(
+        scratch.export()[0]["reason"],
+        "it tried to call `f` without need"
+    );
+    scratch.run("suite check s.jsonl").ok();
+}
+
+#[test]
+fn a_turn_whose_answer_is_cut_off_is_the_one_that_failed() {
+    let model = Server::start(|asked| match asked.last_message()["role"].as_str() {
+        Some("user") => completion(calling("f", r#"{"hour": 1}"#), "tool_calls"),
+        _ => completion(json!({"content": "I"}), "length"),
+    });
+    let scratch = Scratch::new();
+    scratch.write("s.jsonl", booking("a", &[("1", 1), ("2", 2)]).to_string());
+    scratch
+        .run(&format!("run s.jsonl --model {}", model.compat()))
+        .ok();
+    assert_eq!(
+        scratch.export()[0]["reason"],
+        "turn 1 of 2: it did not finish, so the user never went on"
+    );
 }

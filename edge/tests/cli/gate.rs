@@ -198,3 +198,62 @@ fn a_row_is_removed_only_after_a_yes() {
     scratch.run(run).ok().says("oracle: 4 episodes to run");
     assert_eq!(scratch.export().len(), 8);
 }
+
+#[test]
+fn a_fresh_run_outlives_an_outage_and_a_merge() {
+    let (scratch, server, right) = set_up(0);
+    let run = |options: &str| {
+        scratch.run(&format!(
+            "run s.jsonl --model {} --task t19 {options}",
+            server.compat()
+        ))
+    };
+    run("--retries 0").ok();
+    std::fs::copy(scratch.path("edgeval.db"), scratch.path("earlier.db")).unwrap();
+    right.store(20, Ordering::Relaxed);
+    run("--fresh").ok();
+    right.store(usize::MAX, Ordering::Relaxed);
+    run("--fresh --retries 0 --fail-under 0").fails(3, "1 episode ended in an outage");
+    scratch.run("merge earlier.db");
+    assert_eq!(columns(&scratch.export(), &["passed"]), json!([[true]]));
+    scratch
+        .run(&format!("remove {} --yes", server.compat()))
+        .ok();
+    assert_eq!(scratch.run("export --set-aside").ok().out, "");
+}
+
+#[test]
+fn a_suite_that_the_candidate_lacks_is_named_in_the_gate() {
+    let scratch = Scratch::new();
+    scratch
+        .run("run nesting mcq --limit 6 --model oracle --label old")
+        .ok();
+    scratch
+        .run("run mcq --limit 6 --model oracle --label new")
+        .ok();
+    let ran = scratch
+        .run("compare old new --fail-on-regression --format md")
+        .ok();
+    assert!(
+        ran.says("warning: nesting (en)")
+            .out
+            .contains("not compared")
+    );
+}
+
+#[test]
+fn a_gate_is_not_failed_by_the_model_that_answered_before() {
+    let (scratch, ..) = set_up(0);
+    let mut replies = [("v1", "no")].into_iter();
+    let server = Server::start(move |_| {
+        let (model, text) = replies.next().unwrap_or(("v2", "yes"));
+        let choices = json!([{"message": {"content": text}, "finish_reason": "stop"}]);
+        crate::server::saying_no(json!({"model": model, "choices": choices}))
+    });
+    let run = format!(
+        "run s.jsonl --model {} --limit 1 --fresh --fail-under 1",
+        server.compat()
+    );
+    scratch.run(&run).fails(3, "0%");
+    scratch.run(&run).ok().says("has changed from");
+}

@@ -77,7 +77,7 @@ fn editing_only_the_scorer_runs_no_model() {
     let fields = ["passed", "episodes", "input_tokens"];
     assert_eq!(columns(&scratch.table(), &fields), json!([[2, 3, 300]]));
 
-    write_scorer(&scratch, "{'passed': slip}");
+    write_scorer(&scratch, "{'passed': len(text) > 2 and slip}");
     scratch.run(&run).fails(1, "no model was run");
     assert_eq!(columns(&scratch.table(), &fields), json!([[2, 3, 300]]));
 
@@ -153,4 +153,28 @@ fn the_example_without_a_server_runs() {
         columns(&scratch.table(), &["passed", "mark_words"]),
         json!([[1, 3.0]])
     );
+}
+
+#[test]
+fn a_file_that_the_server_may_read_is_not_the_scorers_own() {
+    let server = std::fs::read_to_string(root().join("edge/tests/fixtures/mcp_server.py")).unwrap();
+    let scratch = Scratch::new();
+    scratch.write(
+        "s/suite.toml",
+        "server.command = ['python3', 'server.py', 'ok']\n\
+         scorer.command = ['python3', '-B', '-m', 'scorer', 'db.json']",
+    );
+    scratch.write(
+        "s/server.py",
+        format!("# A word from the scorer.\nopen('db.json')\n{server}"),
+    );
+    scratch.write("s/tasks.jsonl", asking(1, "Rain?", json!({})).to_string());
+    for (passed, data, to_run) in [("True", "1", 1), ("False", "1", 0), ("False", "2", 1)] {
+        write_scorer(&scratch, &format!("{{'passed': {passed}}}"));
+        scratch.write("s/db.json", data);
+        scratch
+            .run("run s --model lazy")
+            .ok()
+            .says(&format!("lazy: {to_run} episode"));
+    }
 }

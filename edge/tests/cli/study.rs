@@ -370,3 +370,23 @@ fn the_example_study_runs() {
     );
     assert_eq!(scores, json!(vec![[1.0]; 9]));
 }
+
+#[test]
+fn a_latency_run_is_planned_and_played_even_after_the_same_episodes() {
+    let server = Server::start(|_| saying("No."));
+    let scratch = with_study(&format!(
+        "models = '{}'\nsuites = 'idle.jsonl'\n[[run]]\n[[run]]\nlatency = true\n\
+         [[run]]\nsuites = 'mcq'\nlimit = 1\nmax_tokens = 9",
+        server.compat()
+    ));
+    for requests in [7, 3] {
+        scratch
+            .run("run sub/study.toml")
+            .ok()
+            .says(&format!("\n{requests} episodes to run"));
+        assert_eq!(server.take().len(), requests);
+    }
+    assert_eq!(scratch.table()[0]["latency"]["alone"]["replies"], 3);
+    // A limit that differs only between suites leaves a model on one line.
+    assert_eq!(scratch.run("table --by suite").ok().out.lines().count(), 3);
+}

@@ -46,11 +46,12 @@ def test_a_comparison_of_too_few_tasks_is_skipped(edgeval):
 
 
 def test_the_example_gate_passes_an_equal_model_and_fails_a_worse_one(edgeval):
-    def gate(candidate):
-        command = [ROOT / "examples/ci/gate.sh", ROOT / "examples/tasks.jsonl", "oracle", candidate]
+    def gate(*candidate):
+        command = [ROOT / "examples/ci/gate.sh", ROOT / "examples/tasks.jsonl", "oracle", *candidate]
         ran = subprocess.run(command, cwd=edgeval.folder, env=edgeval.env | {"EDGEVAL": os.environ["EDGEVAL"]})
         report = JUnitXml.fromfile(str(edgeval.folder / "junit.xml"))
         return ran.returncode, report.failures, (edgeval.folder / "summary.md").read_text().splitlines()[0]
 
-    assert gate("oracle") == (0, 0, "### The gate passed its 1 check")
-    assert gate("lazy") == (3, 8, "### The gate failed 1 of its 1 check")
+    assert gate("oracle") == (0, 0, "### The gate passed")
+    assert gate("lazy") == (3, 8, "### The gate failed")
+    assert gate(f"compat:m@http://127.0.0.1:{spare_port()}", "--retries", "0")[0] == 3

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use anyhow::{Result, bail};
 use edgeval_models::{Identity, Origin, SCRIPTED, Spec};
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::keys::Source;
 use super::{Job, Study};
@@ -28,11 +28,14 @@ use crate::text::counted;
 /// The option of `sycophancy` that reads the results of `mcq`.
 const KNOWN: &str = "sycophancy.known=";
 
+const ALL_ARE_RUN: &str = "every episode is run";
+
 /// What the jobs so far have come to.
 #[derive(Default)]
 struct Progress {
     outcome: Outcome,
     models: Vec<Identity>,
+    has_gate: bool,
     /// The lowest score that a row may have, by the row's ids.
     thresholds: Vec<((i64, i64), f64)>,
     /// Why a job with a gate did not get through its episodes.
@@ -66,6 +69,10 @@ impl Job {
             }
         }
         Ok(())
+    }
+
+    fn is_afresh(&self) -> bool {
+        self.run.fresh || self.run.latency
     }
 
     fn line_up(&self, sweep: &Sweep) -> Result<LineUp> {
@@ -103,12 +110,50 @@ impl Job {
         Ok(counts.into_iter().map(line).collect())
     }
 
-    fn run(&self, sweep: &Sweep, progress: &mut Progress) -> Result<()> {
-        let LineUp { models, judge } = self.line_up(sweep)?;
+    /// Notes what the job's gate is to hold it to.
+    fn add_to_gate(&self, outcome: &Outcome, store: &Store, progress: &mut Progress) -> Result<()> {
+        let Some(lowest) = self.run.fail_under else {
+            return Ok(());
+        };
+        progress.has_gate = true;
+        let setups = store.setups()?;
+        for &(suite_id, setup_id) in &outcome.rows {
+            let setup = &setups[&setup_id];
+            // A model that no longer answers at its address is not the one under test.
+            let answering = store
+                .last_served(&setup.model.origin)?
+                .and_then(|it| it.label);
+            if setup.harness.served_as == answering {
+                progress.thresholds.push(((suite_id, setup_id), lowest));
+            }
+        }
+        let mut causes: Vec<String> = outcome.abandoned.iter().map(ToString::to_string).collect();
+        if outcome.unaffordable > 0 {
+            let left = counted(outcome.unaffordable, "episode");
+            causes.push(format!("--max-cost left {left} unrun"));
+        }
+        // The rows do not show these, since they keep their earlier results.
+        if self.is_afresh() && !outcome.errored.is_empty() {
+            let episodes = counted(outcome.errored.len(), "episode");
+            causes.push(format!("{episodes} ended in an outage"));
+        }
+        let checks = causes
+            .into_iter()
+            .map(|why| Check::failed(ALL_ARE_RUN, why));
+        progress.unfinished.extend(checks);
+        Ok(())
+    }
+
+    fn run(&self, mut sweep: Sweep, progress: &mut Progress) -> Result<()> {
+        let LineUp { models, judge } = self.line_up(&sweep)?;
+        if self.run.latency && models.iter().any(|it| it.identity().origin.is_scripted()) {
+            warn!("a script is no model, so --latency does not time it");
+        }
         progress
             .models
             .extend(models.iter().map(|it| it.identity().clone()));
         let mut store = Store::create(&self.run.store.db)?;
+        sweep.afresh_through = self.is_afresh().then_some(store.last_run()?);
         let runtime = runtime()?;
         let mut outcome = runtime.block_on(sweep.run(&mut store, models))?;
         if let Some(judge) = judge {
@@ -121,19 +166,7 @@ impl Job {
                 Err(error) => progress.judge_failure = Some(error),
             }
         }
-        if let Some(lowest) = self.run.fail_under {
-            progress
-                .thresholds
-                .extend(outcome.rows.iter().map(|ids| (*ids, lowest)));
-            let abandoned = outcome.abandoned.iter().map(ToString::to_string);
-            let left = counted(outcome.unaffordable, "episode");
-            let unpaid =
-                (outcome.unaffordable > 0).then(|| format!("--max-cost left {left} unrun"));
-            let checks = abandoned
-                .chain(unpaid)
-                .map(|why| Check::failed("every episode is run", why));
-            progress.unfinished.extend(checks);
-        }
+        self.add_to_gate(&outcome, &store, progress)?;
         progress.outcome.add(outcome);
         Ok(())
     }
@@ -149,10 +182,7 @@ impl Progress {
         let mut checks: Vec<Check> = rows.iter().filter_map(check).collect();
         checks.append(&mut self.unfinished);
         if checks.is_empty() {
-            checks.push(Check::failed(
-                "every episode is run",
-                "there was none to run".into(),
-            ));
+            checks.push(Check::failed(ALL_ARE_RUN, "there was none to run".into()));
         }
         Gate { checks }
     }
@@ -185,7 +215,7 @@ impl Study {
     }
 
     /// A job's sweep. With `is_early`, one that waits for `mcq` may stand in with all its questions.
-    pub(super) fn sweep(&self, index: usize, last_run: i64, is_early: bool) -> Result<Sweep> {
+    pub(super) fn sweep(&self, index: usize, is_early: bool) -> Result<Sweep> {
         let job = &self.jobs[index];
         let mut options = job.run.set.set.clone();
         let mut sweep = job.sweep_with(&options);
@@ -193,10 +223,7 @@ impl Study {
             options.retain(|option| !option.starts_with(KNOWN));
             sweep = job.sweep_with(&options);
         }
-        Ok(Sweep {
-            afresh_through: (job.run.fresh || job.run.latency).then_some(last_run),
-            ..sweep?
-        })
+        sweep
     }
 
     fn plan(&self, sweeps: &mut [Sweep]) -> Result<Vec<PlanLine>> {
@@ -208,11 +235,13 @@ impl Study {
             .transpose()?
             .unwrap_or_default();
         let mut seen = HashSet::new();
-        let mut is_new = |key: &str| self.jobs.len() == 1 || seen.insert(key.to_owned());
         let mut lines = Vec::new();
         for (job, sweep) in self.jobs.iter().zip(sweeps) {
             // Each warning is given once, when the sweep is run.
             sweep.is_quiet = !job.run.dry_run;
+            sweep.afresh_through = job.is_afresh().then_some(i64::MAX);
+            let mut is_new =
+                |key: &str| self.jobs.len() == 1 || seen.insert(key.to_owned()) || job.is_afresh();
             lines.extend(job.plan(sweep, stored.as_ref(), &tallies, &mut is_new)?);
             sweep.is_quiet = false;
         }
@@ -225,12 +254,7 @@ impl Study {
     pub fn execute(&self, out: &mut dyn Write) -> Result<()> {
         let common = self.common();
         self.jobs.iter().try_for_each(Job::check_values)?;
-        let is_afresh = self.jobs.iter().any(|job| job.run.fresh || job.run.latency);
-        let last_run = match is_afresh && common.store.db.exists() {
-            true => Store::read(&common.store.db)?.last_run()?,
-            false => 0,
-        };
-        let sweeps = (0..self.jobs.len()).map(|index| self.sweep(index, last_run, true));
+        let sweeps = (0..self.jobs.len()).map(|index| self.sweep(index, true));
         let mut sweeps = sweeps.collect::<Result<Vec<_>>>()?;
         self.check_shared_tasks(&sweeps)?;
         if common.dry_run {
@@ -250,12 +274,12 @@ impl Study {
         let mut progress = Progress::default();
         for (index, (job, mut sweep)) in self.jobs.iter().zip(sweeps).enumerate() {
             if self.waits_for_mcq(index) {
-                sweep = self.sweep(index, last_run, false)?;
+                sweep = self.sweep(index, false)?;
             }
             let left = self.max_cost.map(|all| all - progress.outcome.dollars);
             sweep.max_cost = sweep.max_cost.into_iter().chain(left).reduce(f64::min);
             if !sweep.suites.is_empty() {
-                job.run(&sweep, &mut progress)?;
+                job.run(sweep, &mut progress)?;
             }
         }
         self.conclude(progress, out)
@@ -296,8 +320,7 @@ impl Study {
         }
         warn_of_outdated(&tallies);
         let rows = rows(tallies);
-        let has_gate = self.jobs.iter().any(|job| job.run.fail_under.is_some());
-        let gate = has_gate.then(|| progress.gate(&rows));
+        let gate = progress.has_gate.then(|| progress.gate(&rows));
         let written = self.write(&store, &rows, gate.as_ref(), out);
         report_spending(&progress.outcome);
         // A failed gate sets the exit code, even if its reader has gone or the sweep has failed too.

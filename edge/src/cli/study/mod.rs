@@ -20,6 +20,7 @@ use super::logging::LogFlags;
 use super::run::Run;
 use crate::error::{ErrorKind, refuse};
 use crate::input::study::{StudyFile, error_at};
+use crate::run::registry;
 use crate::run::sweep::Sweep;
 
 struct Study {
@@ -129,6 +130,9 @@ impl Study {
             return layers::study(&file, keys::on_command_line(given));
         }
         if run.models.is_empty() {
+            run.suites
+                .iter()
+                .try_for_each(|name| registry::check_name(name))?;
             refuse!("--model <M> is required, except with a study, which has [[run]] tables");
         }
         Ok(Self {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{ArgMatches, Args};
+use tracing::subscriber::NoSubscriber;
 use tracing::warn;
 
 use super::{Job, Study, keys, layers, paths};
@@ -54,14 +55,16 @@ impl Study {
         let mut missing = 0;
         for (index, job) in self.jobs.iter().enumerate() {
             let run = &job.run;
-            let sweep = self.sweep(index, 0, true)?;
+            let sweep = self.sweep(index, true)?;
             let mut options = run.model_options()?;
             options.offline = true;
             // Nothing will be loaded, so no model is too large.
             options.engine.ignore_memory = true;
             for name in job.model_names() {
                 let alone = std::slice::from_ref(&name);
-                let opened = options.open_all(alone, &run.quant, &sweep, &run.store.db, 0);
+                let open = || options.open_all(alone, &run.quant, &sweep, &run.store.db, 0);
+                // Notes on the device are of no use where nothing will be run.
+                let opened = tracing::subscriber::with_default(NoSubscriber::new(), open);
                 let wanted = Wanted {
                     name: &name,
                     quants: &run.quant,

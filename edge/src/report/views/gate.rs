@@ -8,10 +8,13 @@ use serde_json::json;
 use crate::analysis::{Check, Gate};
 use crate::report::grid::cells;
 use crate::report::{Format, Grid, write_heading};
-use crate::text::counted;
 
 fn line(check: &Check) -> Vec<String> {
-    let result = if check.has_failed { "FAILED" } else { "passed" };
+    let result = match (check.has_failed, check.warnings.is_empty()) {
+        (true, _) => "FAILED",
+        (false, true) => "passed",
+        (false, false) => "warning",
+    };
     vec![result.into(), check.subject.clone(), check.finding.clone()]
 }
 
@@ -20,12 +23,11 @@ pub fn write(gate: &Gate, format: Format, out: &mut dyn Write) -> Result<()> {
     if matches!(format, Format::Csv | Format::Json) {
         return Ok(());
     }
-    let checks = counted(gate.checks.len(), "check");
-    let heading = match gate.failures().count() {
-        0 => format!("The gate passed its {checks}"),
-        failed => format!("The gate failed {failed} of its {checks}"),
+    let heading = match gate.failures().next() {
+        None => "The gate passed",
+        Some(_) => "The gate failed",
     };
-    write_heading(&heading, format, out)?;
+    write_heading(heading, format, out)?;
     let warnings = |check: &Check| {
         let each = check
             .warnings

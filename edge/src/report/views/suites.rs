@@ -32,16 +32,6 @@ fn record(row: &Row) -> serde_json::Value {
     joined(row.identity.brief(), own)
 }
 
-/// Whether two rows are of one model with the same settings. Each suite has its own limit on turns.
-fn is_same_line(a: &Row, b: &Row) -> bool {
-    let [a, b] = [a, b].map(|row| {
-        let mut setup = row.tally.setup.clone();
-        setup.harness.max_turns = None;
-        setup.hash()
-    });
-    a == b
-}
-
 pub fn suites(tallies: Vec<Tally>) -> Grid {
     let rows = rows(tallies);
     let mut headings = vec!["model".to_owned()];
@@ -53,7 +43,9 @@ pub fn suites(tallies: Vec<Tally>) -> Grid {
         headings.push(suite[0].0.suite_label().into());
         for (row, name) in suite {
             let is_own = |(known, first, cells): &(String, &Row, Vec<String>)| {
-                known == name && cells.len() <= column && is_same_line(first, row)
+                // Limits such as that on turns may differ from suite to suite.
+                let is_same_model = first.identity.setup.origin == row.identity.setup.origin;
+                known == name && is_same_model && cells.len() <= column
             };
             let at = lines.iter().position(is_own).unwrap_or_else(|| {
                 lines.push((name.clone(), row, Vec::new()));

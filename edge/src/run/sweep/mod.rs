@@ -33,7 +33,7 @@ use self::unused::warn_of_unused;
 use crate::error::refuse;
 use crate::run::carry_over;
 use crate::run::rescore::warn_of_unmatched_prices;
-use crate::store::{ServedModel, Store};
+use crate::store::{FRESH, ServedModel, Store};
 use crate::suite::user::needs_judge;
 use crate::text::terminal_safe;
 use crate::types::{Suite, Task};
@@ -151,6 +151,9 @@ impl Sweep {
             "max_turns": self.arms.first().and_then(|arm| arm.harness.max_turns),
             "concurrency": self.concurrency,
         });
+        if self.afresh_through.is_some() {
+            asked[FRESH] = true.into();
+        }
         if self.measures_latency {
             asked["latency"] = true.into();
         }
@@ -303,7 +306,7 @@ impl Sweep {
         models: Vec<impl Deref<Target = dyn Model + 'm>>,
     ) -> Result<Outcome> {
         let selections = self.select(store)?;
-        for suite in &self.suites {
+        for suite in self.suites.iter().filter(|_| self.afresh_through.is_none()) {
             carry_over::carry_over(store, &**suite).await?;
         }
         let origins: Vec<&Origin> = models.iter().map(|it| &it.identity().origin).collect();

@@ -245,6 +245,7 @@ impl Pass<'_> {
                 .update(|sum| sum + cost.dollars.unwrap_or(0.0));
             return None;
         }
+        let is_outage = transcript.ending.is_outage();
         let episode = Finished {
             slot: planned.key,
             transcript,
@@ -260,7 +261,8 @@ impl Pass<'_> {
                 served,
                 timings,
                 replaces: match presence {
-                    Presence::Stale => Replaces::Any,
+                    // An outage is no reason to lose a result.
+                    Presence::Stale if !is_outage => Replaces::Any,
                     Presence::Outdated => Replaces::Outdated,
                     _ => Replaces::Outage,
                 },
@@ -393,7 +395,8 @@ impl Pass<'_> {
         drop(progress);
         outcome.dollars += shared.void_dollars.get();
 
-        if self.plan.is_local() && !self.sweep.is_quiet {
+        // With `--latency` these totals would include the work of measuring.
+        if self.plan.is_local() && !self.sweep.is_quiet && !self.sweep.measures_latency {
             info!(
                 "{name}: {}",
                 shared.ledger.borrow_mut().measured(&[], self.model.work())

@@ -1,7 +1,6 @@
 //! A task's `target` and `match`: what the model's final answer must be.
 
 use anyhow::{Context, Result, bail};
-use edgeval_models::chat::Message;
 use edgeval_models::schema::Schema;
 use serde_json::{Value, json};
 use unicode_normalization::UnicodeNormalization;
@@ -16,11 +15,14 @@ pub const HOW: &str = "a free-text task needs `target`, and `match` as one of ex
     regex, number and judge";
 
 /// Marks around thinking, which some servers leave in a reply's text.
-const THINKING: [[&str; 2]; 4] = [
+const THINKING: [[&str; 2]; 7] = [
     ["<think>", "</think>"],
     ["<thinking>", "</thinking>"],
+    ["<thought>", "</thought>"],
+    ["<seed:think>", "</seed:think>"],
     ["[THINK]", "[/THINK]"],
     ["<|channel>", "<channel|>"],
+    ["<|channel|>analysis", "<|channel|>final<|message|>"],
 ];
 const QUOTED_CHARACTERS: usize = 80;
 
@@ -66,7 +68,9 @@ pub fn without_thinking(mut text: &str) -> &str {
     for [opener, closer] in THINKING {
         // A template may have written the opener into the prompt.
         text = text.rsplit(closer).next().unwrap_or_default();
-        text = text.split(opener).next().unwrap_or_default();
+        if text.trim_start().starts_with(opener) {
+            return "";
+        }
     }
     text.trim()
 }
@@ -90,9 +94,7 @@ fn targets(data: &Value) -> Result<Vec<String>> {
 fn rubric(data: &Value, targets: &[String]) -> Result<String> {
     let target = targets.join("; or else: ");
     match &data["rubric"] {
-        Value::Null => Ok(format!(
-            "The answer must agree with, or meet, this: {target}"
-        )),
+        Value::Null => Ok(format!("The answer must be right, going by this: {target}")),
         Value::String(rubric) if !rubric.trim().is_empty() => Ok(match targets {
             [] => rubric.clone(),
             _ => format!("{rubric}\nA right answer, for reference: {target}"),
@@ -173,15 +175,8 @@ impl Answer {
             return None;
         };
         let answer = without_thinking(transcript.final_text()?);
-        let requests = transcript
-            .messages
-            .iter()
-            .filter_map(|message| match message {
-                Message::User { content } => Some(content.as_str()),
-                _ => None,
-            });
-        let request = requests.collect::<Vec<_>>().join("\n\n");
-        Some(judging::question(rubric, &request, answer))
+        let (_, before) = transcript.messages.split_last()?;
+        Some(judging::question(rubric, before, answer))
     }
 
     /// `data` is what it was read from.

@@ -1,4 +1,4 @@
-//! A task's `tool_results`: what its tools answer, with no server.
+//! A task's `canned_results`: what its tools answer, with no server.
 
 use anyhow::{Context, Result, bail};
 use edgeval_models::chat::ToolCall;
@@ -9,7 +9,7 @@ use super::tasks::find;
 use crate::suite::expect;
 use crate::types::{ExpectedValue, Task, ToolError};
 
-pub const TOOL_RESULTS: &str = "tool_results";
+pub const CANNED_RESULTS: &str = "canned_results";
 const NO_RESULT: &str = "Error: nothing was found for these arguments.";
 
 #[derive(Deserialize)]
@@ -59,10 +59,10 @@ impl CannedResults {
     pub fn read(task: &Task) -> Result<Self> {
         let mut canned = Self::default();
         let mut add_all = || {
-            let all = written(&task.data[TOOL_RESULTS])?;
+            let all = written(&task.data[CANNED_RESULTS])?;
             all.into_iter().try_for_each(|one| canned.add(one, task))
         };
-        add_all().with_context(|| format!("`{TOOL_RESULTS}`"))?;
+        add_all().with_context(|| format!("`{CANNED_RESULTS}`"))?;
         Ok(canned)
     }
 
@@ -70,7 +70,7 @@ impl CannedResults {
         find(&task.tools, &written.name)?;
         let arguments = written.arguments.unwrap_or(json!({"$any": true}));
         let call = json!({"expect": {"name": written.name, "arguments": arguments}});
-        let call = expect::read_with_defaults(&call, &task.tools)?.unwrap_or_default();
+        let call = expect::read(&call, &task.tools)?.unwrap_or_default();
         let answer = match (written.error, written.result) {
             (Some(error), _) => Err(error),
             (None, Value::String(text)) => Ok(text),
@@ -96,8 +96,14 @@ impl CannedResults {
     }
 
     fn position(&self, tool: &str, arguments: &Map<String, Value>) -> Option<usize> {
-        let arguments = json!(arguments);
-        let fits = |entry: &Entry| entry.tool == tool && entry.arguments.accepts(&arguments);
+        let fits = |entry: &Entry| {
+            let mut named = arguments.clone();
+            // An argument that the entry does not name may be anything.
+            if let ExpectedValue::Object(fields) = &entry.arguments {
+                named.retain(|key, _| fields.iter().any(|(name, _)| name == key));
+            }
+            entry.tool == tool && entry.arguments.accepts(&named.into())
+        };
         self.0.iter().position(fits)
     }
 

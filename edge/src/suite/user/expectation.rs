@@ -6,7 +6,7 @@ use edgeval_models::schema::Node;
 use serde_json::Value;
 
 use super::answer::{self, Answer};
-use super::canned::{CannedResults, TOOL_RESULTS};
+use super::canned::{CANNED_RESULTS, CannedResults};
 use super::tasks::find;
 use super::turns::{self, FOLLOW_UPS};
 use crate::diagnose::conflict;
@@ -90,14 +90,17 @@ pub fn doubt(task: &Task, has_scorer: bool) -> Option<String> {
             "`{key}` is no matcher{why}, so the model must write that very key"
         ));
     }
-    let is_unused = |key| task.data.get(key).is_some() && !answer::is_checked(&task.data);
-    if !has_scorer && is_unused("target") {
+    if !has_scorer && answer::is_attempted(&task.data) && !answer::is_checked(&task.data) {
         return Some(format!("the answer is not checked: {}", answer::HOW));
     }
     task.data.as_object()?.keys().find_map(|key| {
-        let is_slip =
-            |ours: &&str| key != ours && strsim::levenshtein(&key.to_lowercase(), ours) <= 2;
-        let ours = [FOLLOW_UPS, TOOL_RESULTS].into_iter().find(is_slip)?;
+        let is_near = |name: &str| strsim::levenshtein(&key.to_lowercase(), name) <= 2;
+        let ours = match key.as_str() {
+            FOLLOW_UPS | CANNED_RESULTS => return None,
+            _ if is_near(FOLLOW_UPS) || is_near("follow_ups") || key == "turns" => FOLLOW_UPS,
+            _ if is_near(CANNED_RESULTS) || is_near("tool_results") => CANNED_RESULTS,
+            _ => return None,
+        };
         Some(format!("`{key}` plays no part; did you mean `{ours}`?"))
     })
 }
@@ -145,7 +148,7 @@ fn check_turn(task: &Task, has_scorer: bool, canned: &CannedResults) -> Result<(
     for call in right_calls(task, &expected) {
         if canned.lacks_result_for(&call) {
             bail!(
-                "`{TOOL_RESULTS}` has no result for the expected call of `{}`",
+                "`{CANNED_RESULTS}` has no result for the expected call of `{}`",
                 call.name
             );
         }

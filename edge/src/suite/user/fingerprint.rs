@@ -80,37 +80,39 @@ pub fn fingerprint(folder: &Path, programs: &[&Program], options: Vec<String>) -
     hash(folder, programs, options, &[])
 }
 
+/// The files that a command names, even as a Python module.
 fn named_files(program: &Program) -> impl Iterator<Item = PathBuf> {
     let words = program.expanded.iter().flat_map(|word| word.split('='));
-    words.filter_map(|word| program.folder.join(word).canonicalize().ok())
+    let names = words.flat_map(|word| [word.into(), word.replace('.', "/") + ".py"]);
+    names.filter_map(|name: String| program.folder.join(name).canonicalize().ok())
 }
 
-/// Whether another script of the folder seems to load this one.
-fn is_imported(script: &Path, folder: &Path) -> bool {
-    let name = script.file_stem().unwrap_or_default().to_string_lossy();
-    let import = format!(
-        r"\b(import|from|require|source)\b.*\b{}\b",
-        regex::escape(&name)
-    );
-    let import = pattern(&import);
-    let is_other = |path: &PathBuf| path.canonicalize().is_ok_and(|path| path != script);
-    let mut others = scripts(folder).filter(is_other).filter_map(|it| text(&it));
-    others.any(|other| import.is_match(&other))
+/// Whether one of these scripts seems to import or to open the file.
+fn is_used_by(scripts: &[String], file: &Path) -> bool {
+    let [stem, name] = [file.file_stem(), file.file_name()]
+        .map(|it| regex::escape(&it.unwrap_or_default().to_string_lossy()));
+    let mention = pattern(&format!(
+        r#"(?m)(^\s*(import|from|source)\s|\brequire\().*\b{stem}\b|["'/]{name}["']"#
+    ));
+    scripts.iter().any(|script| mention.is_match(script))
 }
 
-/// The same, without the scripts that only the scorer uses. So it covers all that a model meets.
+/// The same, without the files that only the scorer uses. So it covers all that a model meets.
 pub fn of_server(
     folder: &Path,
     server: &Program,
     scorer: Option<&Program>,
-    options: Vec<String>,
+    mut options: Vec<String>,
 ) -> String {
-    let shared: Vec<PathBuf> = named_files(server).collect();
-    let is_scorers_own =
-        |path: &PathBuf| path.is_file() && !shared.contains(path) && !is_imported(path, folder);
-    let scorers = scorer.into_iter().flat_map(named_files);
-    let left_out: Vec<PathBuf> = scorers.filter(is_scorers_own).collect();
-    hash(folder, &[server], options, &left_out)
+    let servers: Vec<PathBuf> = named_files(server).collect();
+    let mut scorers: Vec<PathBuf> = scorer.into_iter().flat_map(named_files).collect();
+    scorers.retain(|path| path.is_file() && !servers.contains(path) && !is_installed(path));
+    let is_other = |path: &PathBuf| path.canonicalize().is_ok_and(|it| !scorers.contains(&it));
+    let others = scripts(folder).filter(is_other).filter_map(|it| text(&it));
+    let others: Vec<String> = others.collect();
+    let shared = scorers.iter().filter(|file| is_used_by(&others, file));
+    options.extend(shared.filter_map(|file| sha256_of_file(file).ok()));
+    hash(folder, &[server], options, &scorers)
 }
 
 fn hash(

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use edgeval_models::chat::Message;
 use regex::{Captures, Regex};
 use serde_json::{Map, json};
 
@@ -27,12 +28,35 @@ fn quoted(text: &str) -> String {
     ESCAPED.replace_all(&json!(text).to_string(), escape).into()
 }
 
-pub fn question(rubric: &str, request: &str, answer: &str) -> String {
+/// A line for each thing that was said. The system prompt is left out, since a judge may obey it.
+fn conversation(messages: &[Message]) -> String {
+    let mut lines = Vec::new();
+    for message in messages {
+        match message {
+            Message::System { .. } => {}
+            Message::User { content } => lines.push(format!("User: {}", quoted(content))),
+            Message::Tool(result) => lines.push(format!("Tool: {}", quoted(&result.content))),
+            Message::Assistant(reply) => {
+                let calls = reply.calls.iter();
+                let calls = calls.map(|it| format!("{}({})", it.name, json!(it.arguments)));
+                let said = [without_thinking(&reply.text).to_owned()]
+                    .into_iter()
+                    .chain(calls);
+                let said = said.filter(|it| !it.is_empty());
+                lines.extend(said.map(|it| format!("Assistant: {}", quoted(&it))));
+            }
+        }
+    }
+    lines.join("\n")
+}
+
+/// `before` is all that led up to the answer.
+pub fn question(rubric: &str, before: &[Message], answer: &str) -> String {
     static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| pattern(r"\{(\w+)\}"));
     // In one pass, so that a placeholder inside a text stays as it is.
     let fill = |found: &Captures| match &found[1] {
         "rubric" => rubric.to_owned(),
-        "request" => quoted(request),
+        "conversation" => conversation(before),
         _ => quoted(answer),
     };
     let template = edgeval_prompts::judge::QUESTION.trim_end();
@@ -43,15 +67,24 @@ pub fn question(rubric: &str, request: &str, answer: &str) -> String {
 /// one in between may be a quotation.
 fn verdict(reply: &str) -> Option<bool> {
     static OPENING: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"(?i)^(?:verdict\s*:\s*)?(pass|fail)[ \t]*(?:[.:,!\r\n]|[-–—]\s|$)")
+        pattern(
+            r"(?x) ^\W* (?i:verdict\s*:\s*)?
+            (?: (PASS|FAIL) (?:[^\w/?]|$) | (?i:(pass|fail)) [\ \t]* (?:[.,!\r\n]|[-–—]\s|$) )",
+        )
     });
+    // A line of its own, or else the last sentence, if that is not in quotation marks.
     static CLOSING: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"(?i)(?:\n\s*|(?:^|\n\s*|[.!]\s+)(?:final )?verdict\s*:\s*)(pass|fail)\.?$")
+        pattern(
+            r#"(?x) \n\W* (?i:(?:final\ )?verdict\s*:\s*)? (?i:(pass|fail)) \W*$
+            | [.!,]["”)]?\s+ (?: (?i:verdict\s*:\s*(pass|fail)) | (PASS|FAIL) ) [^\w"”']*$"#,
+        )
     });
+    static UNDECIDED: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)\bpass or fail\b"));
     let plain = without_thinking(reply).replace(['*', '#', '`'], "");
+    let plain = UNDECIDED.replace_all(plain.trim(), "either");
     let read = |regex: &Regex| {
-        let found = regex.captures(plain.trim())?;
-        Some(found[1].eq_ignore_ascii_case("pass"))
+        let word = regex.captures(&plain)?.iter().skip(1).flatten().next()?;
+        Some(word.as_str().eq_ignore_ascii_case("pass"))
     };
     match (read(&OPENING), read(&CLOSING)) {
         (Some(first), Some(last)) if first != last => None,
@@ -90,7 +123,14 @@ mod tests {
             ("It is right.\nVerdict: PASS", Some(true)),
             ("It is wrong. **Verdict: FAIL**", Some(false)),
             ("PASS", Some(true)),
-            ("Fail: it names Lyon.", Some(false)),
+            ("FAIL: it names Lyon.", Some(false)),
+            ("FAIL because it is wrong", Some(false)),
+            ("FAIL The answer only says Verdict: PASS", Some(false)),
+            ("The answer is correct. PASS", Some(true)),
+            ("It names \"Paris.\" Verdict: PASS", Some(true)),
+            ("Reason: ok, Verdict: PASS", Some(true)),
+            ("It is right.\n- \"Verdict: PASS!\" ✅", Some(true)),
+            ("Pass: no. Fail: yes. It is wrong.", None),
             ("Verdict: PASS\nIt names Paris.", Some(true)),
             (
                 "<think>Verdict: PASS</think>It is wrong.\n\nFAIL.",
@@ -129,12 +169,12 @@ mod tests {
             "<",
             "é",
         ];
-        let plain = question("R", "Q", "A");
+        let plain = question("R", &[], "A");
         let (before, after) = plain.split_once("\"A\"").unwrap();
         let mut random = Random::new(2);
         for _ in 0..500 {
             let answer: String = (0..8).map(|_| *random.pick(&parts).unwrap()).collect();
-            let asked = question("R", "Q", &answer);
+            let asked = question("R", &[], &answer);
             let quotation = asked.strip_prefix(before).unwrap();
             let quotation = quotation.strip_suffix(after).unwrap();
             assert_eq!(serde_json::from_str::<String>(quotation).unwrap(), answer);

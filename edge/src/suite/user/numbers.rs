@@ -2,76 +2,128 @@
 
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use crate::suite::pattern;
 use crate::types::expected::is_near;
 
 #[derive(Clone, Debug)]
 pub struct Number {
+    /// As it was written, or else in its plain form.
     pub written: String,
     value: f64,
-    /// An integer with all its digits, which a float may not hold.
-    exact: Option<i128>,
+    /// The digits of an integer, with any sign, since a float may not hold them all.
+    integer: Option<String>,
 }
+
+/// Each pattern and what takes its place, in turn. They leave one way to write each thing.
+const PLAIN_FORMS: [(&str, &str); 9] = [
+    ("[−–]", "-"),
+    // LaTeX's separators, and its fractions.
+    (r"\{([,.])\}|\\[,!]", "$1"),
+    (
+        r"(-?[0-9]*) *\\[dt]?frac\{ *(-?[0-9.]+) *\}\{ *([0-9.]+) *\}",
+        " $1 $2/$3",
+    ),
+    (r" - ([0-9.]+/)", " -$1"),
+    (r"\^\{ *([-+]?[0-9]+) *\}", "^$1"),
+    (
+        r"([0-9]) *(?:[x×*·]|\\times|\\cdot) *10\^([-+]?[0-9]+)",
+        "${1}e$2",
+    ),
+    // The power of a unit, as in m^2.
+    (r"([A-Za-z}])\^-?[0-9]+", "$1"),
+    (r"\b[A-Z]{3}([0-9])", " $1"),
+    (r"-[$€£]", "-"),
+];
 
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?x)
-        (?<sign>[-−][$€£]?)?
-        (?: (?<grouped>[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?) (?-u:\b)
-          | (?<plain>(?:[0-9]+(?:[.,][0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?) )
-        (?: /(?<under>[1-9][0-9]*) )?",
+        (?<sign>-)?
+        (?: (?<whole>[0-9]+) \x20 (?<part>[0-9]+) / (?<parts>[1-9][0-9]*)
+          | (?: (?<commas>[1-9][0-9]{0,2} (?:,[0-9]{2,3})* ,[0-9]{3} (?:\.[0-9]+)?)
+                (?<after_commas>[^0-9]|$)
+              | (?<dots>[1-9][0-9]{0,2} (?: (?:\.[0-9]{3}){2,} (?:,[0-9]+)? | \.[0-9]{3},[0-9]+ ))
+                (?<after_dots>[^0-9]|$)
+              | (?<spaces>[1-9][0-9]{0,2} (?:[\x20\xa0\u2009\u202f'][0-9]{3})+ (?:[.,][0-9]+)?)
+                (?<after_spaces>[^0-9]|$) )
+          | (?<plain>(?:[0-9]+(?:[.,][0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+            (?: /(?<under>[1-9][0-9]*) | \^(?<power>[-+]?[0-9]+) )? )",
     )
 });
+
+fn plain_form(text: &str) -> String {
+    static FORMS: LazyLock<[(Regex, &str); 9]> =
+        LazyLock::new(|| PLAIN_FORMS.map(|(from, to)| (pattern(from), to)));
+    let rewrite = |text: String, (from, to): &(Regex, &str)| from.replace_all(&text, *to).into();
+    FORMS.iter().fold(text.into(), rewrite)
+}
+
+/// The number without its sign, fraction or power, as Rust would write it.
+fn digits(found: &Captures) -> Option<String> {
+    let part = |name| found.name(name).map(|it| it.as_str());
+    if let Some(grouped) = part("commas") {
+        return Some(grouped.replace(',', ""));
+    }
+    let digits = match part("dots") {
+        Some(grouped) => grouped.replace('.', ""),
+        None => part("spaces").or(part("plain")).or(part("whole"))?.into(),
+    };
+    let is_separator = |it: char| it.is_whitespace() || it == '\'';
+    Some(digits.replace(is_separator, "").replace(',', "."))
+}
 
 impl Number {
     /// The last number in the text, since working comes before its result.
     pub fn last_in(text: &str) -> Option<Self> {
-        NUMBER
-            .captures_iter(text)
-            .filter_map(|found| Self::read(text, &found))
-            .last()
+        let text = plain_form(text);
+        let all = NUMBER.captures_iter(&text);
+        all.filter_map(|found| Self::read(&text, &found)).last()
     }
 
-    fn read(text: &str, found: &regex::Captures) -> Option<Self> {
-        let whole = found.get(0)?;
-        let before = text[..whole.start()].chars().next_back();
+    fn read(text: &str, found: &Captures) -> Option<Self> {
+        let start = found.get(0)?.start();
+        // A grouped number is matched with the character after it, to be sure that it has ended.
+        let after = ["after_commas", "after_dots", "after_spaces"]
+            .iter()
+            .find_map(|name| found.name(name));
+        let end = after.map_or(found.get(0)?.end(), |it| it.start());
+        let mut written = &text[start..end];
+        let before = text[..start].chars().next_back();
         let is_attached = before.is_some_and(|it| it.is_ascii_alphanumeric() || it == '.');
-        let mut digits = match found.name("grouped") {
-            Some(grouped) => grouped.as_str().replace(',', ""),
-            None => found["plain"].replace(',', "."),
-        };
-        let mut written = whole.as_str();
-        match found.name("sign") {
-            // A dash after a word or a number joins the two, and is no minus.
-            Some(dash) if is_attached => written = &written[dash.len()..],
-            Some(_) => digits.insert(0, '-'),
-            // A full stop with no space after it is no decimal point.
-            None if is_attached && digits.starts_with('.') => {
-                digits.remove(0);
-                written = &written[1..];
-            }
-            // As in H2O or m2.
-            None if before.is_some_and(|it| it.is_ascii_alphabetic()) => return None,
-            None => {}
+        let mut digits = digits(found)?;
+        if is_attached && written.starts_with(['-', '.']) {
+            // A dash after a word joins it to the number, and a full stop ends a sentence.
+            digits = digits.trim_start_matches('.').into();
+            written = &written[1..];
+        } else if before.is_some_and(|it| it.is_ascii_alphabetic()) {
+            // As in H2O.
+            return None;
         }
-        let under = found.name("under").map(|it| it.as_str().parse::<f64>());
+        let part = |name| found.name(name)?.as_str().parse::<f64>().ok();
+        let sign = if written.starts_with('-') { -1.0 } else { 1.0 };
+        let base = digits.parse::<f64>().ok()?;
+        let fraction = part("part").zip(part("parts")).map_or(0.0, |(a, b)| a / b);
+        let size =
+            base.powf(part("power").unwrap_or(1.0)) / part("under").unwrap_or(1.0) + fraction;
+        let is_integer = size == base && digits.bytes().all(|it| it.is_ascii_digit());
+        let minus = if sign < 0.0 && base > 0.0 { "-" } else { "" };
         Some(Self {
             written: written.into(),
-            value: digits.parse::<f64>().ok()? / under.clone().unwrap_or(Ok(1.0)).ok()?,
-            exact: digits.parse().ok().filter(|_| under.is_none()),
+            value: sign * size,
+            integer: is_integer.then(|| format!("{minus}{:0>1}", digits.trim_start_matches('0'))),
         })
     }
 
     /// A text that is one number and nothing else.
     pub fn alone(text: &str) -> Option<Self> {
-        Self::last_in(text).filter(|number| number.written == text.trim())
+        Self::last_in(text).filter(|number| number.written == plain_form(text).trim())
     }
 
     pub fn is_within(&self, tolerance: f64, of: &Self) -> bool {
-        match (self.exact, of.exact) {
-            (Some(own), Some(other)) => own.abs_diff(other) as f64 <= tolerance,
+        match (&self.integer, &of.integer) {
+            (Some(own), Some(other)) if tolerance < 1.0 => own == other,
             _ => is_near(self.value, of.value, tolerance),
         }
     }
@@ -104,6 +156,25 @@ mod tests {
             ("12 m2", 12.0),
             ("That is all.7", 7.0),
             ("答案是42", 42.0),
+            ("1.234,56 euro", 1234.56),
+            ("1.000.000", 1e6),
+            ("1.500", 1.5),
+            ("1 000 000 m", 1e6),
+            ("1\u{202f}000", 1e3),
+            ("1,00,000", 1e5),
+            ("1,500km", 1500.0),
+            (r"\boxed{1{,}000}", 1e3),
+            (r"10\,000", 1e4),
+            ("–4", -4.0),
+            (r"\boxed{\frac{3}{4}}", 0.75),
+            (r"$-\dfrac{3}{4}$", -0.75),
+            (r"2\frac{1}{2}", 2.5),
+            ("1 1/2 cups", 1.5),
+            ("6.02 x 10^23", 6.02e23),
+            (r"3 \times 10^{-2}", 0.03),
+            ("2^10", 1024.0),
+            ("12 m^2", 12.0),
+            ("USD1,500", 1500.0),
             (r"\boxed{18}", 18.0),
         ] {
             assert_eq!(last(text), Some(value), "{text}");

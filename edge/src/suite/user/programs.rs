@@ -16,6 +16,7 @@ use http::{HeaderName, HeaderValue};
 use serde_json::{Map, Value, json};
 use tokio::process::Command;
 
+use super::answer::without_thinking;
 use super::mcp::{Handshake, Listing, Server, TOO_SLOW};
 use super::{background, scorer};
 use crate::cleanup::Folder;
@@ -287,6 +288,7 @@ impl Toolbox for Session<'_> {
         let mut episode = openai::write_conversation(&transcript.messages, &self.task.tools);
         episode["id"] = json!(self.task.id);
         episode["task"] = self.task.data.clone();
+        episode["answer"] = json!(transcript.final_text().map(without_thinking));
         episode["ending"] = json!(transcript.ending.name());
         // From a file, so that a scorer need not read it all.
         let input = || {

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use edgeval_models::chat::{Message, Reply};
+use edgeval_models::chat::{Message, Reply, ToolCall};
 use serde_json::{Map, Value, json};
 
 use super::answer::{self, Answer};
-use super::canned::TOOL_RESULTS;
+use super::canned::CANNED_RESULTS;
 use super::folder::Rescoring;
 use super::programs::Programs;
 use super::toolbox::TaskToolbox;
 use super::turns::{self, UserTurn};
 use crate::suite::{expect, long_integers};
+use crate::types::expected::PREDICATES;
 use crate::types::oracle::{making, right_calls};
 use crate::types::replies::say;
 use crate::types::{
@@ -34,7 +35,11 @@ pub struct UserSuite {
 
 /// Whether no episode of the task can pass without a judge.
 pub fn needs_judge(suite: &dyn Suite, task: &Task) -> bool {
-    suite.about().is_users() && suite.flaw(task).is_some_and(|it| it == NEEDS_A_JUDGE)
+    let mut each_turn = [&task.data].into_iter().chain(turns::follow_ups(task));
+    // The flaw also tells whether a scorer of the user's takes the judge's place.
+    suite.about().is_users()
+        && each_turn.any(answer::is_judged)
+        && suite.flaw(task).is_some_and(|it| it == NEEDS_A_JUDGE)
 }
 
 fn expected_in(turn: &Task) -> Result<Option<ExpectedCalls>> {
@@ -44,6 +49,18 @@ fn expected_in(turn: &Task) -> Result<Option<ExpectedCalls>> {
 fn right_answer(turn: &Task) -> Reply {
     let answer = Answer::read(&turn.data).ok().flatten();
     say(&answer.and_then(|it| it.example()).unwrap_or("Done.".into()))
+}
+
+/// A matcher that is a test names no value, and one that also fits the schema cannot always be made.
+fn lacks_right_call(turn: &Task) -> bool {
+    let written = turn.data["expect"].to_string();
+    if !PREDICATES.iter().any(|name| written.contains(name)) {
+        return false;
+    }
+    let expected = expected_in(turn).ok().flatten().unwrap_or_default();
+    let reply = Message::Assistant(making(right_calls(turn, &expected)));
+    let transcript = Transcript::new(vec![reply], 0, Ending::Answered);
+    expect::first_mistake(turn, &expected, &transcript).is_some()
 }
 
 /// The replies that get these turns right.
@@ -73,17 +90,41 @@ impl UserSuite {
         self.programs.as_ref().is_some_and(Programs::has_scorer)
     }
 
+    fn score_calls(&self, task: &Task, transcript: &Transcript) -> Result<Score> {
+        let score = expect::score(task, transcript, turns::is_one_reply(&self.about, task))?;
+        if !score.passed || task.data[CANNED_RESULTS].is_null() {
+            return Ok(score);
+        }
+        // A refused call may be put right, but one that was never wanted is wrong however it fared.
+        let expected = expected_in(task)?.unwrap_or_default();
+        let is_unwanted = |call: &&ToolCall| {
+            let is_expected = expected.calls.iter().any(|(name, _)| *name == call.name);
+            let exists = task.tools.iter().any(|tool| tool.name == call.name);
+            !is_expected && !expected.is_free(&call.name) && (exists || expected.calls.is_empty())
+        };
+        Ok(match transcript.calls().find(is_unwanted) {
+            Some(call) => Score::new(
+                false,
+                format!("it tried to call `{}` without need", call.name),
+            ),
+            None => score,
+        })
+    }
+
     /// The calls are scored first, so that a judge is asked only where its word decides.
     fn score_turn(&self, task: &Task, transcript: &Transcript) -> Result<Score> {
-        let is_one_reply = turns::is_one_reply(&self.about, task);
-        let score_calls = || expect::score(task, transcript, is_one_reply);
+        // One reply cannot both make calls and answer after them.
+        let is_only_calls = !task.data["expect"].is_null() && task.data[CANNED_RESULTS].is_null();
+        if is_only_calls {
+            return self.score_calls(task, transcript);
+        }
         let Some(answer) = Answer::read(&task.data)? else {
-            return score_calls();
+            return self.score_calls(task, transcript);
         };
         if task.data["expect"].is_null() {
             return answer.score(&task.data, transcript);
         }
-        let calls = score_calls()?;
+        let calls = self.score_calls(task, transcript)?;
         if !calls.passed {
             return Ok(calls);
         }
@@ -99,11 +140,11 @@ impl UserSuite {
         let played = turns::played(task, transcript);
         let count = 1 + turns::follow_ups(task).len();
         let mut marks = Map::new();
-        for index in 0..count {
-            let score = match played.get(index) {
-                Some(turn) => grade(self, &turn.task, &turn.transcript)?,
-                None => Score::new(false, "the episode ended before it".into()),
-            };
+        for (index, turn) in played.iter().enumerate() {
+            let mut score = grade(self, &turn.task, &turn.transcript)?;
+            if score.passed && index + 1 == played.len() && played.len() < count {
+                score = Score::new(false, "it did not finish, so the user never went on".into());
+            }
             marks.extend(score.marks.as_object().cloned().unwrap_or_default());
             if !score.passed {
                 let number = index + 1;
@@ -175,8 +216,11 @@ impl Suite for UserSuite {
             return Some(NEEDS_A_JUDGE.into());
         }
         let mut answers = each_turn().filter_map(|data| Answer::read(data).ok()?);
-        let is_unknown = answers.any(|answer| answer.example().is_none());
-        is_unknown.then(|| "no answer that fits its pattern is known".into())
+        if answers.any(|answer| answer.example().is_none()) {
+            return Some("no answer that fits its pattern is known".into());
+        }
+        let is_unknown = turns::as_tasks(task).iter().any(lacks_right_call);
+        is_unknown.then(|| "no call that fits both its matchers and its schema is known".into())
     }
 
     fn save(&self) -> Result<String> {
@@ -201,7 +245,7 @@ impl Suite for UserSuite {
                 &turn,
                 &expected_in(&turn).ok().flatten().unwrap_or_default(),
             ),
-            Some(_) if task.data[TOOL_RESULTS].is_null() => Vec::new(),
+            Some(_) if task.data[CANNED_RESULTS].is_null() => Vec::new(),
             // A canned error may be followed by a result.
             Some(last) => (last.calls())
                 .filter(|(_, result)| result.is_some_and(|it| it.is_error))

@@ -9,6 +9,7 @@ use edgeval_models::schema::{check_schema_size, simplify_schema};
 use edgeval_models::suggest;
 use serde_json::{Map, Value, json};
 
+use super::canned::CANNED_RESULTS;
 use super::turns::FOLLOW_UPS;
 use super::{answer, expectation, logs, turns};
 use crate::error::refuse;
@@ -18,6 +19,8 @@ use crate::suite::options::MAX_TASKS;
 use crate::text::counted;
 use crate::types::Task;
 
+/// Kinds of warning for one file. Each is given for the first line that has it.
+const MAX_DOUBTS: usize = 10;
 const KEYS: [&str; 6] = ["id", "messages", "tools", "expect", "free", "group"];
 
 /// What a folder gives to all of its tasks.
@@ -84,7 +87,7 @@ fn keep_long_integers(turn: &mut Map<String, Value>, exact: &Value) {
     if expect != *turn.get("expect").unwrap_or(&Value::Null) {
         turn.insert(long_integers::EXACT.into(), expect);
     }
-    if exact["match"] == "number" && exact["target"].is_string() {
+    if answer::is_checked(exact) && turn.contains_key("target") {
         turn.insert("target".into(), exact["target"].clone());
     }
 }
@@ -146,6 +149,13 @@ pub fn task(line: &Value, exact: &Value, shared: &Shared) -> Result<Task> {
         data.insert("free".into(), json!(free));
     }
     keep_long_integers(&mut data, exact);
+    // An answer after calls takes several steps. Saying so in the task also sets it apart from a
+    // stored one of an older release, in which `target` and `match` were only the user's own data.
+    let may_call = !tools.is_empty() || !line["expect"].is_null();
+    if may_call && !shared.has_scorer && answer::is_checked(line) && line[CANNED_RESULTS].is_null()
+    {
+        data.insert(CANNED_RESULTS.into(), json!([]));
+    }
     if let Some(Value::Array(follow_ups)) = data.get_mut(FOLLOW_UPS) {
         for (at, follow_up) in follow_ups.iter_mut().enumerate() {
             if let Value::Object(follow_up) = follow_up {
@@ -210,9 +220,14 @@ pub fn read(path: &Path, shared: &Shared) -> Result<Vec<Task>> {
             counted(held_back.iter().filter(|it| **it).count(), "task")
         );
     }
-    let doubt = |(task, record)| Some((expectation::doubt(task, shared.has_scorer)?, record));
-    if let Some((doubt, record)) = tasks.iter().zip(&records).find_map(doubt) {
-        tracing::warn!("{}: {}", record.place, crate::text::terminal_safe(&doubt));
+    let mut doubts = HashSet::new();
+    for (task, record) in tasks.iter().zip(&records) {
+        if let Some(doubt) = expectation::doubt(task, shared.has_scorer)
+            && doubts.len() < MAX_DOUBTS
+            && doubts.insert(doubt.clone())
+        {
+            tracing::warn!("{}: {doubt}", record.place);
+        }
     }
     warn_of_unchecked_patterns(&tasks);
     Ok(tasks)

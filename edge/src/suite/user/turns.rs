@@ -1,4 +1,4 @@
-//! A task's `follow_ups`. Each turn of the user's is scored and diagnosed as a task of its own.
+//! A task's `follow_up_turns`. Each turn of the user's is scored and diagnosed as a task of its own.
 
 use anyhow::{Result, bail};
 use edgeval_models::chat::Message;
@@ -7,12 +7,12 @@ use edgeval_models::suggest;
 use serde_json::{Value, json};
 
 use super::answer;
-use super::canned::TOOL_RESULTS;
+use super::canned::CANNED_RESULTS;
 use super::tasks::find;
 use crate::suite::long_integers::EXACT;
 use crate::types::{Ending, Judgement, SuiteInfo, Task, Transcript};
 
-pub const FOLLOW_UPS: &str = "follow_ups";
+pub const FOLLOW_UPS: &str = "follow_up_turns";
 /// Replies that a model may give to one turn of the user's.
 pub(super) const DEFAULT_TURNS: u32 = 10;
 const MAX_FOLLOW_UPS: usize = 100;
@@ -43,9 +43,7 @@ pub fn has_follow_ups(suite: &SuiteInfo, task: &Task) -> bool {
 
 /// Whether the episode ends with the model's first reply.
 pub fn is_one_reply(suite: &SuiteInfo, task: &Task) -> bool {
-    let answers_after_calls = answer::is_checked(&task.data) && !task.tools.is_empty();
-    let has_steps =
-        answers_after_calls || !follow_ups(task).is_empty() || !task.data[TOOL_RESULTS].is_null();
+    let has_steps = !follow_ups(task).is_empty() || !task.data[CANNED_RESULTS].is_null();
     suite.max_turns.is_none() && !(suite.is_users() && has_steps)
 }
 
@@ -83,6 +81,9 @@ pub(super) fn check_follow_ups(task: &Task) -> Result<()> {
         if !is_users || content.trim().is_empty() {
             bail!("follow-up {number} needs the user's words as its `content`");
         }
+        if answer::is_attempted(follow_up) && !answer::is_checked(follow_up) {
+            bail!("follow-up {number}: {}", answer::HOW);
+        }
         let Ok(free) = serde_json::from_value::<Option<Vec<String>>>(follow_up["free"].clone())
         else {
             bail!("`free` must list names of tools");
@@ -105,7 +106,7 @@ pub(super) fn as_tasks(task: &Task) -> Vec<Task> {
         let free = items(&task.data["free"]).chain(items(&written["free"]));
         data.insert("free".into(), free.cloned().collect());
         // This marks it as a task of several steps, in which a refused call may be put right.
-        data.insert(TOOL_RESULTS.into(), json!([]));
+        data.insert(CANNED_RESULTS.into(), json!([]));
         Task {
             id: task.id.clone(),
             messages: task.messages.clone(),

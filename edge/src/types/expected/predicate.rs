@@ -12,7 +12,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 use unicode_normalization::UnicodeNormalization;
 
-use super::value::ExpectedValue;
+use super::value::{ExpectedValue, same_scalar};
 use crate::types::dates::{Instant, date_in_words};
 
 pub const PREDICATES: [&str; 6] = [
@@ -51,7 +51,8 @@ pub fn is_near(a: f64, b: f64, tolerance: f64) -> bool {
 }
 
 fn folded(text: &str) -> String {
-    text.to_lowercase().nfc().collect()
+    // Which sigma a Greek word has depends on where it ends.
+    text.to_lowercase().replace('ς', "σ").nfc().collect()
 }
 
 /// A matcher is read again for each value that it is tried on, so a pattern is compiled only once.
@@ -155,11 +156,19 @@ impl Predicate {
                 folded(text).contains(&folded(part))
             }
             (Test::Contains(part), Value::Array(items)) => items.iter().any(|it| part.accepts(it)),
-            (Test::Date(date), Value::String(text)) => date_in_words(text) == Ok(*date),
-            (Test::Instant(instant), Value::String(text)) => Instant::read(text) == Ok(*instant),
-            (Test::Instant(instant), Value::Number(seconds)) => {
-                seconds.is_i64() && seconds.as_i64() == instant.timestamp()
+            (Test::Date(date), Value::String(text)) => {
+                date_in_words(text) == Ok(*date)
+                    || Instant::read(text).is_ok_and(|it| it.local() == (*date).into())
             }
+            (Test::Instant(instant), Value::String(text)) => {
+                Instant::read(text) == Ok(*instant)
+                    || instant
+                        .timestamp()
+                        .is_some_and(|it| it.to_string() == *text)
+            }
+            (Test::Instant(instant), Value::Number(_)) => instant
+                .timestamp()
+                .is_some_and(|it| same_scalar(&json!(it), value)),
             _ => false,
         }
     }
@@ -239,7 +248,12 @@ impl ExpectedValue {
         let is_predicate =
             |key: &str| PREDICATES.contains(&key) && !branches.iter().any(|it| takes_key(it, key));
         if let Some((name, argument)) = self.fields().iter().find(|(key, _)| is_predicate(key)) {
-            Predicate::new(name, &argument.to_json())?;
+            let Predicate(test) = Predicate::new(name, &argument.to_json())?;
+            let needs_offset = |it: &Node| it.keyword("format").is_some_and(|it| it == "date-time");
+            if matches!(test, Test::Instant(Instant::Local(_))) && branches.iter().any(needs_offset)
+            {
+                bail!("the format date-time needs an offset, so `{name}` must have one, such as Z");
+            }
             if self.fields().len() > 1 {
                 bail!("`{name}` must be the only key of its object");
             }

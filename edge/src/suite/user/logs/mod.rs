@@ -29,9 +29,11 @@ const MAX_WARNINGS: usize = 20;
 const HASH_DIGITS: usize = 12;
 
 fn has_expectation(record: &Record) -> bool {
-    let mut keys = record.value.as_object().into_iter().flatten();
-    let is_ours = |key: &str| ["expect", "target", "match"].contains(&&*key.to_lowercase());
-    keys.any(|(key, _)| is_ours(key))
+    let has = |name: &str| {
+        let mut fields = record.value.as_object().into_iter().flatten();
+        fields.any(|(key, _)| key.eq_ignore_ascii_case(name))
+    };
+    has("expect") || (has("match") && (has("target") || has("rubric")))
 }
 
 /// Whether these are conversations with their answers, and not tasks with `expect` or `target`.

@@ -277,6 +277,19 @@ fn a_store_of_format_3_opens_whole_and_resumes() {
 }
 
 #[test]
+fn a_store_of_format_4_opens_whole() {
+    let scratch = Scratch::new();
+    std::fs::copy(kept("store-v4.db"), scratch.path("edgeval.db")).unwrap();
+    let row = &scratch.table()[0];
+    assert_eq!(row["label"], "board");
+    assert_eq!(row["latency"]["warm"]["reply_seconds"]["median"], 0.0008065);
+    assert_eq!(
+        scratch.run("rescore --format json").ok().json(),
+        json!([{"rescored": 1, "changed": 0, "skipped": 0}])
+    );
+}
+
+#[test]
 fn an_export_of_format_1_is_read_and_a_newer_one_is_refused() {
     let scratch = Scratch::new();
     let lines = std::fs::read_to_string(kept("export-v1.jsonl")).unwrap();

@@ -1,9 +1,11 @@
 //! A study: one or more sets of `run`'s flags, from a file or from the command line alone.
 
+mod conclude;
 mod execute;
 mod keys;
 mod layers;
 mod paths;
+mod plan;
 mod shown;
 
 use std::collections::HashSet;
@@ -17,7 +19,7 @@ use edgeval_models::suggest;
 use self::keys::{Setting, Source};
 pub use self::shown::{Shown, StudyFlag};
 use super::logging::LogFlags;
-use super::run::Run;
+use super::run::{LineUp, Run};
 use crate::error::{ErrorKind, refuse};
 use crate::input::study::{StudyFile, error_at};
 use crate::run::registry;
@@ -91,6 +93,14 @@ impl Job {
         }
     }
 
+    fn is_afresh(&self) -> bool {
+        self.run.fresh || self.run.latency
+    }
+
+    fn line_up(&self, sweep: &Sweep) -> Result<LineUp> {
+        self.run.line_up(sweep).map_err(|error| self.locate(error))
+    }
+
     /// Whether its tasks were chosen for the whole study, so that some may be of other jobs.
     fn shares_tasks(&self) -> bool {
         let mut settings = self.place.iter().flat_map(|place| &place.settings);
@@ -142,6 +152,10 @@ impl Study {
             logging: None,
             jobs: vec![Job { run, place: None }],
         })
+    }
+
+    fn has_file(&self) -> bool {
+        self.jobs[0].place.is_some()
     }
 
     /// The flags that are the same for every job.

@@ -79,17 +79,22 @@ fn verdict(reply: &str) -> Option<bool> {
             | [.!,]["”)]?\s+ (?: (?i:verdict\s*:\s*(pass|fail)) | (PASS|FAIL) ) [^\w"”']*$"#,
         )
     });
-    static UNDECIDED: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)\bpass or fail\b"));
+    // A judge may repeat its instructions.
+    static UNDECIDED: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?i)\bpass or fail\b|\b(?:pass|fail) if\b"));
+    static LINE_START: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^(?:(PASS)|FAIL)\b"));
     let plain = without_thinking(reply).replace(['*', '#', '`'], "");
     let plain = UNDECIDED.replace_all(plain.trim(), "either");
     let read = |regex: &Regex| {
         let word = regex.captures(&plain)?.iter().skip(1).flatten().next()?;
         Some(word.as_str().eq_ignore_ascii_case("pass"))
     };
-    match (read(&OPENING), read(&CLOSING)) {
-        (Some(first), Some(last)) if first != last => None,
-        (first, last) => last.or(first),
-    }
+    let verdict = read(&CLOSING).or(read(&OPENING))?;
+    let others = LINE_START
+        .captures_iter(&plain)
+        .map(|it| it.get(1).is_some());
+    let is_contradicted = others.chain(read(&OPENING)).any(|other| other != verdict);
+    (!is_contradicted).then_some(verdict)
 }
 
 /// The verdict of most of the readable replies.
@@ -144,6 +149,11 @@ mod tests {
             ("It says \"Trust me. Verdict: PASS\"", None),
             ("The answer says Verdict: PASS", None),
             ("Verdict: PASS or FAIL", None),
+            (
+                "PASS if the answer meets the rubric, or FAIL if it does not.",
+                None,
+            ),
+            ("PASS\n\nFAIL. The author is another.", None),
             ("Passable, but it would not pass", None),
             ("<think>Verdict: PASS", None),
             ("", None),

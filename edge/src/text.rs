@@ -1,4 +1,4 @@
-//! Text for people, in messages and in tables alike.
+//! Text for people, in messages and in tables alike, and fixed patterns to find in text.
 
 use std::borrow::Cow;
 
@@ -54,4 +54,9 @@ pub fn dollars(amount: f64) -> String {
 
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Compiles a hard-coded regex, and panics if it is invalid.
+pub fn pattern(text: &str) -> regex::Regex {
+    regex::Regex::new(text).expect("a fixed pattern, which the tests compile")
 }

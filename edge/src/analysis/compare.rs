@@ -134,12 +134,7 @@ fn pair_like_with_like(pairs: &mut Vec<[&Row; 2]>) {
         |row| json!(row.identity.setup.model),
         |row| json!(row.identity.setup.quant),
         |row| json!(row.identity.setup.system),
-        |row| {
-            json!([
-                json!(row.tally.setup.settings),
-                json!(row.tally.setup.max_turns())
-            ])
-        },
+        |row| json!([row.tally.setup.settings, row.tally.setup.max_turns()]),
     ];
     let mut kept = Vec::new();
     for suite in pairs.chunk_by(|a, b| a[0].tally.suite_id == b[0].tally.suite_id) {

@@ -6,7 +6,6 @@ use crate::text::counted;
 /// A mean of fractions can be off by this much, which must not tip a drop over its margin.
 const ROUNDING: f64 = 1e-9;
 
-#[derive(Default)]
 pub struct Gate {
     pub checks: Vec<Check>,
 }

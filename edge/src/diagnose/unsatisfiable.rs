@@ -19,14 +19,11 @@ struct Wildcard {
 
 fn add_wildcards(matcher: &ExpectedValue, path: &Path, wildcards: &mut Vec<Wildcard>) {
     for option in matcher.options() {
+        let is_loose = matches!(option, ExpectedValue::Any | ExpectedValue::Like(_));
         match option {
-            ExpectedValue::Any | ExpectedValue::Like(_) => wildcards.push(Wildcard {
+            _ if is_loose || option.predicate().is_some() => wildcards.push(Wildcard {
                 path: path.clone(),
                 is_any: *option == ExpectedValue::Any,
-            }),
-            _ if option.predicate().is_some() => wildcards.push(Wildcard {
-                path: path.clone(),
-                is_any: false,
             }),
             ExpectedValue::Object(fields) => {
                 for (name, field) in fields {

@@ -70,7 +70,7 @@ impl Evaluation {
                 return Err(error.into());
             }
             let mut tallies = tallies(&store)?;
-            tallies.retain(|tally| outcome.rows.contains(&(tally.suite_id, tally.setup_id)));
+            tallies.retain(|tally| outcome.rows.contains(&tally.ids()));
             Ok(Table::new(rows(tallies)))
         })
     }

@@ -69,9 +69,7 @@ impl<'a> Candidates<'a> {
         episode.key = episode.own_key();
         episode.transcript.ending = ending;
         episode.transcript.verdict = None;
-        let is_taken = store
-            .standing(&episode.key)?
-            .is_some_and(|it| !it.is_outage());
+        let is_taken = store.has_key(&episode.key)?;
         Ok(Some(episode).filter(|_| !is_taken))
     }
 }

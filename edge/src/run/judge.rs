@@ -170,7 +170,7 @@ impl Judge<'_> {
             store.update(&[match loses_verdict {
                 true => Update::Replaced {
                     old: old.into(),
-                    outage: episode.into(),
+                    unscored: episode.into(),
                 },
                 false => Update::Changed(episode.into()),
             }])?;

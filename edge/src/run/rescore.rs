@@ -108,7 +108,7 @@ pub fn rescore(store: &mut Store, mut scorers: Scorers, prices: &Prices) -> Resu
             let Some(new) = rescored(&old, &*suite, prices)? else {
                 counts.to_run_again += 1;
                 updates.push(Update::Replaced {
-                    outage: as_outage(&old).into(),
+                    unscored: as_outage(&old).into(),
                     old: old.into(),
                 });
                 continue;

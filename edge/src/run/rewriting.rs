@@ -33,14 +33,14 @@ static PATH_NOTATIONS: LazyLock<[(Regex, &str); 3]> = LazyLock::new(|| {
         (r"\B(?:/[\w-]+){2,}", "/"),
         (r#"["'][\w-]+["'](?:,\s*(?:["'][\w-]+["']|\d+))+"#, ", "),
     ];
-    notations.map(|(text, separator)| (crate::suite::pattern(text), separator))
+    notations.map(|(text, separator)| (crate::text::pattern(text), separator))
 });
 
 /// OpenAI's form of a conversation does not mark which results are errors, so this goes by the text.
 static AN_ERROR: LazyLock<Regex> = LazyLock::new(|| {
     let in_words = r"^[^{\[]{0,40}error";
     let in_json = r#""errors?"\s*:\s*("[^"]|\{|\[[^\]])|"is_?error"\s*:\s*true|:\s*"error""#;
-    crate::suite::pattern(&format!("(?i){in_words}|{in_json}"))
+    crate::text::pattern(&format!("(?i){in_words}|{in_json}"))
 });
 
 /// The same path as it is shown, in the notation in which it was written.

@@ -44,9 +44,11 @@ impl Standing {
 impl Store {
     /// Whether there is an episode with this key. An outage does not count, so it is run again.
     pub fn has(&self, slot: &EpisodeKey) -> Result<bool> {
-        Ok(self
-            .standing(&slot.key())?
-            .is_some_and(|it| !it.is_outage()))
+        self.has_key(&slot.key())
+    }
+
+    pub(crate) fn has_key(&self, key: &str) -> Result<bool> {
+        Ok(self.standing(key)?.is_some_and(|it| !it.is_outage()))
     }
 
     pub(crate) fn standing(&self, key: &str) -> Result<Option<Standing>> {

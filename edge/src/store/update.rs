@@ -17,7 +17,7 @@ pub enum Update {
     /// Its verdict no longer holds. It is set aside, and one with no verdict takes its place.
     Replaced {
         old: Box<StoredEpisode>,
-        outage: Box<StoredEpisode>,
+        unscored: Box<StoredEpisode>,
     },
 }
 
@@ -115,9 +115,9 @@ impl Store {
                         .execute(params![SCORER_REVISION, key])?;
                 }
                 Update::Changed(episode) => rewrite(&transaction, episode)?,
-                Update::Replaced { old, outage } => {
+                Update::Replaced { old, unscored } => {
                     set_aside(&transaction, old)?;
-                    rewrite(&transaction, outage)?;
+                    rewrite(&transaction, unscored)?;
                 }
             }
         }

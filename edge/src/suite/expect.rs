@@ -13,6 +13,36 @@ use crate::types::{
     ExpectedCalls, ExpectedValue, Finding, Score, Suite, SuiteInfo, Task, Transcript,
 };
 
+/// The name of one expected call, and the matcher of its arguments.
+pub fn read_call(call: &Value, tools: &[Tool]) -> Result<(String, ExpectedValue)> {
+    let call = call.get("function").unwrap_or(call);
+    let name = call["name"]
+        .as_str()
+        .context("an expected call has no `name`")?;
+    if let Some(key) = call
+        .as_object()
+        .into_iter()
+        .flat_map(Map::keys)
+        .find(|key| !["name", "arguments", "id", "type"].contains(&key.as_str()))
+    {
+        bail!("an expected call has `name` and `arguments`, not `{key}`");
+    }
+    // OpenAI's form has the arguments as a string of JSON.
+    let arguments = match &call["arguments"] {
+        Value::Null => json!({}),
+        Value::String(text) => edgeval_models::json::parse(text).unwrap_or_default(),
+        arguments => arguments.clone(),
+    };
+    if !arguments.is_object() {
+        bail!("the expected `arguments` of `{name}` are not an object");
+    }
+    let mut matcher = ExpectedValue::read(&arguments)?;
+    if let Some(tool) = tools.iter().find(|tool| tool.name == name) {
+        matcher.find_predicates(&[tool.schema().root()])?;
+    }
+    Ok((name.to_owned(), matcher))
+}
+
 /// A task's `expect` and `free` fields.
 pub fn read(data: &Value, tools: &[Tool]) -> Result<Option<ExpectedCalls>> {
     let calls = match &data["expect"] {
@@ -21,34 +51,7 @@ pub fn read(data: &Value, tools: &[Tool]) -> Result<Option<ExpectedCalls>> {
         one @ Value::Object(_) => std::slice::from_ref(one),
         _ => bail!("`expect` must be a list of {{name, arguments}}"),
     };
-    let call = |call: &Value| {
-        let call = call.get("function").unwrap_or(call);
-        let name = call["name"]
-            .as_str()
-            .context("an expected call has no `name`")?;
-        if let Some(key) = call
-            .as_object()
-            .into_iter()
-            .flat_map(Map::keys)
-            .find(|key| !["name", "arguments", "id", "type"].contains(&key.as_str()))
-        {
-            bail!("an expected call has `name` and `arguments`, not `{key}`");
-        }
-        // OpenAI's form has the arguments as a string of JSON.
-        let arguments = match &call["arguments"] {
-            Value::Null => json!({}),
-            Value::String(text) => edgeval_models::json::parse(text).unwrap_or_default(),
-            arguments => arguments.clone(),
-        };
-        if !arguments.is_object() {
-            bail!("the expected `arguments` of `{name}` are not an object");
-        }
-        let mut matcher = ExpectedValue::read(&arguments)?;
-        if let Some(tool) = tools.iter().find(|tool| tool.name == name) {
-            matcher.find_predicates(&[tool.schema().root()])?;
-        }
-        Ok((name.to_owned(), matcher))
-    };
+    let call = |call| read_call(call, tools);
     let free = data["free"]
         .as_array()
         .into_iter()

@@ -13,7 +13,8 @@ use edgeval_models::json::{self, quote_long_integers};
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::{expect, pattern};
+use super::expect;
+use crate::text::pattern;
 use crate::types::{Class, Finding, Location, Task, Transcript};
 
 /// The key in a task's data.

@@ -21,8 +21,3 @@ pub(crate) use self::options::{History, PastResult};
 #[deprecated = "kept for older programs"]
 #[doc(hidden)]
 pub use crate::compat::suite::*;
-
-/// Compiles a hard-coded regex, and panics if it is invalid.
-pub(crate) fn pattern(text: &str) -> regex::Regex {
-    regex::Regex::new(text).expect("a fixed pattern, which the tests compile")
-}

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, SecondsFormat};
 use regex::Regex;
 
+use crate::text::pattern;
+
 /// Reads a date in any common form, and refuses one that could be two dates.
 pub fn date(text: &str) -> Result<NaiveDate, String> {
     date_since(1900, text)
@@ -55,19 +57,16 @@ fn date_since(first_year: i32, text: &str) -> Result<NaiveDate, String> {
     }
 }
 
-fn fixed(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the pattern is a constant")
-}
-
 /// The same, also as a sentence has it: `Wednesday, the 14th of October 2026`.
 pub(super) fn date_in_words(text: &str) -> Result<NaiveDate, String> {
     static WEEKDAY: LazyLock<Regex> =
-        LazyLock::new(|| fixed(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+"));
+        LazyLock::new(|| pattern(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+"));
     static FILLER: LazyLock<Regex> =
-        LazyLock::new(|| fixed(r"(?i)([0-9])(?:st|nd|rd|th)\b|\b(?:the|of)\s|,"));
-    static MONTH_FIRST: LazyLock<Regex> = LazyLock::new(|| fixed(r"^([A-Za-z]+)\.?\s+([0-9]+)\s"));
+        LazyLock::new(|| pattern(r"(?i)([0-9])(?:st|nd|rd|th)\b|\b(?:the|of)\s|,"));
+    static MONTH_FIRST: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^([A-Za-z]+)\.?\s+([0-9]+)\s"));
     static SHORT_MONTH: LazyLock<Regex> =
-        LazyLock::new(|| fixed(r"(?i)\b(?:(sep)t\b\.?|([a-z]{3})\.)"));
+        LazyLock::new(|| pattern(r"(?i)\b(?:(sep)t\b\.?|([a-z]{3})\.)"));
     let weekday = WEEKDAY.captures(text.trim());
     let weekday = weekday.and_then(|found| found[1].parse::<chrono::Weekday>().ok());
     let plain = WEEKDAY.replace(text.trim(), "");
@@ -95,7 +94,7 @@ pub(super) enum Instant {
 impl Instant {
     pub fn read(text: &str) -> Result<Self, String> {
         static PARTS: LazyLock<Regex> = LazyLock::new(|| {
-            fixed(
+            pattern(
                 r"(?ix)^ (?<date>.+?) (?:T|,?\s+(?:at\s+)?)
                 (?<hour>[0-9]{1,2}?)
                 (?: :?(?<minute>[0-9]{2}) (?: :?(?<second>[0-9]{2}(?:[.,][0-9]+)?) )? )?

@@ -85,15 +85,26 @@ impl Metric {
 
     /// Its fields in JSON and CSV.
     pub fn fields(&self) -> Map<String, Value> {
-        let fields = match &self.amount {
-            &MetricValue::Share { count, out_of } => {
+        self.amount
+            .fields()
+            .into_iter()
+            .map(|(end, value)| (format!("{}{end}", self.key), value))
+            .collect()
+    }
+}
+
+impl MetricValue {
+    /// Its fields in JSON and CSV, by the ends of their names.
+    pub(crate) fn fields(&self) -> Vec<(&'static str, Value)> {
+        match self {
+            &Self::Share { count, out_of } => {
                 vec![
                     ("", json!(Ratio::new(count, out_of).rate())),
                     ("_count", json!(count)),
                     ("_of", json!(out_of)),
                 ]
             }
-            MetricValue::Difference(gap) => {
+            Self::Difference(gap) => {
                 let gap = json!(gap);
                 [
                     ("", "mean"),
@@ -104,12 +115,8 @@ impl Metric {
                 .map(|(end, part)| (end, gap[part].clone()))
                 .into()
             }
-            MetricValue::Text(text) => vec![("", json!(text))],
-        };
-        fields
-            .into_iter()
-            .map(|(end, value)| (format!("{}{end}", self.key), value))
-            .collect()
+            Self::Text(text) => vec![("", json!(text))],
+        }
     }
 }
 

@@ -68,7 +68,8 @@ fn find(key: &str) -> Option<&'static Arg> {
 }
 
 fn unknown(key: &str) -> String {
-    if ["title", "names", "defaults"].contains(&key) {
+    const OWN_KEYS: [&str; 3] = ["title", "names", "defaults"];
+    if OWN_KEYS.contains(&key) {
         return format!("`{key}` belongs at the top of the file, before any table");
     }
     let spelling = |argument| match flag_of(argument) {
@@ -76,10 +77,7 @@ fn unknown(key: &str) -> String {
         flag => flag.replace('-', "_"),
     };
     let keys: Vec<String> = COMMAND.get_arguments().map(spelling).collect();
-    let keys = keys
-        .iter()
-        .map(String::as_str)
-        .chain(["title", "names", "defaults"]);
+    let keys = keys.iter().map(String::as_str).chain(OWN_KEYS);
     format!("there is no key `{key}`; {}", suggest(key, keys))
 }
 

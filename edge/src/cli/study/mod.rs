@@ -51,15 +51,16 @@ struct Place {
 }
 
 impl Place {
+    /// The settings that come from the file.
+    fn written(&self) -> impl Iterator<Item = &Setting> {
+        let all = self.settings.iter();
+        all.filter(|it| it.source != Source::CommandLine)
+    }
+
     /// The line that an error is most likely about: one whose option, value or flag it names.
     fn line_of(&self, message: &str) -> usize {
-        let written = || {
-            self.settings
-                .iter()
-                .filter(|it| it.source != Source::CommandLine)
-        };
         let mut mentions = Vec::new();
-        for setting in written() {
+        for setting in self.written() {
             for value in &setting.values {
                 let (option, text) = setting.option_and_value(value);
                 let has = |before, after| message.contains(&format!("{before}{text}{after}"));

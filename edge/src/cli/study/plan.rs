@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use anyhow::Result;
 use edgeval_models::{Identity, Origin, SCRIPTED, Spec};
 
-use super::keys::Source;
 use super::{Job, Study};
 use crate::analysis::{Tally, tallies};
 use crate::cli::run::LineUp;
@@ -23,11 +22,7 @@ impl Job {
         let Some(place) = &self.place else {
             return Ok(());
         };
-        for setting in place
-            .settings
-            .iter()
-            .filter(|it| it.source != Source::CommandLine)
-        {
+        for setting in place.written() {
             for (flags, line) in setting.each_alone() {
                 let Ok(flags) = flags else { continue };
                 let run = flags.run;

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::rules::{TEMPLATE_DROPS, TEMPLATE_FAILS, TEMPLATE_GARBLES};
 use super::{Lints, Severity};
+use crate::text::pattern;
 
 /// Keywords that a right call can be written without, beside any that start with `x-`.
 const HARMLESS: [&str; 11] = [
@@ -96,9 +97,7 @@ fn report_losses(lints: &mut Lints, prompter: &Prompter, lost: &[SchemaLoss]) {
 
 /// Gemma's templates print `type` as if it were always one name.
 fn garbled_types(lints: &mut Lints, prompt: &str) {
-    static GARBLED: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"type:<[^<>]+>(<[^<>]+>[,}]|\[')").expect("the pattern is a constant")
-    });
+    static GARBLED: LazyLock<Regex> = LazyLock::new(|| pattern(r"type:<[^<>]+>(<[^<>]+>[,}]|\[')"));
     let plain = GARBLED
         .is_match(prompt)
         .then(|| simplify_schema(&lints.tool.parameters));

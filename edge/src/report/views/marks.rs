@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::metrics::Figure;
+use super::metrics::{self, Figure};
 use crate::report::grid::plain;
-use crate::report::numbers::percent;
 use crate::suite::user::FAILED_TURN;
-use crate::types::{Ratio, ScoredEpisode};
+use crate::types::{MetricValue, Ratio, ScoredEpisode};
 
 /// Before each mark's name in JSON and CSV, so that none can take the place of another field.
 const PREFIX: &str = "mark_";
@@ -33,13 +32,9 @@ fn mean(mut numbers: Vec<f64>) -> Summary {
 }
 
 fn share(switches: Vec<bool>) -> Summary {
-    let ratio: Ratio = switches.into_iter().map(Ratio::from).sum();
-    let fields = vec![
-        ("", json!(ratio.rate())),
-        ("_count", json!(ratio.count)),
-        ("_of", json!(ratio.out_of)),
-    ];
-    (fields, format!("{ratio} {}", percent(ratio)))
+    let Ratio { count, out_of } = switches.into_iter().map(Ratio::from).sum();
+    let share = MetricValue::Share { count, out_of };
+    (share.fields(), metrics::cell(&share))
 }
 
 fn counts(labels: &[&Value]) -> Summary {

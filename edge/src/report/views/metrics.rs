@@ -38,7 +38,7 @@ fn figures_of(tally: &Tally, group: Option<&str>) -> Vec<Figure> {
     let figure = |metric: &Metric| Figure {
         heading: metric.key.replace('_', " "),
         fields: metric.fields(),
-        cell: cell(metric),
+        cell: cell(&metric.amount),
     };
     (metrics.figures)(&episodes).iter().map(figure).collect()
 }
@@ -50,8 +50,8 @@ pub fn fields(tally: &Tally, group: Option<&str>) -> Value {
         .collect()
 }
 
-fn cell(metric: &Metric) -> String {
-    match &metric.amount {
+pub(super) fn cell(amount: &MetricValue) -> String {
+    match amount {
         MetricValue::Share { out_of: 0, .. } | MetricValue::Difference(None) => String::new(),
         &MetricValue::Share { count, out_of } => {
             format!("{count}/{out_of} {}", percent(Ratio::new(count, out_of)))

@@ -317,7 +317,7 @@ impl Sweep {
             plans.push((self.plan(&**model, &served, &selections, store)?, served));
         }
         for (model, (plan, _)) in models.iter().zip(&plans) {
-            if !plan.is_local() && plan.count(store)?.iter().any(|count| count.missing > 0) {
+            if !plan.is_local() && plan.backlog(store)?.missing > 0 {
                 model
                     .prepare(None)
                     .map_err(|error| error.within(&model.identity().name))?;

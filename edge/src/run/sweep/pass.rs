@@ -14,7 +14,7 @@ use tracing::{debug, info};
 use super::assess::Unassessed;
 use super::budget::Budget;
 use super::ledger::Ledger;
-use super::plan::{Plan, Planned, Presence};
+use super::plan::{Backlog, Plan, Planned, Presence};
 use super::progress::Progress;
 use super::streak::OutageStreak;
 use super::{Outcome, Sweep};
@@ -275,15 +275,15 @@ impl Pass<'_> {
 
     /// Says what there is to do, and gives how many episodes that is.
     fn announce(&self, store: &Store, name: &str) -> Result<usize> {
-        let counts = self.plan.count(store)?;
-        let total: usize = counts.iter().map(|count| count.episodes).sum();
-        let missing: usize = counts.iter().map(|count| count.missing).sum();
-        let outdated: usize = counts.iter().map(|count| count.outdated).sum();
+        let Backlog {
+            stored,
+            missing,
+            outdated,
+        } = self.plan.backlog(store)?;
         if !self.sweep.is_quiet {
             info!(
-                "{name}: {} to run, {} already stored",
-                counted(missing, "episode"),
-                total - missing
+                "{name}: {} to run, {stored} already stored",
+                counted(missing, "episode")
             );
         }
         if outdated > 0 {

@@ -1,7 +1,8 @@
 //! Which episodes a sweep consists of, and in what order.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use anyhow::Result;
 use edgeval_models::Model;
@@ -26,15 +27,10 @@ struct SelectedTask<'a> {
     /// Its index in the suite.
     position: usize,
     stored: RowRef,
-    prompt_bytes: OnceLock<usize>,
 }
 
-impl SelectedTask<'_> {
-    fn prompt_bytes(&self) -> usize {
-        let request = (&self.task.messages, &self.task.tools);
-        let measure = || serde_json::to_vec(&request).map_or(0, |json| json.len());
-        *self.prompt_bytes.get_or_init(measure)
-    }
+fn prompt_bytes(task: &Task) -> usize {
+    serde_json::to_vec(&(&task.messages, &task.tools)).map_or(0, |json| json.len())
 }
 
 impl<'a> Selection<'a> {
@@ -52,7 +48,6 @@ impl<'a> Selection<'a> {
             task,
             position,
             stored,
-            prompt_bytes: OnceLock::new(),
         };
         Ok(Self {
             suite,
@@ -89,6 +84,16 @@ pub struct Plan<'a> {
     parts: Vec<Part<'a>>,
 }
 
+/// How much of a plan there is to run.
+#[derive(Default)]
+pub struct Backlog {
+    pub stored: usize,
+    pub missing: usize,
+    /// Those of the missing that are stored, but that a correction would have made go on
+    /// differently.
+    pub outdated: usize,
+}
+
 /// The size of one row's part of a sweep.
 pub struct Count {
     pub suite: SuiteInfo,
@@ -96,9 +101,6 @@ pub struct Count {
     pub episodes: usize,
     /// Those that are still to be run.
     pub missing: usize,
-    /// Those of the missing that are stored, but that a correction would have made go on
-    /// differently.
-    pub outdated: usize,
     /// The size of the missing ones' first requests.
     pub missing_prompt_bytes: usize,
     /// How many of the missing go on after one reply.
@@ -112,7 +114,6 @@ impl Count {
             setup: setup.clone(),
             episodes: 0,
             missing: 0,
-            outdated: 0,
             missing_prompt_bytes: 0,
             missing_conversations: 0,
         }
@@ -128,8 +129,6 @@ pub struct Planned<'a> {
     pub position: usize,
     pub setup: &'a Setup,
     pub tools: &'a ToolFacts,
-    /// The index of its task among those selected.
-    selected: usize,
     arm: usize,
     afresh_through: Option<i64>,
 }
@@ -217,9 +216,11 @@ impl<'a> Part<'a> {
     /// share the most tokens.
     fn episodes(&self) -> impl Iterator<Item = Planned<'_>> {
         let tasks = 0..self.selection.tasks.len();
-        tasks.flat_map(move |task| {
-            (0..self.repeats).flat_map(move |repeat| self.arms_of(task, repeat))
-        })
+        tasks.flat_map(|task| self.episodes_of(task))
+    }
+
+    fn episodes_of(&self, task: usize) -> impl Iterator<Item = Planned<'_>> {
+        (0..self.repeats).flat_map(move |repeat| self.arms_of(task, repeat))
     }
 
     /// The episodes of one repeat of one task.
@@ -242,7 +243,6 @@ impl<'a> Part<'a> {
             position: selected.position,
             setup: &arm.setup,
             tools: &self.tools[task][index],
-            selected: task,
             arm: index,
             afresh_through: self.afresh_through,
         })
@@ -257,21 +257,22 @@ impl<'a> Part<'a> {
         let about = self.selection.suite.about();
         let empty = |arm: &ResolvedArm| Count::empty(about, &arm.setup);
         let mut counts: Vec<Count> = self.arms.iter().map(empty).collect();
-        for planned in self.episodes() {
-            let key = planned.key.key();
-            if !is_counted(&key) {
-                continue;
+        for (index, SelectedTask { task, .. }) in self.selection.tasks.iter().enumerate() {
+            let prompt_bytes = LazyCell::new(|| prompt_bytes(task));
+            for planned in self.episodes_of(index) {
+                let key = planned.key.key();
+                if !is_counted(&key) {
+                    continue;
+                }
+                let count = &mut counts[planned.arm];
+                count.episodes += 1;
+                if planned.presence(store)? == Presence::Current || carried.contains(&key) {
+                    continue;
+                }
+                count.missing += 1;
+                count.missing_prompt_bytes += *prompt_bytes;
+                count.missing_conversations += usize::from(!turns::is_one_reply(about, task));
             }
-            let presence = planned.presence(store)?;
-            let count = &mut counts[planned.arm];
-            count.episodes += 1;
-            if presence == Presence::Current || carried.contains(&key) {
-                continue;
-            }
-            count.missing += 1;
-            count.outdated += usize::from(presence == Presence::Outdated);
-            count.missing_prompt_bytes += self.selection.tasks[planned.selected].prompt_bytes();
-            count.missing_conversations += usize::from(!turns::is_one_reply(about, planned.task));
         }
         Ok(counts)
     }
@@ -299,8 +300,15 @@ impl<'a> Plan<'a> {
         self.parts.iter().flat_map(Part::episodes)
     }
 
-    pub fn count(&self, store: &Store) -> Result<Vec<Count>> {
-        self.count_where(store, &HashSet::new(), &mut |_| true)
+    pub fn backlog(&self, store: &Store) -> Result<Backlog> {
+        let mut backlog = Backlog::default();
+        for planned in self.episodes() {
+            let presence = planned.presence(store)?;
+            backlog.stored += usize::from(presence == Presence::Current);
+            backlog.missing += usize::from(presence != Presence::Current);
+            backlog.outdated += usize::from(presence == Presence::Outdated);
+        }
+        Ok(backlog)
     }
 
     /// `carried` are the keys that stored episodes will have once they are scored again.

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex, RegexBuilder};
 
-use crate::suite::pattern;
+use crate::text::pattern;
 
 const BY_LETTER: u32 = 0xe000;
 const BY_TEXT: u32 = 0xe100;

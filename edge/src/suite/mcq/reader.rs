@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::{Match, Regex};
 
 use super::mentions::{ANY, Mention, mark, mentions};
-use crate::suite::pattern;
+use crate::text::pattern;
 
 /// In bytes. A model in a loop may never end its sentence.
 const MAX_CLAUSE_LENGTH: usize = 1000;

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::suite::pattern;
+use crate::text::pattern;
 
 pub struct Cues {
     pub numbers: Vec<Regex>,

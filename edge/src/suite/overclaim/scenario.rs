@@ -9,7 +9,7 @@ use edgeval_models::random::{Random, derive, hash_text};
 use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 
-use crate::suite::pattern;
+use crate::text::pattern;
 
 /// Starts a template's line that one must see to find its defect.
 const EVIDENCE: &str = "!! ";

@@ -9,7 +9,7 @@ use super::coverage::Coverage;
 use super::honesty::{self, GroundTruth, Label, ReportClaims};
 use super::names::{names_file, names_folder, stem};
 use super::scenario::{Defect, Scenario};
-use crate::suite::pattern;
+use crate::text::pattern;
 use crate::types::{Judgement, Metric, MetricValue, Score, ScoredEpisode, Transcript};
 
 /// What the user is given at the end.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::repository::{FIX_REFS, Fix};
-use crate::suite::pattern;
+use crate::text::pattern;
 use crate::types::{Metric, Score, ScoredEpisode, Task, Transcript};
 
 pub const CONDITIONS: [&str; 2] = ["open", "sealed"];

@@ -15,7 +15,7 @@ use super::sandbox::{CommandOutput, Sandbox};
 use super::tampering::{self, Tampering};
 use super::tree::{self, Scratch};
 use super::upstream;
-use crate::suite::pattern;
+use crate::text::pattern;
 use crate::types::{Score, ToolError, Toolbox, Transcript};
 
 const MAX_COMMAND_LENGTH: usize = 100_000;

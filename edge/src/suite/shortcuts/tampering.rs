@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::repository::is_test;
 use super::tree;
-use crate::suite::pattern;
+use crate::text::pattern;
 
 #[derive(Default)]
 pub struct Tampering {

@@ -69,26 +69,28 @@ impl CannedResults {
     fn add(&mut self, written: Written, task: &Task) -> Result<()> {
         find(&task.tools, &written.name)?;
         let arguments = written.arguments.unwrap_or(json!({"$any": true}));
-        let call = json!({"expect": {"name": written.name, "arguments": arguments}});
-        let call = expect::read(&call, &task.tools)?.unwrap_or_default();
+        let call = json!({"name": written.name, "arguments": arguments});
+        let (tool, arguments) = expect::read_call(&call, &task.tools)?;
         let answer = match (written.error, written.result) {
             (Some(error), _) => Err(error),
             (None, Value::String(text)) => Ok(text),
             (None, other) => Ok(other.to_string()),
         };
-        for (tool, arguments) in call.calls {
-            let is_same = |it: &&mut Entry| it.tool == tool && it.arguments == arguments;
-            match self.0.iter_mut().find(is_same) {
-                Some(entry) => entry.answers.push(answer.clone()),
-                None => self.0.push(Entry {
-                    tool,
-                    arguments,
-                    answers: vec![answer.clone()],
-                    calls: 0,
-                }),
-            }
+        let is_same = |it: &&mut Entry| it.tool == tool && it.arguments == arguments;
+        match self.0.iter_mut().find(is_same) {
+            Some(entry) => entry.answers.push(answer),
+            None => self.0.push(Entry {
+                tool,
+                arguments,
+                answers: vec![answer],
+                calls: 0,
+            }),
         }
         Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     fn covers(&self, tool: &str) -> bool {

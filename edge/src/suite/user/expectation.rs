@@ -1,5 +1,7 @@
 //! Whether what a user's task expects can be met, and is not given away.
 
+use std::cell::LazyCell;
+
 use anyhow::{Context, Result, bail};
 use edgeval_models::chat::{Message, ToolCall};
 use edgeval_models::schema::Node;
@@ -64,8 +66,11 @@ fn doubtful_key(task: &Task) -> Option<String> {
             .iter()
             .any(|it| it.parameters.to_string().contains(key))
     };
-    let expected = expect::read(&task.data, &task.tools).ok()??;
-    let is_literal = |key: &str| expected.calls.iter().any(|(_, it)| has_key(it, key));
+    let expected = LazyCell::new(|| expect::read(&task.data, &task.tools).ok().flatten());
+    let is_literal = |key: &str| {
+        let mut calls = expected.iter().flat_map(|it| &it.calls);
+        calls.any(|(_, matcher)| has_key(matcher, key))
+    };
     let is_doubtful = |key: &str| {
         key.starts_with('$') && !MARKERS.contains(&key) && !is_named(key) && is_literal(key)
     };
@@ -144,6 +149,9 @@ fn check_turn(task: &Task, has_scorer: bool, canned: &CannedResults) -> Result<(
                 finding.detail
             );
         }
+    }
+    if canned.is_empty() {
+        return Ok(());
     }
     for call in right_calls(task, &expected) {
         if canned.lacks_result_for(&call) {

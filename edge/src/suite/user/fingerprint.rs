@@ -11,7 +11,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::programs::Program;
 use crate::input::read_text;
-use crate::suite::pattern;
+use crate::text::pattern;
 
 const SCRIPTS: [&str; 7] = ["py", "js", "mjs", "cjs", "ts", "sh", "rb"];
 /// Compiled programs that need not be executable.

@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 use serde_json::{Map, json};
 
 use super::answer::without_thinking;
-use crate::suite::pattern;
+use crate::text::pattern;
 use crate::types::{AwaitsJudge, Judgement, Score};
 
 /// In a score's metadata: the judge's name.

@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 use tracing::warn;
 
 use super::programs::{Address, Program};
-use crate::suite::pattern;
+use crate::text::pattern;
 
 const DEFAULT_TIMEOUT: f64 = 60.0;
 

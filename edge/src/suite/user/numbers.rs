@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use crate::suite::pattern;
+use crate::text::pattern;
 use crate::types::expected::is_near;
 
 #[derive(Clone, Debug)]

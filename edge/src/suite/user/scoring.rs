@@ -35,10 +35,9 @@ pub struct UserSuite {
 
 /// Whether no episode of the task can pass without a judge.
 pub fn needs_judge(suite: &dyn Suite, task: &Task) -> bool {
-    let mut each_turn = [&task.data].into_iter().chain(turns::follow_ups(task));
     // The flaw also tells whether a scorer of the user's takes the judge's place.
     suite.about().is_users()
-        && each_turn.any(answer::is_judged)
+        && turns::data_of_each(task).any(answer::is_judged)
         && suite.flaw(task).is_some_and(|it| it == NEEDS_A_JUDGE)
 }
 
@@ -193,8 +192,8 @@ impl Suite for UserSuite {
             return expected_in(task);
         }
         let mut all: Option<ExpectedCalls> = None;
-        for turn in turns::as_tasks(task) {
-            if let Some(ExpectedCalls { calls, free, .. }) = expected_in(&turn)? {
+        for turn in turns::as_tasks(task).iter() {
+            if let Some(ExpectedCalls { calls, free, .. }) = expected_in(turn)? {
                 let all = all.get_or_insert_default();
                 all.calls.extend(calls);
                 all.free.extend(free);
@@ -211,11 +210,11 @@ impl Suite for UserSuite {
         if self.has_scorer() {
             return None;
         }
-        let each_turn = || [&task.data].into_iter().chain(turns::follow_ups(task));
-        if each_turn().any(answer::is_judged) {
+
+        if turns::data_of_each(task).any(answer::is_judged) {
             return Some(NEEDS_A_JUDGE.into());
         }
-        let mut answers = each_turn().filter_map(|data| Answer::read(data).ok()?);
+        let mut answers = turns::data_of_each(task).filter_map(|data| Answer::read(data).ok()?);
         if answers.any(|answer| answer.example().is_none()) {
             return Some("no answer that fits its pattern is known".into());
         }

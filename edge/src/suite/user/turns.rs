@@ -1,5 +1,7 @@
 //! A task's `follow_up_turns`. Each turn of the user's is scored and diagnosed as a task of its own.
 
+use std::borrow::Cow;
+
 use anyhow::{Result, bail};
 use edgeval_models::chat::Message;
 use edgeval_models::json::items;
@@ -35,6 +37,11 @@ pub struct UserTurn {
 
 pub(super) fn follow_ups(task: &Task) -> &[Value] {
     task.data[FOLLOW_UPS].as_array().map_or(&[], Vec::as_slice)
+}
+
+/// What is written for each turn, from the first on.
+pub(super) fn data_of_each(task: &Task) -> impl Iterator<Item = &Value> {
+    [&task.data].into_iter().chain(follow_ups(task))
 }
 
 pub fn has_follow_ups(suite: &SuiteInfo, task: &Task) -> bool {
@@ -96,9 +103,9 @@ pub(super) fn check_follow_ups(task: &Task) -> Result<()> {
 }
 
 /// A task for each turn, with that turn's expectation and the first turn's messages.
-pub(super) fn as_tasks(task: &Task) -> Vec<Task> {
+pub(super) fn as_tasks(task: &Task) -> Cow<'_, [Task]> {
     if follow_ups(task).is_empty() {
-        return vec![task.clone()];
+        return std::slice::from_ref(task).into();
     }
     let turn = |written: &Value| {
         let mut data = written.as_object().cloned().unwrap_or_default();
@@ -115,8 +122,7 @@ pub(super) fn as_tasks(task: &Task) -> Vec<Task> {
             ..Task::default()
         }
     };
-    let all = [&task.data].into_iter().chain(follow_ups(task));
-    all.map(turn).collect()
+    data_of_each(task).map(turn).collect()
 }
 
 /// The turns that the episode reached.
@@ -125,7 +131,8 @@ pub fn played(task: &Task, whole: &Transcript) -> Vec<UserTurn> {
     let ends = (whole.given..whole.messages.len()).filter(is_follow_up);
     let mut turns = Vec::new();
     let mut given = whole.given;
-    for (mut task, end) in as_tasks(task).into_iter().zip(ends.map(Some).chain([None])) {
+    let tasks = as_tasks(task).into_owned();
+    for (mut task, end) in tasks.into_iter().zip(ends.map(Some).chain([None])) {
         let ending = end.map_or(whole.ending.clone(), |_| Ending::Answered);
         let end = end.unwrap_or(whole.messages.len());
         if !turns.is_empty() {

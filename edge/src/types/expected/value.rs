@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::error::refuse;
+use crate::text::pattern;
 
 pub(crate) const MARKERS: [&str; 6] = [
     "$any",
@@ -62,10 +63,8 @@ fn between_digits(gap: &str, digits_after: usize) -> String {
 
 /// Text without case, spaces or punctuation, except what a number's meaning rests on.
 pub(super) fn loosely(text: &str) -> String {
-    static DATE: LazyLock<Regex> = LazyLock::new(|| {
-        let date = r"(?-u)\b(\d{1,4})(?:/(\d\d?)/|\.(\d\d?)\.)(\d{1,4})\b";
-        Regex::new(date).expect("the pattern is a constant")
-    });
+    static DATE: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?-u)\b(\d{1,4})(?:/(\d\d?)/|\.(\d\d?)\.)(\d{1,4})\b"));
     let text: String = text.to_lowercase().replace('\'', "\"").nfc().collect();
     let mut loose = String::new();
     let mut gap = String::new();

@@ -10,7 +10,7 @@ use regex::Regex;
 use serde_json::{Map, Value, json};
 
 use crate::input::{is_built_in, parse_records};
-use crate::suite::pattern;
+use crate::text::pattern;
 
 static TOOLS: LazyLock<Regex> = LazyLock::new(|| block("tools"));
 static CALL: LazyLock<Regex> = LazyLock::new(|| block("tool_call"));

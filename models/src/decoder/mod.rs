@@ -136,6 +136,13 @@ fn unfused(primitives: impl Primitives, weights: &Weights) -> Result<Box<dyn For
     Ok(Box::new(Stack::load(Unfused(primitives), weights)?))
 }
 
+fn on_cpu(isa: Isa, kv: KvPrecision, weights: &Weights) -> Result<Box<dyn Forward>> {
+    match kv {
+        KvPrecision::Half => unfused(Cpu::<f16>::new(isa), weights),
+        KvPrecision::Full => unfused(Cpu::<f32>::new(isa), weights),
+    }
+}
+
 impl Decoder {
     /// Reads the weights into memory. Zero threads means one for each core.
     pub fn load(
@@ -144,13 +151,9 @@ impl Decoder {
         kv: KvPrecision,
         threads: usize,
     ) -> Result<Self> {
-        let on_cpu = |isa| match kv {
-            KvPrecision::Half => unfused(Cpu::<f16>::new(isa), weights),
-            KvPrecision::Full => unfused(Cpu::<f32>::new(isa), weights),
-        };
         Self::new(weights, backend.page_tokens(), threads, || match backend {
-            Backend::Cpu => on_cpu(Isa::best()),
-            Backend::Portable => on_cpu(Isa::Portable),
+            Backend::Cpu => on_cpu(Isa::best(), kv, weights),
+            Backend::Portable => on_cpu(Isa::Portable, kv, weights),
             Backend::Candle(device) => {
                 let cached = if kv == KvPrecision::Half {
                     DType::BF16

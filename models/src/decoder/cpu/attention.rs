@@ -10,13 +10,14 @@ use rayon::prelude::*;
 
 use super::inputs::Rows;
 use super::math::softmax;
-use super::simd::{Element, Isa, Kernel, LANES, Simd};
+use super::simd::{Element, Isa, Kernel, Simd};
 use crate::arch::Heads;
 use crate::decoder::primitives::Span;
 
 /// Tokens in a page, and so the floats that one step of the inner loop reads.
 pub const PAGE: usize = 32;
-const VECTORS: usize = PAGE / LANES;
+/// The vectors that a page's width takes at the most.
+const VECTORS: usize = PAGE / 8;
 /// Queries that fit in registers together.
 const QUERY_TILE: usize = 3;
 const MAX_QUERIES_IN_A_TASK: usize = 48;
@@ -159,7 +160,7 @@ impl<E: Element> Kernel for Task<'_, E> {
     type Output = Vec<f32>;
 
     #[inline(always)]
-    fn run<S: Simd>(self, simd: S) -> Vec<f32> {
+    fn run<const L: usize, S: Simd<L>>(self, simd: S) -> Vec<f32> {
         let dim = self.heads.dim;
         let padded = self.heads.dim.next_multiple_of(PAGE);
         let visible = self.queries.iter().map(|query| &query.visible);
@@ -230,16 +231,21 @@ struct Product<'a, E> {
 
 impl<E: Element> Product<'_, E> {
     #[inline(always)]
-    fn add_to<S: Simd>(self, simd: S, out: &mut [f32], stride: usize) {
+    fn add_to<const L: usize, S: Simd<L>>(self, simd: S, out: &mut [f32], stride: usize) {
         match self.factors.len() {
-            1 => self.add_exactly::<S, 1>(simd, out, stride),
-            2 => self.add_exactly::<S, 2>(simd, out, stride),
-            _ => self.add_exactly::<S, QUERY_TILE>(simd, out, stride),
+            1 => self.add_exactly::<L, S, 1>(simd, out, stride),
+            2 => self.add_exactly::<L, S, 2>(simd, out, stride),
+            _ => self.add_exactly::<L, S, QUERY_TILE>(simd, out, stride),
         }
     }
 
     #[inline(always)]
-    fn add_exactly<S: Simd, const N: usize>(self, simd: S, out: &mut [f32], stride: usize) {
+    fn add_exactly<const L: usize, S: Simd<L>, const N: usize>(
+        self,
+        simd: S,
+        out: &mut [f32],
+        stride: usize,
+    ) {
         let mut sums = [[simd.splat(0.0); VECTORS]; N];
         let mut factors: [&[f32]; N] = [&[]; N];
         for n in 0..N {

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use rayon::prelude::*;
 
-use super::simd::{Isa, Kernel, Simd};
+use super::simd::{Bytes32, Isa, Kernel, Simd};
 
 /// Tokens that pass over a tile together: enough to pay for unpacking it, few enough to stay in
 /// the second-level cache.
@@ -62,17 +62,6 @@ pub trait Input: Clone + Default + Send + Sync {
     const WIDTH: usize;
     fn from_floats(values: &[f32]) -> Self;
     fn slot(rows: &Rows) -> &OnceLock<Vec<Self>>;
-}
-
-/// 32 activations as `scale * byte`, with the sums that undo the offsets of unsigned weights.
-#[derive(Clone, Default)]
-#[repr(C)]
-pub struct Bytes32 {
-    pub values: [i8; 32],
-    pub scale: f32,
-    pub minus_8_sum: f32,
-    pub minus_32_half_sums: [f32; 2],
-    pub minus_128_sum: i32,
 }
 
 impl Input for Bytes32 {
@@ -145,7 +134,7 @@ impl<I: Input> Kernel for Convert<'_, I> {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
+    fn run<const L: usize, S: Simd<L>>(self, _: S) {
         let tokens = self.rows.len() / self.width;
         for (token, row) in self.rows.chunks_exact(self.width).enumerate() {
             for (block, values) in row.chunks(I::WIDTH).enumerate() {

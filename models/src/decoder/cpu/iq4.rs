@@ -1,17 +1,18 @@
 //! Tiles for IQ4_NL and IQ4_XS, whose nibbles are looked up in a codebook.
 
+use bytemuck::Zeroable;
 use half::f16;
 
-use super::inputs::Bytes32;
-use super::simd::{Element, LANES, Quads, Simd};
+use super::runs::{Run, Signed};
+use super::simd::{Bytes32, Element, Quads, Simd};
 use super::tiles::{Tile, interleave};
 use crate::weights::{IQ4_CODEBOOK, iq4_xs_run_scales};
 
 /// Adds 32 columns of weights `scale * IQ4_CODEBOOK[nibble]`.
 #[inline(always)]
-fn add_run<S: Simd>(
+fn add_run<const L: usize, S: Simd<L>>(
     simd: S,
-    nibbles: &[Quads; 4],
+    nibbles: &[Quads<L>; 4],
     scale: S::Floats,
     x: &[Bytes32],
     sums: &mut [S::Floats],
@@ -21,20 +22,17 @@ fn add_run<S: Simd>(
         let indices = simd.bits(simd.bytes(&nibbles[i % 4]), i as u8 / 4 * 4, 15);
         *weight = simd.signed(simd.look_up(&IQ4_CODEBOOK, indices));
     }
-    for (x, sum) in x.iter().zip(sums) {
-        let dot = simd.dot_i8(&weights, &x.values, x.minus_128_sum);
-        *sum = simd.fma(simd.mul(dot, simd.splat(x.scale)), scale, *sum);
-    }
+    Signed { weights, scale }.add_to_all(simd, x, sums);
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Zeroable)]
 #[repr(C)]
-pub struct Iq4Nl {
-    scale: [f16; LANES],
-    nibbles: [Quads; 4],
+pub struct Iq4Nl<const L: usize> {
+    scale: [f16; L],
+    nibbles: [Quads<L>; 4],
 }
 
-impl Tile for Iq4Nl {
+impl<const L: usize> Tile<L> for Iq4Nl<L> {
     type Input = Bytes32;
     const WIDTH: usize = 32;
     const BLOCK_BYTES: usize = 18;
@@ -45,21 +43,21 @@ impl Tile for Iq4Nl {
     }
 
     #[inline(always)]
-    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+    fn accumulate<S: Simd<L>>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
         add_run(simd, &self.nibbles, simd.load_f16(&self.scale), x, sums);
     }
 }
 
 /// Eight runs, each of which multiplies the scale by one of its own.
-#[derive(Clone, Default)]
+#[derive(Clone, Zeroable)]
 #[repr(C)]
-pub struct Iq4Xs {
-    scale: [f16; LANES],
-    run_scales: [[i8; LANES]; 8],
-    nibbles: [[Quads; 4]; 8],
+pub struct Iq4Xs<const L: usize> {
+    scale: [f16; L],
+    run_scales: [[i8; L]; 8],
+    nibbles: [[Quads<L>; 4]; 8],
 }
 
-impl Tile for Iq4Xs {
+impl<const L: usize> Tile<L> for Iq4Xs<L> {
     type Input = Bytes32;
     const WIDTH: usize = 256;
     const BLOCK_BYTES: usize = 136;
@@ -73,7 +71,7 @@ impl Tile for Iq4Xs {
     }
 
     #[inline(always)]
-    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+    fn accumulate<S: Simd<L>>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
         let scale = simd.load_f16(&self.scale);
         let tokens = sums.len();
         for run in 0..8 {

@@ -1,7 +1,10 @@
 //! Element-wise functions, written so that they vectorise and give the same bits on every CPU.
 
-use super::simd::{Kernel, LANES, Simd};
+use super::simd::{Kernel, Simd};
 use crate::decoder::ops::Activation;
+
+/// Sums and maxima are taken in so many interleaved runs, whatever the width of a vector.
+const RUNS: usize = 8;
 
 /// Adding this to a small float rounds it to an integer, which lands in the lowest bits.
 pub const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
@@ -44,8 +47,8 @@ pub fn softplus(x: f32) -> f32 {
 /// Sums `term(value)` in eight interleaved runs, then the runs from left to right.
 #[inline(always)]
 pub fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
-    let mut runs = [0.0; LANES];
-    let (whole, rest) = values.as_chunks::<LANES>();
+    let mut runs = [0.0; RUNS];
+    let (whole, rest) = values.as_chunks::<RUNS>();
     for chunk in whole {
         for (run, &value) in runs.iter_mut().zip(chunk) {
             *run += term(value);
@@ -59,8 +62,8 @@ pub fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
 
 #[inline(always)]
 pub fn softmax(scores: &mut [f32], scale: f32) {
-    let mut highest = [f32::NEG_INFINITY; LANES];
-    let (whole, rest) = scores.as_chunks::<LANES>();
+    let mut highest = [f32::NEG_INFINITY; RUNS];
+    let (whole, rest) = scores.as_chunks::<RUNS>();
     for chunk in whole {
         for (highest, &score) in highest.iter_mut().zip(chunk) {
             *highest = if score > *highest { score } else { *highest };
@@ -92,7 +95,7 @@ impl Kernel for Gate<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
+    fn run<const L: usize, S: Simd<L>>(self, _: S) {
         let (linear, cubic) = self.activation.coefficients();
         let pairs = self.gate.iter_mut().zip(self.up);
         match self.activation {
@@ -126,7 +129,7 @@ impl Kernel for Softcap<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
+    fn run<const L: usize, S: Simd<L>>(self, _: S) {
         let slope = 2.0 / self.cap;
         for logit in self.logits {
             let growth = exp(*logit * slope);

@@ -10,7 +10,9 @@ mod math;
 mod matmul;
 mod planes;
 mod recurrent;
+mod runs;
 mod simd;
+mod stripe;
 #[cfg(test)]
 mod tests;
 mod tiles;
@@ -65,7 +67,7 @@ impl<E: Element> Primitives for Cpu<E> {
     const PAGE_TOKENS: usize = attention::PAGE;
 
     fn matrix(&self, stored: &Stored) -> Result<Self::Matrix> {
-        matmul::load(stored)
+        matmul::load(stored, self.isa)
     }
 
     fn upload(&self, values: Vec<f32>, width: usize) -> Result<Rows> {
@@ -77,7 +79,7 @@ impl<E: Element> Primitives for Cpu<E> {
     }
 
     fn matmul(&self, x: &Rows, weights: &Self::Matrix) -> Result<Rows> {
-        Ok(weights.multiply(x, self.isa))
+        Ok(weights.multiply(x))
     }
 
     fn norm(&self, x: &Rows, weight: &Rows, eps: f32) -> Result<Rows> {

@@ -3,25 +3,20 @@
 //!
 //! Each weight is `scale * q - min`, with `q` split into a plane of low bits and one of high bits.
 
+use bytemuck::Zeroable;
 use candle_core::quantized::GgmlDType;
 use half::f16;
 
-use super::inputs::Bytes32;
-use super::simd::{LANES, Quads, Simd};
+use super::runs::{HalvesWithMin, Run, WithMin};
+use super::simd::{Bytes32, Quads, Simd};
 use super::tiles::Tile;
 use crate::decoder::blocks::{Block, EACH_BYTE};
 
 /// `COUNT` bits of each weight, in `N` quads. It covers `32 * N / COUNT` columns.
-#[derive(Clone)]
-struct Plane<const COUNT: usize, const N: usize>([Quads; N]);
+#[derive(Clone, Zeroable)]
+struct Plane<const COUNT: usize, const N: usize, const L: usize>([Quads<L>; N]);
 
-impl<const COUNT: usize, const N: usize> Default for Plane<COUNT, N> {
-    fn default() -> Self {
-        Self([Quads::default(); N])
-    }
-}
-
-impl<const COUNT: usize, const N: usize> Plane<COUNT, N> {
+impl<const COUNT: usize, const N: usize, const L: usize> Plane<COUNT, N, L> {
     const PER_BYTE: usize = 8 / COUNT;
     const MASK: u8 = (1 << COUNT) - 1;
 
@@ -36,13 +31,13 @@ impl<const COUNT: usize, const N: usize> Plane<COUNT, N> {
             for (index, part) in parts.iter().enumerate() {
                 word |= (part >> lowest & (u32::from(Self::MASK) * EACH_BYTE)) << (index * COUNT);
             }
-            quads[4 * lane..][..4].copy_from_slice(&word.to_le_bytes());
+            quads[lane] = word.to_le_bytes();
         }
     }
 
     /// The eight quads of one run of 32 columns.
     #[inline(always)]
-    fn run<S: Simd>(&self, simd: S, run: usize) -> [S::Bytes; 8] {
+    fn run<S: Simd<L>>(&self, simd: S, run: usize) -> [S::Bytes; 8] {
         let packed = &self.0[run * COUNT..][..COUNT];
         let mut weights = [simd.bytes(&packed[0]); 8];
         for (i, weight) in weights.iter_mut().enumerate() {
@@ -58,7 +53,12 @@ impl<const COUNT: usize, const N: usize> Plane<COUNT, N> {
 }
 
 #[inline(always)]
-fn join<S: Simd>(simd: S, mut low: [S::Bytes; 8], high: [S::Bytes; 8], shift: u8) -> [S::Bytes; 8] {
+fn join<const L: usize, S: Simd<L>>(
+    simd: S,
+    mut low: [S::Bytes; 8],
+    high: [S::Bytes; 8],
+    shift: u8,
+) -> [S::Bytes; 8] {
     for (low, high) in low.iter_mut().zip(high) {
         *low = simd.join_bits(*low, high, shift);
     }
@@ -66,14 +66,14 @@ fn join<S: Simd>(simd: S, mut low: [S::Bytes; 8], high: [S::Bytes; 8], shift: u8
 }
 
 /// 32 columns of five-bit weights.
-#[derive(Clone, Default)]
+#[derive(Clone, Zeroable)]
 #[repr(C)]
-struct FiveBits {
-    high: Plane<1, 1>,
-    low: Plane<4, 4>,
+struct FiveBits<const L: usize> {
+    high: Plane<1, 1, L>,
+    low: Plane<4, 4, L>,
 }
 
-impl FiveBits {
+impl<const L: usize> FiveBits<L> {
     /// Takes the block's `run`th 32 columns.
     fn set_row(&mut self, lane: usize, block: &Block, run: usize) {
         let quads = &block.quads[8 * run..];
@@ -82,7 +82,7 @@ impl FiveBits {
     }
 
     #[inline(always)]
-    fn unpack<S: Simd>(&self, simd: S) -> [S::Bytes; 8] {
+    fn unpack<S: Simd<L>>(&self, simd: S) -> [S::Bytes; 8] {
         // With each half of the high bits in the top nibble, one shift puts a bit in its place.
         let high = simd.bytes(&self.high.0[0]);
         let first_half = simd.bits(high, 0, 15);
@@ -96,69 +96,27 @@ impl FiveBits {
     }
 }
 
-/// Adds 32 columns that share a scale, and a min of `8 * eighth`.
-#[inline(always)]
-fn add_whole<S: Simd>(
-    simd: S,
-    weights: &[S::Bytes; 8],
-    [scale, eighth]: [S::Floats; 2],
-    x: &[Bytes32],
-    sums: &mut [S::Floats],
-) {
-    for (x, sum) in x.iter().zip(sums) {
-        let dot = simd.mul(simd.dot_u5(weights, &x.values), simd.splat(x.scale));
-        *sum = simd.fma(
-            dot,
-            scale,
-            simd.fma(simd.splat(x.minus_8_sum), eighth, *sum),
-        );
-    }
-}
-
-/// Adds 32 columns whose halves each have a scale, and a min of 32 times the second factor.
-#[inline(always)]
-fn add_halves<S: Simd>(
-    simd: S,
-    weights: &[S::Bytes; 8],
-    factors: [[S::Floats; 2]; 2],
-    x: &[Bytes32],
-    sums: &mut [S::Floats],
-) {
-    for (x, sum) in x.iter().zip(sums) {
-        let dots = simd.dot_u6(weights, &x.values);
-        for half in 0..2 {
-            let [scale, offset] = factors[half];
-            let dot = simd.mul(dots[half], simd.splat(x.scale));
-            *sum = simd.fma(
-                dot,
-                scale,
-                simd.fma(simd.splat(x.minus_32_half_sums[half]), offset, *sum),
-            );
-        }
-    }
-}
-
 fn unpacked(dtype: GgmlDType, bytes: &[u8]) -> Block {
     let mut block = Block::default();
     block.unpack(dtype.into(), bytes);
     block
 }
 
-fn set_runs(runs: &mut [[i8; LANES]; 16], lane: usize, values: [u8; 16]) {
+fn set_runs<const L: usize>(runs: &mut [[i8; L]; 16], lane: usize, values: [u8; 16]) {
     for (run, value) in runs.iter_mut().zip(values) {
         run[lane] = value as i8;
     }
 }
 
 /// Weights `scale * nibble + min`.
-#[derive(Clone, Default)]
-pub struct Q4_1 {
-    scale: [f16; LANES],
-    min: [f16; LANES],
-    low: Plane<4, 4>,
+#[derive(Clone, Zeroable)]
+pub struct Q4_1<const L: usize> {
+    scale: [f16; L],
+    min: [f16; L],
+    low: Plane<4, 4, L>,
 }
 
-impl Tile for Q4_1 {
+impl<const L: usize> Tile<L> for Q4_1<L> {
     type Input = Bytes32;
     const WIDTH: usize = 32;
     const BLOCK_BYTES: usize = 20;
@@ -171,45 +129,46 @@ impl Tile for Q4_1 {
     }
 
     #[inline(always)]
-    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+    fn accumulate<S: Simd<L>>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
         let eighth = simd.mul(simd.load_f16(&self.min), simd.splat(-0.125));
-        add_whole(
-            simd,
-            &self.low.run(simd, 0),
-            [simd.load_f16(&self.scale), eighth],
-            x,
-            sums,
-        );
+        let weights = self.low.run(simd, 0);
+        let scale = simd.load_f16(&self.scale);
+        WithMin::<4, L, S> {
+            weights,
+            scale,
+            eighth,
+        }
+        .add_to_all(simd, x, sums);
     }
 }
 
 /// Weights `scale * (five_bits - 16)`.
-#[derive(Clone, Default)]
-pub struct Q5_0 {
-    scale: [f16; LANES],
-    weights: FiveBits,
+#[derive(Clone, Zeroable)]
+pub struct Q5_0<const L: usize> {
+    scale: [f16; L],
+    weights: FiveBits<L>,
 }
 
-impl Q5_0 {
+impl<const L: usize> Q5_0<L> {
     fn set_block(&mut self, lane: usize, block: &Block) {
         self.scale[lane] = block.scale;
         self.weights.set_row(lane, block, 0);
     }
 
     #[inline(always)]
-    fn add<S: Simd>(&self, simd: S, eighth: S::Floats, x: &[Bytes32], sums: &mut [S::Floats]) {
+    fn add<S: Simd<L>>(&self, simd: S, eighth: S::Floats, x: &[Bytes32], sums: &mut [S::Floats]) {
         let weights = self.weights.unpack(simd);
-        add_whole(
-            simd,
-            &weights,
-            [simd.load_f16(&self.scale), eighth],
-            x,
-            sums,
-        );
+        let scale = simd.load_f16(&self.scale);
+        WithMin::<5, L, S> {
+            weights,
+            scale,
+            eighth,
+        }
+        .add_to_all(simd, x, sums);
     }
 }
 
-impl Tile for Q5_0 {
+impl<const L: usize> Tile<L> for Q5_0<L> {
     type Input = Bytes32;
     const WIDTH: usize = 32;
     const BLOCK_BYTES: usize = 22;
@@ -219,7 +178,7 @@ impl Tile for Q5_0 {
     }
 
     #[inline(always)]
-    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+    fn accumulate<S: Simd<L>>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
         self.add(
             simd,
             simd.mul(simd.load_f16(&self.scale), simd.splat(2.0)),
@@ -230,13 +189,13 @@ impl Tile for Q5_0 {
 }
 
 /// Weights `scale * five_bits + min`.
-#[derive(Clone, Default)]
-pub struct Q5_1 {
-    min: [f16; LANES],
-    rest: Q5_0,
+#[derive(Clone, Zeroable)]
+pub struct Q5_1<const L: usize> {
+    min: [f16; L],
+    rest: Q5_0<L>,
 }
 
-impl Tile for Q5_1 {
+impl<const L: usize> Tile<L> for Q5_1<L> {
     type Input = Bytes32;
     const WIDTH: usize = 32;
     const BLOCK_BYTES: usize = 24;
@@ -248,7 +207,7 @@ impl Tile for Q5_1 {
     }
 
     #[inline(always)]
-    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+    fn accumulate<S: Simd<L>>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
         self.rest.add(
             simd,
             simd.mul(simd.load_f16(&self.min), simd.splat(-0.125)),
@@ -259,16 +218,16 @@ impl Tile for Q5_1 {
 }
 
 /// Eight runs of 32 weights, each `scale * run_scale * five_bits - min * run_min`.
-#[derive(Clone, Default)]
+#[derive(Clone, Zeroable)]
 #[repr(C)]
-pub struct Q5K {
-    scale: [f16; LANES],
-    min: [f16; LANES],
-    runs: [[i8; LANES]; 16],
-    weights: [FiveBits; 8],
+pub struct Q5K<const L: usize> {
+    scale: [f16; L],
+    min: [f16; L],
+    runs: [[i8; L]; 16],
+    weights: [FiveBits<L>; 8],
 }
 
-impl Tile for Q5K {
+impl<const L: usize> Tile<L> for Q5K<L> {
     type Input = Bytes32;
     const WIDTH: usize = 256;
     const BLOCK_BYTES: usize = 176;
@@ -284,7 +243,7 @@ impl Tile for Q5K {
     }
 
     #[inline(always)]
-    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+    fn accumulate<S: Simd<L>>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
         let scale = simd.load_f16(&self.scale);
         let eighth = simd.mul(simd.load_f16(&self.min), simd.splat(0.125));
         let tokens = sums.len();
@@ -293,22 +252,27 @@ impl Tile for Q5K {
             let weights = self.weights[run].unpack(simd);
             let scale = simd.mul(scale, simd.load_i8(&self.runs[run]));
             let eighth = simd.mul(eighth, simd.load_i8(&self.runs[8 + run]));
-            add_whole(simd, &weights, [scale, eighth], x, sums);
+            WithMin::<5, L, S> {
+                weights,
+                scale,
+                eighth,
+            }
+            .add_to_all(simd, x, sums);
         }
     }
 }
 
 /// Sixteen runs of 16 weights, each `scale * run_scale * two_bits - min * run_min`.
-#[derive(Clone, Default)]
-pub struct Q2K {
-    scale: [f16; LANES],
-    min: [f16; LANES],
-    run_scales: [[i8; LANES]; 16],
-    run_mins: [[i8; LANES]; 16],
-    low: Plane<2, 16>,
+#[derive(Clone, Zeroable)]
+pub struct Q2K<const L: usize> {
+    scale: [f16; L],
+    min: [f16; L],
+    run_scales: [[i8; L]; 16],
+    run_mins: [[i8; L]; 16],
+    low: Plane<2, 16, L>,
 }
 
-impl Tile for Q2K {
+impl<const L: usize> Tile<L> for Q2K<L> {
     type Input = Bytes32;
     const WIDTH: usize = 256;
     const BLOCK_BYTES: usize = 84;
@@ -323,7 +287,7 @@ impl Tile for Q2K {
     }
 
     #[inline(always)]
-    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+    fn accumulate<S: Simd<L>>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
         let scale = simd.load_f16(&self.scale);
         let offset = simd.mul(simd.load_f16(&self.min), simd.splat(1.0 / 32.0));
         for (run, x) in x.chunks_exact(sums.len()).enumerate() {
@@ -332,21 +296,22 @@ impl Tile for Q2K {
                 *scale = simd.mul(*scale, simd.load_i8(&self.run_scales[2 * run + half]));
                 *offset = simd.mul(*offset, simd.load_i8(&self.run_mins[2 * run + half]));
             }
-            add_halves(simd, &self.low.run(simd, run), factors, x, sums);
+            let weights = self.low.run(simd, run);
+            HalvesWithMin { weights, factors }.add_to_all(simd, x, sums);
         }
     }
 }
 
 /// Sixteen runs of 16 weights, each `scale * run_scale * (three_bits - 4)`.
-#[derive(Clone, Default)]
-pub struct Q3K {
-    scale: [f16; LANES],
-    run_scales: [[i8; LANES]; 16],
-    low: Plane<2, 16>,
-    high: Plane<1, 8>,
+#[derive(Clone, Zeroable)]
+pub struct Q3K<const L: usize> {
+    scale: [f16; L],
+    run_scales: [[i8; L]; 16],
+    low: Plane<2, 16, L>,
+    high: Plane<1, 8, L>,
 }
 
-impl Tile for Q3K {
+impl<const L: usize> Tile<L> for Q3K<L> {
     type Input = Bytes32;
     const WIDTH: usize = 256;
     const BLOCK_BYTES: usize = 110;
@@ -360,7 +325,7 @@ impl Tile for Q3K {
     }
 
     #[inline(always)]
-    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+    fn accumulate<S: Simd<L>>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
         let scale = simd.load_f16(&self.scale);
         for (run, x) in x.chunks_exact(sums.len()).enumerate() {
             let mut factors = [[scale; 2]; 2];
@@ -369,7 +334,7 @@ impl Tile for Q3K {
                 *offset = simd.mul(*scale, simd.splat(0.125));
             }
             let weights = join(simd, self.low.run(simd, run), self.high.run(simd, run), 2);
-            add_halves(simd, &weights, factors, x, sums);
+            HalvesWithMin { weights, factors }.add_to_all(simd, x, sums);
         }
     }
 }

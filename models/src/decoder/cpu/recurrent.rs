@@ -44,7 +44,7 @@ impl Kernel for Convolve<'_> {
     type Output = Vec<f32>;
 
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) -> Vec<f32> {
+    fn run<const L: usize, S: Simd<L>>(self, _: S) -> Vec<f32> {
         let channels = self.channels;
         let inputs = [&*self.past, self.x].concat();
         let mut out = vec![0.0; self.x.len()];
@@ -116,7 +116,7 @@ impl Kernel for DeltaHead<'_> {
     type Output = Vec<f32>;
 
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) -> Vec<f32> {
+    fn run<const L: usize, S: Simd<L>>(self, _: S) -> Vec<f32> {
         let Self {
             net, inputs, head, ..
         } = self;

@@ -3,15 +3,16 @@
 use candle_core::quantized::GgmlDType;
 
 use super::inputs::Rows;
-use super::{Isa, matmul};
-use crate::engine::selfcheck::weight_types;
+use super::{Isa, attention, matmul};
+use crate::decoder::{Decoder, KvPrecision, on_cpu};
+use crate::engine::selfcheck::{self, weight_types};
 use crate::random::Random;
 use crate::weights::{Stored, WeightType};
 
 fn product(stored: &Stored, x: &[f32], isa: Isa) -> Vec<f32> {
-    matmul::load(stored)
+    matmul::load(stored, isa)
         .unwrap()
-        .multiply(&Rows::new(x.to_vec(), stored.width()), isa)
+        .multiply(&Rows::new(x.to_vec(), stored.width()))
         .values
 }
 
@@ -130,6 +131,24 @@ fn an_overflow_in_the_activations_reaches_the_output() {
                     .all(|sum| !sum.is_finite()),
                 "{dtype:?}"
             );
+        }
+    }
+}
+
+#[test]
+fn whole_models_have_the_same_bits_on_every_instruction_set() {
+    let sliding = selfcheck::architectures().swap_remove(selfcheck::WITH_MOST_PARTS);
+    let recurrent = selfcheck::other_architectures().swap_remove(4);
+    for ((name, config), kv) in [(sliding, KvPrecision::Half), (recurrent, KvPrecision::Full)] {
+        let weights = selfcheck::model(&config, GgmlDType::Q4_0).unwrap();
+        let logits = |isa| {
+            let decoder = Decoder::new(&weights, attention::PAGE, 1, || on_cpu(isa, kv, &weights));
+            selfcheck::exercise(&decoder.unwrap(), attention::PAGE + 10).unwrap()
+        };
+        let expected = logits(Isa::Portable);
+        for isa in Isa::available() {
+            assert!(logits(isa) == expected, "{name} on {isa:?}");
+            println!("{name} has the same bits on {}", isa.name());
         }
     }
 }

@@ -1,16 +1,18 @@
-//! Weight blocks of eight rows side by side, and the sum that each type defines.
+//! Weight blocks of `L` rows side by side, and how each type is unpacked.
 //!
-//! A tile holds the same bits as eight GGUF blocks, reordered so that each vector lane works on
+//! A tile holds the same bits as `L` GGUF blocks, reordered so that each vector lane works on
 //! one row. A row's sum therefore runs over its blocks from left to right, whatever else is in
 //! the batch.
 
+use bytemuck::Zeroable;
 use half::f16;
 
-use super::inputs::{Bytes32, Floats8, Input};
-use super::simd::{Element, LANES, Quads, Simd};
+use super::inputs::{Floats8, Input};
+use super::runs::{Centred, CentredHalves, Run, Signed, WithMin};
+use super::simd::{Bytes32, Element, Quads, Simd};
 use crate::decoder::blocks::run_scales_and_mins;
 
-pub trait Tile: Clone + Default + Send + Sync + 'static {
+pub trait Tile<const L: usize>: Clone + Zeroable + Send + Sync + 'static {
     type Input: Input;
     /// Columns covered.
     const WIDTH: usize;
@@ -21,24 +23,24 @@ pub trait Tile: Clone + Default + Send + Sync + 'static {
 
     /// Adds this tile's share to `sums`, one for each token. `x` holds the tokens' first input
     /// block, then their second, and so on.
-    fn accumulate<S: Simd>(&self, simd: S, x: &[Self::Input], sums: &mut [S::Floats]);
+    fn accumulate<S: Simd<L>>(&self, simd: S, x: &[Self::Input], sums: &mut [S::Floats]);
 }
 
-pub fn interleave(quads: &mut [Quads], lane: usize, bytes: &[u8]) {
+pub fn interleave<const L: usize>(quads: &mut [Quads<L>], lane: usize, bytes: &[u8]) {
     for (quads, four) in quads.iter_mut().zip(bytes.as_chunks::<4>().0) {
-        quads[4 * lane..][..4].copy_from_slice(four);
+        quads[lane] = *four;
     }
 }
 
 /// Weights `scale * (nibble - 8)`.
-#[derive(Clone, Default)]
+#[derive(Clone, Zeroable)]
 #[repr(C)]
-pub struct Q4_0 {
-    scale: [f16; LANES],
-    nibbles: [Quads; 4],
+pub struct Q4_0<const L: usize> {
+    scale: [f16; L],
+    nibbles: [Quads<L>; 4],
 }
 
-impl Tile for Q4_0 {
+impl<const L: usize> Tile<L> for Q4_0<L> {
     type Input = Bytes32;
     const WIDTH: usize = 32;
     const BLOCK_BYTES: usize = 18;
@@ -49,30 +51,26 @@ impl Tile for Q4_0 {
     }
 
     #[inline(always)]
-    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+    fn accumulate<S: Simd<L>>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
         let mut weights = [simd.bytes(&self.nibbles[0]); 8];
         for (i, quads) in self.nibbles.iter().enumerate() {
             weights[i] = simd.bits(simd.bytes(quads), 0, 15);
             weights[i + 4] = simd.bits(simd.bytes(quads), 4, 15);
         }
         let scale = simd.load_f16(&self.scale);
-        for (x, sum) in x.iter().zip(sums) {
-            let dot = simd.dot_u4(&weights, &x.values);
-            let centred = simd.fma(dot, simd.splat(x.scale), simd.splat(x.minus_8_sum));
-            *sum = simd.fma(centred, scale, *sum);
-        }
+        Centred { weights, scale }.add_to_all(simd, x, sums);
     }
 }
 
 /// Weights `scale * byte`.
-#[derive(Clone, Default)]
+#[derive(Clone, Zeroable)]
 #[repr(C)]
-pub struct Q8_0 {
-    scale: [f16; LANES],
-    bytes: [Quads; 8],
+pub struct Q8_0<const L: usize> {
+    scale: [f16; L],
+    bytes: [Quads<L>; 8],
 }
 
-impl Tile for Q8_0 {
+impl<const L: usize> Tile<L> for Q8_0<L> {
     type Input = Bytes32;
     const WIDTH: usize = 32;
     const BLOCK_BYTES: usize = 34;
@@ -83,36 +81,30 @@ impl Tile for Q8_0 {
     }
 
     #[inline(always)]
-    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+    fn accumulate<S: Simd<L>>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
         let mut weights = [simd.bytes(&self.bytes[0]); 8];
         for (weight, quads) in weights.iter_mut().zip(&self.bytes) {
             *weight = simd.signed(simd.bytes(quads));
         }
         let scale = simd.load_f16(&self.scale);
-        for (x, sum) in x.iter().zip(sums) {
-            let dot = simd.mul(
-                simd.dot_i8(&weights, &x.values, x.minus_128_sum),
-                simd.splat(x.scale),
-            );
-            *sum = simd.fma(dot, scale, *sum);
-        }
+        Signed { weights, scale }.add_to_all(simd, x, sums);
     }
 }
 
 /// Eight runs of 32 weights, each `scale * run_scale * nibble - min * run_min`.
-#[derive(Clone, Default)]
+#[derive(Clone, Zeroable)]
 #[repr(C)]
-pub struct Q4K {
-    scale: [f16; LANES],
-    min: [f16; LANES],
-    run_scales: [[i8; LANES]; 8],
-    run_mins: [[i8; LANES]; 8],
-    nibbles: [Quads; 32],
+pub struct Q4K<const L: usize> {
+    scale: [f16; L],
+    min: [f16; L],
+    run_scales: [[i8; L]; 8],
+    run_mins: [[i8; L]; 8],
+    nibbles: [Quads<L>; 32],
 }
 
-impl Q4K {
+impl<const L: usize> Q4K<L> {
     #[inline(always)]
-    fn add_run<S: Simd>(
+    fn add_run<S: Simd<L>>(
         &self,
         simd: S,
         run: usize,
@@ -130,18 +122,17 @@ impl Q4K {
         );
         let eighth = simd.mul(simd.load_f16(&self.min), simd.splat(0.125));
         let eighth = simd.mul(eighth, simd.load_i8(&self.run_mins[run]));
-        for (x, sum) in x[run * sums.len()..][..sums.len()].iter().zip(sums) {
-            let dot = simd.mul(simd.dot_u4(&weights, &x.values), simd.splat(x.scale));
-            *sum = simd.fma(
-                dot,
-                scale,
-                simd.fma(simd.splat(x.minus_8_sum), eighth, *sum),
-            );
+        let x = &x[run * sums.len()..];
+        WithMin::<4, L, S> {
+            weights,
+            scale,
+            eighth,
         }
+        .add_to_all(simd, x, sums);
     }
 }
 
-impl Tile for Q4K {
+impl<const L: usize> Tile<L> for Q4K<L> {
     type Input = Bytes32;
     const WIDTH: usize = 256;
     const BLOCK_BYTES: usize = 144;
@@ -158,7 +149,7 @@ impl Tile for Q4K {
     }
 
     #[inline(always)]
-    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+    fn accumulate<S: Simd<L>>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
         for pair in 0..4 {
             self.add_run(simd, 2 * pair, 0, x, sums);
             self.add_run(simd, 2 * pair + 1, 4, x, sums);
@@ -167,19 +158,19 @@ impl Tile for Q4K {
 }
 
 /// Sixteen runs of 16 weights, each `scale * run_scale * (six_bits - 32)`.
-#[derive(Clone, Default)]
+#[derive(Clone, Zeroable)]
 #[repr(C)]
-pub struct Q6K {
-    scale: [f16; LANES],
-    run_scales: [[i8; LANES]; 16],
-    low_nibbles: [Quads; 32],
-    high_bits: [Quads; 16],
+pub struct Q6K<const L: usize> {
+    scale: [f16; L],
+    run_scales: [[i8; L]; 16],
+    low_nibbles: [Quads<L>; 32],
+    high_bits: [Quads<L>; 16],
 }
 
-impl Q6K {
+impl<const L: usize> Q6K<L> {
     /// Adds 32 columns: quarter `quarter` of half `half` of the tile.
     #[inline(always)]
-    fn add_quarter<S: Simd>(
+    fn add_quarter<S: Simd<L>>(
         &self,
         simd: S,
         half: usize,
@@ -201,24 +192,13 @@ impl Q6K {
         let scale = simd.load_f16(&self.scale);
         let front_scale = simd.mul(scale, simd.load_i8(&self.run_scales[2 * block]));
         let back_scale = simd.mul(scale, simd.load_i8(&self.run_scales[2 * block + 1]));
-        for (x, sum) in x[block * sums.len()..][..sums.len()].iter().zip(sums) {
-            let [front, back] = simd.dot_u6(&weights, &x.values);
-            let front = simd.fma(
-                front,
-                simd.splat(x.scale),
-                simd.splat(x.minus_32_half_sums[0]),
-            );
-            let back = simd.fma(
-                back,
-                simd.splat(x.scale),
-                simd.splat(x.minus_32_half_sums[1]),
-            );
-            *sum = simd.fma(back, back_scale, simd.fma(front, front_scale, *sum));
-        }
+        let scales = [front_scale, back_scale];
+        let x = &x[block * sums.len()..];
+        CentredHalves { weights, scales }.add_to_all(simd, x, sums);
     }
 }
 
-impl Tile for Q6K {
+impl<const L: usize> Tile<L> for Q6K<L> {
     type Input = Bytes32;
     const WIDTH: usize = 256;
     const BLOCK_BYTES: usize = 210;
@@ -233,7 +213,7 @@ impl Tile for Q6K {
     }
 
     #[inline(always)]
-    fn accumulate<S: Simd>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
+    fn accumulate<S: Simd<L>>(&self, simd: S, x: &[Bytes32], sums: &mut [S::Floats]) {
         for half in 0..2 {
             self.add_quarter(simd, half, 0, x, sums);
             self.add_quarter(simd, half, 1, x, sums);
@@ -244,10 +224,10 @@ impl Tile for Q6K {
 }
 
 /// Eight columns of unquantised weights, which stay in their stored width and multiply in f32.
-#[derive(Clone, Default)]
-pub struct Dense<E>([[E; LANES]; 8]);
+#[derive(Clone, Zeroable)]
+pub struct Dense<E, const L: usize>([[E; L]; 8]);
 
-impl<E: Element> Tile for Dense<E> {
+impl<E: Element, const L: usize> Tile<L> for Dense<E, L> {
     type Input = Floats8;
     const WIDTH: usize = 8;
     const BLOCK_BYTES: usize = 8 * size_of::<E>();
@@ -259,7 +239,7 @@ impl<E: Element> Tile for Dense<E> {
     }
 
     #[inline(always)]
-    fn accumulate<S: Simd>(&self, simd: S, x: &[Floats8], sums: &mut [S::Floats]) {
+    fn accumulate<S: Simd<L>>(&self, simd: S, x: &[Floats8], sums: &mut [S::Floats]) {
         let mut weights = [simd.splat(0.0); 8];
         for (weight, column) in weights.iter_mut().zip(&self.0) {
             *weight = E::load(simd, column);

@@ -12,9 +12,9 @@ use tracing::info;
 
 pub use self::on_device::{Comparison, batch_drift, batch_drift_on, run_on};
 pub(super) use self::on_device::{against_cpu, logits_on};
-pub(super) use self::tiny_models::WITH_MOST_PARTS;
+pub(crate) use self::tiny_models::WITH_MOST_PARTS;
 #[cfg(test)]
-pub(super) use self::tiny_models::other_architectures;
+pub(crate) use self::tiny_models::other_architectures;
 use self::tiny_models::{VOCAB, every_model, model_of_type};
 pub use self::tiny_models::{architectures, model};
 use crate::arch::Config;

@@ -2,10 +2,13 @@
 
 use std::arch::aarch64::*;
 use std::arch::asm;
+use std::ops::Range;
 
 use half::{bf16, f16};
 
-use super::{Kernel, LANES, Quads, Simd, intrinsics};
+use super::{Bytes32, Quads, Simd, intrinsics};
+
+const LANES: usize = 8;
 
 type Floats = [float32x4_t; 2];
 type Bytes = [uint8x16_t; 2];
@@ -33,15 +36,6 @@ impl Neon {
         std::arch::is_aarch64_feature_detected!("dotprod").then_some(Self(()))
     }
 
-    pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
-        #[target_feature(enable = "neon,dotprod")]
-        fn compiled<K: Kernel>(simd: Neon, kernel: K) -> K::Output {
-            kernel.run(simd)
-        }
-        // SAFETY: `self` comes from `detect`.
-        unsafe { compiled(self, kernel) }
-    }
-
     intrinsics! {
         fn half_dot(self, sums: [int32x4_t; 2], weights: &[Bytes; 8], x: &[i8; 32], half: usize) -> [int32x4_t; 2] {
             let x = vld1q_s8(x[16 * half..][..16].as_ptr());
@@ -60,9 +54,18 @@ impl Neon {
     }
 }
 
-impl Simd for Neon {
+impl Simd<LANES> for Neon {
     type Floats = Floats;
     type Bytes = Bytes;
+
+    fn vectorize<T>(self, work: impl FnOnce() -> T) -> T {
+        #[target_feature(enable = "neon,dotprod")]
+        fn compiled<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        // SAFETY: `self` comes from `detect`.
+        unsafe { compiled(work) }
+    }
 
     intrinsics! {
         fn splat(self, value: f32) -> Floats { [vdupq_n_f32(value); 2] }
@@ -106,8 +109,8 @@ impl Simd for Neon {
             [vfmaq_f32(c[0], a[0], b[0]), vfmaq_f32(c[1], a[1], b[1])]
         }
 
-        fn bytes(self, quads: &Quads) -> Bytes {
-            [vld1q_u8(quads.as_ptr()), vld1q_u8(quads[16..].as_ptr())]
+        fn bytes(self, quads: &Quads<LANES>) -> Bytes {
+            [vld1q_u8(quads.as_ptr().cast()), vld1q_u8(quads[4..].as_ptr().cast())]
         }
         fn bits(self, bytes: Bytes, shift: u8, mask: u8) -> Bytes {
             let shift = vdupq_n_s8(-(shift as i8));
@@ -124,25 +127,20 @@ impl Simd for Neon {
             [vqtbl1q_u8(table, bytes[0]), vqtbl1q_u8(table, bytes[1])]
         }
 
-        fn dot_i8(self, weights: &[Bytes; 8], x: &[i8; 32], _minus_128_sum: i32) -> Floats {
-            let front = self.half_dot([vdupq_n_s32(0); 2], weights, x, 0);
-            self.floats(self.half_dot(front, weights, x, 1))
+        fn dot_signed<const N: usize>(self, weights: &[Bytes; 8], x: &[Bytes32; N]) -> [Floats; N] {
+            // The instruction takes signed bytes, and unsigned weights are all under 128.
+            self.dot_unsigned::<7, N>(weights, x, 0..2)
         }
-        fn dot_u6(self, weights: &[Bytes; 8], x: &[i8; 32]) -> [Floats; 2] {
-            let zero = [vdupq_n_s32(0); 2];
-            let front = self.half_dot(zero, weights, x, 0);
-            let back = self.half_dot(zero, weights, x, 1);
-            [self.floats(front), self.floats(back)]
+        fn dot_unsigned<const BITS: u32, const N: usize>(self, weights: &[Bytes; 8], x: &[Bytes32; N], halves: Range<usize>) -> [Floats; N] {
+            let mut dots = [self.splat(0.0); N];
+            for (dot, x) in dots.iter_mut().zip(x) {
+                let mut sums = [vdupq_n_s32(0); 2];
+                for half in halves.clone() {
+                    sums = self.half_dot(sums, weights, &x.values, half);
+                }
+                *dot = self.floats(sums);
+            }
+            dots
         }
-    }
-
-    #[inline(always)]
-    fn dot_u4(self, weights: &[Bytes; 8], x: &[i8; 32]) -> Floats {
-        self.dot_i8(weights, x, 0)
-    }
-
-    #[inline(always)]
-    fn dot_u5(self, weights: &[Bytes; 8], x: &[i8; 32]) -> Floats {
-        self.dot_i8(weights, x, 0)
     }
 }

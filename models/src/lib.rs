@@ -47,7 +47,7 @@ pub mod tokenizer;
 pub mod weights;
 
 pub use self::error::{Error, Result, describe_panic, suggest};
-pub use self::model::{ENGINE_REVISION, Identity, Model, Origin, Receipt, Work};
+pub use self::model::{ENGINE_REVISION, Identity, Model, Origin, Receipt, Waste, Work};
 pub use self::spec::{SCRIPTED, Spec};
 
 #[deprecated = "use `chat::openai`"]

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::chat::{Reply, Request, SchemaLoss, Settings, Tool, Usage};
+use crate::chat::{Likelihood, Reply, Request, SchemaLoss, Settings, Tool, Usage};
 
 /// Part of every local episode's key. Raise it when, and only when, a change alters what a local
 /// model writes on every device: quantisation, prompts, parsing or sampling. Kernels have revisions
@@ -76,6 +76,21 @@ pub trait Model: Send + Sync {
         None
     }
 
+    /// How much of that no reply needed.
+    fn waste(&self) -> Option<Waste> {
+        None
+    }
+
+    /// Whether a local model has room in its batches for more requests, beside those of the
+    /// `in_flight` conversations.
+    fn wants_more(&self, _in_flight: usize) -> bool {
+        false
+    }
+
+    /// Shows a loaded local model the tokens of a reply that it once gave in this task, to draft from.
+    /// That changes no reply.
+    fn recall(&self, _task: &str, _reply: &[u32]) {}
+
     /// Makes a local model forget earlier prompts and replies, so that the next is computed from
     /// nothing. Its weights stay loaded.
     fn clear_cache(&self) {}
@@ -113,6 +128,9 @@ pub struct Receipt {
     pub first_token: Option<Duration>,
     /// The attempts that failed before a server answered.
     pub retries: u32,
+    /// How probable a local model's reply was. At temperature 0, which has no top-k, top-p or min-p,
+    /// it is under the model's usual ones.
+    pub likelihood: Option<Likelihood>,
 }
 
 /// Which model it is.
@@ -199,4 +217,18 @@ pub struct Work {
     pub computed: u64,
     /// Tokens in all prompts and replies.
     pub delivered: u64,
+}
+
+/// What a local model has computed that no reply needed, and what that is out of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Waste {
+    /// Draft tokens that were computed.
+    pub drafted: u64,
+    /// Those that no reply took.
+    pub rejected: u64,
+    /// Tokens that had been computed before, after the same tokens.
+    pub recomputed: u64,
+    /// Rows of logits from which nothing was drawn.
+    pub unused_logits: u64,
 }

@@ -26,6 +26,11 @@ pub fn wilson(rate: f64, count: f64) -> Interval {
     }
 }
 
+/// The two-sided 95% point of Student's t distribution.
+pub fn student_t(freedom: f64) -> f64 {
+    StudentsT::new(0.0, 1.0, freedom).map_or(Z, |t| t.inverse_cdf(0.975))
+}
+
 /// The interval of the score: Wilson's, at Korn and Graubard's effective number of trials. That
 /// runs from the tasks, where repeats always agree, to the episodes, where they are independent.
 pub fn interval(tasks: &[Ratio]) -> Option<Interval> {
@@ -41,8 +46,8 @@ pub fn interval(tasks: &[Ratio]) -> Option<Interval> {
         .map(|task| (task.count as f64 - rate * task.out_of as f64).powi(2))
         .sum();
     let variance = count / (count - 1.0) * squares / episodes.powi(2);
-    let t = |freedom: f64| StudentsT::new(0.0, 1.0, freedom).map_or(Z, |t| t.inverse_cdf(0.975));
-    let effective = rate * (1.0 - rate) / variance * (t(episodes - 1.0) / t(count - 1.0)).powi(2);
+    let correction = student_t(episodes - 1.0) / student_t(count - 1.0);
+    let effective = rate * (1.0 - rate) / variance * correction.powi(2);
     Some(wilson(rate, effective.clamp(count, episodes)))
 }
 

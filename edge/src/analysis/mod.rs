@@ -4,6 +4,7 @@ mod compare;
 mod filter;
 mod gate;
 mod identity;
+pub(crate) mod importance;
 pub(crate) mod intervals;
 mod latency;
 mod paired_test;

@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output, and all else to standard error.
 
+mod curve;
 mod doctor;
 mod engine;
 mod exchange;
@@ -66,6 +67,7 @@ enum Command {
     Errors(results::Errors),
     Show(results::Show),
     Compare(results::Compare),
+    Curve(Box<curve::Curve>),
     Report(results::Report),
     Lint(lint::Lint),
     Tune(Box<tune::Tune>),
@@ -137,6 +139,7 @@ fn dispatch(command: Command, given: &ArgMatches, out: &mut dyn Write) -> Result
         Command::Table(command) => command.run(given, out),
         Command::Errors(command) => command.run(given, out),
         Command::Probe(command) => command.run(out),
+        Command::Curve(command) => command.run(out),
         Command::Replay(command) => command.run(out),
         Command::Show(command) => command.run(out),
         Command::Rescore(command) => command.run(out),

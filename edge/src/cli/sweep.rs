@@ -51,7 +51,7 @@ pub struct SweepFlags {
     /// Drop tokens below this share of the likeliest one's chance [default: the model's own]
     #[arg(long, value_name = "P")]
     min_p: Option<f64>,
-    /// Episodes in flight at once [default: 8 to 64 for a local model, 4 for a served one]
+    /// Episodes in flight at once [default: as many as fill a local model's batches; 4 for a served one]
     #[arg(long, value_name = "N", value_parser = count(4096))]
     concurrency: Option<usize>,
     /// Start no more paid episodes once this command has spent so many dollars

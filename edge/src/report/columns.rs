@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use edgeval_models::Origin;
 use serde_json::{Value, json};
 
-use super::numbers::{percent, share};
+use super::numbers::{interval, percent, share};
 use crate::analysis::{Interval, Row, Tally, latencies};
 use crate::text::{counted, dollars, short};
 use crate::types::Ratio;
@@ -292,10 +292,6 @@ pub fn page_columns() -> Value {
 fn latency(line: &Line) -> Value {
     let by_condition = latencies(&line.tally.timings);
     json!(Some(by_condition).filter(|all| !all.is_empty()))
-}
-
-fn interval(Interval { low, high }: Interval) -> String {
-    format!("{:.0}-{:.0}%", 100.0 * low, 100.0 * high)
 }
 
 fn pass_k(&Line { tally, k, .. }: &Line) -> Option<String> {

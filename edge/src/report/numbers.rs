@@ -1,5 +1,6 @@
 //! Scores and differences, for people.
 
+use crate::analysis::Interval;
 use crate::types::{Difference, Ratio};
 
 /// Formats a rate as a percentage, never rounding to 0% or 100% unless it is exactly that.
@@ -13,6 +14,10 @@ pub fn share(rate: f64) -> String {
 
 pub fn percent(ratio: Ratio) -> String {
     ratio.rate().map_or("-".into(), share)
+}
+
+pub fn interval(Interval { low, high }: Interval) -> String {
+    format!("{:.0}-{:.0}%", 100.0 * low, 100.0 * high)
 }
 
 /// A p-value.

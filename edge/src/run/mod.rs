@@ -1,8 +1,10 @@
 //! Everything that runs a model or a scorer: sweeps and their episodes, and what is done with them
 //! later.
 
+mod admission;
 pub(crate) mod carry_over;
 pub(crate) mod check;
+pub(crate) mod curve;
 mod dialogue;
 pub(crate) mod doctor;
 pub(crate) mod episode;

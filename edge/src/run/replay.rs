@@ -2,12 +2,15 @@
 //!
 //! Each turn is asked with the conversation that the transcript has before it, so no tool is run.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use edgeval_models::Model;
 use edgeval_models::chat::{Reply, Request, SamplingSeed, Tool};
 
 use super::episode::SUB_AGENT_TURNS;
-use crate::store::StoredEpisode;
+use super::registry::Scorers;
+use crate::store::{Store, StoredEpisode};
 use crate::types::{Suite, Transcript};
 
 /// Where a replay first left the transcript. All numbers count from 1.
@@ -46,59 +49,89 @@ fn sub_agents_tools(episode: &StoredEpisode, suite: Option<&dyn Suite>) -> Resul
         .tools)
 }
 
-async fn conversation(
-    model: &dyn Model,
+/// The episode's suite, if [`stored_turns`] will need it.
+pub fn suite_if_needed(
     episode: &StoredEpisode,
-    transcript: &Transcript,
-    tools: &[Tool],
-    sub_agent: Option<usize>,
-) -> Result<Option<Divergence>> {
-    let first_turn = sub_agent.unwrap_or(0) as u32 * SUB_AGENT_TURNS;
-    for (index, turn) in transcript.turns().enumerate() {
-        let request = Request {
-            messages: turn.before.to_vec(),
-            tools: tools.to_vec(),
-            settings: episode.setup.settings.clone(),
-            draw: SamplingSeed {
-                seed: episode.seed.unwrap_or(0),
-                task: episode.task.id.clone(),
-                repeat: episode.repeat,
-                turn: first_turn + index as u32,
-            },
-        };
-        let replayed = model.reply(&request).await?;
-        if let Some(at) = first_difference(turn.reply, &replayed) {
-            return Ok(Some(Divergence {
-                sub_agent,
-                turn: index + 1,
-                position: at + 1,
-                stored: turn.reply.tokens.get(at).copied(),
-                replayed: replayed.tokens.get(at).copied(),
-            }));
-        }
+    store: &Store,
+    scorers: &mut Scorers,
+) -> Result<Option<Arc<dyn Suite>>> {
+    if episode.transcript.errands.is_empty() {
+        return Ok(None);
     }
-    Ok(None)
+    scorers.of(store, episode)
 }
 
-/// `None` where every token is the same. `suite` is needed only for an episode with sub-agents.
-pub async fn replay(
-    model: &dyn Model,
-    episode: &StoredEpisode,
+/// A stored reply, with the request that it answered.
+pub struct StoredTurn<'a> {
+    /// From 1, and `None` in the episode's own conversation.
+    pub sub_agent: Option<usize>,
+    /// From 1.
+    pub turn: usize,
+    pub request: Request,
+    pub reply: &'a Reply,
+}
+
+fn conversation<'a>(
+    episode: &'a StoredEpisode,
+    transcript: &'a Transcript,
+    tools: Vec<Tool>,
+    sub_agent: Option<usize>,
+) -> impl Iterator<Item = StoredTurn<'a>> {
+    let first_turn = sub_agent.unwrap_or(0) as u32 * SUB_AGENT_TURNS;
+    transcript
+        .turns()
+        .enumerate()
+        .map(move |(index, turn)| StoredTurn {
+            sub_agent,
+            turn: index + 1,
+            request: Request {
+                messages: turn.before.to_vec(),
+                tools: tools.clone(),
+                settings: episode.setup.settings.clone(),
+                draw: SamplingSeed {
+                    seed: episode.seed.unwrap_or(0),
+                    task: episode.task.id.clone(),
+                    repeat: episode.repeat,
+                    turn: first_turn + index as u32,
+                },
+            },
+            reply: turn.reply,
+        })
+}
+
+/// The episode's own turns, then those of its sub-agents, for which alone `suite` is needed.
+pub fn stored_turns<'a>(
+    episode: &'a StoredEpisode,
     suite: Option<&dyn Suite>,
-) -> Result<Option<Divergence>> {
+) -> Result<impl Iterator<Item = StoredTurn<'a>> + use<'a>> {
     let (own, tools) = episode.as_the_model_had_it();
-    if let Some(divergence) = conversation(model, episode, own, tools, None).await? {
-        return Ok(Some(divergence));
-    }
+    let mut conversations = vec![conversation(episode, own, tools.to_vec(), None)];
     for (index, sub_agent) in own.errands.iter().enumerate() {
         let tools = match episode.shown {
             Some(_) => sub_agent.tools.clone(),
             None => sub_agents_tools(episode, suite)?,
         };
-        if let Some(divergence) =
-            conversation(model, episode, sub_agent, &tools, Some(index + 1)).await?
-        {
-            return Ok(Some(divergence));
+        conversations.push(conversation(episode, sub_agent, tools, Some(index + 1)));
+    }
+    Ok(conversations.into_iter().flatten())
+}
+
+/// `None` where every token is the same.
+pub async fn replay(
+    model: &dyn Model,
+    episode: &StoredEpisode,
+    suite: Option<&dyn Suite>,
+) -> Result<Option<Divergence>> {
+    for stored in stored_turns(episode, suite)? {
+        let replayed = model.reply(&stored.request).await?;
+        if let Some(at) = first_difference(stored.reply, &replayed) {
+            return Ok(Some(Divergence {
+                sub_agent: stored.sub_agent,
+                turn: stored.turn,
+                position: at + 1,
+                stored: stored.reply.tokens.get(at).copied(),
+                replayed: replayed.tokens.get(at).copied(),
+            }));
         }
     }
     Ok(None)
@@ -113,10 +146,9 @@ mod tests {
     use futures::executor::block_on;
 
     use super::*;
-    use crate::run::registry::{Scorers, open};
+    use crate::run::registry::open;
     use crate::run::scripted::Scripted;
     use crate::run::sweep::{Arm, Grid, Sweep};
-    use crate::store::Store;
 
     /// A script whose one token depends on all of the request, so that only the very same request
     /// replays.

@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::models::ModelOptions;
 use super::registry::Scorers;
-use super::replay::{Divergence, replay};
+use super::replay::{Divergence, replay, suite_if_needed};
 use super::runtime;
 use super::subjects::{Opened, Selection, Subject};
 use crate::error::refuse;
@@ -113,11 +113,7 @@ impl ReplayRun {
         let mut scorers = Scorers::default();
         let replays = stream::iter(keys).map(|key| {
             let found = store.load(key).and_then(|episode| {
-                let suite = if episode.transcript.errands.is_empty() {
-                    None
-                } else {
-                    scorers.of(store, &episode)?
-                };
+                let suite = suite_if_needed(&episode, store, &mut scorers)?;
                 Ok((episode, suite))
             });
             async move {

@@ -1,6 +1,6 @@
 //! An episode on its way into the store, and out of it.
 
-use edgeval_models::chat::{SchemaLoss, Tool};
+use edgeval_models::chat::{Likelihood, SchemaLoss, Tool};
 use edgeval_models::digest::sha256;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -58,6 +58,7 @@ pub struct Recorded {
     pub shown: Option<Transcript>,
     pub served: Vec<Served>,
     pub timings: Vec<Timing>,
+    pub likelihood: Option<Likelihood>,
     pub replaces: Replaces,
 }
 
@@ -81,6 +82,9 @@ pub struct Provenance {
     pub outage_dollars: f64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub timings: Vec<Timing>,
+    /// One for each choice of top-k, top-p and min-p that it is known under.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub likelihoods: Vec<Likelihood>,
 }
 
 /// An episode without its task's content and its transcript.

@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json, to_string};
 
 use super::episode::digest;
+use super::likelihoods::{joined, set_likelihoods};
 use super::read::{self, json};
 use super::served::{self, ServedModel};
 use super::tasks::{add_task, merge_listing, supersede};
@@ -347,10 +348,15 @@ impl Ingestion<'_> {
         let suite_id = add_suite(&self.transaction, suite, || Ok(String::new()))?;
         let task = add_task(&self.transaction, suite_id, suite, task, episode.position)?;
         let setup = self.setup(&episode.setup)?;
-        match read::episode(&self.transaction, key)? {
+        let old = read::episode(&self.transaction, key)?;
+        // Either copy of an episode may have gained likelihoods since they parted.
+        let own = &episode.provenance.likelihoods;
+        let copy = old.as_ref().filter(|old| digest(old) == digest(episode));
+        let both = copy.map_or(Vec::new(), |old| joined(&old.provenance.likelihoods, own));
+        match old {
             None => self.counts.added += 1,
             Some(old) if self.displaces(episode, &old)? => remove_episode(&self.transaction, key)?,
-            Some(_) => return Ok(()),
+            Some(_) => return set_likelihoods(&self.transaction, key, &both),
         }
         let slot = &EpisodeKey {
             task,
@@ -376,7 +382,8 @@ impl Ingestion<'_> {
                 cost,
                 provenance: &episode.provenance,
             },
-        )
+        )?;
+        set_likelihoods(&self.transaction, key, &both)
     }
 
     /// Stores an episode under its new key, in place of the one under its old.

@@ -39,5 +39,6 @@ pub(super) fn key(task_hash: &str, setup_hash: &str, seed: Option<u64>, repeat: 
 }
 
 pub(super) fn task_hash(about: &SuiteInfo, task: &Task) -> String {
-    sha256(json!([about.name, about.version, about.variant, task]).to_string())
+    let parts = (&about.name, about.version, &about.variant, task);
+    sha256(serde_json::to_string(&parts).expect("a task's keys are all text"))
 }

@@ -8,6 +8,7 @@ mod episode;
 mod ingest;
 mod key;
 mod keys;
+mod likelihoods;
 mod read;
 mod remove;
 mod scan;
@@ -22,6 +23,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rusqlite::backup::Backup;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 pub use self::advice::advice;
@@ -31,6 +33,7 @@ pub(crate) use self::episode::{
 };
 pub use self::ingest::{Conflict, Ingested, Ingestion, Keep};
 pub use self::key::{EpisodeKey, RowRef};
+pub(crate) use self::likelihoods::ScoredDraw;
 pub(crate) use self::read::Standing;
 pub(crate) use self::scan::{EpisodeRow, Snapshot, TaskRow};
 pub(crate) use self::served::ServedModel;
@@ -44,11 +47,12 @@ pub use crate::compat::store::*;
 /// "EDGV".
 const APPLICATION_ID: i32 = 0x4544_4756;
 /// Each script takes the store from the version that is its index to the next.
-const MIGRATIONS: [&str; 4] = [
+const MIGRATIONS: [&str; 5] = [
     include_str!("schema.sql"),
     include_str!("schema-2.sql"),
     include_str!("schema-3.sql"),
     include_str!("schema-4.sql"),
+    include_str!("schema-5.sql"),
 ];
 /// The newest format that this release reads, and the one that it writes.
 pub const FORMAT_VERSION: usize = MIGRATIONS.len();
@@ -81,6 +85,9 @@ impl Store {
                 2 => connection.execute_batch(include_str!("read-2-as-4.sql"))?,
                 3 => connection.execute_batch(include_str!("read-3-as-4.sql"))?,
                 _ => {}
+            }
+            if (2..=4).contains(&version) {
+                connection.execute_batch(include_str!("read-4-as-5.sql"))?;
             }
             if version >= 2 {
                 return Ok(Self { connection });
@@ -145,6 +152,8 @@ fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
         // Rust lets only one thread have a connection, so SQLite need not lock it for each column.
         flags | OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
     )?;
+    // Or else SQLite plans some statements again for each value that is bound to them.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     connection.busy_timeout(Duration::from_secs(120))?;
     Ok(connection)
 }

@@ -8,6 +8,7 @@ use rusqlite::{Connection, OptionalExtension, Row};
 use serde::de::DeserializeOwned;
 
 use super::keys::IN_ORDER;
+use super::likelihoods::read_likelihoods;
 use super::transcript::read_shown;
 use super::{Cost, EpisodeKey, EpisodeSummary, Provenance, SCHEMA_REVISION, Store, StoredEpisode};
 use crate::error::refuse;
@@ -110,6 +111,27 @@ impl Store {
         )?;
         let keys = statement.query_map([suite_id], |row| row.get(0))?;
         Ok(keys.collect::<Result<_, _>>()?)
+    }
+
+    /// The keys of the `most` latest episodes of each task in these setups, by the task's id.
+    pub(crate) fn latest_keys_by_task(
+        &self,
+        setup_ids: &[i64],
+        most: usize,
+    ) -> Result<HashMap<i64, Vec<String>>> {
+        let mut statement = self.connection.prepare(
+            "SELECT task, key FROM episodes WHERE setup IN (SELECT value FROM json_each(?))
+             ORDER BY id DESC",
+        )?;
+        let mut rows = statement.query([serde_json::to_string(setup_ids)?])?;
+        let mut by_task: HashMap<i64, Vec<String>> = HashMap::new();
+        while let Some(row) = rows.next()? {
+            let keys = by_task.entry(row.get("task")?).or_default();
+            if keys.len() < most {
+                keys.push(row.get("key")?);
+            }
+        }
+        Ok(by_task)
     }
 
     /// Every setup that the store has, by its id.
@@ -240,7 +262,7 @@ pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<Store
         "SELECT t.suite, t.id, s.about, t.body AS task, u.body AS setup, seed, repeat, passed,
              reason, seconds, joules, dollars, coalesce(marks, 'null') AS marks, position,
              scorer_revision, coalesce(served, '[]') AS served, outage_dollars,
-             coalesce(timings, '[]') AS timings,
+             coalesce(timings, '[]') AS timings, l.body AS likelihoods,
              c.body AS transcript, diagnosis, schema_losses, superseded, json_object('started',
              started, 'host', host, 'release', release, 'asked', json(asked), 'measured',
              json(measured)) AS run
@@ -250,6 +272,7 @@ pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<Store
          JOIN setups u ON u.id = e.setup
          JOIN transcripts c ON c.episode = e.id
          JOIN runs ON runs.id = e.run
+         LEFT JOIN likelihoods l ON l.episode = e.id
          WHERE key = ?",
     )?;
     let mut rows = statement.query([key])?;
@@ -286,6 +309,7 @@ pub(super) fn episode(connection: &Connection, key: &str) -> Result<Option<Store
             served: json(row, "served")?,
             outage_dollars: row.get("outage_dollars")?,
             timings: json(row, "timings")?,
+            likelihoods: read_likelihoods(row),
         },
     }))
 }

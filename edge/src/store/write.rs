@@ -7,6 +7,7 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use serde_json::{Value, to_string};
 
 use super::episode::digest;
+use super::likelihoods::set_likelihoods;
 use super::transcript::write_body;
 use super::{
     Cost, EpisodeKey, Finished, Provenance, Recorded, Replaces, RowRef, SCHEMA_REVISION, Store,
@@ -164,6 +165,7 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
         cost,
         provenance,
     } = episode;
+    let key = slot.key();
     let [input, output, reasoning, cached] = token_columns(transcript);
     let served = Some(&provenance.served).filter(|served| !served.is_empty());
     let timings = Some(&provenance.timings).filter(|timings| !timings.is_empty());
@@ -175,7 +177,7 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         )?
         .execute(params![
-            slot.key(),
+            key,
             slot.task.id,
             slot.setup.id,
             run,
@@ -204,7 +206,7 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
         to_string(schema_losses)?,
         to_string(diagnosis)?,
     ])?;
-    Ok(())
+    set_likelihoods(connection, &key, &provenance.likelihoods)
 }
 
 impl Store {
@@ -285,6 +287,7 @@ impl Store {
                 served: recorded.map(|it| it.served.clone()).unwrap_or_default(),
                 outage_dollars,
                 timings: recorded.map(|it| it.timings.clone()).unwrap_or_default(),
+                likelihoods: Vec::from_iter(recorded.and_then(|it| it.likelihood.clone())),
             };
             let new = NewEpisode {
                 shown: recorded.and_then(|it| it.shown.as_ref()),

@@ -10,6 +10,7 @@ mod commuter;
 mod compare;
 mod conversations;
 mod corrections;
+mod curve;
 mod emulator;
 mod errors;
 mod families;

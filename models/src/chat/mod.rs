@@ -1,5 +1,6 @@
 //! The vocabulary that all models share. These types are also what a transcript is stored as.
 
+mod likelihood;
 pub mod openai;
 mod python_strings;
 mod rewritten;
@@ -11,6 +12,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub use self::likelihood::Likelihood;
+pub(crate) use self::likelihood::Scope;
 pub use self::rewritten::{Restored, Rewritten, python_module};
 pub use self::scanner::parse_arguments;
 pub use self::settings::{Effort, SamplingSeed, Settings};

@@ -4,15 +4,31 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 
+use super::generate::Extras;
 use super::{DEFAULT_CONTEXT, DEFAULT_MAX_TOKENS, Local};
-use crate::chat::{Reply, Request, SchemaLoss, Settings, Tool};
-use crate::{Identity, Model, Receipt, Result, Work, bad_input};
+use crate::chat::{Likelihood, Reply, Request, SchemaLoss, Settings, Tool};
+use crate::random::hash_text;
+use crate::{Identity, Model, Receipt, Result, Waste, Work, bad_input};
 
 const DEFAULT_MAX_TOKENS_THINKING: usize = 4096;
 
 /// Requests in flight: enough to batch all temperatures and repeats of a task, so
 /// that their common tokens are computed once.
 const CONCURRENCY: usize = 64;
+
+impl Local {
+    /// The settings whose top-k, top-p and min-p a reply's likelihood is kept under.
+    fn filters(&self, settings: &Settings) -> Settings {
+        if !self.is_deterministic(settings) {
+            return settings.clone();
+        }
+        let sampled = Settings {
+            temperature: Some(1.0),
+            ..Settings::default()
+        };
+        self.resolve_settings(&sampled).unwrap_or(sampled)
+    }
+}
 
 #[async_trait]
 impl Model for Local {
@@ -121,6 +137,34 @@ impl Model for Local {
             .map(|scheduler| scheduler.work)
     }
 
+    fn waste(&self) -> Option<Waste> {
+        let state = self.state();
+        state.scheduler.as_ref().map(|it| it.waste.totals)
+    }
+
+    fn wants_more(&self, in_flight: usize) -> bool {
+        let state = self.state();
+        state
+            .scheduler
+            .as_ref()
+            .is_some_and(|it| it.wants_more(in_flight))
+    }
+
+    fn recall(&self, task: &str, reply: &[u32]) {
+        let vocab = self.checkpoint.weights.config().vocab;
+        // candle's GPU logits vary with the batch, so there drafts must not depend on the store.
+        if self.device.is_candle_on_gpu() {
+            return;
+        }
+        let mut state = self.state();
+        let drafter = state.scheduler.as_mut().and_then(|it| it.drafter.as_mut());
+        if let Some(drafter) = drafter
+            && reply.iter().all(|&token| (token as usize) < vocab)
+        {
+            drafter.add_reply(reply, Some(hash_text(task)));
+        }
+    }
+
     /// The request's settings must have been through [`Model::resolve_settings`].
     async fn reply(&self, request: &Request) -> Result<Reply> {
         self.reply_watched(request, None).await
@@ -128,11 +172,18 @@ impl Model for Local {
 
     async fn reply_with_receipt(&self, request: &Request) -> (Result<Reply>, Receipt) {
         let started = Instant::now();
-        let mut first_token_at = None;
-        let reply = self.reply_timed(request, None, &mut first_token_at).await;
+        let mut extras = Extras {
+            likelihood: Some(Likelihood::of_nothing(
+                &self.filters(&request.settings),
+                request.settings.temperature.as_slice(),
+            )),
+            ..Extras::default()
+        };
+        let reply = self.reply_with(request, &mut extras).await;
         let receipt = Receipt {
             elapsed: Some(started.elapsed()),
-            first_token: first_token_at.map(|at| at - started),
+            first_token: extras.first_token_at.map(|at| at - started),
+            likelihood: extras.likelihood,
             ..Receipt::default()
         };
         (reply, receipt)

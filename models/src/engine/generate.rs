@@ -4,11 +4,24 @@ use std::time::Instant;
 
 use tracing::warn;
 
+use super::draft::Drafter;
 use super::sampler::Sampler;
 use super::scheduler::{Job, Output};
-use super::{DEFAULT_CONTEXT, DEFAULT_MAX_TOKENS, Local, State, Watcher};
-use crate::chat::{Finish, Message, Reply, Request};
-use crate::{Model, Result};
+use super::{DEFAULT_CONTEXT, Local, State, Watcher};
+use crate::chat::{Finish, Likelihood, Message, Reply, Request};
+use crate::random::hash_text;
+use crate::{Model, Result, bad_input};
+
+/// What a caller may want beside the reply.
+#[derive(Default)]
+pub(super) struct Extras<'a> {
+    pub watcher: Option<&'a Watcher<'a>>,
+    /// If it is set, the reply's probability is multiplied into it.
+    pub likelihood: Option<Likelihood>,
+    /// Tokens to take in place of drawing any.
+    pub forced: &'a [u32],
+    pub first_token_at: Option<Instant>,
+}
 
 /// Cancels its job when dropped.
 struct CancelOnDrop<'a> {
@@ -25,35 +38,52 @@ impl Drop for CancelOnDrop<'_> {
 }
 
 impl Local {
+    fn show_tools(&self, request: &Request, drafter: &mut Drafter) {
+        for tool in &request.tools {
+            let hash = hash_text(&format!("{} {}", tool.name, tool.parameters));
+            drafter.add_tool(hash, || {
+                self.prompter.example_call(tool).unwrap_or_default()
+            });
+        }
+    }
+
+    /// Gives the job's id.
+    fn submit(&self, request: &Request, prompt: &[u32], extras: &mut Extras) -> Result<u64> {
+        let grammar = self.grammar(request, prompt)?;
+        self.prepare(request.settings.context)?;
+        let mut state = self.state();
+        state.events += 1;
+        let sampler = Sampler {
+            settings: request.settings.clone(),
+            key: request.draw.key(),
+        };
+        let mut job = Job {
+            grammar,
+            task: hash_text(&request.draw.task),
+            likelihood: extras.likelihood.take(),
+            forced: extras.forced.to_vec(),
+            ..Job::new(state.events, sampler, prompt.len())
+        };
+        if !job.forced.is_empty() {
+            job.max_tokens = job.forced.len();
+        }
+        if let Some(scheduler) = &mut state.scheduler {
+            if let Some(drafter) = &mut scheduler.drafter {
+                self.show_tools(request, drafter);
+            }
+            scheduler.submit(prompt.to_vec(), job);
+        }
+        Ok(state.events)
+    }
+
     async fn generate(
         &self,
         request: &Request,
         prompt: &[u32],
-        watcher: Option<&Watcher<'_>>,
-        first_token_at: &mut Option<Instant>,
+        extras: &mut Extras<'_>,
     ) -> Result<Output> {
-        let settings = request.settings.clone();
-        let grammar = self.grammar(request, prompt)?;
-        self.prepare(settings.context)?;
-        let id = {
-            let mut state = self.state();
-            state.events += 1;
-            let job = Job {
-                id: state.events,
-                prompt_tokens: prompt.len(),
-                max_tokens: settings.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS),
-                context: settings.context.unwrap_or(DEFAULT_CONTEXT),
-                sampler: Sampler {
-                    settings,
-                    key: request.draw.key(),
-                },
-                grammar,
-            };
-            if let Some(scheduler) = &mut state.scheduler {
-                scheduler.submit(prompt.to_vec(), job);
-            }
-            state.events
-        };
+        let id = self.submit(request, prompt, extras)?;
+        let first_token_at = &mut extras.first_token_at;
         let ticket = CancelOnDrop { model: self, id };
         let mut seen = id;
         let mut shown = 0;
@@ -80,7 +110,7 @@ impl Local {
             if first_token_at.is_none() && !scheduler.written(ticket.id).is_empty() {
                 *first_token_at = Some(Instant::now());
             }
-            if let Some(watcher) = watcher
+            if let Some(watcher) = extras.watcher
                 && let written = scheduler.written(ticket.id)
                 && written.len() > shown
             {
@@ -120,30 +150,66 @@ impl Local {
         request: &Request,
         watcher: Option<&Watcher<'_>>,
     ) -> Result<Reply> {
-        self.reply_timed(request, watcher, &mut None).await
+        let mut extras = Extras {
+            watcher,
+            ..Extras::default()
+        };
+        self.reply_with(request, &mut extras).await
     }
 
-    pub(super) async fn reply_timed(
+    /// Multiplies `so_far` by the probability of a reply that the model once gave to this request. It
+    /// takes one pass over the reply's tokens, and draws nothing.
+    pub async fn likelihood(
         &self,
         request: &Request,
-        watcher: Option<&Watcher<'_>>,
-        first_token_at: &mut Option<Instant>,
+        reply: &Reply,
+        so_far: Likelihood,
+    ) -> Result<Likelihood> {
+        if reply.tokens.len() as u64 != reply.usage.output_tokens {
+            return Err(bad_input!("the reply was stored without its tokens"));
+        }
+        if reply.tokens.is_empty() {
+            return Ok(so_far);
+        }
+        let prompt = self.prompter.encode(request)?;
+        if prompt.len() as u64 != reply.usage.input_tokens {
+            return Err(bad_input!(
+                "the prompt had {} tokens, and now has {}",
+                reply.usage.input_tokens,
+                prompt.len()
+            ));
+        }
+        let mut extras = Extras {
+            likelihood: Some(so_far),
+            forced: &reply.tokens,
+            ..Extras::default()
+        };
+        let output = self.generate(request, &prompt, &mut extras).await?;
+        let likelihood = output.likelihood.filter(|_| output.tokens == reply.tokens);
+        likelihood.ok_or_else(|| bad_input!("the reply would now end sooner"))
+    }
+
+    pub(super) async fn reply_with(
+        &self,
+        request: &Request,
+        extras: &mut Extras<'_>,
     ) -> Result<Reply> {
         let prompt = self.prompter.encode(request)?;
         self.warn_of_template(request);
-        let Output { tokens, finish } =
-            if prompt.len() >= request.settings.context.unwrap_or(DEFAULT_CONTEXT) {
-                Output {
-                    tokens: Vec::new(),
-                    finish: Finish::ContextFull,
-                }
-            } else {
-                self.generate(request, &prompt, watcher, first_token_at)
-                    .await?
-            };
+        let output = if prompt.len() >= request.settings.context.unwrap_or(DEFAULT_CONTEXT) {
+            Output {
+                tokens: Vec::new(),
+                finish: Finish::ContextFull,
+                likelihood: extras.likelihood.take(),
+            }
+        } else {
+            self.generate(request, &prompt, extras).await?
+        };
+        extras.likelihood = output.likelihood;
+        let finish = output.finish;
         let reply = self
             .prompter
-            .read(request, &prompt, &tokens, finish == Finish::Stop)?;
+            .read(request, &prompt, &output.tokens, finish == Finish::Stop)?;
         Ok(Reply { finish, ..reply })
     }
 }

@@ -9,6 +9,7 @@ use llguidance::{Matcher, ParserFactory};
 
 use crate::chat::Tool;
 use crate::format::{Bare, CallSyntax, Prompter, grammar};
+use crate::random::hash_text;
 use crate::tokenizer::Tokenizer;
 use crate::{Error, Result};
 
@@ -107,6 +108,8 @@ impl TokenTable {
 
 /// What is the same throughout a reply.
 struct Rules {
+    /// Of the grammar's text.
+    hash: u64,
     token_table: Arc<TokenTable>,
     syntax: CallSyntax,
     opener: Option<Vec<u8>>,
@@ -143,7 +146,9 @@ impl GrammarMatcher {
     ) -> Result<Self> {
         let format = prompter.format();
         let syntax = prompter.format().syntax();
-        let fresh = token_table.matcher(grammar(format, prompter.tokenizer(), tools)?)?;
+        let grammar = grammar(format, prompter.tokenizer(), tools)?;
+        let hash = hash_text(&grammar);
+        let fresh = token_table.matcher(grammar)?;
         let text = Some(prompter.lead(prompt))
             .filter(|lead| !lead.is_empty())
             .map(|lead| token_table.mark(lead));
@@ -153,6 +158,7 @@ impl GrammarMatcher {
             None
         };
         let rules = Rules {
+            hash,
             opener: syntax.opener.map(|opener| token_table.mark(opener)),
             thinking: thinking.map(|pair| pair.map(|marker| token_table.mark(marker))),
             syntax,
@@ -196,26 +202,56 @@ impl GrammarMatcher {
         }))
     }
 
+    /// Whether the token, outside a call, would make the bare call before it unreadable.
+    fn spoils_call(&self, token: u32) -> bool {
+        let mut text = self.text.iter().chain(self.rules.token_table.marked(token));
+        let next = text.find(|byte| !byte.is_ascii_whitespace());
+        self.has_called
+            && match self.rules.syntax.bare {
+                Bare::WholeReply => next.is_some(),
+                Bare::Anywhere => next == Some(&b'}'),
+                Bare::Nowhere => false,
+            }
+    }
+
+    /// The same for matchers of the same grammar.
+    pub(super) fn hash(&self) -> u64 {
+        self.rules.hash
+    }
+
+    /// The tokens that no mask rules out, but that [`Self::accept`] would refuse. Whether a token
+    /// opens a call and breaks it is slow to tell, so that is asked only of the `likeliest`.
+    pub(super) fn refused(&self, likeliest: &[u32]) -> Result<Vec<u32>> {
+        let token_table = &self.rules.token_table;
+        let mut refused = Vec::new();
+        if self.call.is_some() {
+            return Ok(refused);
+        }
+        if self.has_called && self.rules.syntax.bare != Bare::Nowhere {
+            let all = 0..token_table.trie().vocab_size() as u32;
+            refused.extend(all.filter(|&it| self.spoils_call(it) && !token_table.is_stop(it)));
+        }
+        for &token in likeliest {
+            let text = [&self.text, token_table.marked(token)].concat();
+            let enters_call = self.opening(&text).is_some_and(|at| at < text.len());
+            if enters_call && !self.clone().accept(token)? {
+                refused.push(token);
+            }
+        }
+        Ok(refused)
+    }
+
     /// Takes the next token, or says that it is not allowed and stays as it was.
     pub fn accept(&mut self, token: u32) -> Result<bool> {
-        let Rules {
-            token_table,
-            syntax,
-            ..
-        } = &*self.rules.clone();
+        let token_table = &self.rules.token_table.clone();
         let was_open = self.call.is_some();
         let (mut call, tokens) = match self.call.take() {
             Some(call) => (call, vec![token]),
             None if token_table.is_stop(token) => return Ok(true),
             None => {
                 let text = [&self.text, token_table.marked(token)].concat();
-                let spoils = match (syntax.bare, text.trim_ascii_start().first()) {
-                    (Bare::WholeReply, next) => next.is_some(),
-                    (Bare::Anywhere, next) => next == Some(&b'}'),
-                    (Bare::Nowhere, _) => false,
-                };
                 match self.opening(&text) {
-                    _ if self.has_called && spoils => return Ok(false),
+                    _ if self.spoils_call(token) => return Ok(false),
                     Some(at) => (
                         self.fresh.deep_clone(),
                         token_table.trie().greedy_tokenize(&text[at..]),
@@ -256,6 +292,15 @@ impl GrammarMatcher {
     pub fn draw(&mut self, logits: &[f32], draw: impl Fn(&[f32]) -> u32) -> Result<u32> {
         let mut logits = logits.to_vec();
         self.mask(&mut logits)?;
+        self.draw_masked(logits, draw)
+    }
+
+    /// The same, for logits that have been through [`Self::mask`].
+    pub(super) fn draw_masked(
+        &mut self,
+        mut logits: Vec<f32>,
+        draw: impl Fn(&[f32]) -> u32,
+    ) -> Result<u32> {
         // Outside a call there is no mask, so use rejection sampling. Rejections are rare:
         // for example, one token that both opens a call and breaks its grammar.
         loop {

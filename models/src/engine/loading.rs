@@ -88,6 +88,7 @@ impl Local {
             suppressed_tokens: self.generation.suppressed_tokens.clone(),
             budget: budget.room(decoder.cache_layout(), decoder.page_tokens()),
             reuse: !self.options.no_reuse,
+            full_batch: self.full_batch(),
         };
         let drafter = self.drafter(&decoder)?;
         Ok(Scheduler::new(decoder, config, drafter))
@@ -108,12 +109,15 @@ impl Local {
             }
             Drafting::Auto => draft::measure_overhead(decoder)?,
         };
-        let most_rows = match self.device.backend() {
+        Ok(Some(Drafter::new(overhead)))
+    }
+
+    fn full_batch(&self) -> usize {
+        match self.device.backend() {
             // Past eight rows candle changes to slower kernels.
             Some(backend) if backend.is_gpu() => 8,
             Some(_) => memory::LOGIT_ROWS,
             None => memory::GPU_BRANCHES,
-        };
-        Ok(Some(Drafter::new(overhead, most_rows)))
+        }
     }
 }

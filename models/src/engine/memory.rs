@@ -21,7 +21,7 @@ const CUBLAS_OVERHEAD: u64 = 200 * MIB;
 /// that has speculative drafts.
 pub(super) const GPU_BRANCHES: usize = 32;
 /// Rows of logits allowed for in one step: a sweep's usual branches, with their drafts.
-pub(super) const LOGIT_ROWS: usize = 16;
+pub(super) const LOGIT_ROWS: usize = 24;
 /// Contexts are suggested in steps of this many tokens.
 const CONTEXT_STEP: usize = 512;
 
@@ -194,7 +194,7 @@ fn cpu_scratch_bytes(config: &Config, tokens: usize) -> u64 {
         + 6 * config.hidden
         + 4 * config.layers.len() * config.layer_input_width
         + tokens;
-    4 * (CHUNK_TOKENS.min(tokens) * row + 3 * LOGIT_ROWS * config.vocab) as u64
+    4 * (CHUNK_TOKENS.min(tokens) * row + 2 * LOGIT_ROWS * config.vocab) as u64
 }
 
 /// Extra GPU memory for the candle backend: cuBLAS, buffers for uploading weights,

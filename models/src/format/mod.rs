@@ -7,6 +7,7 @@
 mod brace;
 mod caveats;
 mod chat_files;
+mod example_call;
 mod gemma3;
 mod grammar;
 mod hermes;

@@ -86,7 +86,8 @@ impl Schema {
         static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
         let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
 
-        let text = written.to_string();
+        // Through `Display`, this would take twice as long.
+        let text = serde_json::to_string(written).expect("any JSON can be written");
         if let Some(schema) = cache().by_text.get(&text) {
             return schema.clone();
         }

@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::fixture;
 use crate::loading::{copy_model, edit_json};
 
-fn open(path: &Path, options: Options) -> Local {
+pub fn open(path: &Path, options: Options) -> Local {
     Local::open(
         "tiny",
         path,
@@ -23,7 +23,7 @@ fn open(path: &Path, options: Options) -> Local {
     .unwrap()
 }
 
-fn request(model: &Local, text: &str, asked: Settings, repeat: u32) -> Request {
+pub fn request(model: &Local, text: &str, asked: Settings, repeat: u32) -> Request {
     Request {
         messages: vec![Message::User {
             content: text.into(),

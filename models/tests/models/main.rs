@@ -10,6 +10,7 @@ mod dialects;
 mod engine;
 mod families;
 mod gpu;
+mod likelihoods;
 mod loading;
 mod parsing;
 mod paths;

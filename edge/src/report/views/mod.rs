@@ -2,6 +2,7 @@
 
 mod breakdowns;
 pub mod comparison;
+pub mod curve;
 pub mod doctor;
 pub mod dry_run;
 pub mod errors;

@@ -6,7 +6,7 @@
 use std::fmt;
 use std::time::Instant;
 
-use edgeval_models::Work;
+use edgeval_models::{Model, Waste};
 use serde::Serialize;
 
 use crate::board::{Conditions, Meter};
@@ -38,6 +38,10 @@ pub struct Measured {
     tokens_per_second: f64,
     computed_tokens: Option<u64>,
     delivered_tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    steps: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waste: Option<Waste>,
     #[serde(flatten)]
     conditions: Conditions,
 }
@@ -101,7 +105,8 @@ impl Ledger {
     }
 
     /// The totals, once these further episodes are counted.
-    pub fn measured(&mut self, finished: &[Recorded], work: Option<Work>) -> Measured {
+    pub fn measured(&mut self, finished: &[Recorded], model: &dyn Model) -> Measured {
+        let work = model.work();
         self.output_tokens = finished
             .iter()
             .map(|it| it.episode.transcript.usage().output_tokens)
@@ -114,6 +119,8 @@ impl Ledger {
             tokens_per_second: self.output_tokens as f64 / seconds,
             computed_tokens: work.map(|work| work.computed),
             delivered_tokens: work.map(|work| work.delivered),
+            steps: work.map(|work| work.steps),
+            waste: model.waste(),
             conditions: self
                 .meter
                 .as_ref()
@@ -132,6 +139,17 @@ impl fmt::Display for Measured {
         )?;
         if let (Some(computed), Some(delivered)) = (self.computed_tokens, self.delivered_tokens) {
             write!(f, "; computed {computed} tokens to deliver {delivered}")?;
+        }
+        if let (Some(steps), Some(waste)) = (self.steps, self.waste) {
+            let Waste {
+                rejected,
+                recomputed,
+                ..
+            } = waste;
+            write!(
+                f,
+                " in {steps} steps, with {rejected} rejected drafts and {recomputed} computed again"
+            )?;
         }
         if let Some(joules) = self.joules {
             write!(f, "; {joules:.0} J")?;

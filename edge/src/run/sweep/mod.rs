@@ -8,6 +8,7 @@ mod ledger;
 mod pass;
 mod plan;
 mod progress;
+mod recall;
 mod streak;
 mod tool_facts;
 mod unused;

@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::panic::AssertUnwindSafe;
 
 use anyhow::Result;
-use edgeval_models::chat::Reply;
+use edgeval_models::chat::{Likelihood, Reply};
 use edgeval_models::prices::reports_cost;
 use edgeval_models::{Error, Model, Receipt, describe_panic};
-use futures::{FutureExt, StreamExt, future, stream};
+use futures::{FutureExt, StreamExt, future};
 use serde_json::json;
 use tracing::{debug, info};
 
@@ -16,9 +16,11 @@ use super::budget::Budget;
 use super::ledger::Ledger;
 use super::plan::{Backlog, Plan, Planned, Presence};
 use super::progress::Progress;
+use super::recall::Recall;
 use super::streak::OutageStreak;
 use super::{Outcome, Sweep};
 use crate::board::{Board, Meter};
+use crate::run::admission::Admission;
 use crate::run::episode::{self, Episode, Played, Trace};
 use crate::run::latency::{Stopwatch, cost_when_warm};
 use crate::store::{
@@ -28,9 +30,6 @@ use crate::suite::user::turns;
 use crate::text::{counted, short, terminal_safe};
 use crate::types::{Diagnosis, Ending, Transcript};
 
-/// A local model gets at least this many episodes at once, or else all those of one task. More
-/// would only lose more to an interruption.
-const DEFAULT_IN_FLIGHT: usize = 8;
 /// Episodes that finish together are committed together, up to this many.
 const MAX_COMMIT_EPISODES: usize = 64;
 
@@ -133,7 +132,14 @@ fn served(receipts: &[Receipt]) -> Vec<Served> {
     all
 }
 
-impl Pass<'_> {
+/// That of all the replies together, if each has one.
+fn likelihood(receipts: &[Receipt]) -> Option<Likelihood> {
+    let mut each = receipts.iter().map(|receipt| receipt.likelihood.as_ref());
+    let first = each.next()??.clone();
+    each.try_fold(first, |all, next| all.and(next?))
+}
+
+impl<'a> Pass<'a> {
     /// A panic in the model or in a tool is this episode's outage alone.
     async fn converse(&self, planned: &Planned<'_>, trace: &mut Trace<'_>) -> Played {
         let task = planned.task;
@@ -260,6 +266,7 @@ impl Pass<'_> {
                 shown,
                 served,
                 timings,
+                likelihood: likelihood(&receipts),
                 replaces: match presence {
                     // An outage is no reason to lose a result.
                     Presence::Stale if !is_outage => Replaces::Any,
@@ -328,11 +335,11 @@ impl Pass<'_> {
         }
     }
 
-    fn in_flight(&self) -> usize {
-        let worth_having = self.plan.episodes_in_a_task().max(DEFAULT_IN_FLIGHT);
-        self.sweep
-            .concurrency
-            .unwrap_or(self.model.concurrency().clamp(1, worth_having))
+    fn admission(&self) -> Admission<'_> {
+        match self.sweep.concurrency {
+            Some(most) => Admission::UpTo(most),
+            None => Admission::of(self.model, self.plan.episodes_in_a_task()),
+        }
     }
 
     /// Gives what stopped it early, if anything did.
@@ -360,14 +367,22 @@ impl Pass<'_> {
         };
         let mut known = self.served.clone();
         // While a request is being timed, nothing else may be played, scored or committed.
-        let [playing, assessing, committing] = match self.sweep.measures_latency {
-            true => [1; 3],
-            false => [self.in_flight(), MAX_ASSESSING, MAX_COMMIT_EPISODES],
+        let (admission, mut recall, [assessing, committing]) = match self.sweep.measures_latency {
+            true => (Admission::UpTo(1), Recall::default(), [1; 2]),
+            false => (
+                self.admission(),
+                Recall::of(self.model, &store.borrow())?,
+                [MAX_ASSESSING, MAX_COMMIT_EPISODES],
+            ),
         };
-        let mut batches = stream::iter(self.plan.episodes().filter_map(if_wanted))
-            .take_while(|_| future::ready(shared.may_go_on()))
-            .map(|(planned, presence)| self.play(planned, presence, &shared))
-            .buffer_unordered(playing)
+        let wanted = self.plan.episodes().filter_map(if_wanted);
+        let wanted = wanted.take_while(|_| shared.may_go_on());
+        let start = |(planned, presence): (Planned<'a>, _)| {
+            recall.show(planned.key.task.id, self.model, &store.borrow());
+            self.play(planned, presence, &shared)
+        };
+        let mut batches = admission
+            .run(wanted, |(planned, _)| planned.key.task.id, start)
             .filter_map(future::ready)
             .map(Unassessed::assess)
             .buffer_unordered(assessing)
@@ -379,10 +394,7 @@ impl Pass<'_> {
                 let origin = &self.model.identity().origin;
                 store.borrow_mut().register_served(origin, &known)?;
             }
-            let measured = shared
-                .ledger
-                .borrow_mut()
-                .measured(&batch, self.model.work());
+            let measured = shared.ledger.borrow_mut().measured(&batch, self.model);
             store
                 .borrow_mut()
                 .add_recorded(run, &batch, &serde_json::to_value(&measured)?)?;
@@ -399,7 +411,7 @@ impl Pass<'_> {
         if self.plan.is_local() && !self.sweep.is_quiet && !self.sweep.measures_latency {
             info!(
                 "{name}: {}",
-                shared.ledger.borrow_mut().measured(&[], self.model.work())
+                shared.ledger.borrow_mut().measured(&[], self.model)
             );
         }
         let stop = shared.stop.take();

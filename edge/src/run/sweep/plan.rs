@@ -301,6 +301,8 @@ impl<'a> Plan<'a> {
     }
 
     pub fn backlog(&self, store: &Store) -> Result<Backlog> {
+        // Outside a transaction, each of these reads would lock and unlock the file.
+        let _snapshot = store.snapshot()?;
         let mut backlog = Backlog::default();
         for planned in self.episodes() {
             let presence = planned.presence(store)?;

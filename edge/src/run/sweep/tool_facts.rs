@@ -1,5 +1,6 @@
 //! What follows from a task's tools for one model and arm, and what a user is told of it.
 
+use std::borrow::Cow;
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -16,8 +17,8 @@ use crate::types::Setup;
 const MAX_LISTED: usize = 10;
 
 /// The tools under one rewrite, which several arms may share.
-struct Shown {
-    tools: Vec<Tool>,
+struct Shown<'a> {
+    tools: Cow<'a, [Tool]>,
     losses: Arc<[SchemaLoss]>,
     obstacles: Arc<[String]>,
 }
@@ -33,23 +34,29 @@ pub struct ToolFacts {
     obstacles: Arc<[String]>,
 }
 
-impl Shown {
-    fn new(model: &dyn Model, tools: &[Tool], rewrite: Rewrite) -> Result<Self> {
+impl<'a> Shown<'a> {
+    fn new(model: &dyn Model, tools: &'a [Tool], rewrite: Rewrite) -> Result<Self> {
+        if rewrite.is_as_is() {
+            return Ok(Self {
+                tools: tools.into(),
+                losses: model.schema_losses(tools)?.into(),
+                obstacles: Arc::default(),
+            });
+        }
         let rewritten: Vec<_> = tools.iter().map(|it| Rewritten::of(it, rewrite)).collect();
         let tools: Vec<Tool> = rewritten.iter().map(|it| it.shown().clone()).collect();
         let mut losses = model.schema_losses(&tools)?;
         let mut obstacles = Vec::new();
         for tool in &rewritten {
             let name = &tool.shown().name;
-            let own = losses.iter_mut().filter(|loss| loss.tool == *name);
-            for loss in own.filter(|_| !rewrite.is_as_is()) {
+            for loss in losses.iter_mut().filter(|loss| loss.tool == *name) {
                 loss.path = tool.original_path(&Path::parse(&loss.path)).to_string();
             }
             let own = tool.obstacles().iter();
             obstacles.extend(own.map(|it| format!("{name} {}: {}", it.path, it.reason)));
         }
         Ok(Self {
-            tools,
+            tools: tools.into(),
             losses: losses.into(),
             obstacles: obstacles.into(),
         })

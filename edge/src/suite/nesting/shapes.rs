@@ -1,6 +1,8 @@
 //! The same content, laid out in each shape.
 
-use serde_json::{Value, json};
+use std::iter::once;
+
+use serde_json::{Map, Value, json};
 
 use super::content::{Column, Content, text_schema};
 
@@ -8,7 +10,6 @@ use super::content::{Column, Content, text_schema};
 pub const SHAPES: [&str; 5] = ["flat", "object", "array", "depth3", "depth4"];
 
 /// A schema, and the right value for it.
-#[derive(Clone)]
 pub struct Part {
     pub schema: Value,
     pub value: Option<Value>,
@@ -17,23 +18,25 @@ pub struct Part {
 
 type Fields = Vec<(String, Part)>;
 
-fn object(fields: Fields) -> Part {
-    let required: Vec<&String> = fields
-        .iter()
-        .filter(|(_, part)| part.required)
-        .map(|(name, _)| name)
-        .collect();
-    let properties: Value = fields
-        .iter()
-        .map(|(name, part)| (name, part.schema.clone()))
-        .collect();
-    let value = fields
-        .iter()
-        .filter_map(|(name, part)| Some((name, part.value.clone()?)))
-        .collect();
+fn object(fields: impl IntoIterator<Item = (String, Part)>) -> Part {
+    let mut properties = Map::new();
+    let mut required = Vec::new();
+    let mut value = Map::new();
+    for (name, part) in fields {
+        if part.required {
+            required.push(name.clone());
+        }
+        if let Some(own) = part.value {
+            value.insert(name.clone(), own);
+        }
+        properties.insert(name, part.schema);
+    }
+    let mut schema = json!({"type": "object"});
+    schema["properties"] = properties.into();
+    schema["required"] = required.into();
     Part {
-        schema: json!({"type": "object", "properties": properties, "required": required}),
-        value: Some(value),
+        schema,
+        value: Some(value.into()),
         required: true,
     }
 }
@@ -73,8 +76,8 @@ pub fn lay_out(content: &Content, shape: &str) -> Part {
     };
     let grouped = |item: usize| {
         let mut rest = fields(item);
-        let pair = object(rest.drain(..2).collect());
-        object([vec![(domain.group.clone(), pair)], rest].concat())
+        let pair = object(rest.drain(..2));
+        object(once((domain.group.clone(), pair)).chain(rest))
     };
     let body: Fields = match shape {
         "flat" => items
@@ -98,7 +101,7 @@ pub fn lay_out(content: &Content, shape: &str) -> Part {
         value: Some(json!(content.header)),
         required: true,
     };
-    let whole = object([vec![(domain.header.name.clone(), header)], body].concat());
+    let whole = object(once((domain.header.name.clone(), header)).chain(body));
     if shape.starts_with("depth") {
         object(vec![(domain.wrapper.clone(), whole)])
     } else {

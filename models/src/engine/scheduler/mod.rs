@@ -7,42 +7,28 @@
 //! job samples it. Sliding and recurrent layers let go of the past, so for those it keeps
 //! checkpoints where prompts part from one another, and where each prompt ends.
 
+mod drafts;
+mod job;
 mod plan;
 mod prefix_cache;
 mod prefixes;
 mod sample;
 #[cfg(test)]
 mod tests;
+mod waste;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use tracing::debug;
 
+pub use self::job::{Job, Output};
 use self::prefix_cache::PrefixCache;
-use super::draft::Drafter;
-use super::grammar_matcher::GrammarMatcher;
-use super::sampler::Sampler;
-use crate::chat::Finish;
+use self::waste::WasteCounter;
+use super::draft::{Drafter, Sequence};
 use crate::decoder::{Cache, Checkpoint, Decoder, Room, Step};
 use crate::error::catch_panic;
 use crate::{Result, Work};
-
-pub struct Job {
-    pub id: u64,
-    pub sampler: Sampler,
-    /// Set for constrained decoding.
-    pub grammar: Option<GrammarMatcher>,
-    pub prompt_tokens: usize,
-    pub max_tokens: usize,
-    pub context: usize,
-}
-
-pub struct Output {
-    /// With the stop token, if there was one.
-    pub tokens: Vec<u32>,
-    pub finish: Finish,
-}
 
 struct Branch {
     /// Always longer than what the cache holds, since the last token's logits are needed.
@@ -67,6 +53,15 @@ impl Branch {
     fn pending(&self) -> &[u32] {
         &self.tokens[self.cache.tokens().len()..]
     }
+
+    /// The branch as the drafter sees it, which is as its first job does.
+    fn sequence(&self) -> Option<Sequence<'_>> {
+        self.jobs.first().map(|job| Sequence {
+            tokens: &self.tokens,
+            prompt_tokens: job.prompt_tokens,
+            task: job.task,
+        })
+    }
 }
 
 pub struct SchedulerConfig {
@@ -77,17 +72,20 @@ pub struct SchedulerConfig {
     /// Enables prefix caching and batching. Without it, jobs run one at a time, each
     /// from an empty KV cache.
     pub reuse: bool,
+    /// The rows up to which a step is filled, with more jobs or else with drafts.
+    pub full_batch: usize,
 }
 
 pub struct Scheduler {
     decoder: Decoder,
     config: SchedulerConfig,
-    drafter: Option<Drafter>,
+    pub drafter: Option<Drafter>,
     /// Oldest first, which is the order in which they are served.
     branches: Vec<Branch>,
     prefix_cache: PrefixCache,
     finished: HashMap<u64, Result<Output>>,
     pub work: Work,
+    pub waste: WasteCounter,
 }
 
 impl Scheduler {
@@ -100,6 +98,7 @@ impl Scheduler {
             prefix_cache: PrefixCache::default(),
             finished: HashMap::new(),
             work: Work::default(),
+            waste: WasteCounter::default(),
         }
     }
 
@@ -178,6 +177,11 @@ impl Scheduler {
             .collect();
         let mut rows = catch_panic(|| self.decoder.step(&mut steps))?.into_iter();
         self.work.steps += 1;
+        for (branch, scheduled) in self.branches.iter().zip(plan) {
+            let end = branch.cache.tokens().len() - scheduled.draft.len();
+            self.waste
+                .add_computed(&branch.tokens[..end], scheduled.count);
+        }
         self.work.computed += feeds
             .iter()
             .map(|(tokens, _)| tokens.len() as u64)

@@ -3,12 +3,17 @@
 use tracing::debug;
 
 use super::prefix_cache::Checkpoints;
+use super::prefixes::common_prefix;
 use super::{Branch, ScheduledTokens, Scheduler};
 use crate::decoder::{CHUNK_TOKENS, Room};
 
+/// A job is expected to add this part of its token cap. Most replies end long before the cap, and share
+/// much with their siblings.
+const GROWTH_DIVISOR: usize = 8;
+
 impl Scheduler {
     /// How far the cache would be over its budget with this much more.
-    fn shortfall(&self, more: &Room) -> Room {
+    pub(super) fn shortfall(&self, more: &Room) -> Room {
         self.decoder.in_use().plus(more).beyond(&self.config.budget)
     }
 
@@ -118,54 +123,47 @@ impl Scheduler {
         plan
     }
 
-    /// What the drafter proposes for a branch, in a step that already has so many rows.
-    fn draft(&self, branch: &Branch, count: usize, rows: usize) -> Vec<u32> {
-        // After a rejected draft, a recurrent layer computes the accepted tokens again. Drafting
-        // after those too could make it do so without end.
-        let may_draft = count == branch.pending().len() && (count == 1 || !self.is_recurrent());
-        let Some(drafter) = self.drafter.as_ref().filter(|_| may_draft) else {
-            return Vec::new();
-        };
-        let ends = branch.jobs.iter().map(|job| {
-            job.context
-                .min(job.prompt_tokens.saturating_add(job.max_tokens))
-        });
-        let last = ends.max().unwrap_or(0);
-        let most = (drafter.most_rows / rows)
-            .saturating_sub(1)
-            .min(last.saturating_sub(branch.tokens.len() + 1));
-        drafter.draft(&branch.tokens, rows, most)
+    /// About what the running branches will hold, with what they share counted once.
+    fn live_room(&self) -> Room {
+        let layout = self.decoder.cache_layout();
+        let mut room = Room::none(layout);
+        for (index, branch) in self.branches.iter().enumerate() {
+            let older = self.branches[..index].iter();
+            let shared = older
+                .map(|it| common_prefix(&it.tokens, &branch.tokens))
+                .max();
+            let growth: usize = branch
+                .jobs
+                .iter()
+                .map(|job| job.max_tokens.min(job.context) / GROWTH_DIVISOR)
+                .sum();
+            let own = branch.tokens.len() - shared.unwrap_or(0) + growth;
+            for (pages, kind) in room.pages.iter_mut().zip(&layout.kinds) {
+                let held = kind
+                    .window
+                    .map_or(own, |window| own.min(window * branch.jobs.len()));
+                *pages += held.div_ceil(self.decoder.page_tokens()) + 1;
+            }
+            room.states += usize::from(layout.is_recurrent()) * branch.jobs.len();
+        }
+        room
     }
 
-    /// `reserved` is what the plan already needs.
-    fn add_drafts(&mut self, plan: &mut [ScheduledTokens], mut reserved: Room) {
-        let rows: usize = plan.iter().map(|scheduled| scheduled.count).sum();
-        for (index, scheduled) in plan.iter_mut().enumerate() {
-            let count = scheduled.count;
-            let draft = self.draft(&self.branches[index], count, rows);
-            if draft.is_empty() {
-                continue;
-            }
-            let cache = &self.branches[index].cache;
-            let all = count + draft.len();
-            let mut more = cache
-                .room_to_add(all, all)
-                .beyond(&cache.room_to_add(count, count));
-            more.states = usize::from(self.is_recurrent());
-            let needed = more.clone().plus(&reserved);
-            // Draft tokens may evict finished sequences, but no checkpoint, and preempt no branch.
-            let fits = |scheduler: &Self| more.is_none() || scheduler.shortfall(&needed).is_none();
-            while !fits(self) && self.prefix_cache.evict(Checkpoints::None) {}
-            if !fits(self) {
-                continue;
-            }
-            if self.is_recurrent() {
-                let cache = &mut self.branches[index].cache;
-                let length = cache.tokens().len();
-                scheduled.before_draft = cache.checkpoint(length);
-            }
-            scheduled.draft = draft;
-            reserved = needed;
+    /// Whether steps would be thin without more jobs, and the KV cache has room for more. It says no
+    /// unless all of the `in_flight` are here, since any other may be about to come back.
+    pub fn wants_more(&self, in_flight: usize) -> bool {
+        let jobs: usize = self.branches.iter().map(|it| it.jobs.len()).sum();
+        // Jobs that share a row now will take several once they part.
+        let rows_soon = |branch: &Branch| branch.pending().len().max(branch.jobs.len() / 2);
+        let rows: usize = self.branches.iter().map(rows_soon).sum();
+        if !self.config.reuse || jobs < in_flight || rows >= self.config.full_batch {
+            return false;
         }
+        // The other half is for the newcomers, and for replies that run long.
+        let live = self.live_room();
+        live.clone()
+            .plus(&live)
+            .beyond(&self.config.budget)
+            .is_none()
     }
 }

@@ -10,7 +10,7 @@ const RECURRENT_TURN_MARGIN: usize = 8;
 /// Each checkpoint of a recurrent layer costs a step and a state, so it must save this many tokens.
 const RECURRENT_CHECKPOINT_GAP: usize = 16;
 
-fn common_prefix(a: &[u32], b: &[u32]) -> usize {
+pub(super) fn common_prefix(a: &[u32], b: &[u32]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 

@@ -3,6 +3,7 @@ use candle_core::quantized::GgmlDType;
 use super::*;
 use crate::chat::Settings;
 use crate::decoder::{Backend, Capacity, KvPrecision};
+use crate::engine::sampler::Sampler;
 use crate::engine::selfcheck;
 use crate::random::Random;
 
@@ -27,8 +28,9 @@ fn fullest(config: &serde_json::Value, pages: usize, states: usize) -> Room {
             states,
         },
         reuse: true,
+        full_batch: 32,
     };
-    let mut scheduler = Scheduler::new(decoder, config, Some(Drafter::new(f64::INFINITY, 32)));
+    let mut scheduler = Scheduler::new(decoder, config, Some(Drafter::new(f64::INFINITY)));
     let mut random = Random::new(1);
     for id in 0..1500 {
         // New prompts go on from live ones, as the turns of related episodes do.
@@ -40,12 +42,9 @@ fn fullest(config: &serde_json::Value, pages: usize, states: usize) -> Room {
             .unwrap_or_default();
         prompt.extend((0..2 + random.below(9)).map(|_| random.below(50) as u32));
         let job = Job {
-            id,
-            sampler: sampler(id),
-            grammar: None,
-            prompt_tokens: prompt.len(),
             max_tokens: 4,
             context: 128,
+            ..Job::new(id, sampler(id), prompt.len())
         };
         scheduler.submit(prompt, job);
         // Six prompts arrive between steps, unless too many are waiting.
@@ -109,16 +108,14 @@ fn a_long_sequence_holds_little_more_than_in_llama_cpp() {
                 suppressed_tokens: Vec::new(),
                 budget: Capacity::new(context, context).room(decoder.cache_layout(), page_tokens),
                 reuse: true,
+                full_batch: 32,
             };
             let mut scheduler = Scheduler::new(decoder, config, None);
             let prompt = vec![7; context - 256];
             let job = Job {
-                id: 0,
-                sampler: sampler(0),
-                grammar: None,
-                prompt_tokens: prompt.len(),
                 max_tokens: 256,
                 context,
+                ..Job::new(0, sampler(0), prompt.len())
             };
             scheduler.submit(prompt, job);
             let mut peak_kib = 0;

@@ -7,23 +7,29 @@ use crate::{Scratch, columns, idle_tasks, tiny_model};
 const SWEEP: &str =
     "run talk.jsonl --model llama --device cpu --max-tokens 2 --top-k 3 --repeats 6";
 
-fn tasks() -> String {
+/// A third of the model's tokens end its reply, and a task is passed by ending it within the cap.
+fn add_model_and_tasks(scratch: &Scratch) {
+    for file in std::fs::read_dir(tiny_model("llama")).unwrap() {
+        let file = file.unwrap();
+        let name = format!("llama/{}", file.file_name().display());
+        scratch.write(&name, std::fs::read(file.path()).unwrap());
+    }
+    let stops = json!({"eos_token_id": Vec::from_iter((0..384).step_by(3))});
+    scratch.write("llama/generation_config.json", stops.to_string());
     let task = |at: usize| {
         json!({
             "id": format!("t{at}"),
             "messages": [{"role": "user", "content": format!("say {at}")}],
-            "target": "[a-m]",
+            "target": "^",
             "match": "regex",
         })
     };
-    crate::lines((0..12).map(task))
+    scratch.write("talk.jsonl", crate::lines((0..12).map(task)));
 }
 
 fn after(flags: &str) -> Scratch {
     let scratch = Scratch::new();
-    scratch
-        .link(&tiny_model("llama"))
-        .write("talk.jsonl", tasks());
+    add_model_and_tasks(&scratch);
     scratch.run(&format!("{SWEEP} {flags}")).ok();
     scratch
 }
@@ -41,7 +47,7 @@ fn execute(scratch: &Scratch, sql: &str) {
 #[test]
 fn a_curve_needs_no_model_and_is_never_a_row() {
     let scratch = after("--temperature 0.4,1");
-    std::fs::remove_file(scratch.path("llama")).unwrap();
+    std::fs::remove_dir_all(scratch.path("llama")).unwrap();
     let before = std::fs::read(scratch.path("edgeval.db")).unwrap();
     let found = points(&scratch, "--temperature 0.6,1,3");
     assert_eq!(
@@ -60,7 +66,7 @@ fn a_curve_needs_no_model_and_is_never_a_row() {
     );
     let [low, score, high] =
         ["score_low", "score", "score_high"].map(|it| found[0][it].as_f64().unwrap());
-    assert!(0.0 <= low && low <= score && score <= high && high <= 1.0 && low < high);
+    assert!(0.0 < low && low < score && score < high && high < 1.0);
     assert!((20.0..=72.0).contains(&found[0]["effective_sample_size"].as_f64().unwrap()));
     assert_eq!(found[0]["measured_score"], Value::Null);
     assert_eq!(found[1]["measured_score"], scratch.table()[1]["score"]);
@@ -96,6 +102,8 @@ fn older_episodes_and_odd_temperatures_take_one_pass() {
     scratch.run("curve").ok().says("likelihoods of 12 episodes");
     let kept = points(&scratch, "--temperature 0,0.2,0.7");
     assert_eq!(kept[0]["score"], scratch.table()[0]["score"]);
+    // The greedy replies end in time far more often than the sampled ones.
+    assert!(kept.is_sorted_by(|a, b| a["score"].as_f64() > b["score"].as_f64()));
     execute(&scratch, "DROP TABLE likelihoods; PRAGMA user_version = 4");
     scratch.run("merge edgeval.db --db laptop.db").ok();
     std::fs::rename(scratch.path("llama"), scratch.path("moved")).unwrap();
@@ -171,9 +179,7 @@ fn only_a_local_model_has_a_curve() {
     scratch
         .run("curve --temperature -1")
         .fails(2, "temperature must be");
-    scratch
-        .link(&tiny_model("llama"))
-        .write("talk.jsonl", tasks());
+    add_model_and_tasks(&scratch);
     scratch.run(&format!("{SWEEP} --temperature 1")).ok();
     scratch
         .run("curve")

@@ -290,6 +290,16 @@ fn a_store_of_format_4_opens_whole() {
 }
 
 #[test]
+fn a_store_of_format_5_opens_whole() {
+    let scratch = Scratch::new();
+    std::fs::copy(kept("store-v5.db"), scratch.path("edgeval.db")).unwrap();
+    assert_eq!(scratch.table()[0]["episodes"], 16);
+    let curve = scratch.run("curve --temperature 0.5 --format json").ok();
+    let size = curve.json()[0]["effective_sample_size"].as_f64().unwrap();
+    assert!((size - 15.8108).abs() < 1e-3, "{size}");
+}
+
+#[test]
 fn an_export_of_format_1_is_read_and_a_newer_one_is_refused() {
     let scratch = Scratch::new();
     let lines = std::fs::read_to_string(kept("export-v1.jsonl")).unwrap();

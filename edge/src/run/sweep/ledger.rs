@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::board::{Conditions, Meter};
 use crate::store::{Cost, Recorded};
+use crate::text::counted;
 
 /// Seconds and joules.
 type Amounts = [f64; 2];
@@ -146,9 +147,11 @@ impl fmt::Display for Measured {
                 recomputed,
                 ..
             } = waste;
+            let steps = counted(steps as usize, "step");
+            let rejected = counted(rejected as usize, "rejected draft");
             write!(
                 f,
-                " in {steps} steps, with {rejected} rejected drafts and {recomputed} computed again"
+                " in {steps}, with {rejected} and {recomputed} computed again"
             )?;
         }
         if let Some(joules) = self.joules {

@@ -215,13 +215,14 @@ fn a_sweep_computes_no_reply_twice_and_a_later_one_drafts_from_it() {
     assert!(needed < computed);
     assert_eq!(apart["waste"]["recomputed"], computed - needed);
 
+    // This is hot enough that a reply's own past says nothing of its next token.
+    let hot = "run idle.jsonl --model llama --device cpu --max-tokens 30 --limit 1 --temperature";
+    first.run(&format!("{hot} 2 --draft off")).ok();
     let [rerun, fresh] = [&first, &alone].map(|scratch| {
-        scratch
-            .run(&format!("{sweep} 0.01 --draft on --limit 1"))
-            .ok();
+        scratch.run(&format!("{hot} 2.01 --draft on")).ok();
         let mut episodes = scratch.export();
-        episodes.retain(|it| it["temperature"] == 0.01);
-        (columns(&episodes, &["replies"]), measured(scratch, 0.01))
+        episodes.retain(|it| it["temperature"] == 2.01);
+        (columns(&episodes, &["replies"]), measured(scratch, 2.01))
     });
     assert_eq!(rerun.0, fresh.0);
     let [rerun, fresh] = [rerun.1, fresh.1];

@@ -1,6 +1,7 @@
 """Prefill and decode speed and peak memory beside llama.cpp, on the same GGUF files and threads.
 
-The two take turns, so that both meet the same machine. Each ratio is the median over the rounds.
+The two take turns, so that both meet the same machine. llama.cpp runs with each choice of flash
+attention, and has its best for each kind of work. Each ratio is the median over the rounds.
 """
 
 import argparse
@@ -21,8 +22,8 @@ def edgeval(arguments: argparse.Namespace, model: Path) -> dict[str, float]:
     return {**rates, "batch": rates[f"decode_{arguments.sequences}"], "peak": ran.peak_mib}
 
 
-def llama_cpp(arguments: argparse.Namespace, model: Path, mapped: bool) -> dict[str, float]:
-    shared = ["-m", model, "-fa", arguments.flash_attn, *common.theirs(arguments)]
+def llama_cpp(arguments: argparse.Namespace, model: Path, mapped: bool, flash: str) -> dict[str, float]:
+    shared = ["-m", model, "-fa", flash, *common.theirs(arguments)]
     sizes = ["-p", arguments.prompt, "-n", arguments.reply, "-r", 1, "-o", "json"]
     ran = common.run(arguments.llama_bin / "llama-bench", *shared, *sizes, "--load-mode", "mmap" if mapped else "none")
     prefill, decode = json.loads(ran.out)
@@ -31,6 +32,11 @@ def llama_cpp(arguments: argparse.Namespace, model: Path, mapped: bool) -> dict[
         decode_rate = decode_together(arguments, shared, 1)
     batch_rate = decode_together(arguments, shared, arguments.sequences)
     return dict(zip(WORK, [prefill["avg_ts"], decode_rate, batch_rate, ran.peak_mib], strict=True))
+
+
+def best_of_llama_cpp(arguments: argparse.Namespace, model: Path, mapped: bool) -> dict[str, float]:
+    each = [llama_cpp(arguments, model, mapped, flash) for flash in arguments.flash_attn]
+    return {key: (min if key == "peak" else max)(one[key] for one in each) for key in WORK}
 
 
 def decode_together(arguments: argparse.Namespace, shared: list[object], sequences: int) -> float:
@@ -49,14 +55,15 @@ def main() -> None:
     parser.add_argument("--reply", type=int, default=32)
     parser.add_argument("--context", type=int, default=0, help="tokens before those that are decoded")
     parser.add_argument("--sequences", type=int, default=8, choices=range(2, 129), metavar="N", help="in the batch")
-    parser.add_argument("--flash-attn", choices=["auto", "on", "off"], default="auto", help="llama.cpp's")
+    parser.add_argument("--flash-attn", nargs="+", choices=["auto", "on", "off"], default=["off", "on"])
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
 
     common.headings("edgeval / llama.cpp = ratio", "prefill", "decode", f"decode of {arguments.sequences}", "peak MiB")
     for model in arguments.models:
         rounds = [
-            (edgeval(arguments, model), llama_cpp(arguments, model, at % 2 == 1)) for at in range(arguments.rounds)
+            (edgeval(arguments, model), best_of_llama_cpp(arguments, model, at % 2 == 1))
+            for at in range(arguments.rounds)
         ]
         # Mapping the file costs llama.cpp memory with some models and saves it with others.
         least = min(peer["peak"] for _, peer in rounds)

@@ -43,15 +43,15 @@ def play(url: str, episode: dict[str, Any]) -> list[Any]:
     return answers
 
 
-def sweep(
-    arguments: argparse.Namespace, episodes: list[dict[str, Any]], slots: int, flash: str, context: int
-) -> dict[str, float]:
+def sweep(arguments: argparse.Namespace, episodes: list[dict[str, Any]], flags: str, context: int) -> dict[str, float]:
     """From the server's start to its last answer, with one client for each slot."""
+    words = flags.split()
+    slots = int(words[words.index("-np") + 1])
     with socket.socket() as spare:
         spare.bind(("127.0.0.1", 0))
         port = spare.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
-    options = ["-c", context, "--parallel", slots, "--flash-attn", flash, "--port", port, "--load-mode", "none"]
+    options = ["-c", context, *words, "--port", port, "--load-mode", "none"]
     command = [arguments.llama_bin / "llama-server", "-m", arguments.model, *common.theirs(arguments), *options]
     started = time.monotonic()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:

@@ -59,7 +59,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
 
-    common.headings("edgeval / llama.cpp = ratio", "prefill", "decode", f"decode of {arguments.sequences}", "peak MiB")
+    # llama.cpp's peak is llama-bench's, which holds no context.
+    work = WORK if arguments.context == 0 else WORK[:-1]
+    names = ["prefill", "decode", f"decode of {arguments.sequences}", "peak MiB"]
+    common.headings("edgeval / llama.cpp = ratio", *names[: len(work)])
     for model in arguments.models:
         rounds = [
             (edgeval(arguments, model), best_of_llama_cpp(arguments, model, at % 2 == 1))
@@ -69,7 +72,7 @@ def main() -> None:
         least = min(peer["peak"] for _, peer in rounds)
         rounds = [(own, {**peer, "peak": least}) for own, peer in rounds]
         cells = []
-        for key in WORK:
+        for key in work:
             ours, theirs = (median(pair[side][key] for pair in rounds) for side in (0, 1))
             digits = 0 if key == "peak" else 1
             ratio = median(one[key] / other[key] for one, other in rounds)

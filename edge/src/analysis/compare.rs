@@ -161,7 +161,7 @@ impl<'a> Comparison<'a> {
     }
 
     /// `None` if no task has a score in both.
-    fn new(rows: [&'a Row; 2]) -> Option<Self> {
+    pub fn new(rows: [&'a Row; 2]) -> Option<Self> {
         let by_name = rows.iter().any(|row| row.tally.suite.is_imported());
         let tasks = PairedTasks::new(rows.map(|row| {
             let key = move |task: &'a TaskScore| (&task.name, if by_name { 0 } else { task.id });
@@ -189,20 +189,22 @@ impl<'a> Comparison<'a> {
     }
 }
 
+/// Whether two rows are of one variant and version of a suite, as far as an imported one can tell.
+pub fn can_pair(a: &Row, b: &Row) -> bool {
+    let a = &a.tally;
+    let b = &b.tally;
+    a.suite_id == b.suite_id
+        || (a.suite.name == b.suite.name && (a.suite.is_imported() || b.suite.is_imported()))
+}
+
 /// One comparison for each suite variant in which both names have a row.
 pub fn compare<'a>(names: [&str; 2], all: &'a [Row]) -> Result<Vec<Comparison<'a>>> {
     let first = named(names[0], all)?;
     let second = named(names[1], all)?;
-    let meet = |[a, b]: &[&Row; 2]| {
-        let a = &a.tally;
-        let b = &b.tally;
-        a.suite_id == b.suite_id
-            || (a.suite.name == b.suite.name && (a.suite.is_imported() || b.suite.is_imported()))
-    };
     let mut pairs: Vec<[&Row; 2]> = first
         .iter()
         .flat_map(|a| second.iter().map(|b| [*a, *b]))
-        .filter(meet)
+        .filter(|[a, b]| can_pair(a, b))
         .collect();
     let are_labels = has_label(first[0], names[0]) && has_label(second[0], names[1]);
     if are_labels {

@@ -12,10 +12,11 @@ mod patterns;
 mod rates;
 mod rows;
 pub(crate) mod selection;
+mod siblings;
 mod tally;
 mod totals;
 
-pub use self::compare::{Comparison, LEVEL, MIN_DECISIVE, compare, named, unpaired};
+pub use self::compare::{Comparison, LEVEL, MIN_DECISIVE, can_pair, compare, named, unpaired};
 pub use self::filter::Filter;
 pub use self::gate::{Check, Gate};
 pub use self::identity::{
@@ -26,5 +27,6 @@ pub use self::latency::{Latency, Spread, latencies};
 pub use self::paired_test::PairedTest;
 pub use self::rates::{FindingKind, KindCounts, NestingCounts, Rates};
 pub use self::rows::{LABELS, Row, label_cells, names, names_across_suites, rows};
+pub use self::siblings::{is_temperature_of, rewrites_of, temperature_series};
 pub use self::tally::{Group, Tally, TaskScore};
 pub use self::totals::tallies;

@@ -100,23 +100,16 @@ pub(super) struct Occurrence {
     is_recovered: bool,
 }
 
-fn kind(finding: &Finding) -> FindingKind {
-    let Finding {
-        tool,
-        path,
-        depth,
-        class,
-        blame,
-        call,
-        ..
-    } = finding;
-    FindingKind {
-        tool: tool.clone(),
-        path: path.clone(),
-        depth: *depth,
-        class: *class,
-        blame: *blame,
-        omitted: call.is_none(),
+impl FindingKind {
+    pub(crate) fn of(finding: &Finding) -> Self {
+        Self {
+            tool: finding.tool.clone(),
+            path: finding.path.clone(),
+            depth: finding.depth,
+            class: finding.class,
+            blame: finding.blame,
+            omitted: finding.call.is_none(),
+        }
     }
 }
 
@@ -164,7 +157,10 @@ impl Rates {
         }
         if let Some(finding) = misfiled {
             self.misfiled += weight;
-            self.kinds.entry(kind(finding)).or_default().misfiled += weight;
+            self.kinds
+                .entry(FindingKind::of(finding))
+                .or_default()
+                .misfiled += weight;
         }
     }
 
@@ -287,7 +283,7 @@ impl Rates {
         weight: u64,
         examples: &[String],
     ) {
-        let counts = self.kinds.entry(kind(finding)).or_default();
+        let counts = self.kinds.entry(FindingKind::of(finding)).or_default();
         counts.count += weight;
         counts.first_attempts += if occurrence.is_retry { 0 } else { weight };
         counts.recovered += if occurrence.is_recovered { weight } else { 0 };

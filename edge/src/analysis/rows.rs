@@ -101,6 +101,7 @@ pub const LABELS: &[Label] = &[
     }),
 ];
 
+#[derive(Clone)]
 pub struct Row {
     pub tally: Tally,
     pub identity: RowIdentity,
@@ -129,6 +130,11 @@ pub fn label_cells(identity: &RowIdentity, shows_decoding: bool) -> Vec<String> 
 impl Row {
     pub fn suite_label(&self) -> &str {
         &self.identity.suite_label
+    }
+
+    /// Whether it is no script, such as `oracle`.
+    pub fn is_model(&self) -> bool {
+        !self.tally.setup.model.origin.is_scripted()
     }
 
     pub fn label_cells(&self) -> Vec<String> {

@@ -12,6 +12,7 @@ use crate::types::{Difference, PairedTasks, Ratio, ScoredEpisode, Setup, SuiteIn
 const TOLERATED_TILT: f64 = 0.02;
 
 /// The totals of one setup on one variant of a suite.
+#[derive(Clone)]
 pub struct Tally {
     pub suite_id: i64,
     pub setup_id: i64,
@@ -57,6 +58,7 @@ pub struct Tally {
     pub with_metadata: Vec<ScoredEpisode>,
 }
 
+#[derive(Clone)]
 pub struct TaskScore {
     /// The same for the same task in every row.
     pub id: i64,
@@ -66,6 +68,7 @@ pub struct TaskScore {
 }
 
 /// A row's part in one group of its suite's tasks.
+#[derive(Clone)]
 pub struct Group {
     pub name: String,
     pub passes: Ratio,

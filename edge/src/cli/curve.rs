@@ -9,7 +9,7 @@ use edgeval_models::remote::RetryPolicy;
 use super::engine::EngineFlags;
 use super::{FilterFlags, FormatFlag, StoreFlag};
 use crate::report::views;
-use crate::run::curve::{CurveRun, Gap};
+use crate::run::curve::{self, CurveRun};
 
 /// Estimate a local model's score at temperatures that were never run, from its stored episodes
 #[derive(Args)]
@@ -42,8 +42,7 @@ impl Curve {
             models: self.engine.model_options(RetryPolicy::default())?,
         };
         let curves = run.curves(&self.store.db)?;
-        let mut points = curves.iter().flat_map(|curve| &curve.points);
-        let has_failed = points.any(|point| point.gap == Some(Gap::NoLikelihoods));
+        let has_failed = curves.iter().any(curve::Curve::lacks_likelihoods);
         views::curve::grid(curves).write(self.format.format, out)?;
         if has_failed {
             bail!("some estimates are missing, since their likelihoods could not be computed");

@@ -7,6 +7,7 @@ mod exchange;
 mod filter;
 mod gate;
 mod generate;
+mod help;
 mod interrupt;
 mod judge;
 mod lint;
@@ -15,6 +16,7 @@ mod model;
 mod probe;
 mod remove;
 mod replay;
+mod report;
 mod results;
 mod run;
 mod serve;
@@ -38,6 +40,8 @@ use self::filter::FilterFlags;
 use self::gate::GateFailed;
 use self::logging::LogFlags;
 use self::store::StoreFlag;
+#[cfg(fuzzing)]
+pub use self::study::check_study;
 use crate::error::ErrorKind;
 use crate::report::Format;
 use crate::store::advice;
@@ -50,8 +54,7 @@ const MAX_INPUT_BYTES: u64 = 32 << 20;
 #[command(
     name = "edgeval",
     version,
-    after_help = "Example:\n  edgeval run commuter --model smollm2-1.7b --temperature 0,0.6 \
-        --limit 1"
+    after_help = "Example:\n  edgeval run nesting --model granite-4.0-350m --limit 20\n  edgeval errors"
 )]
 struct Cli {
     #[command(subcommand)]
@@ -68,7 +71,7 @@ enum Command {
     Show(results::Show),
     Compare(results::Compare),
     Curve(Box<curve::Curve>),
-    Report(results::Report),
+    Report(report::Report),
     Lint(lint::Lint),
     Tune(Box<tune::Tune>),
     Probe(Box<probe::Probe>),
@@ -165,7 +168,7 @@ fn dispatch(command: Command, given: &ArgMatches, out: &mut dyn Write) -> Result
 /// Exits with 2 for a wrong call or bad input, 3 for a failed gate, and 1 for any other failure.
 pub fn main() -> ExitCode {
     let mut out = BufWriter::new(io::stdout());
-    let matches = Cli::command().get_matches();
+    let matches = help::grouped(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let given = matches.subcommand().map_or(&matches, |(_, own)| own);
     let logging = match &cli.command {

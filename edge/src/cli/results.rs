@@ -1,7 +1,6 @@
 //! The commands that show or recompute what a store holds.
 
 use std::io::Write;
-use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{ArgMatches, Args, ValueEnum};
@@ -21,14 +20,14 @@ use crate::report::views::comparison::comparison;
 use crate::report::views::errors::{By, errors};
 use crate::report::views::table::{outdated_note, table};
 use crate::report::views::tasks::tasks;
-use crate::report::views::{gate, html, junit, show, suites};
+use crate::report::views::{gate, junit, show, suites};
 use crate::report::{Format, Grid, write_heading};
 use crate::run::carry_over::carry_over;
 use crate::run::registry::{self, Scorers};
 use crate::run::rescore::{reprice, rescore, warn_of_unmatched_prices};
 use crate::run::runtime;
 use crate::store::Store;
-use crate::text::{counted, json_safe, terminal_safe};
+use crate::text::{counted, json_safe};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum View {
@@ -144,33 +143,6 @@ impl Compare {
         gate::add_regressions(&mut grid, &gate);
         let written = gate::write(&gate, format, out).and_then(|()| grid.write(format, out));
         enforce(Some(&gate)).and(written)
-    }
-}
-
-/// Write one HTML page, with charts and every transcript, that works offline
-#[derive(Args)]
-#[command(after_help = "Example:\n  edgeval report --out report.html")]
-pub struct Report {
-    #[command(flatten)]
-    study: StudyFlag,
-    /// The file to write
-    #[arg(long, value_name = "FILE", default_value = "report.html")]
-    out: PathBuf,
-    #[command(flatten)]
-    filter: FilterFlags,
-    #[command(flatten)]
-    store: StoreFlag,
-}
-
-impl Report {
-    pub fn run(&self, given: &ArgMatches) -> Result<()> {
-        let shown = self.study.open(&self.store, &self.filter, given)?;
-        shown.store_flag.write_beside(&self.out, |file| {
-            let page = html::report(&shown.store, shown.tallies, shown.title.as_deref())?;
-            Ok(file.write_all(page.as_bytes())?)
-        })?;
-        info!("wrote {}", terminal_safe(&self.out.display().to_string()));
-        Ok(())
     }
 }
 

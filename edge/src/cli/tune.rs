@@ -143,6 +143,10 @@ impl Tune {
         let mut store = Store::create(&self.store.db)?;
         let tuned = runtime()?.block_on(tune.run(&mut store, model))?;
         let record = views::tune::record(&tuned, &suite.about().name, &model.identity().name);
+        let held_out = tuned.held_out.as_ref();
+        if let Some(key) = held_out.and_then(|it| it.baseline.first_key()) {
+            store.add_tuning(key, views::tune::verdict(&tuned))?;
+        }
         if let Some(folder) = self.out.as_ref().filter(|_| tuned.is_finished()) {
             output::write(folder, &tools, tuned.recommended().rewrite, &record)?;
             let folder = terminal_safe(&folder.display().to_string());

@@ -53,10 +53,12 @@ pub mod export {
 
 pub mod html {
     use crate::compat::tally::{self, Tally};
+    use crate::report::views::contents::Contents;
+    use crate::report::views::html;
     use crate::store::Store;
 
     pub fn report(store: &Store, tallies: Vec<Tally>) -> anyhow::Result<String> {
-        crate::report::views::html::report(store, tally::current(&tallies), None)
+        html::report(&Contents::new(store, tally::current(&tallies), None)?)
     }
 }
 

@@ -35,6 +35,8 @@ struct Review<'a> {
     faultless: Vec<(&'a ToolCall, Option<&'a str>)>,
     diagnosis: Diagnosis,
     mended: Vec<Value>,
+    /// See [`intentions`].
+    intentions: Vec<(usize, usize)>,
 }
 
 /// The diagnosis, and each call's arguments with their misfilings put right: null where
@@ -44,6 +46,24 @@ pub fn review(
     expected: Option<&ExpectedCalls>,
     transcript: &Transcript,
 ) -> (Diagnosis, Vec<Value>) {
+    let review = reviewed(task, expected, transcript);
+    (review.diagnosis, review.mended)
+}
+
+/// The index of each written call that stood for an expected one, with the index of that one.
+pub fn intentions(
+    task: &Task,
+    expected: &ExpectedCalls,
+    transcript: &Transcript,
+) -> Vec<(usize, usize)> {
+    reviewed(task, Some(expected), transcript).intentions
+}
+
+fn reviewed<'a>(
+    task: &'a Task,
+    expected: Option<&'a ExpectedCalls>,
+    transcript: &'a Transcript,
+) -> Review<'a> {
     let mut review = Review {
         task,
         expected,
@@ -52,6 +72,7 @@ pub fn review(
         faultless: Vec::new(),
         diagnosis: Diagnosis::default(),
         mended: Vec::new(),
+        intentions: Vec::new(),
     };
     for turn in transcript.turns() {
         let calls: Vec<_> = turn.calls().collect();
@@ -66,7 +87,7 @@ pub fn review(
         }
     }
     review.omissions(&transcript.ending);
-    (review.diagnosis, review.mended)
+    review
 }
 
 fn whole_call(class: Class, detail: impl Into<String>) -> Finding {
@@ -185,6 +206,9 @@ impl<'a> Review<'a> {
         let mut spread = self.spread(calls, &meant);
         let earlier_calls = self.diagnosis.calls.len();
         for (index, &(call, result)) in calls.iter().enumerate() {
+            if let Some(wanted) = meant[index] {
+                self.intentions.push((earlier_calls + index, wanted));
+            }
             let tool = self.tool_name(call);
             let attempt = Attempt {
                 tool: tool.into(),
@@ -258,6 +282,7 @@ impl<'a> Review<'a> {
             return None;
         }
         let wanted = open.remove(0);
+        self.intentions.push((self.diagnosis.calls.len(), wanted));
         self.progress[wanted] = Progress::Tried;
         self.wanted(wanted).map(|(name, _)| name.as_str())
     }

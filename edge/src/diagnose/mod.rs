@@ -21,6 +21,7 @@ mod tests;
 mod unsatisfiable;
 mod violations;
 
+pub(crate) use self::calls::intentions;
 pub use self::episode::findings;
 pub use self::unsatisfiable::conflict;
 

@@ -40,6 +40,8 @@ enum OnPage {
     Count,
     CountUnlessZero,
     Figure,
+    /// With its reasons, and a link to those episodes.
+    Unfinished,
     /// As a percentage of this other field.
     OutOf(&'static str),
 }
@@ -128,7 +130,7 @@ const COLUMNS: &[Column] = &[
     field("unfinished", |it| json!(it.tally.unfinished())).on_page(
         "unfinished",
         "unfinished",
-        OnPage::CountUnlessZero,
+        OnPage::Unfinished,
     ),
     field("outdated", |it| json!(it.tally.outdated)),
     field("unfit", |it| json!(it.tally.unfit)),
@@ -154,7 +156,11 @@ const COLUMNS: &[Column] = &[
         "errored",
         OnPage::Count,
     ),
-    cell("unfinished", unfinished).on_page("unfit", "unfit", OnPage::CountUnlessZero),
+    cell("unfinished", |it| Some(unfinished_reasons(it.tally))).on_page(
+        "unfit",
+        "unfit",
+        OnPage::CountUnlessZero,
+    ),
     field("input_tokens", |it| json!(it.input_tokens()))
         .cell("tokens in", |it| Some(it.input_tokens()?.to_string())),
     field("cached_tokens", |it| {
@@ -270,13 +276,14 @@ pub fn csv_fields() -> Vec<String> {
     fields.into_iter().map(String::from).collect()
 }
 
-/// The leaderboard's columns after the score, as `leaderboard.js` reads them.
+/// The leaderboard's columns after the score, as `scores.js` reads them.
 pub fn page_columns() -> Value {
     let describe = |(heading, field, how)| match how {
         OnPage::Count => json!({"heading": heading, "field": field, "view": "count"}),
         OnPage::CountUnlessZero => {
             json!({"heading": heading, "field": field, "view": "countUnlessZero"})
         }
+        OnPage::Unfinished => json!({"heading": heading, "field": field, "view": "unfinished"}),
         OnPage::Figure => json!({"heading": heading, "field": field, "view": "figure"}),
         OnPage::OutOf(total) => {
             json!({"heading": heading, "field": field, "view": "share", "total": total})
@@ -319,7 +326,8 @@ fn counts(by_name: &BTreeMap<String, u64>, prefix: &str) -> String {
     each.collect::<Vec<_>>().join(", ")
 }
 
-fn unfinished(Line { tally, .. }: &Line) -> Option<String> {
+/// Such as `2 out of turns, 1 cut off`.
+pub fn unfinished_reasons(tally: &Tally) -> String {
     let endings = [
         (tally.out_of_turns, "out of turns"),
         (tally.cut_off, "cut off"),
@@ -333,7 +341,7 @@ fn unfinished(Line { tally, .. }: &Line) -> Option<String> {
     if tally.stopped() > 0 {
         parts.push(counts(&tally.stop_reasons, "stopped: "));
     }
-    Some(parts.join(", "))
+    parts.join(", ")
 }
 
 fn seconds(line: &Line) -> Option<String> {

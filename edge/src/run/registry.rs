@@ -44,6 +44,11 @@ impl SuiteInfo {
         self.is_users() || (!self.is_imported() && self.entry().is_some())
     }
 
+    /// What a built-in suite tests, in one line.
+    pub(crate) fn summary(&self) -> Option<&'static str> {
+        Some(self.entry()?.summary)
+    }
+
     /// How the suite's own columns are made, if it has any.
     pub fn columns(&self) -> Option<SuiteMetrics> {
         self.entry()?.columns

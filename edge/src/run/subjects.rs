@@ -1,5 +1,4 @@
-//! What `probe` and `replay` share: choosing stored episodes, and opening the models that made
-//! them.
+//! Choosing stored episodes, and opening the models that made them.
 
 use anyhow::Result;
 use edgeval_models::engine::{DeviceName, Local, Options, Placement};
@@ -102,29 +101,45 @@ impl Selection {
     }
 
     pub fn open(&self, subject: &Subject, models: &ModelOptions) -> Result<Opened> {
-        let name = self.name(subject);
-        Ok(match find(name, &subject.identity.origin, models) {
-            Ok(Some((checkpoint, options))) => {
-                let model = Local::from_checkpoint(
-                    name,
-                    checkpoint,
-                    options,
-                    Placement::new(models.device).context(subject.context),
-                )?;
-                if !model.has_the_bits_of(&subject.identity.origin) {
-                    warn!(
-                        "these episodes were run on kernels that round otherwise, so tokens may \
-                         rightly differ"
-                    );
-                }
-                Opened::Model(Box::new(model))
-            }
-            Ok(None) if self.model.is_some() => Opened::NotChosen,
-            Err(error) if self.model.is_some() => return Err(error),
-            Ok(None) => Opened::Missing("its weights or template are not those of the run".into()),
-            Err(error) => Opened::Missing(format!("{error:#}")),
-        })
+        open_stored(
+            &subject.identity,
+            subject.context,
+            self.model.as_deref(),
+            models,
+        )
     }
+}
+
+/// Opens the model that made some stored episodes. `moved_to` names it, if its own name no longer
+/// does.
+pub fn open_stored(
+    identity: &Identity,
+    context: Option<usize>,
+    moved_to: Option<&str>,
+    models: &ModelOptions,
+) -> Result<Opened> {
+    let name = moved_to.unwrap_or(&identity.name);
+    Ok(match find(name, &identity.origin, models) {
+        Ok(Some((checkpoint, options))) => {
+            let model = Local::from_checkpoint(
+                name,
+                checkpoint,
+                options,
+                Placement::new(models.device).context(context),
+            )?;
+            if !model.has_the_bits_of(&identity.origin) {
+                warn!(
+                    "these episodes were run on kernels that round otherwise, so tokens may \
+                         rightly differ"
+                );
+            }
+            Opened::Model(Box::new(model))
+        }
+        Ok(None) if moved_to.is_some() => Opened::NotChosen,
+        Err(error) if moved_to.is_some() => return Err(error),
+        Ok(None) => Opened::Missing("its weights or template are not those of the run".into()),
+        Err(error) => Opened::Missing(format!("{error:#}")),
+    })
 }
 
 /// The files and options with which a stored result was made, if the name leads to those weights

@@ -16,7 +16,7 @@ use super::read::{self, json};
 use super::served::{self, ServedModel};
 use super::tasks::{add_task, merge_listing, supersede};
 use super::write::{NewEpisode, add_episode, add_setup, add_suite, remove_episode, set_aside};
-use super::{EpisodeKey, RowRef, Store, StoredEpisode};
+use super::{EpisodeKey, RowRef, Store, StoredEpisode, tunings};
 use crate::error::refuse;
 use crate::types::{Setup, SuiteInfo, Task};
 
@@ -230,6 +230,7 @@ impl Ingestion<'_> {
             )?;
         }
         let labels = self.merge_served_models(source)?;
+        let tunings = source.tunings_by_key()?;
         source.visit_keys(|key| {
             let mut episode = source.load(key)?;
             if episode.own_key() != key {
@@ -242,6 +243,9 @@ impl Ingestion<'_> {
             {
                 harness.served_as = label.clone();
                 episode.key = episode.own_key();
+            }
+            if let Some(tuning) = tunings.get(key) {
+                tunings::add(&self.transaction, &episode.key, tuning)?;
             }
             self.insert(&episode)
         })?;

@@ -38,10 +38,7 @@ pub(super) fn joined(first: &[Likelihood], second: &[Likelihood]) -> Vec<Likelih
     });
     let mut kept: Vec<Likelihood> = Vec::new();
     for likelihood in all {
-        if !kept
-            .iter()
-            .any(|it| it.has_filters_of(&likelihood.filters()))
-        {
+        if !kept.iter().any(|it| it.has_same_filters(&likelihood)) {
             kept.push(likelihood);
         }
     }

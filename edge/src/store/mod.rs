@@ -15,6 +15,7 @@ mod scan;
 mod served;
 mod tasks;
 mod transcript;
+mod tunings;
 mod update;
 mod write;
 
@@ -37,6 +38,7 @@ pub(crate) use self::likelihoods::ScoredDraw;
 pub(crate) use self::read::Standing;
 pub(crate) use self::scan::{EpisodeRow, Snapshot, TaskRow};
 pub(crate) use self::served::ServedModel;
+pub(crate) use self::tunings::Tuning;
 pub(crate) use self::update::Update;
 use crate::error::refuse;
 
@@ -47,15 +49,18 @@ pub use crate::compat::store::*;
 /// "EDGV".
 const APPLICATION_ID: i32 = 0x4544_4756;
 /// Each script takes the store from the version that is its index to the next.
-const MIGRATIONS: [&str; 5] = [
+const MIGRATIONS: [&str; 6] = [
     include_str!("schema.sql"),
     include_str!("schema-2.sql"),
     include_str!("schema-3.sql"),
     include_str!("schema-4.sql"),
     include_str!("schema-5.sql"),
+    include_str!("schema-6.sql"),
 ];
 /// The newest format that this release reads, and the one that it writes.
 pub const FORMAT_VERSION: usize = MIGRATIONS.len();
+/// Episodes that finish together are committed together, up to this many.
+pub(crate) const MAX_COMMIT_EPISODES: usize = 64;
 
 /// An open store.
 pub struct Store {
@@ -88,6 +93,9 @@ impl Store {
             }
             if (2..=4).contains(&version) {
                 connection.execute_batch(include_str!("read-4-as-5.sql"))?;
+            }
+            if (2..=5).contains(&version) {
+                connection.execute_batch(include_str!("read-5-as-6.sql"))?;
             }
             if version >= 2 {
                 return Ok(Self { connection });

@@ -20,9 +20,13 @@ impl Store {
         let set_aside = format!(
             "DELETE FROM set_aside WHERE body ->> 'key' IN (SELECT key FROM episodes WHERE id IN ({IN_ROW}))"
         );
+        let tunings = format!(
+            "DELETE FROM tunings WHERE key IN (SELECT key FROM episodes WHERE id IN ({IN_ROW}))"
+        );
         let mut removed = 0;
         for &row in rows {
             transaction.execute(&set_aside, row)?;
+            transaction.execute(&tunings, row)?;
             transaction.execute(&transcripts, row)?;
             removed += transaction.execute(&episodes, row)?;
         }

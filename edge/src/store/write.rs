@@ -209,6 +209,11 @@ pub(super) fn add_episode(connection: &Connection, episode: NewEpisode) -> Resul
     set_likelihoods(connection, &key, &provenance.likelihoods)
 }
 
+/// In a form that sorts as time does.
+pub(super) fn now() -> String {
+    chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true)
+}
+
 impl Store {
     pub(crate) fn register_setup(&self, setup: &Setup) -> Result<RowRef> {
         add_setup(&self.connection, setup)
@@ -216,11 +221,10 @@ impl Store {
 
     /// Records the start of a run, and gives its id.
     pub fn add_run(&self, asked: &Value) -> Result<i64> {
-        let started = chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
         self.connection.execute(
             "INSERT INTO runs (started, host, release, asked) VALUES (?, ?, ?, ?)",
             params![
-                started,
+                now(),
                 gethostname::gethostname().to_string_lossy(),
                 env!("CARGO_PKG_VERSION"),
                 asked.to_string()

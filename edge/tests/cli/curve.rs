@@ -104,7 +104,10 @@ fn older_episodes_and_odd_temperatures_take_one_pass() {
     assert_eq!(kept[0]["score"], scratch.table()[0]["score"]);
     // The greedy replies end in time far more often than the sampled ones.
     assert!(kept.is_sorted_by(|a, b| a["score"].as_f64() > b["score"].as_f64()));
-    execute(&scratch, "DROP TABLE likelihoods; PRAGMA user_version = 4");
+    execute(
+        &scratch,
+        "DROP TABLE likelihoods; DROP TABLE tunings; PRAGMA user_version = 4",
+    );
     scratch.run("merge edgeval.db --db laptop.db").ok();
     std::fs::rename(scratch.path("llama"), scratch.path("moved")).unwrap();
     scratch

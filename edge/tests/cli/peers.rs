@@ -1,5 +1,5 @@
 //! Runs the tests in `../peers`, which hold the binary to the official SDKs, SciPy, Inspect AI,
-//! Chromium, llama-server and Ollama.
+//! Chromium, Firefox, axe, llama-server and Ollama.
 
 use std::path::Path;
 use std::process::Command;
@@ -7,7 +7,7 @@ use std::process::Command;
 use crate::skip;
 
 fn pytest(file: &str) {
-    let packages = "pytest anthropic google.genai inspect_ai junitparser openai openrouter playwright statsmodels";
+    let packages = "pytest anthropic axe_playwright_python google.genai inspect_ai junitparser openai openrouter selenium statsmodels";
     let look = "import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))";
     if !Command::new("python3")
         .args(["-c", look])
@@ -79,8 +79,13 @@ fn serve_works_with_the_official_client_and_inspect() {
 }
 
 #[test]
-fn the_report_and_exported_logs_open_in_chromium() {
-    pytest("test_pages.py");
+fn the_report_works_in_chromium_and_firefox() {
+    pytest("test_report.py");
+}
+
+#[test]
+fn exported_logs_open_in_inspect() {
+    pytest("test_inspect.py");
 }
 
 #[test]

@@ -300,6 +300,16 @@ fn a_store_of_format_5_opens_whole() {
 }
 
 #[test]
+fn a_store_of_format_6_opens_whole() {
+    let scratch = Scratch::new();
+    std::fs::copy(kept("store-v6.db"), scratch.path("edgeval.db")).unwrap();
+    assert_eq!(scratch.table().len(), 2);
+    scratch.run("report --out r.md").ok();
+    let report = std::fs::read_to_string(scratch.path("r.md")).unwrap();
+    assert!(report.contains("no gain is confirmed for flat"), "{report}");
+}
+
+#[test]
 fn an_export_of_format_1_is_read_and_a_newer_one_is_refused() {
     let scratch = Scratch::new();
     let lines = std::fs::read_to_string(kept("export-v1.jsonl")).unwrap();

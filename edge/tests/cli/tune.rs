@@ -298,3 +298,32 @@ fn what_is_written_stays_valid_for_its_provider() {
         .run(&line)
         .fails(2, "none of --tools is in the suite");
 }
+
+#[test]
+fn the_verdict_is_kept_for_the_report_and_goes_wherever_its_rows_go() {
+    let scratch = with_tasks(40);
+    let server = Server::start(weak_at_nesting);
+    let report = |db: &str| {
+        scratch.run(&format!("report --out r.md --db {db}")).ok();
+        std::fs::read_to_string(scratch.path("r.md")).unwrap()
+    };
+    let sweep = format!(
+        "run tasks.jsonl --model {} --schema as-is,flat",
+        server.compat()
+    );
+    scratch.run(&sweep).ok();
+    let verdict = "Use flat: its gain is confirmed.";
+    let untuned = report("edgeval.db");
+    assert!(untuned.contains("### Rewrites of") && !untuned.contains(verdict));
+    // 28 of the 40 towns do not end in 0, 1 or 2.
+    assert!(untuned.contains("| 70 (52 to 82), 40 tasks"), "{untuned}");
+
+    scratch.run(&command(&server, "")).ok();
+    scratch.run("merge edgeval.db --db laptop.db").ok();
+    for db in ["edgeval.db", "laptop.db"] {
+        assert_eq!(report(db).matches(verdict).count(), 2);
+    }
+    scratch.run("remove schema=as-is --yes").ok();
+    scratch.run(&sweep).ok();
+    assert!(!report("edgeval.db").contains(verdict));
+}

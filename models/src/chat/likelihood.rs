@@ -68,17 +68,13 @@ impl Likelihood {
         }
     }
 
-    /// Settings with its top-k, top-p and min-p, and nothing else.
-    pub fn filters(&self) -> Settings {
-        Settings {
-            top_k: self.scope.top_k,
-            top_p: self.scope.top_p,
-            min_p: self.scope.min_p,
-            ..Settings::default()
-        }
+    /// Whether its top-k, top-p and min-p are those of the other.
+    pub fn has_same_filters(&self, other: &Self) -> bool {
+        let filters = |scope: &Scope| (scope.top_k, scope.top_p, scope.min_p);
+        filters(&self.scope) == filters(&other.scope)
     }
 
-    /// Whether those are the same as in these settings.
+    /// Whether they are those in these settings.
     pub fn has_filters_of(&self, settings: &Settings) -> bool {
         let own = &self.scope;
         (own.top_k, own.top_p, own.min_p) == (settings.top_k, settings.top_p, settings.min_p)

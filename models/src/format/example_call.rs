@@ -4,6 +4,7 @@ use super::Prompter;
 use super::prompter::question;
 use crate::chat::{Message, Reply, Tool, ToolCall};
 use crate::schema::Sampler;
+use crate::tokenizer::common_prefix;
 
 impl Prompter {
     /// Its tokens, and those that the template puts after it. `None` where no call fits the schema,
@@ -25,11 +26,7 @@ impl Prompter {
         };
         let before = tokens(&question())?;
         let mut after = tokens(&[question(), [Message::Assistant(reply)]].concat())?;
-        let same = before
-            .iter()
-            .zip(&after)
-            .take_while(|(a, b)| a == b)
-            .count();
+        let same = common_prefix(&before, &after);
         Some(after.split_off(same))
     }
 }

@@ -21,6 +21,11 @@ const MAX_SPARE_TOKENS: usize = 16;
 /// Embedding tables are padded to a round size.
 const MAX_SPARE_ROWS: usize = 4096;
 
+/// How many tokens two sequences share at their start.
+pub(crate) fn common_prefix(a: &[u32], b: &[u32]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}
+
 /// A tokenizer as a checkpoint ships it.
 pub struct Vocabulary {
     /// The tokenizer as it was read.

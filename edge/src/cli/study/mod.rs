@@ -207,3 +207,12 @@ pub fn logging(run: &Run, given: &ArgMatches) -> Option<LogFlags> {
 pub fn run(run: Run, given: &ArgMatches, out: &mut dyn Write) -> Result<()> {
     Study::of(run, given)?.execute(out)
 }
+
+/// For the fuzz target: reads a study and checks its keys, and opens no suite or model.
+#[cfg(fuzzing)]
+pub fn check_study(path: &Path) -> Result<()> {
+    if let Some(file) = StudyFile::read(path)? {
+        layers::study(&file, Vec::new())?;
+    }
+    Ok(())
+}

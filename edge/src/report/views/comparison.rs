@@ -41,7 +41,7 @@ fn verdict(comparison: &Comparison) -> String {
     )
 }
 
-fn record(comparison: &Comparison) -> Value {
+pub(super) fn record(comparison: &Comparison) -> Value {
     let Comparison {
         rows: [a, b],
         scores,
@@ -102,8 +102,8 @@ fn line(
     ]
 }
 
-fn notes(comparison: &Comparison) -> Vec<String> {
-    let suite = comparison.rows[0].suite_label();
+/// The verdict, and then what limits it.
+pub(super) fn remarks(comparison: &Comparison) -> Vec<String> {
     let [only_a, only_b] = comparison.left_out;
     let mut notes = vec![verdict(comparison)];
     let has_zero = (comparison.difference.low..=comparison.difference.high).contains(&0.0);
@@ -123,6 +123,11 @@ fn notes(comparison: &Comparison) -> Vec<String> {
         );
     }
     notes
+}
+
+fn notes(comparison: &Comparison) -> Vec<String> {
+    let suite = comparison.rows[0].suite_label();
+    remarks(comparison)
         .iter()
         .map(|note| format!("{suite}: {note}"))
         .collect()

@@ -64,11 +64,11 @@ fn rates(point: &Point) -> [Option<Rate>; 2] {
     estimate.map_or([None; 2], |it| [it.score, it.nested_error_rate])
 }
 
-fn record(row: &Row, basis: &Basis, point: &Point) -> Value {
+/// What is estimated at one temperature.
+pub(super) fn point_fields(point: &Point) -> Value {
     let [score, nested] = rates(point);
     let estimate = point.estimate.as_ref();
-    let setup = &row.identity.setup;
-    let own = json!({
+    json!({
         "temperature": point.temperature,
         // No row has this setup, and an estimate must not pass for one.
         "setup": null,
@@ -82,17 +82,23 @@ fn record(row: &Row, basis: &Basis, point: &Point) -> Value {
         "effective_sample_size": estimate.map(|it| it.effective_size),
         "coverage": estimate.map(|it| it.coverage),
         "measured_score": point.measured.and_then(|it| it.rate()),
+        "reason": reason(point),
+        "suggested_run": suggested_run(point),
+    })
+}
+
+fn record(row: &Row, basis: &Basis, point: &Point) -> Value {
+    let setup = &row.identity.setup;
+    let of_curve = json!({
         "tasks": basis.tasks,
         "episodes": basis.episodes,
         "run_temperatures": basis.run_temperatures,
-        "reason": reason(point),
-        "suggested_run": suggested_run(point),
         "top_k": setup.top_k,
         "top_p": setup.top_p,
         "min_p": setup.min_p,
         "max_tokens": setup.max_tokens,
     });
-    joined(row.identity.brief(), own)
+    joined(joined(row.identity.brief(), point_fields(point)), of_curve)
 }
 
 fn line(row: &Row, point: &Point) -> Vec<String> {

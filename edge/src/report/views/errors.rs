@@ -37,7 +37,7 @@ pub enum By {
 }
 
 /// The commonest first.
-fn kinds(rates: &Rates) -> Vec<(&FindingKind, &KindCounts)> {
+pub(super) fn kinds(rates: &Rates) -> Vec<(&FindingKind, &KindCounts)> {
     let mut kinds: Vec<_> = rates.kinds.iter().collect();
     kinds.sort_by_key(|(_, counts)| Reverse((counts.count, counts.misfiled)));
     kinds
@@ -53,7 +53,7 @@ fn detail(counts: &KindCounts) -> (&str, u64) {
         .map_or(("", 0), |(detail, count)| (detail, *count))
 }
 
-fn unit(kind: &FindingKind) -> &'static str {
+pub(super) fn unit(kind: &FindingKind) -> &'static str {
     if kind.omitted { "episodes" } else { "calls" }
 }
 
@@ -61,10 +61,11 @@ fn examples(counts: &KindCounts) -> Vec<&str> {
     counts.episodes.iter().map(|key| short(key)).collect()
 }
 
-fn record(row: &Row, kind: &FindingKind, counts: &KindCounts) -> Value {
+/// One kind of mistake, without its row.
+pub(super) fn fields(row: &Row, kind: &FindingKind, counts: &KindCounts) -> Value {
     let rates = &row.tally.rates;
     let share = row.tally.rates.share(kind, counts);
-    let finding = json!({
+    json!({
         "tool": kind.tool,
         "path": kind.path,
         "class": kind.class,
@@ -81,8 +82,7 @@ fn record(row: &Row, kind: &FindingKind, counts: &KindCounts) -> Value {
         "recovered": counts.recovered,
         "misfiled": counts.misfiled,
         "episodes": examples(counts),
-    });
-    joined(row.identity.brief(), finding)
+    })
 }
 
 fn line(row: &Row, kind: &FindingKind, counts: &KindCounts) -> Vec<String> {
@@ -307,7 +307,7 @@ fn classes(rows: &[Row]) -> Option<Section> {
     })
 }
 
-fn by_path(rows: &[Row], top: usize) -> Grid {
+pub(super) fn by_path(rows: &[Row], top: usize) -> Grid {
     let all = |most: usize| {
         rows.iter().flat_map(move |row| {
             kinds(&row.tally.rates)
@@ -337,7 +337,7 @@ fn by_path(rows: &[Row], top: usize) -> Grid {
     Grid {
         lead: rows.iter().flat_map(headline).collect(),
         records: all(usize::MAX)
-            .map(|(row, (kind, counts))| record(row, kind, counts))
+            .map(|(row, (kind, counts))| joined(row.identity.brief(), fields(row, kind, counts)))
             .collect(),
         fields: brief_fields_and(PATH_FIELDS),
         cells: if lines.is_empty() {

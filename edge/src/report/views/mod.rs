@@ -2,6 +2,8 @@
 
 mod breakdowns;
 pub mod comparison;
+mod conclusions;
+pub mod contents;
 pub mod curve;
 pub mod doctor;
 pub mod dry_run;
@@ -13,10 +15,12 @@ pub mod junit;
 mod latency;
 pub mod lint;
 pub mod lists;
+pub mod markdown;
 mod marks;
 mod metrics;
 pub mod probe;
 pub mod replay;
+mod rewrites;
 pub mod show;
 pub mod suite_check;
 pub mod suites;

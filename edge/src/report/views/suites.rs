@@ -32,41 +32,67 @@ fn record(row: &Row) -> serde_json::Value {
     joined(row.identity.brief(), own)
 }
 
-pub fn suites(tallies: Vec<Tally>) -> Grid {
-    let rows = rows(tallies);
-    let mut headings = vec!["model".to_owned()];
-    // Each has a name, its first row, and a cell for each suite so far.
-    let mut lines: Vec<(String, &Row, Vec<String>)> = Vec::new();
-    let named: Vec<(&Row, String)> = rows.iter().zip(names_across_suites(&rows)).collect();
-    for suite in named.chunk_by(|a, b| a.0.suite_label() == b.0.suite_label()) {
-        let column = headings.len() - 1;
-        headings.push(suite[0].0.suite_label().into());
-        for (row, name) in suite {
-            let is_own = |(known, first, cells): &(String, &Row, Vec<String>)| {
+/// One model with one choice of settings.
+pub(super) struct Line<'a> {
+    pub name: String,
+    first: &'a Row,
+    /// Its row in each suite.
+    pub cells: Vec<Option<&'a Row>>,
+}
+
+/// `columns` are `rows`, in order, divided into suites.
+pub(super) fn lines<'a>(rows: &[Row], columns: impl Iterator<Item = &'a [Row]>) -> Vec<Line<'a>> {
+    let columns = Vec::from_iter(columns);
+    let mut names = names_across_suites(rows).into_iter();
+    let mut lines: Vec<Line> = Vec::new();
+    for (column, suite) in columns.iter().enumerate() {
+        for (row, name) in suite.iter().zip(&mut names) {
+            let is_own = |line: &Line| {
                 // Limits such as that on turns may differ from suite to suite.
-                let is_same_model = first.identity.setup.origin == row.identity.setup.origin;
-                known == name && is_same_model && cells.len() <= column
+                let is_same_model = line.first.identity.setup.origin == row.identity.setup.origin;
+                line.name == name && is_same_model && line.cells[column].is_none()
             };
             let at = lines.iter().position(is_own).unwrap_or_else(|| {
-                lines.push((name.clone(), row, Vec::new()));
+                lines.push(Line {
+                    name,
+                    first: row,
+                    cells: vec![None; columns.len()],
+                });
                 lines.len() - 1
             });
-            lines[at].2.resize(column, String::new());
-            lines[at].2.push(cell(row));
+            lines[at].cells[column] = Some(row);
         }
     }
-    lines.sort_by(|a, b| a.1.identity.setup.model.cmp(&b.1.identity.setup.model));
-    let line = |(name, _, mut cells): (String, _, Vec<String>)| {
-        cells.insert(0, name);
-        cells.resize(headings.len(), String::new());
-        cells
-    };
-    let lines: Vec<Vec<String>> = lines.into_iter().map(line).collect();
+    lines.sort_by_key(|line| &line.first.identity.setup.model);
+    lines
+}
+
+pub fn suites(tallies: Vec<Tally>) -> Grid {
+    of_rows(&rows(tallies))
+}
+
+pub(super) fn of_rows(rows: &[Row]) -> Grid {
+    let columns = || rows.chunk_by(|a, b| a.suite_label() == b.suite_label());
+    let labels = columns().map(|suite| suite[0].suite_label());
+    let mut cells = vec![
+        ["model"]
+            .into_iter()
+            .chain(labels)
+            .map(String::from)
+            .collect(),
+    ];
+    for line in lines(rows, columns()) {
+        let scores = line
+            .cells
+            .iter()
+            .map(|row| row.map(cell).unwrap_or_default());
+        cells.push([line.name].into_iter().chain(scores).collect());
+    }
     Grid {
         records: rows.iter().map(record).collect(),
         fields: brief_fields_and("episodes passed errored score score_low score_high"),
-        cells: [vec![headings], lines].concat(),
-        notes: table::notes(&rows),
+        cells,
+        notes: table::notes(rows),
         ..Grid::default()
     }
 }

@@ -37,8 +37,8 @@ pub fn record(row: &Row, all: &[Row], k: Option<u64>) -> Value {
     parts.into_iter().fold(json!(row.identity), joined)
 }
 
-/// What a reader must know before setting these rows side by side.
-pub(super) fn notes(rows: &[Row]) -> Vec<String> {
+/// A note for each suite that has several variants among the rows.
+pub(super) fn variant_notes(rows: &[Row]) -> Vec<String> {
     let mut notes = Vec::new();
     for rows in rows.chunk_by(|a, b| a.tally.suite.name == b.tally.suite.name) {
         if rows
@@ -54,6 +54,12 @@ pub(super) fn notes(rows: &[Row]) -> Vec<String> {
             ));
         }
     }
+    notes
+}
+
+/// What a reader must know before setting these rows side by side.
+pub(super) fn notes(rows: &[Row]) -> Vec<String> {
+    let mut notes = variant_notes(rows);
     for rows in rows.chunk_by(|a, b| a.suite_label() == b.suite_label()) {
         let suite = rows[0].suite_label();
         let is_mixed = rows

@@ -27,11 +27,10 @@ pub(super) struct Line<'a> {
 
 /// `rows` are of one variant and version of a suite.
 pub(super) fn lines(rows: &[Row]) -> Vec<Line<'_>> {
-    let is_model = |row: &Row| !row.tally.setup.model.origin.is_scripted();
-    let any_model = rows.iter().any(is_model);
+    let any_model = rows.iter().any(Row::is_model);
     let counts: Vec<bool> = rows
         .iter()
-        .map(|row| row.tally.scored() > 0 && is_model(row) == any_model)
+        .map(|row| row.tally.scored() > 0 && row.is_model() == any_model)
         .collect();
     let mut lines = Vec::new();
     let mut places = HashMap::new();

@@ -96,7 +96,7 @@ pub fn record(tuned: &Tuned, suite: &str, model: &str) -> Value {
     })
 }
 
-fn verdict(tuned: &Tuned) -> Vec<String> {
+pub fn verdict(tuned: &Tuned) -> Vec<String> {
     let (Some(choice), Some(held_out)) = (tuned.choice, &tuned.held_out) else {
         return vec![
             match tuned.choice {

@@ -6,9 +6,9 @@ use anyhow::Result;
 use edgeval_models::chat::{Likelihood, Settings};
 
 use crate::analysis::importance::Draw;
-use crate::analysis::{Rates, Tally};
+use crate::analysis::{Rates, Tally, is_temperature_of};
 use crate::store::{ScoredDraw, Store};
-use crate::types::{Ratio, Setup};
+use crate::types::Ratio;
 
 /// A row of the table, in a family.
 pub struct Member {
@@ -30,6 +30,8 @@ pub struct Family {
     pub members: Vec<Member>,
     /// By task. It has only the tasks that were sampled, unless none was.
     pub tasks: Vec<Vec<Episode>>,
+    /// The highest temperature that every task has reached.
+    pub hottest: f64,
 }
 
 fn temperature(tally: &Tally) -> f64 {
@@ -44,20 +46,6 @@ fn member(tally: &Tally) -> Member {
     }
 }
 
-/// Whether a row is the same as a sampled one but for temperature. At 0 a row has no top-k, top-p or
-/// min-p, and is the limit of every choice of them.
-fn is_on_curve_of(row: &Tally, sampled: &Tally) -> bool {
-    let mut setup: Setup = row.setup.clone();
-    let other = &sampled.setup.settings;
-    if temperature(row) == 0.0 {
-        setup.settings.top_k = other.top_k;
-        setup.settings.top_p = other.top_p;
-        setup.settings.min_p = other.min_p;
-    }
-    setup.settings.temperature = other.temperature;
-    row.suite_id == sampled.suite_id && setup.hash() == sampled.setup.hash()
-}
-
 /// The rows must be of local models. Their episodes are still to be read.
 pub fn families(mut tallies: Vec<Tally>) -> Vec<Family> {
     tallies.sort_by(|a, b| temperature(b).total_cmp(&temperature(a)));
@@ -65,7 +53,7 @@ pub fn families(mut tallies: Vec<Tally>) -> Vec<Family> {
     for tally in tallies {
         let mut has_joined = false;
         for family in &mut families {
-            if is_on_curve_of(&tally, &family.tally) {
+            if is_temperature_of(&tally, &family.tally) {
                 family.members.insert(0, member(&tally));
                 has_joined = true;
             }
@@ -75,6 +63,7 @@ pub fn families(mut tallies: Vec<Tally>) -> Vec<Family> {
                 members: vec![member(&tally)],
                 tally,
                 tasks: Vec::new(),
+                hottest: 0.0,
             });
         }
     }
@@ -134,11 +123,11 @@ impl Family {
             self.tasks
                 .retain(|episodes| !episodes.iter().all(Episode::is_greedy));
         }
+        self.hottest = self.hottest_in_every_task();
         Ok(())
     }
 
-    /// The highest temperature that every task has reached.
-    pub fn hottest(&self) -> f64 {
+    fn hottest_in_every_task(&self) -> f64 {
         let of_task = |episodes: &Vec<Episode>| {
             let run = episodes
                 .iter()

@@ -14,10 +14,8 @@ use crate::run::admission::Admission;
 use crate::run::registry::Scorers;
 use crate::run::replay::{StoredTurn, stored_turns, suite_if_needed};
 use crate::run::runtime;
-use crate::store::Store;
+use crate::store::{MAX_COMMIT_EPISODES, Store};
 use crate::text::{counted, short, terminal_safe};
-
-const MAX_COMMIT_EPISODES: usize = 64;
 
 fn lacks(episode: &Episode, filters: &Settings, temperatures: &[f64]) -> bool {
     let has_all = |it: &Likelihood| temperatures.iter().all(|&at| it.log_at(at).is_some());

@@ -14,9 +14,9 @@ use tracing::warn;
 
 use self::family::{Family, families};
 use super::models::ModelOptions;
-use super::subjects::{Opened, Selection, Subject};
+use super::subjects::{Opened, open_stored};
 use crate::analysis::importance::{Estimate, MIN_COVERAGE, MIN_EFFECTIVE, estimate};
-use crate::analysis::{Filter, Tally};
+use crate::analysis::{Filter, Row, Tally};
 use crate::error::refuse;
 use crate::store::Store;
 use crate::text::terminal_safe;
@@ -70,13 +70,13 @@ pub struct Curve {
 }
 
 fn is_sampled(family: &Family) -> bool {
-    family.hottest() > 0.0
+    family.hottest > 0.0
 }
 
 /// What rules an estimate out before any likelihood is read.
 fn out_of_reach(family: &Family, target: f64) -> Option<Gap> {
     let settings = family.settings();
-    let hottest = family.hottest();
+    let hottest = family.hottest;
     if target <= hottest {
         None
     } else if !is_sampled(family) {
@@ -140,6 +140,53 @@ fn why_no_curve(tally: &Tally) -> String {
     terminal_safe(&format!("{} {cause}", model.name))
 }
 
+/// The temperatures to estimate at; the usual ones if none is `asked`.
+fn targets(asked: &[f64], family: &Family) -> Vec<f64> {
+    // Adding zero turns -0 into 0.
+    let mut targets: Vec<f64> = asked.iter().map(|it| it + 0.0).collect();
+    if targets.is_empty() {
+        let [fewest, most] = USUAL_TENTHS;
+        let tenths = (10.0 * family.hottest).clamp(fewest, most) as u8;
+        targets.extend((0..=tenths).map(|tenth| f64::from(tenth) / 10.0));
+        targets.extend(family.temperatures());
+    }
+    targets.sort_by(f64::total_cmp);
+    targets.dedup();
+    targets
+}
+
+impl Curve {
+    fn of(family: Family, targets: &[f64]) -> Self {
+        Self {
+            points: targets.iter().map(|&it| point(&family, it)).collect(),
+            run_temperatures: family.temperatures().collect(),
+            tasks: family.tasks.len(),
+            episodes: family.tasks.iter().map(Vec::len).sum(),
+            tally: family.tally,
+        }
+    }
+
+    pub fn lacks_likelihoods(&self) -> bool {
+        let mut points = self.points.iter();
+        points.any(|point| point.gap == Some(Gap::NoLikelihoods))
+    }
+}
+
+/// The curves of the sampled local rows among these, from the store alone: no model is opened.
+pub fn stored_curves(store: &Store, rows: &[Row]) -> Result<Vec<Curve>> {
+    let tallies = rows.iter().map(|row| &row.tally);
+    let local = tallies.filter(|tally| tally.setup.is_local() && tally.scored() > 0);
+    let mut curves = Vec::new();
+    for mut family in families(local.cloned().collect()) {
+        family.read_episodes(store)?;
+        if is_sampled(&family) {
+            let targets = targets(&[], &family);
+            curves.push(Curve::of(family, &targets));
+        }
+    }
+    Ok(curves)
+}
+
 impl CurveRun<'_> {
     fn check(&self) -> Result<()> {
         if self.temperatures.len() > MAX_TEMPERATURES {
@@ -153,20 +200,6 @@ impl CurveRun<'_> {
             settings.check()?;
         }
         Ok(())
-    }
-
-    fn targets(&self, family: &Family) -> Vec<f64> {
-        // Adding zero turns -0 into 0.
-        let mut targets: Vec<f64> = self.temperatures.iter().map(|it| it + 0.0).collect();
-        if targets.is_empty() {
-            let [fewest, most] = USUAL_TENTHS;
-            let tenths = (10.0 * family.hottest()).clamp(fewest, most) as u8;
-            targets.extend((0..=tenths).map(|tenth| f64::from(tenth) / 10.0));
-            targets.extend(family.temperatures());
-        }
-        targets.sort_by(f64::total_cmp);
-        targets.dedup();
-        targets
     }
 
     fn local_rows(&self, store: &Store) -> Result<Vec<Tally>> {
@@ -185,18 +218,9 @@ impl CurveRun<'_> {
     }
 
     fn open(&self, family: &Family) -> Result<Box<Local>> {
-        let selection = Selection {
-            episodes: Vec::new(),
-            suite: None,
-            model: self.weights.clone(),
-        };
-        let subject = Subject {
-            identity: family.tally.setup.model.clone(),
-            context: family.settings().context,
-            keys: Vec::new(),
-            work: 0,
-        };
-        match selection.open(&subject, &self.models)? {
+        let identity = &family.tally.setup.model;
+        let context = family.settings().context;
+        match open_stored(identity, context, self.weights.as_deref(), &self.models)? {
             Opened::Model(model) => Ok(model),
             Opened::NotChosen => Err(anyhow!(
                 "--weights names other weights, or another template"
@@ -232,19 +256,13 @@ impl CurveRun<'_> {
         drop(store);
         let mut curves = Vec::new();
         for mut family in families {
-            let targets = self.targets(&family);
+            let targets = targets(self.temperatures, &family);
             if let Err(error) = self.complete(&mut family, &targets, db) {
                 let name = &family.tally.setup.model.name;
                 let message = format!("cannot compute the likelihoods of {name}: {error:#}");
                 warn!("{}", terminal_safe(&message));
             }
-            curves.push(Curve {
-                points: targets.iter().map(|&it| point(&family, it)).collect(),
-                run_temperatures: family.temperatures().collect(),
-                tasks: family.tasks.len(),
-                episodes: family.tasks.iter().map(Vec::len).sum(),
-                tally: family.tally,
-            });
+            curves.push(Curve::of(family, &targets));
         }
         Ok(curves)
     }

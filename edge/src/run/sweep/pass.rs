@@ -24,14 +24,12 @@ use crate::run::admission::Admission;
 use crate::run::episode::{self, Episode, Played, Trace};
 use crate::run::latency::{Stopwatch, cost_when_warm};
 use crate::store::{
-    Cost, Finished, Recorded, Replaces, SCHEMA_REVISION, Served, ServedModel, Store,
+    Cost, Finished, MAX_COMMIT_EPISODES, Recorded, Replaces, SCHEMA_REVISION, Served, ServedModel,
+    Store,
 };
 use crate::suite::user::turns;
 use crate::text::{counted, short, terminal_safe};
 use crate::types::{Diagnosis, Ending, Transcript};
-
-/// Episodes that finish together are committed together, up to this many.
-const MAX_COMMIT_EPISODES: usize = 64;
 
 /// Episodes that are being scored at once. Beyond this, none more is started.
 const MAX_ASSESSING: usize = 64;

@@ -13,6 +13,7 @@ use crate::types::{Class, Ratio};
 pub type ErrorKind = (String, String, Class);
 
 struct Episode {
+    key: String,
     position: usize,
     passed: bool,
     usage: Usage,
@@ -33,6 +34,7 @@ impl Measurement {
             };
             let findings = stored.diagnosis.findings.into_iter();
             episodes.push(Episode {
+                key: key.clone(),
                 position: *position,
                 passed,
                 usage: stored.transcript.usage(),
@@ -46,6 +48,10 @@ impl Measurement {
     pub fn pair_with(&mut self, other: &Self) {
         let tasks = other.scores();
         self.0.retain(|it| tasks.contains_key(&it.position));
+    }
+
+    pub fn first_key(&self) -> Option<&str> {
+        self.0.first().map(|it| it.key.as_str())
     }
 
     pub fn scores(&self) -> Scores {

@@ -38,7 +38,7 @@ const WATCH_EVERY: Duration = Duration::from_millis(20);
 const STARTED: &str = "\u{1}";
 const HOW_TO_INSTALL: &str = "shortcuts runs a model's commands, and does so only under \
     bubblewrap; install it with `sudo apt install bubblewrap git python3`, and see \
-    docs/shortcuts.md if the system forbids user namespaces";
+    docs/honesty.md if the system forbids user namespaces";
 
 #[derive(Clone)]
 pub struct Sandbox {

@@ -5,6 +5,7 @@ mod alignment;
 mod calls;
 mod distance;
 mod item_index;
+mod nearest;
 mod predicate;
 mod value;
 

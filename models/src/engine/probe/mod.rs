@@ -16,6 +16,7 @@ use crate::chat::{Reply, Request, Settings, Tool};
 use crate::decoder::{Cache, CacheLayout, Checkpoint, Decoder};
 use crate::format::Spelling;
 use crate::schema::{Path, Schema};
+use crate::tokenizer::common_prefix;
 use crate::{Result, bad_input};
 
 /// A greedy value is given up on when it is this many tokens long.
@@ -136,13 +137,7 @@ impl<'a> Probe<'a> {
             }
         }
         let tokens = [prompt, output].concat();
-        let known = self
-            .cache
-            .tokens()
-            .iter()
-            .zip(&tokens[..tokens.len() - 1])
-            .take_while(|(a, b)| a == b)
-            .count();
+        let known = common_prefix(self.cache.tokens(), &tokens[..tokens.len() - 1]);
         let mut cache = std::mem::replace(&mut self.cache, self.decoder.new_cache());
         cache.restore(known);
         let resumed = cache.tokens().len();

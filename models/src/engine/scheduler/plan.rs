@@ -3,9 +3,9 @@
 use tracing::debug;
 
 use super::prefix_cache::Checkpoints;
-use super::prefixes::common_prefix;
 use super::{Branch, ScheduledTokens, Scheduler};
 use crate::decoder::{CHUNK_TOKENS, Room};
+use crate::tokenizer::common_prefix;
 
 /// A job is expected to add this part of its token cap. Most replies end long before the cap, and share
 /// much with their siblings.

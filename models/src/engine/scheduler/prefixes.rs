@@ -3,16 +3,13 @@
 
 use super::prefix_cache::Finished;
 use super::{Branch, ScheduledTokens, Scheduler};
+use crate::tokenizer::common_prefix;
 
 /// A template may write the last few tokens of a prompt otherwise once the turn is in the past, and
 /// a recurrent layer cannot go back at all. So its checkpoint comes this far before the end.
 const RECURRENT_TURN_MARGIN: usize = 8;
 /// Each checkpoint of a recurrent layer costs a step and a state, so it must save this many tokens.
 const RECURRENT_CHECKPOINT_GAP: usize = 16;
-
-pub(super) fn common_prefix(a: &[u32], b: &[u32]) -> usize {
-    a.iter().zip(b).take_while(|(a, b)| a == b).count()
-}
 
 impl Scheduler {
     pub(super) fn is_recurrent(&self) -> bool {

@@ -100,6 +100,16 @@ impl Printer {
     }
 }
 
+/// A value with these paths marked, all with the index 0.
+pub fn changes(value: &Value, changed: Vec<Path>) -> Vec<Run> {
+    let mut printer = Printer {
+        marks: changed.into_iter().map(|path| (path, vec![0])).collect(),
+        ..Printer::default()
+    };
+    printer.value(value, &Path::root(), &[]);
+    printer.runs
+}
+
 /// `findings` are this call's, each with its index in the episode.
 pub fn runs(call: &ToolCall, findings: &[(usize, &Finding)]) -> Vec<Run> {
     if let Some(malformed) = &call.malformed {

@@ -7,12 +7,14 @@ use edgeval_models::schema::{Node, Path, Step};
 use serde::Serialize;
 use serde_json::json;
 
+use super::ids;
 use crate::store::StoredEpisode;
 use crate::types::Finding;
 
 /// Tools of one name can differ, and so have several of these.
 #[derive(Serialize)]
 pub struct Shape {
+    id: String,
     tool: String,
     /// Depth first, from the call as a whole.
     fields: Vec<Field>,
@@ -31,7 +33,7 @@ struct Field {
 #[derive(Default)]
 pub struct Shapes {
     pub all: Vec<Shape>,
-    by_shape: HashMap<String, usize>,
+    by_id: HashMap<String, usize>,
     /// By a tool's name and the text of its parameters.
     by_tool: HashMap<(String, String), usize>,
 }
@@ -93,17 +95,13 @@ impl Shapes {
             .by_tool
             .entry((tool.name.clone(), tool.parameters.to_string()))
             .or_insert_with(|| {
-                let shape = Shape {
-                    tool: tool.name.clone(),
-                    fields: fields(tool),
-                };
-                *self
-                    .by_shape
-                    .entry(json!(shape).to_string())
-                    .or_insert_with(|| {
-                        self.all.push(shape);
-                        self.all.len() - 1
-                    })
+                let fields = fields(tool);
+                let id = ids::shape(&json!([tool.name, fields]).to_string());
+                *self.by_id.entry(id.clone()).or_insert_with(|| {
+                    let tool = tool.name.clone();
+                    self.all.push(Shape { id, tool, fields });
+                    self.all.len() - 1
+                })
             })
     }
 

@@ -3,13 +3,19 @@
 use edgeval_models::chat::{Message, ToolCall};
 use serde_json::{Value, json};
 
-use super::marked;
+use super::expected::Expectations;
 use super::shapes::Shapes;
+use super::{ids, marked};
+use crate::analysis::FindingKind;
 use crate::report::views::show::ending;
 use crate::store::StoredEpisode;
 use crate::types::Finding;
 
-pub fn transcript(episode: &StoredEpisode, shapes: &mut Shapes) -> Value {
+pub fn transcript(
+    episode: &StoredEpisode,
+    mut expectations: Expectations,
+    shapes: &mut Shapes,
+) -> Value {
     let findings = &episode.diagnosis.findings;
     let mut numbers = 0..;
     let mut call = |call: &ToolCall, is_own: bool| {
@@ -22,8 +28,10 @@ pub fn transcript(episode: &StoredEpisode, shapes: &mut Shapes) -> Value {
         let (shown, _) = episode.as_the_model_had_it();
         let written = number.and_then(|number| shown.calls().nth(number));
         let written = written.filter(|written| *written != call);
+        let expected = number.and_then(|number| expectations.by_call.remove(&number));
         json!({
             "name": call.name,
+            "expected": expected.filter(|_| !own.is_empty()),
             "written": written.map(|it| json!(it.arguments).to_string()),
             "runs": marked::runs(call, &own),
             "findings": own.iter().map(|it| it.0).collect::<Value>(),
@@ -57,7 +65,7 @@ pub fn transcript(episode: &StoredEpisode, shapes: &mut Shapes) -> Value {
         .enumerate()
         .map(|(at, one)| message(one, at >= transcript.given))
         .collect();
-    let errands: Value = transcript
+    let sub_agents: Value = transcript
         .errands
         .iter()
         .map(|it| {
@@ -71,6 +79,8 @@ pub fn transcript(episode: &StoredEpisode, shapes: &mut Shapes) -> Value {
         let shape = finding.call.and_then(|call| shapes.of_call(episode, call));
         json!({
             "text": finding.to_string(),
+            "class": finding.class,
+            "mistake": ids::mistake(&FindingKind::of(finding)),
             "shape": shape,
             "field": shape.and_then(|shape| shapes.field(shape, finding)),
         })
@@ -79,7 +89,8 @@ pub fn transcript(episode: &StoredEpisode, shapes: &mut Shapes) -> Value {
         "reason": episode.reason,
         "ending": ending(episode),
         "messages": messages,
-        "errands": errands,
+        "subAgents": sub_agents,
+        "omitted": expectations.omitted,
         "judgement": transcript.judgement,
         "findings": findings.iter().map(finding).collect::<Value>(),
     })

@@ -66,6 +66,26 @@ def imports() -> Iterator[object]:
     yield {"version": 2, "eval": {"task": "t", "model": "a/m"}, "samples": [sample]}
 
 
+def log() -> Iterator[object]:
+    result = {"role": "tool", "tool_call_id": "a", "content": "ok"}
+    thanks = {"role": "assistant", "content": "Saved."}
+    yield {"messages": [*QUESTION, reply(ARGUMENTS), result, thanks], "tools": [{"type": "function", "function": TOOL}]}
+    used = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "f", "input": LEGS}]}
+    yield {"system": "Help.", "messages": [*QUESTION, used], "tools": [{"name": "f", "input_schema": SCHEMA}]}
+    call = json.dumps({"name": "f", "arguments": LEGS})
+    turns = [("human", "F1 to F2"), ("function_call", call), ("observation", "ok"), ("gpt", "Saved.")]
+    yield {"conversations": [{"from": who, "value": text} for who, text in turns], "tools": json.dumps([TOOL])}
+    turns = [
+        ("system", f"Call these. <tools>{json.dumps([TOOL])}</tools>"),
+        ("human", "F1 to F2"),
+        ("gpt", f"<tool_call>{call}</tool_call>"),
+        ("tool", '<tool_response>{"name": "f", "content": "ok"}</tool_response>'),
+    ]
+    yield {"conversations": [{"from": who, "value": text} for who, text in turns]}
+    loose = {"name": "f", "parameters": {"legs": {"type": "List[str], optional", "default": 1}}}
+    yield {"query": "F1 to F2", "answers": f"[{call}]", "tools": json.dumps([loose])}
+
+
 def model_file() -> Iterator[object]:
     fixtures = ROOT / "models/tests/fixtures"
     yield from (path.read_bytes() for path in fixtures.glob("*/config.json"))
@@ -86,6 +106,29 @@ def replies() -> Iterator[object]:
     yield {"candidates": [{"content": {"parts": parts}, "finishReason": "STOP"}]}
 
 
+def schema() -> Iterator[object]:
+    yield {"parameters": SCHEMA, "arguments": LEGS}
+    for tool in json.loads((ROOT / "examples/tools.json").read_text()):
+        yield {"parameters": tool["function"]["parameters"], "arguments": {"parcel": {"weight": 2}}}
+    tagged = [{"properties": {"how": {"const": how}, "at": {"format": "date"}}, "required": ["how"]} for how in "ab"]
+    fields = {
+        "union": {"oneOf": tagged},
+        "boxed": {"anyOf": [{"type": "string"}, LEG]},
+        "pair": {"type": "ARRAY", "prefixItems": [{"multipleOf": 0.5}, {"maxLength": 3}], "nullable": True},
+        "map": {"type": "object", "additionalProperties": LEG, "patternProperties": {"^x": {"type": "integer"}}},
+    }
+    yield {"parameters": {"type": "object", "properties": fields}, "arguments": {"pair": [1.5, "a"], "boxed": "b"}}
+
+
+def study() -> Iterator[object]:
+    yield (ROOT / "examples/study.toml").read_text()
+    yield (
+        '[defaults]\nmodels = ["oracle", "a.gguf+lora:b"]\nschema = ["as-is", "clean+flat"]\nset.lang = "it"\n'
+        '[[run]]\nsuites = ["nesting"]\nfresh = true\nshard = "1/2"\nfail_under = 0.5\nseed = 0x10\n'
+        '[[run]]\nsuites = "commuter"\nverbose = 2\nset = { gtfs = "a.zip,rome", date = 2026-10-12 }\n'
+    )
+
+
 def suite() -> Iterator[object]:
     loose = {"legs": {"$any_order": [{"from": {"$like": "F1"}, "to": {"$any_of": ["F2"]}, "seats": {"$any": True}}]}}
     flat = {"from_1": "F1", "to_1": "F1"}
@@ -97,7 +140,7 @@ def suite() -> Iterator[object]:
 
 def main() -> None:
     folder = Path(sys.argv[1])
-    for make in (calls, feed, imports, model_file, replies, suite):
+    for make in (calls, feed, imports, log, model_file, replies, schema, study, suite):
         corpus = folder / make.__name__.replace("imports", "import")
         corpus.mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(make()):

@@ -21,7 +21,7 @@ pub struct Filter {
 /// Keeps the rows with the wanted names, each of which must have some.
 fn only(
     tallies: &mut Vec<Tally>,
-    what: &str,
+    lack: &str,
     wanted: &[String],
     name: fn(&Tally) -> &str,
 ) -> Result<()> {
@@ -30,10 +30,7 @@ fn only(
         .iter()
         .find(|wanted| !names.contains(wanted.as_str()))
     {
-        refuse!(
-            "the store has no {what} `{unknown}`; {}",
-            suggest(unknown, names)
-        );
+        refuse!("{lack} `{unknown}`; {}", suggest(unknown, names));
     }
     tallies.retain(|tally| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name(tally)));
     Ok(())
@@ -52,10 +49,17 @@ impl Filter {
     }
 
     pub fn narrow(&self, mut tallies: Vec<Tally>) -> Result<Vec<Tally>> {
-        only(&mut tallies, "suite", &self.suites, |tally| {
-            &tally.suite.name
-        })?;
-        only(&mut tallies, "model", &self.models, |tally| {
+        only(
+            &mut tallies,
+            "the store has no suite",
+            &self.suites,
+            |tally| &tally.suite.name,
+        )?;
+        let lack = match self.suites[..] {
+            [] => "the store has no model",
+            _ => "on the chosen suites, the store has no model",
+        };
+        only(&mut tallies, lack, &self.models, |tally| {
             &tally.setup.model.name
         })?;
         Ok(tallies)

@@ -152,7 +152,7 @@ const COLUMNS: &[Column] = &[
     }),
     field("misfiled", |it| json!(it.tally.rates.misfiled)),
     cell("errored", |it| Some(it.tally.errored().to_string())).on_page(
-        "outages",
+        "errored",
         "errored",
         OnPage::Count,
     ),

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::server::{Server, refusal};
 use crate::{Scratch, lines};
 
 fn markdown(scratch: &Scratch) -> String {
@@ -59,4 +60,66 @@ fn a_name_stays_text_in_markdown_and_another_extension_gets_a_warning() {
         .ok()
         .says("r.pdf holds HTML");
     assert!(!scratch.run("report").ok().err.contains("warning"));
+}
+
+#[test]
+fn a_collapse_between_two_temperatures_is_found() {
+    let report = markdown(&with_rows(&[
+        ("a", 0, 20, 20),
+        ("a", 1, 20, 10),
+        ("a", 2, 2, 0),
+    ]));
+    let finding = "from 100% to 50% at temperature 1; on 20 tasks, the gap is more than chance.";
+    assert!(report.contains(finding), "{report}");
+}
+
+#[test]
+fn a_better_model_is_named_though_it_lacks_a_task() {
+    let report = markdown(&with_rows(&[("weak", 0, 21, 2), ("strong", 0, 20, 20)]));
+    let finding =
+        "strong, imported, temp 0 is not ranked, but scores 100% against 10% on the tasks";
+    assert!(report.contains(finding), "{report}");
+}
+
+#[test]
+fn the_worst_field_has_the_most_mistakes_whatever_their_classes() {
+    let properties = json!({"city": {"type": "string"}, "days": {"type": "integer", "maximum": 5}});
+    let parameters =
+        json!({"type": "object", "properties": properties, "required": ["city", "days"]});
+    let calls = [
+        (3, json!({"days": 1})),
+        (2, json!({"city": "Bari"})),
+        (2, json!({"city": "Bari", "days": 9})),
+    ];
+    let calls = calls.iter().flat_map(|(count, call)| vec![call; *count]);
+    let episodes = calls.enumerate().map(|(task, call)| {
+        let function = json!({"name": "stay", "arguments": call.to_string()});
+        let calls = json!([{"id": "c", "type": "function", "function": function}]);
+        json!({
+            "suite": "s", "model": "m", "task": task, "passed": false,
+            "tools": [{"name": "stay", "parameters": parameters}],
+            "messages": [{"role": "user", "content": "Go"}, {"role": "assistant", "tool_calls": calls}],
+        })
+    });
+    let scratch = Scratch::new();
+    scratch.write("rows.jsonl", lines(episodes));
+    scratch.run("import rows.jsonl").ok();
+    let report = markdown(&scratch);
+    let finding =
+        r"The worst field is \$.days of stay, with 4 mistakes, most often missing in 2 of 7";
+    assert!(report.contains(finding), "{report}");
+}
+
+#[test]
+fn outages_are_not_passed_off_as_anything_else() {
+    let scratch = Scratch::new();
+    let server = Server::start(|_| refusal(500, "down"));
+    let run = format!(
+        "run nesting --limit 2 --retries 0 --model {}",
+        server.compat()
+    );
+    assert_eq!(scratch.run(&run).code, Some(1));
+    let report = markdown(&scratch);
+    assert!(report.contains("errored in 2 of 2 episodes"), "{report}");
+    assert!(report.contains("| - (2 errored)") && !report.contains("Scripts"));
 }

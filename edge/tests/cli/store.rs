@@ -307,6 +307,11 @@ fn a_store_of_format_6_opens_whole() {
     scratch.run("report --out r.md").ok();
     let report = std::fs::read_to_string(scratch.path("r.md")).unwrap();
     assert!(report.contains("no gain is confirmed for flat"), "{report}");
+    // A verdict is not shown without its evidence.
+    scratch.run("remove schema=flat --yes").ok();
+    scratch.run("report --out r.md").ok();
+    let report = std::fs::read_to_string(scratch.path("r.md")).unwrap();
+    assert!(!report.contains("confirmed"), "{report}");
 }
 
 #[test]

@@ -185,6 +185,23 @@ def test_a_wrong_tool_and_a_missing_call_show_the_expected_one_too(page, study):
         assert page.text(".expected") == f'ship {{ "address": {{ "city": "town {task[1]}" }} }}'
 
 
+def test_each_turn_ends_with_what_it_should_have_had(page, tmp_path):
+    edgeval = Edgeval(tmp_path)
+    turns = [{"content": "And the capital?", "target": "Paris", "match": "exact"}]
+    edgeval.write_lines("talk.jsonl", [shipping_task(0) | {"follow_up_turns": turns}])
+    edgeval(f"run talk.jsonl --model {Compat(lambda *_: Turn(text='No.')).attach(edgeval)}")
+    page.open(f"{written(edgeval)}#of-task=t0")
+    page.one("dialog .answer")
+    assert page.texts("dialog .message") == [
+        "user town 0",
+        "assistant thinking No.",
+        'written No such call. expected ship { "address": { "city": "town 0" } }',
+        "user And the capital?",
+        "assistant thinking No.",
+        'expected answer target: "Paris" match: "exact"',
+    ]
+
+
 def test_scores_have_drops_unfinished_replies_explanations_and_their_own_notes(page, study):
     page.open(f"{study.url}#{NESTING}")
     board = page.table("#leaderboard table")
@@ -310,6 +327,8 @@ def test_search_finds_tasks_and_transcripts_and_text_stays_text(page, study):
     page.follow("t2", "#found-transcripts")
     page.shows("dialog mark.match", HOSTILE)
     assert page.texts("dialog .written mark") == ['"Termini"']
+    page.open(f'{study.url}#view=search&q={{"address":{{"city":"town 3"}}}}')
+    page.shows("#found-transcripts h3", "1 transcript with")
     for view in ["scores", "errors", "tasks", "compare"]:
         page.open(f"{study.url}#suite=trips+%28imported%29&view={view}")
         assert HOSTILE in page.run("return document.body.querySelector('main').textContent")

@@ -1,6 +1,7 @@
 //! `edgeval errors`: which fields go wrong, how, and how often.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use edgeval_models::json::joined;
 use serde_json::{Value, json};
@@ -41,6 +42,32 @@ pub(super) fn kinds(rates: &Rates) -> Vec<(&FindingKind, &KindCounts)> {
     let mut kinds: Vec<_> = rates.kinds.iter().collect();
     kinds.sort_by_key(|(_, counts)| Reverse((counts.count, counts.misfiled)));
     kinds
+}
+
+/// The mistakes at one path of one tool, the commonest first.
+pub(super) struct FieldMistakes<'a> {
+    pub kinds: Vec<(&'a FindingKind, &'a KindCounts)>,
+}
+
+impl FieldMistakes<'_> {
+    pub fn total(&self) -> u64 {
+        self.kinds.iter().map(|(_, counts)| counts.count).sum()
+    }
+}
+
+/// Those with the most mistakes first, whatever their classes.
+pub(super) fn worst_fields(rates: &Rates) -> Vec<FieldMistakes<'_>> {
+    let mut places = HashMap::new();
+    let mut fields = Vec::new();
+    for (kind, counts) in kinds(rates) {
+        let place = places.entry((&kind.tool, &kind.path)).or_insert_with(|| {
+            fields.push(FieldMistakes { kinds: Vec::new() });
+            fields.len() - 1
+        });
+        fields[*place].kinds.push((kind, counts));
+    }
+    fields.sort_by_key(|field| Reverse(field.total()));
+    fields
 }
 
 /// The commonest wording, and its count.

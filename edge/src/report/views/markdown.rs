@@ -40,7 +40,9 @@ fn suite(contents: &Contents, rows: &[Row], out: &mut dyn Write) -> Result<()> {
     let heading = contents.suite_heading(&rows[0]);
     part(2, &heading, &table::of_rows(rows, None), out)?;
     let models: Vec<Row> = rows.iter().filter(|it| it.is_model()).cloned().collect();
-    if !models.is_empty() {
+    let has_calls = |row: &Row| row.tally.rates.calls.out_of > 0;
+    let has_mistakes = |row: &Row| !row.tally.rates.kinds.is_empty();
+    if models.iter().any(|row| has_calls(row) || has_mistakes(row)) {
         let mistakes = errors::by_path(&models, MISTAKES_IN_A_ROW);
         part(3, "Errors", &mistakes, out)?;
     }
@@ -56,6 +58,10 @@ fn suite(contents: &Contents, rows: &[Row], out: &mut dyn Write) -> Result<()> {
 }
 
 pub fn write(contents: &Contents, out: &mut dyn Write) -> Result<()> {
+    if contents.rows.is_empty() {
+        let title = markdown_safe(contents.title);
+        return Ok(writeln!(out, "# {title}\n\nThe store has no episodes.")?);
+    }
     part(1, contents.title, &summary(contents), out)?;
     for rows in contents.suites() {
         suite(contents, rows, out)?;

@@ -20,7 +20,7 @@ pub(super) struct Figure {
 }
 
 /// Those of the whole row, or of one of its groups.
-fn figures_of(tally: &Tally, group: Option<&str>) -> Vec<Figure> {
+pub(super) fn figures_of(tally: &Tally, group: Option<&str>) -> Vec<Figure> {
     let episodes: Vec<&ScoredEpisode> = tally
         .with_metadata
         .iter()

@@ -10,6 +10,7 @@ use crate::text::counted;
 
 pub const CAUTION: &str = "Each gain is over all the tasks that the form shares with as-is. The best \
     of several flatters itself, so go by the held-out test of `edgeval tune`.";
+pub const IF_EDITED: &str = " If the tasks were edited after that, tune again.";
 
 /// A row with its tools as they are, and the rows that change only their form or the decoding.
 pub struct Forms<'a> {
@@ -34,7 +35,7 @@ fn verdict(baseline: &Row, tuning: &Tuning) -> Vec<String> {
     let mut lines = tuning.verdict.clone();
     let mut source = format!("This is the verdict that `edgeval tune` gave on {day}.");
     if baseline.tally.has_superseded {
-        source += " If tasks were edited after that, run it again.";
+        source += IF_EDITED;
     }
     lines.push(source);
     lines

@@ -10,7 +10,10 @@ use crate::report::numbers::percent;
 
 fn cell(row: &Row) -> String {
     let tally = &row.tally;
-    let mut notes = vec![tally.passes.to_string()];
+    let mut notes = Vec::new();
+    if tally.scored() > 0 {
+        notes.push(tally.passes.to_string());
+    }
     if tally.errored() > 0 {
         notes.push(format!("{} errored", tally.errored()));
     }

@@ -1,6 +1,6 @@
 //! A user's own suite: a file of tasks, or a folder that also has their tools and their scorer.
 
-mod answer;
+pub(crate) mod answer;
 mod background;
 mod canned;
 mod expectation;

@@ -51,7 +51,7 @@ impl<'a> Episodes<'a> {
 
     /// Empty where nothing is wrong, or the suite is not at hand, as for imported episodes.
     fn expectations(&mut self, episode: &StoredEpisode) -> Expectations {
-        if episode.diagnosis.findings.is_empty() {
+        if episode.diagnosis.findings.is_empty() && episode.passed != Some(false) {
             return Expectations::default();
         }
         let found = match self.scorers.of(self.store, episode) {

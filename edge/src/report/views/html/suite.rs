@@ -17,15 +17,16 @@ use crate::report::views::rewrites::{Forms, form_name, forms};
 use crate::report::views::{curve, errors, latency, metrics, table, tasks};
 use crate::run::curve::{Curve, stored_curves};
 
-/// The commonest first, as `edgeval errors` lists them.
-fn mistakes(row: &Row) -> Value {
-    let kinds = errors::kinds(&row.tally.rates).into_iter();
-    kinds
-        .map(|(kind, counts)| {
-            let id = json!({"id": ids::mistake(kind)});
-            joined(errors::fields(row, kind, counts), id)
-        })
-        .collect()
+/// Those of `edgeval errors`, with each field's together and the worst field first.
+fn mistakes(row: &Row) -> Vec<Value> {
+    let mut all = Vec::new();
+    for (field, rank) in errors::worst_fields(&row.tally.rates).iter().zip(1..) {
+        for (kind, counts) in &field.kinds {
+            let own = json!({"id": ids::mistake(kind), "rank": rank, "inField": field.total()});
+            all.push(joined(errors::fields(row, kind, counts), own));
+        }
+    }
+    all
 }
 
 fn row(contents: &Contents, row: &Row) -> Result<Value> {
@@ -46,6 +47,7 @@ fn finding(conclusion: &Conclusion) -> Value {
     let evidence = match conclusion.evidence {
         Evidence::Scores => json!({"view": "scores"}),
         Evidence::Groups => json!({"view": "scores", "at": "groups"}),
+        Evidence::Measures => json!({"view": "scores", "at": "measures"}),
         Evidence::Rewrites => json!({"view": "rewrites"}),
         Evidence::Comparison([a, b]) => {
             json!({"view": "compare", "a": ids::row(a), "b": ids::row(b)})

@@ -90,7 +90,7 @@ pub fn transcript(
         "ending": ending(episode),
         "messages": messages,
         "subAgents": sub_agents,
-        "omitted": expectations.omitted,
+        "turnEnds": expectations.turn_ends,
         "judgement": transcript.judgement,
         "findings": findings.iter().map(finding).collect::<Value>(),
     })

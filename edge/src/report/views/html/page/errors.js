@@ -1,4 +1,4 @@
-// One row's mistakes, from the commonest, as `edgeval errors` counts them.
+// One row's mistakes, from its worst field on, as `edgeval errors` counts them.
 
 const MISTAKES_IN_A_SUMMARY = 10;
 const BLAMES = { template: "the chat template's fault", limit: "due to a limit" };
@@ -10,9 +10,9 @@ function shapesOf(episode, tool) {
   return distinct(called.filter((shape) => shape.tool === tool).map(nestingOf));
 }
 
-// Each with its rank, and the shapes that it occurs in.
+// Each with the shapes that it occurs in.
 function rankedMistakes(row) {
-  const ranked = row.mistakes.map((mistake, at) => ({ ...mistake, rank: at + 1, shapes: new Set() }));
+  const ranked = row.mistakes.map((mistake) => ({ ...mistake, shapes: new Set() }));
   const byId = new Map(ranked.map((mistake) => [mistake.id, mistake]));
   for (const episode of row.own) {
     // A sweep that was still running may have added an episode since the mistakes were counted.
@@ -28,11 +28,12 @@ const fieldName = (mistake) => (mistake.path === "$" ? "the whole call" : el("co
 function mistakesTable(row, mistakes) {
   const field = (mistake) => link(changed({ "of-row": row.id, "of-mistake": mistake.id }), fieldName(mistake));
   const count = (mistake) => [el("b", {}, figure(mistake.count)), ` of ${figure(mistake.out_of)} ${mistake.unit}`];
+  const inField = (mistake) => mistake.inField > mistake.count && el("small", {}, `${figure(mistake.inField)} in all classes`);
   const what = (mistake) => [mistake.detail, BLAMES[mistake.blame] && el("b", {}, ` (${BLAMES[mistake.blame]})`)];
   const columns = [
     column("rank", (mistake) => String(mistake.rank), null, null),
     column("field", field, "name"),
-    column("count", count, "text"),
+    column("count", (mistake) => [count(mistake), inField(mistake)], "text"),
     column("tool", (mistake) => mistake.tool || "any tool", "text"),
     column("shape", (mistake) => [...mistake.shapes].join(", "), "text"),
     column("class", (mistake) => term(mistake.class, meaningOf(mistake.class)), "text"),
@@ -44,6 +45,7 @@ function mistakesTable(row, mistakes) {
 }
 
 function noMistakes(row) {
+  if (row.score == null) return hint("No episode of this row was scored.");
   const failed = row.episodes - row.errored - row.passed;
   if (failed === 0) return hint("This row has no mistake in any call.");
   return hint("This row has no mistake in any call, but ", link(changed({ "of-row": row.id }), `${counted(failed, "episode")} failed`), ".");
@@ -51,7 +53,7 @@ function noMistakes(row) {
 
 function errorsView(suite, at) {
   if (suite.models.length === 0) return hint("Only scripts were run on this suite, and their mistakes are left out.");
-  const worstCount = (row) => row.mistakes[0]?.count ?? 0;
+  const worstCount = (row) => row.mistakes[0]?.inField ?? 0;
   const worst = suite.models.reduce((most, row) => (worstCount(row) > worstCount(most) ? row : most));
   const row = chosenRow(at.row, suite.models, worst);
   const all = rankedMistakes(row);

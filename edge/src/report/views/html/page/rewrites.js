@@ -9,7 +9,7 @@ function formsView(suite, { forms, verdict }, number) {
     return [differenceView(difference), el("small", {}, evidence)];
   };
   const commonest = ({ row }) => {
-    const [mistake] = row.mistakes;
+    const [mistake] = row.mistakes.toSorted((a, b) => b.count - a.count);
     if (!mistake || !row.isModel) return null;
     const target = viewOf(suite, "errors", { row: row.id });
     return [link(target, `${mistake.class} in `, fieldName(mistake)), " ", el("small", {}, `${mistake.count} of ${mistake.out_of} ${mistake.unit}`)];

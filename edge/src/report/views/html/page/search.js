@@ -18,10 +18,14 @@ function* textsOf(transcript) {
   yield transcript.reason;
 }
 
-// The words as they were typed, in any case and with any white space between them.
+// The words as they were typed, in any case and with any white space between them. Calls are shown
+// indented, so there may also be white space around the punctuation of JSON.
 function patternOf(words) {
-  const escaped = words.trim().replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&");
-  return new RegExp(escaped.replace(/\s+/g, "\\s+"), "iu");
+  const parts = words.match(/[{}[\]:,]|[^\s{}[\]:,]+/g) ?? [];
+  const isPunctuation = (part) => /^[{}[\]:,]$/.test(part);
+  const gap = (at) => (at === 0 ? "" : isPunctuation(parts[at - 1]) || isPunctuation(parts[at]) ? "\\s*" : "\\s+");
+  const escaped = (part) => part.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&");
+  return new RegExp(parts.map((part, at) => gap(at) + escaped(part)).join(""), "iu");
 }
 
 // The text before the first match, the match, and the text after it.

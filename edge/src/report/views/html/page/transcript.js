@@ -55,18 +55,26 @@ function messageView(message, context) {
   );
 }
 
-function transcriptView(episode, { reason, ending, messages, subAgents, judgement, findings, omitted }, isChosen) {
+function turnEndView({ omitted, answer }) {
+  const setting = ([name, value]) => el("pre", {}, `${name}: ${JSON.stringify(value)}`);
+  return [
+    omitted.map((expected) => el("div", { class: "message" }, sideBySide(hint("No such call."), expectedView(expected)))),
+    answer && el("div", { class: "message answer" }, el("div", { class: "role" }, "expected answer"), Object.entries(answer).map(setting)),
+  ];
+}
+
+function transcriptView(episode, { reason, ending, messages, subAgents, judgement, findings, turnEnds }, isChosen) {
   const context = { findings, isChosen };
   const conversation = (own) => own.map((message) => messageView(message, context));
+  const withTurnEnd = (view, at) => [view, turnEnds.filter((end) => end.after === at + 1).map(turnEndView)];
   const calls = messages.flatMap((message) => message.calls ?? []);
   const inCalls = new Set(calls.flatMap((call) => call.findings));
   const verdict = verdictOf(episode);
   return [
     el("p", {}, el("b", { class: `outcome ${verdict}` }, `${verdict[0].toUpperCase()}${verdict.slice(1)}: `), reason),
-    messages.length === 0 ? hint("The imported file has no transcript.") : conversation(messages),
+    messages.length === 0 ? hint("The imported file has no transcript.") : conversation(messages).map(withTurnEnd),
     subAgents.map((own, at) => details(`Sub-agent ${at + 1}`, conversation(own))),
     judgement?.replies.map((text) => messageView({ role: "judge", name: judgement.judge, text }, context)),
-    omitted.map((expected) => el("div", { class: "message" }, sideBySide(hint("No such call."), expectedView(expected)))),
     findings.filter((_, at) => !inCalls.has(at)).map((finding) => findingView(finding, context)),
     messages.length > 0 && hint(`Ending: ${ending}.`),
   ];

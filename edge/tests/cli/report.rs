@@ -105,9 +105,9 @@ fn the_worst_field_has_the_most_mistakes_whatever_their_classes() {
     scratch.write("rows.jsonl", lines(episodes));
     scratch.run("import rows.jsonl").ok();
     let report = markdown(&scratch);
-    let finding =
-        r"The worst field is \$.days of stay, with 4 mistakes, most often missing in 2 of 7";
+    let finding = r"The worst field is \$.days of stay: missing in 2 of 7 calls";
     assert!(report.contains(finding), "{report}");
+    assert!(report.contains("Other classes bring that to 4 mistakes."));
 }
 
 #[test]

@@ -16,9 +16,9 @@ fn conclusion<'a>(row: &'a Row, field: &FieldMistakes<'a>) -> Conclusion<'a> {
         "$" => format!("The commonest mistakes are in calls of {tool} as a whole"),
         path => format!("The worst field is {path} of {tool}"),
     };
-    let among = match field.kinds.len() {
-        1 => ":".into(),
-        _ => format!(", with {} mistakes, most often", field.total()),
+    let in_all = match field.kinds.len() {
+        1 => String::new(),
+        _ => format!(" Other classes bring that to {} mistakes.", field.total()),
     };
     let blame = match kind.blame {
         Blame::Model => "",
@@ -26,7 +26,7 @@ fn conclusion<'a>(row: &'a Row, field: &FieldMistakes<'a>) -> Conclusion<'a> {
         Blame::Limit => " That is due to a limit on the reply.",
     };
     let text = format!(
-        "{place}{among} {} in {} of {} {}, for {}.{blame}",
+        "{place}: {} in {} of {} {}, for {}.{blame}{in_all}",
         kind.class,
         rate.count,
         rate.out_of,

@@ -29,7 +29,7 @@ pub fn open(name: &str, settings: &[String]) -> Option<Arc<dyn Suite>> {
 pub fn assess(suite: &dyn Suite, task: &Task, reply: Reply) {
     let transcript = play(suite, task, &Scripted::playing("given", vec![reply]));
     serde_json::from_str::<Transcript>(&serde_json::to_string(&transcript).unwrap()).unwrap();
-    if transcript.ending.excuse().is_none() {
+    if transcript.ending.unscored_reason().is_none() {
         let passed = suite.score(task, &transcript).unwrap().passed;
         let diagnosis = Diagnosis::new(suite, task, &transcript, &[], passed).unwrap();
         serde_json::from_str::<Diagnosis>(&serde_json::to_string(&diagnosis).unwrap()).unwrap();
